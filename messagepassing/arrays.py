@@ -1,0 +1,67 @@
+"""Array types, and vectorised operations on ragged arrays (flat values with offsets)."""
+
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Array = TypeVar("Array", bound=np.ndarray)
+
+
+def frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def offsets_of(counts: Ints) -> Ints:
+    """[2, 3] → [0, 2, 5]."""
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def owners_of(counts: Ints) -> Ints:
+    """[2, 3] → [0, 0, 1, 1, 1]."""
+    return np.repeat(np.arange(len(counts)), counts)
+
+
+def ranges(starts: Ints | int, counts: Ints) -> Ints:
+    """The concatenation of range(start, start + count) over all pairs."""
+    offsets = offsets_of(counts)
+    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+
+
+def outer_sums(arities: Ints, counts: Ints, terms: Ints) -> Ints:
+    """For each row of slots, every sum of one term per slot, with the last slot varying fastest.
+
+    Row r has the next `arities[r]` slots, and slot s has the next `counts[s]` terms. With
+    stride × state as terms this enumerates the indices of many tables at once.
+    """
+    first_slots, first_terms = offsets_of(arities)[:-1], offsets_of(counts)[:-1]
+    sizes = np.ones(len(arities), np.int64)
+    groups = []
+    for arity in np.flatnonzero(np.bincount(arities)):
+        rows = np.flatnonzero(arities == arity)
+        sums, size = np.zeros(len(rows), np.int64), np.ones(len(rows), np.int64)
+        for position in range(arity):
+            slots = first_slots[rows] + position
+            count, start = counts[slots], first_terms[slots]
+            if np.ptp(size) == np.ptp(count) == 0:
+                term = terms[start[:, None] + np.arange(count[0])]
+                sums = (sums.reshape(len(rows), -1, 1) + term[:, None, :]).ravel()
+            else:
+                repeats = np.repeat(count, size)
+                sums = np.repeat(sums, repeats) + terms[ranges(np.repeat(start, size), repeats)]
+            size = size * count
+        sizes[rows] = size
+        groups.append((rows, sums))
+    if (np.diff(arities) >= 0).all():
+        return np.concatenate([np.zeros(0, np.int64), *(sums for _, sums in groups)])
+    offsets = offsets_of(sizes)
+    result = np.empty(offsets[-1], np.int64)
+    for rows, sums in groups:
+        result[ranges(offsets[rows], sizes[rows])] = sums
+    return result

@@ -1,0 +1,71 @@
+"""The normal form that every algorithm works on."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, frozen
+from messagepassing.layout import Layout
+from messagepassing.model import Evidence, Model
+from messagepassing.restriction import Restriction, restrict, states_allowed
+
+
+@dataclass(frozen=True, eq=False)
+class FactorGraph:
+    """θ(x) = constant + Σ_f theta[entry of x in f], with −inf for an exact zero.
+
+    Factor v < variable_count is variable v's own table, so a state's flat index is also its entry.
+    Each later factor, a coupling, has two or more variables in ascending order.
+    """
+
+    layout: Layout
+    theta: Floats
+    constant: float = 0.0
+
+    def __post_init__(self) -> None:
+        frozen(self.theta)
+
+    @staticmethod
+    def of(model: Model, evidence: Evidence | None = None) -> tuple[FactorGraph, Restriction]:
+        """The model with evidence applied and equal scopes merged, and the way back to it.
+
+        Variables keep their numbers: an observed one has one state and is in no coupling.
+        """
+        way_back = restrict(model.layout, states_allowed(model.layout, model.observed_states(evidence)))
+        sums = way_back.add_up(model.log_entries)
+        return FactorGraph(way_back.new, sums[:-1], float(sums[-1])), way_back
+
+    def restricted(self, kept: Bools, *, drop_fixed: bool = False) -> tuple[FactorGraph, Restriction]:
+        """The graph over the kept states, and the way back."""
+        way_back = restrict(self.layout, kept, drop_fixed=drop_fixed)
+        sums = way_back.add_up(self.theta)
+        return FactorGraph(way_back.new, sums[:-1], self.constant + float(sums[-1])), way_back
+
+    @property
+    def unary(self) -> Floats:
+        return self.theta[: self.layout.state_count]
+
+    @property
+    def is_pairwise(self) -> bool:
+        return bool(self.layout.arities.max(initial=0) <= 2)
+
+    @property
+    def is_binary(self) -> bool:
+        return bool(self.layout.cardinalities.max(initial=0) <= 2)
+
+    @cached_property
+    def arcs(self) -> tuple[Ints, Ints]:
+        """(couplings, variables): an arc for each slot of each coupling, in slot order.
+
+        A flat array of messages holds, for each arc in turn, a value for each state of its variable.
+        """
+        count = self.layout.variable_count
+        return self.layout.slot_factors[count:], self.layout.scope_variables[count:]
+
+    def score(self, assignment: Ints) -> float:
+        """θ(x) in floating point."""
+        return self.constant + math.fsum(self.theta[self.layout.selected_entries(np.asarray(assignment))])

@@ -1,0 +1,83 @@
+"""The calling convention that all methods share: `method(graph, settings, **options) -> Beliefs`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.errors import InputError
+
+
+class Stop(StrEnum):
+    """Why a method stopped."""
+
+    CONVERGED = "converged"
+    FINISHED = "finished"  # it does a fixed amount of work
+    ITERATION_LIMIT = "iteration limit"
+    TIME_LIMIT = "time limit"
+    NOT_MIXED = "not mixed"
+    MIXING_UNPROVED = "irreducibility unproved"
+    CONTRADICTION = "contradiction"  # it met a variable with no possible state
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every method understands. Where a field is None the method chooses."""
+
+    iterations: int | None = None
+    tolerance: float | None = None
+    seed: int = 0
+    maximised: Bools | None = None  # the query of marginal MAP
+    budget: Budget = field(default_factory=Budget)
+
+    def __post_init__(self) -> None:
+        if self.iterations is not None and self.iterations < 1:
+            raise InputError(f"iterations must be at least 1, not {self.iterations}")
+        if self.tolerance is not None and not self.tolerance >= 0:
+            raise InputError(f"the tolerance must be 0 or more, not {self.tolerance}")
+        if self.seed < 0:
+            raise InputError(f"the seed must be 0 or more, not {self.seed}")
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """A method's estimates, flat and in the terms of the factor graph that it ran on."""
+
+    stop: Stop
+    iterations: int
+    residual: float | None = None
+    log_z: float | None = None
+    marginals: Floats | None = None  # one for each state
+    assignment: Ints | None = None  # −1 for a summed variable
+    value: float | None = None  # the assignment's score, summed over any summed variables
+    dual: float | None = None  # the dual objective of a MAP method
+    factor_beliefs: Floats | None = None  # one for each entry
+    messages: Floats | None = None  # for a warm start
+    details: Mapping[str, Any] = field(default_factory=dict)  # the method's own figures, fit for JSON
+
+    @property
+    def converged(self) -> bool:
+        return self.stop in (Stop.CONVERGED, Stop.FINISHED)
+
+
+@dataclass(frozen=True, eq=False)
+class Inference:
+    """What `infer` returns, in the model's own terms. Every number is an estimate."""
+
+    method: str
+    converged: bool
+    stop: Stop
+    iterations: int
+    residual: float | None
+    log_z: float | None
+    marginals: tuple[Floats, ...] | None
+    assignment: tuple[int | None, ...] | None
+    value: float | None
+    dual: float | None
+    details: Mapping[str, Any]
+    seconds: float
+    beliefs: Beliefs = field(repr=False, metadata={"json": False})

@@ -1,0 +1,49 @@
+"""The one decorator that compiles kernels.
+
+No fast-math flag that assumes finite values is set, since −inf is an exact zero. Kernels release the
+GIL and run on plain threads. numba's cache notices edits to a kernel's own file only: after editing a
+kernel that another file calls, delete that file's `__pycache__`.
+"""
+
+import logging
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+from messagepassing.budget import clock
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compile on first call, and keep the result on disk where a folder is writable."""
+    try:
+        return numba.njit(cache=True, **OPTIONS)(function)
+    except RuntimeError:
+        return numba.njit(**OPTIONS)(function)
+
+
+def subroutine(function: Function) -> Function:
+    """A function that only kernels call. It compiles faster than a kernel, and Python cannot call it."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+class _Compilation(event.Listener):
+    """Stops the clock while numba compiles, and says once that it does."""
+
+    announced = False
+
+    def on_start(self, _: object) -> None:
+        clock.pause()
+        if not self.announced:
+            self.announced = True
+            logging.getLogger("messagepassing").info("Compiling kernels. This happens once.")
+
+    def on_end(self, _: object) -> None:
+        clock.resume()
+
+
+event.register("numba:compile", _Compilation())

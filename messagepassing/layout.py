@@ -1,0 +1,150 @@
+"""The flat layout of a list of factors, which every table, belief and message follows.
+
+    variable v has the states    state_offsets[v] : state_offsets[v + 1]
+    factor f has the slots       scope_offsets[f] : scope_offsets[f + 1]
+    slot s holds the variable    scope_variables[s]
+    factor f has the entries     table_offsets[f] : table_offsets[f + 1]
+
+The entry that an assignment x selects in f is table_offsets[f] + Σ_s strides[s] · x[scope_variables[s]],
+so the last variable of a scope varies fastest. All arrays are read-only, contiguous int64.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from messagepassing.arrays import Ints, frozen, offsets_of, outer_sums, owners_of, ranges
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    cardinalities: Ints
+    scope_offsets: Ints
+    scope_variables: Ints
+
+    def __post_init__(self) -> None:
+        for array in (self.cardinalities, self.scope_offsets, self.scope_variables):
+            frozen(array)
+
+    @property
+    def variable_count(self) -> int:
+        return len(self.cardinalities)
+
+    @property
+    def factor_count(self) -> int:
+        return len(self.scope_offsets) - 1
+
+    @property
+    def state_count(self) -> int:
+        return int(self.state_offsets[-1])
+
+    @property
+    def entry_count(self) -> int:
+        return int(self.table_offsets[-1])
+
+    @cached_property
+    def state_offsets(self) -> Ints:
+        return frozen(offsets_of(self.cardinalities))
+
+    @cached_property
+    def state_variables(self) -> Ints:
+        """The variable of each state."""
+        return frozen(owners_of(self.cardinalities))
+
+    @cached_property
+    def arities(self) -> Ints:
+        return frozen(np.diff(self.scope_offsets))
+
+    @cached_property
+    def slot_factors(self) -> Ints:
+        """The factor of each slot."""
+        return frozen(owners_of(self.arities))
+
+    @cached_property
+    def sizes(self) -> Ints:
+        """The number of entries in each table."""
+        sizes = np.ones(self.factor_count, np.int64)
+        np.multiply.at(sizes, self.slot_factors, self.cardinalities[self.scope_variables])
+        return frozen(sizes)
+
+    @cached_property
+    def table_offsets(self) -> Ints:
+        return frozen(offsets_of(self.sizes))
+
+    @cached_property
+    def entry_factors(self) -> Ints:
+        """The factor of each entry."""
+        return frozen(owners_of(self.sizes))
+
+    @cached_property
+    def strides(self) -> Ints:
+        """For each slot, the product of the cardinalities after it in its scope."""
+        strides = np.ones(len(self.scope_variables), np.int64)
+        for from_end in range(2, self.arities.max(initial=0) + 1):
+            slots = self.scope_offsets[1:][self.arities >= from_end] - from_end
+            strides[slots] = strides[slots + 1] * self.cardinalities[self.scope_variables[slots + 1]]
+        return frozen(strides)
+
+    @cached_property
+    def incidence(self) -> tuple[Ints, Ints]:
+        """(offsets, slots): variable v sits in slots[offsets[v] : offsets[v + 1]], in ascending order."""
+        degrees = np.bincount(self.scope_variables, minlength=self.variable_count)
+        return frozen(offsets_of(degrees)), frozen(np.argsort(self.scope_variables, kind="stable"))
+
+    def scope(self, factor: int) -> Ints:
+        return self.scope_variables[self.scope_offsets[factor] : self.scope_offsets[factor + 1]]
+
+    def table(self, entries: np.ndarray, factor: int) -> np.ndarray:
+        """A view of one factor's part of `entries`, with an axis for each variable of its scope."""
+        flat = entries[self.table_offsets[factor] : self.table_offsets[factor + 1]]
+        return flat.reshape(self.cardinalities[self.scope(factor)])
+
+    def per_variable(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Views of a flat array over states, one for each variable."""
+        ends = self.state_offsets.tolist()
+        return tuple(states[ends[v] : ends[v + 1]] for v in range(self.variable_count))
+
+    def slots_of(self, factors: Ints) -> Ints:
+        return ranges(self.scope_offsets[factors], self.arities[factors])
+
+    def entries_of(self, factors: Ints) -> Ints:
+        return ranges(self.table_offsets[factors], self.sizes[factors])
+
+    def selected_entries(self, assignment: Ints) -> Ints:
+        """The entry that a full assignment selects in each factor."""
+        steps = offsets_of(self.strides * assignment[self.scope_variables])
+        return self.table_offsets[:-1] + np.diff(steps[self.scope_offsets])
+
+    def weighted_states(self, factors: Ints, weights: Ints) -> Ints:
+        """Σ_s weights[s] · x_s at each of `entries_of(factors)`, with a weight for each of their slots."""
+        counts = self.cardinalities[self.scope_variables[self.slots_of(factors)]]
+        return outer_sums(self.arities[factors], counts, np.repeat(weights, counts) * ranges(0, counts))
+
+    def projection(self, parents: Ints, children: Ints) -> Ints:
+        """For each of `entries_of(parents)`, the place in `entries_of(children)` that agrees with it.
+
+        These are the consistency constraints Σ_{x_p ~ x_c} b_p(x_p) = b_c(x_c), one row per place.
+        Raises ValueError unless each child's scope lies inside its parent's.
+        """
+
+        def arc_and_variable(factors: Ints) -> Ints:
+            variables = self.scope_variables[self.slots_of(factors)]
+            return owners_of(self.arities[factors]) * self.variable_count + variables
+
+        available, wanted = arc_and_variable(parents), arc_and_variable(children)
+        order = np.argsort(available, kind="stable")
+        found = np.searchsorted(available, wanted, sorter=order)
+        if (found == len(order)).any() or (available[order[found]] != wanted).any():
+            raise ValueError("a child's scope is not inside its parent's")
+        weights = np.zeros(len(available), np.int64)
+        weights[order[found]] = self.strides[self.slots_of(children)]
+        starts = offsets_of(self.sizes[children])[:-1]
+        return np.repeat(starts, self.sizes[parents]) + self.weighted_states(parents, weights)
+
+    def extended(self, arities: Ints, variables: Ints) -> Layout:
+        """This layout followed by more factors."""
+        offsets = offsets_of(np.concatenate([self.arities, arities]))
+        return Layout(self.cardinalities, offsets, np.concatenate([self.scope_variables, variables]))

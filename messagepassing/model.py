@@ -1,0 +1,198 @@
+"""A discrete graphical model, exactly as its author gave it."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, overload
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Bools, Floats, Ints, frozen, offsets_of
+from messagepassing.errors import InputError
+from messagepassing.layout import Layout
+from messagepassing.validation import check_entries, check_layout, check_names
+
+Evidence = Mapping[Any, int | str]  # variable → state, each by index or by name
+Query = Iterable[int | str]
+Tables = Iterable[tuple[ArrayLike, ArrayLike]]
+
+
+class Factor(NamedTuple):
+    scope: tuple[int, ...]
+    log_table: Floats  # an axis for each variable of the scope; −inf is an exact zero
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """The weight of an assignment is the product of one entry from each table.
+
+    `entries` are the doubles as given: natural logs if `is_log`, and otherwise weights.
+    """
+
+    layout: Layout
+    entries: Floats
+    is_log: bool
+    variable_names: tuple[str, ...] | None = None
+    state_names: tuple[tuple[str, ...], ...] | None = None
+
+    def __post_init__(self) -> None:
+        check_layout(self.layout)
+        check_entries(self.layout, frozen(self.entries), self.is_log)
+        check_names(self.layout, self.variable_names, self.state_names)
+
+    @staticmethod
+    def from_tables(
+        cardinalities: ArrayLike,
+        tables: Tables,
+        *,
+        log: bool = False,
+        variable_names: Iterable[str] | None = None,
+        state_names: Iterable[Iterable[str]] | None = None,
+    ) -> Model:
+        """Build from (scope, table) pairs that hold weights or, with `log`, their natural logs.
+
+        A pair may be a batch: scopes of shape (count, arity), with a table for each or one for all.
+        """
+        batches = [_batch(scopes, table) for scopes, table in tables]
+        none = np.zeros(0, np.int64)
+        arities = np.concatenate([none, *(np.full(len(scopes), scopes.shape[1]) for scopes, _ in batches)])
+        variables = np.concatenate([none, *(scopes.ravel() for scopes, _ in batches)])
+        layout = Layout(
+            _whole_numbers(cardinalities, "cardinalities").ravel(), offsets_of(arities), variables
+        )
+        check_layout(layout)
+        factor = 0
+        for scopes, table in batches:
+            for wrong in np.flatnonzero((layout.cardinalities[scopes] != table.shape[1:]).any(axis=1))[:1]:
+                shape = tuple(layout.cardinalities[scopes[wrong]].tolist())
+                raise InputError(
+                    f"factor {factor + wrong}: its table has shape {table.shape[1:]}, not {shape}"
+                )
+            factor += len(scopes)
+        return Model(
+            layout,
+            np.concatenate([np.zeros(0), *(table.ravel() for _, table in batches)]),
+            log,
+            None if variable_names is None else tuple(map(str, variable_names)),
+            None if state_names is None else tuple(tuple(map(str, names)) for names in state_names),
+        )
+
+    def __repr__(self) -> str:
+        return f"<Model of {self.layout.variable_count} variables and {self.layout.factor_count} factors>"
+
+    @property
+    def cardinalities(self) -> Ints:
+        return self.layout.cardinalities
+
+    @property
+    def factors(self) -> Sequence[Factor]:
+        return _Factors(self)
+
+    @cached_property
+    def log_entries(self) -> Floats:
+        with np.errstate(divide="ignore"):
+            return self.entries if self.is_log else frozen(np.log(self.entries))
+
+    @cached_property
+    def digest(self) -> str:
+        """SHA-256 of the structure and the entries. Names and the file's spelling do not count."""
+        layout = self.layout
+        digest = hashlib.sha256()
+        header = np.array([self.is_log, layout.variable_count, layout.factor_count])
+        for integers in (header, layout.cardinalities, layout.arities, layout.scope_variables):
+            digest.update(integers.astype("<i8").data)
+        digest.update((self.entries + 0.0).astype("<f8", copy=False).data)  # adding 0 turns −0 into 0
+        return digest.hexdigest()
+
+    def variable_name(self, variable: int) -> str:
+        return self.variable_names[variable] if self.variable_names else str(variable)
+
+    def state_name(self, variable: int, state: int) -> str:
+        return self.state_names[variable][state] if self.state_names else str(state)
+
+    def variable_index(self, variable: int | str) -> int:
+        return _find(variable, self.variable_names, self.layout.variable_count, "the model", "variable")
+
+    def state_index(self, variable: int, state: int | str) -> int:
+        names = self.state_names[variable] if self.state_names else None
+        owner = f"variable {self.variable_name(variable)}"
+        return _find(state, names, int(self.cardinalities[variable]), owner, "state")
+
+    def observed_states(self, evidence: Evidence | None) -> Ints:
+        """The observed state of each variable, or −1."""
+        states = np.full(self.layout.variable_count, -1)
+        for key, value in (evidence or {}).items():
+            variable = self.variable_index(key)
+            state = self.state_index(variable, value)
+            if states[variable] not in (-1, state):
+                raise InputError(f"variable {self.variable_name(variable)} is observed in two states")
+            states[variable] = state
+        return states
+
+    def queried(self, query: Query) -> Bools:
+        """Whether each variable is in the query."""
+        mask = np.zeros(self.layout.variable_count, bool)
+        for key in query:
+            variable = self.variable_index(key)
+            if mask[variable]:
+                raise InputError(f"the query lists variable {self.variable_name(variable)} twice")
+            mask[variable] = True
+        return mask
+
+
+class _Factors(Sequence[Factor]):
+    """Factors made on demand, since a model may have millions."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+
+    def __len__(self) -> int:
+        return self._model.layout.factor_count
+
+    @overload
+    def __getitem__(self, index: int) -> Factor: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Factor]: ...
+    def __getitem__(self, index: int | slice) -> Factor | list[Factor]:
+        chosen, layout = range(len(self))[index], self._model.layout
+        if isinstance(chosen, range):
+            return [self[factor] for factor in chosen]
+        return Factor(tuple(layout.scope(chosen).tolist()), layout.table(self._model.log_entries, chosen))
+
+
+def _whole_numbers(values: ArrayLike, what: str) -> Ints:
+    array = np.asarray(values)
+    if array.size and array.dtype.kind not in "iu":
+        raise InputError(f"{what} must be whole numbers")
+    return array.astype(np.int64)
+
+
+def _batch(scopes: ArrayLike, tables: ArrayLike) -> tuple[Ints, Floats]:
+    rows, values = np.atleast_2d(_whole_numbers(scopes, "scopes")), np.asarray(tables, np.float64)
+    if rows.ndim == 2 and values.ndim == rows.shape[1]:
+        values = np.broadcast_to(values, (len(rows), *values.shape))
+    if rows.ndim != 2 or values.ndim != rows.shape[1] + 1 or len(values) != len(rows):
+        raise InputError(f"scopes of shape {np.shape(scopes)} do not fit tables of shape {np.shape(tables)}")
+    return rows, values
+
+
+def _find(key: int | str, names: tuple[str, ...] | None, count: int, owner: str, kind: str) -> int:
+    """A name, in any letter case where that is unambiguous, or else an index."""
+    if isinstance(key, str) and names:
+        if key in names:
+            return names.index(key)
+        matches = [index for index, name in enumerate(names) if name.casefold() == key.casefold()]
+        if len(matches) == 1:
+            return matches[0]
+    numeric = isinstance(key, numbers.Integral) or (
+        isinstance(key, str) and key.isdecimal() and len(key) < 19
+    )
+    if numeric and 0 <= int(key) < count:
+        return int(key)
+    known = ", ".join(names[:8]) + ", …" * (count > 8) if names else f"0 to {count - 1}" if count else "none"
+    raise InputError(f"{owner} has no {kind} {key} (it has {known})")

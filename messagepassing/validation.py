@@ -1,0 +1,70 @@
+"""What makes a model well formed, and the limits on its size."""
+
+from collections import Counter
+
+import numpy as np
+
+from messagepassing.arrays import Floats
+from messagepassing.errors import InputError
+from messagepassing.layout import Layout
+
+MAX_ARITY = 60
+MAX_ENTRIES = 2**28  # over all tables; it also limits the number of states, variables and factors
+MAX_LOG_MAGNITUDE = 1e100  # far enough below the largest double that no sum of entries overflows
+
+
+def check_layout(layout: Layout) -> None:
+    cardinalities, variables = layout.cardinalities, layout.scope_variables
+    for variable in np.flatnonzero(cardinalities < 1)[:1]:
+        raise InputError(f"variable {variable}: it needs at least one state, not {cardinalities[variable]}")
+    if cardinalities.sum(dtype=float) > MAX_ENTRIES:
+        raise InputError(f"the variables have more than {MAX_ENTRIES:,} states in all, which is the limit")
+    for factor in np.flatnonzero(layout.arities > MAX_ARITY)[:1]:
+        raise InputError(
+            f"factor {factor}: it has {layout.arities[factor]} variables; the limit is {MAX_ARITY}"
+        )
+    for slot in np.flatnonzero((variables < 0) | (variables >= layout.variable_count))[:1]:
+        raise InputError(
+            f"factor {layout.slot_factors[slot]}: its scope names variable {variables[slot]}, "
+            f"but the model has {layout.variable_count} variables, numbered from 0"
+        )
+    keys = np.sort(layout.slot_factors * layout.variable_count + variables, kind="stable")
+    for key in keys[1:][keys[1:] == keys[:-1]][:1]:
+        factor, variable = divmod(key, layout.variable_count)
+        raise InputError(f"factor {factor}: its scope lists variable {variable} twice")
+    log_sizes = np.bincount(layout.slot_factors, np.log2(cardinalities)[variables])
+    if log_sizes.max(initial=0) > 32 or layout.entry_count > MAX_ENTRIES:
+        raise InputError(f"the tables have more than {MAX_ENTRIES:,} entries in all, which is the limit")
+
+
+def check_entries(layout: Layout, entries: Floats, is_log: bool) -> None:
+    if entries.dtype != np.float64 or entries.shape != (layout.entry_count,):
+        raise InputError(f"the scopes need a flat array of {layout.entry_count} doubles")
+    if is_log:
+        valid = (np.abs(entries) <= MAX_LOG_MAGNITUDE) | (entries == -np.inf)
+        rule = f"a log-weight must be -inf or lie within ±{MAX_LOG_MAGNITUDE:g}"
+    else:
+        valid, rule = (entries >= 0) & (entries < np.inf), "a weight must be finite and not negative"
+    for entry in np.flatnonzero(~valid)[:1]:
+        factor = np.searchsorted(layout.table_offsets, entry, side="right") - 1
+        place = f"factor {factor}, entry {entry - layout.table_offsets[factor]}"
+        raise InputError(f"{place}: {rule}, but this is {entries[entry]}")
+
+
+def check_names(
+    layout: Layout, variable_names: tuple[str, ...] | None, state_names: tuple[tuple[str, ...], ...] | None
+) -> None:
+    if variable_names is not None:
+        _check_distinct(variable_names, layout.variable_count, "the variables")
+    if state_names is not None:
+        if len(state_names) != layout.variable_count:
+            raise InputError(f"states are named for {len(state_names)} of {layout.variable_count} variables")
+        for variable, (names, count) in enumerate(zip(state_names, layout.cardinalities, strict=True)):
+            _check_distinct(names, count, f"the states of variable {variable}")
+
+
+def _check_distinct(names: tuple[str, ...], count: int, what: str) -> None:
+    if len(names) != count:
+        raise InputError(f"{what} need {count} names, not {len(names)}")
+    if len(set(names)) < count:
+        raise InputError(f"two of {what} are named {Counter(names).most_common(1)[0][0]!r}")
