@@ -1,0 +1,207 @@
+"""Checks for any Markov kernel on a small state space, from its exact matrix or from its samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.sparse.csgraph import connected_components
+from scipy.special import bdtr, bdtrc
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.errors import InputError
+from polytope.display import Displayed
+
+MAX_STATES = 4096
+MAX_PATHS = 10**6  # of random choices, out of one state
+MAX_CHOICES = 1000  # on one path
+
+Choose = Callable[[ArrayLike], int]
+
+
+@dataclass(frozen=True)
+class MatrixCheck(Displayed):
+    """What the exact matrix P says of a kernel whose target is π."""
+
+    stationary: bool
+    reversible: bool
+    irreducible: bool  # on the states of positive probability
+    stationarity_error: float  # max |πP − π|, or how far P is from stochastic if that is more
+    balance_error: float  # max |π_i P_ij − π_j P_ji|
+    spectral_gap: float  # 1 − the second largest modulus of an eigenvalue
+
+    @property
+    def passed(self) -> bool:
+        return self.stationary and self.irreducible
+
+
+@dataclass(frozen=True)
+class FitCheck(Displayed):
+    """A goodness-of-fit test. A correct kernel fails it with probability at most `error_rate`."""
+
+    passed: bool
+    p_value: float
+    error_rate: float
+    samples: int
+    worst: str  # the count that fits least
+
+
+def exact_matrix(step: Callable[[Any, Choose], Hashable], states: Sequence[Hashable]) -> Floats:
+    """The transition matrix of `step(state, choose)`, found by following every random choice.
+
+    The step takes all its randomness from `choose(weights)`, which returns an index with
+    probability proportional to its weight.
+    """
+    index_of = _indexer(states)
+    matrix = np.zeros((len(states), len(states)))
+    for row, state in enumerate(states):
+        for outcome, probability in _outcomes(step, state):
+            matrix[row, index_of(outcome)] += probability
+    return matrix
+
+
+def check_matrix(matrix: ArrayLike, target: ArrayLike, *, tolerance: float = 1e-12) -> MatrixCheck:
+    """Check P[i, j] = Pr(i → j) against a target, which need not be normalised."""
+    distribution = _normalised(target)
+    support = np.flatnonzero(distribution)
+    transitions = _square(matrix, len(distribution))
+    flows = distribution[:, None] * transitions
+    stationarity_error = max(
+        np.abs(flows.sum(axis=0) - distribution).max(),
+        np.abs(transitions[support].sum(axis=1) - 1).max(),
+        -transitions.min(),
+    )
+    balance_error = np.abs(flows - flows.T).max()
+    inside = transitions[np.ix_(support, support)]
+    moduli = np.sort(np.abs(np.linalg.eigvals(inside)))
+    return MatrixCheck(
+        stationary=bool(stationarity_error <= tolerance),
+        reversible=bool(balance_error <= tolerance),
+        irreducible=bool(connected_components(inside > 0, connection="strong")[0] == 1),
+        stationarity_error=float(stationarity_error),
+        balance_error=float(balance_error),
+        spectral_gap=max(0.0, float(1 - moduli[:-1].max(initial=0))),
+    )
+
+
+def check_samples(
+    step: Callable[[Any, np.random.Generator], Hashable],
+    states: Sequence[Hashable],
+    target: ArrayLike,
+    *,
+    matrix: ArrayLike | None = None,
+    reversible: bool = False,
+    samples: int = 20_000,
+    error_rate: float = 1e-6,
+    seed: int = 0,
+) -> FitCheck:
+    """Test a kernel that can only be sampled, as `step(state, rng)`.
+
+    Each sample is one step from an independent draw of the target, so every count is exactly binomial.
+    The arrivals must fit the target; the moves must fit `matrix`, if given, and be as frequent each way,
+    if `reversible`. Exact tails and Bonferroni's inequality hold the error rate at any sample size.
+    Passing shows invariance only: a kernel that never moves passes too, unless `matrix` is given.
+    """
+    index_of, distribution, size = _indexer(states), _normalised(target), len(states)
+    if len(distribution) != size:
+        raise InputError(f"the target has {len(distribution)} weights for {size} states")
+    if samples < 1 or not 0 < error_rate < 1:
+        raise InputError("the test needs at least one sample, and an error rate between 0 and 1")
+    rng = np.random.default_rng(seed)
+    moves = np.zeros((size, size), np.int64)
+    for start in rng.choice(size, samples, p=distribution):
+        moves[start, index_of(step(states[start], rng))] += 1
+
+    tests = {"arrivals at": (moves.sum(axis=0), np.array(samples), distribution)}
+    if matrix is not None:
+        tests["moves"] = (moves, moves.sum(axis=1, keepdims=True), _square(matrix, size).clip(0, 1))
+    if reversible:
+        tests["moves (against their reverse)"] = (
+            np.triu(moves, 1),
+            np.triu(moves + moves.T, 1),
+            np.array(0.5),
+        )
+    p_value, worst = min(_worst_count(name, states, *test) for name, test in tests.items())
+    p_value = min(1.0, p_value * len(tests))
+    return FitCheck(p_value > error_rate, p_value, error_rate, samples, worst)
+
+
+def _worst_count(
+    name: str, states: Sequence[Hashable], counts: Ints, trials: Ints, chances: Floats
+) -> tuple[float, str]:
+    """The least two-sided binomial tail, times the number of counts, and where it is."""
+    tails = 2 * np.minimum(bdtr(counts, trials, chances), bdtrc(counts - 1, trials, chances))
+    place = np.unravel_index(tails.argmin(), tails.shape)
+    where = " → ".join(repr(states[index]) for index in place)
+    expected = (trials * chances)[place]
+    return float(tails[place] * tails.size), f"{name} {where}: {counts[place]} seen, {expected:.1f} expected"
+
+
+class _Path:
+    """Replays a list of choices, then takes the first possible one and notes the others as still to try."""
+
+    def __init__(self, choices: list[int], pending: list[list[int]]) -> None:
+        self.choices, self.pending = choices, pending
+        self.depth, self.probability = 0, 1.0
+
+    def choose(self, weights: ArrayLike) -> int:
+        chances = _normalised(weights)
+        if self.depth == MAX_CHOICES:
+            raise InputError(f"one step makes over {MAX_CHOICES:,} random choices: use check_samples")
+        if self.depth == len(self.choices):
+            first, *others = np.flatnonzero(chances).tolist()
+            self.pending.extend([*self.choices, other] for other in others)
+            self.choices.append(first)
+        choice = self.choices[self.depth]
+        self.depth += 1
+        self.probability *= chances[choice]
+        return choice
+
+
+def _outcomes(step: Callable[[Any, Choose], Hashable], state: Hashable) -> Iterator[tuple[Hashable, float]]:
+    pending: list[list[int]] = [[]]
+    for _ in range(MAX_PATHS):
+        path = _Path(pending.pop(), pending)
+        outcome = step(state, path.choose)
+        yield outcome, path.probability
+        if not pending:
+            return
+    raise InputError(f"one step has over {MAX_PATHS:,} paths of random choices: use check_samples")
+
+
+def _indexer(states: Sequence[Hashable]) -> Callable[[Hashable], int]:
+    _check_size(len(states))
+    indices = {state: index for index, state in enumerate(states)}
+    if len(indices) < len(states):
+        raise InputError("a state is listed twice")
+
+    def index_of(state: Hashable) -> int:
+        if state not in indices:
+            raise InputError(f"the kernel moved to {state!r}, which is not among the states")
+        return indices[state]
+
+    return index_of
+
+
+def _normalised(weights: ArrayLike) -> Floats:
+    values = np.asarray(weights, np.float64).ravel()
+    total = values.sum()
+    if not 0 < total < np.inf or values.min() < 0:
+        raise InputError("weights must be finite, not negative, and not all zero")
+    return values / total
+
+
+def _square(matrix: ArrayLike, size: int) -> Floats:
+    _check_size(size)
+    values = np.asarray(matrix, np.float64)
+    if values.shape != (size, size) or not np.isfinite(values).all():
+        raise InputError(f"the matrix must be {size} by {size}, like the target, and finite")
+    return values
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_STATES:
+        raise InputError(f"the kernel has {size:,} states; the limit is {MAX_STATES:,}")
