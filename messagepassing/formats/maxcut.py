@@ -1,0 +1,27 @@
+"""Max-cut edge lists. Each vertex is a binary variable, and an edge scores its weight when it is cut."""
+
+import numpy as np
+
+from messagepassing.formats.numbers import Numbers, are_entries
+from messagepassing.formats.uai import without_comments
+from messagepassing.model import Model
+from messagepassing.validation import MAX_ENTRIES
+
+MAX_VERTICES = MAX_ENTRIES // 16
+
+
+def parse(text: str, name: str) -> Model:
+    numbers = Numbers(without_comments(text), log=True)
+    vertices = numbers.count("the number of vertices", MAX_VERTICES)
+    count = numbers.count("the number of edges")
+    starts = numbers.skip(3 * count, f"the list of {count:,} edges") + 3 * np.arange(count)
+    words = (starts[:, None] + [0, 1]).ravel()
+    ends = numbers.whole(words, lambda end: f"a vertex of edge {end // 2 + 1}", 1, vertices).reshape(-1, 2)
+    weights = numbers.values[starts + 2]
+    for edge in np.flatnonzero(~are_entries(weights, log=True))[:1]:
+        raise numbers.no_entry(starts[edge] + 2, f"edge {edge + 1}")
+    if numbers.left:
+        raise numbers.error(numbers.position, f"the file goes on after the {count:,} edges that it announces")
+    proper = ends[:, 0] != ends[:, 1]  # a loop is never cut
+    tables = np.where(np.eye(2, dtype=bool), 0.0, weights[proper, None, None])
+    return Model.from_tables(np.full(vertices, 2), [(ends[proper] - 1, tables)], log=True)

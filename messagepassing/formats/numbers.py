@@ -1,0 +1,133 @@
+"""A text of whitespace-separated numbers, converted in bulk and then consumed in order."""
+
+import math
+import re
+from bisect import bisect_right
+from collections.abc import Callable
+from itertools import islice
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.errors import InputError
+from messagepassing.formats.files import line_at, quoted
+from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE
+
+CHUNK = 2**18  # characters converted at once
+NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII)
+_INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
+_WORD = re.compile(r"\S+")
+_SPACE = re.compile(r"\s")
+_NOT_ZERO = re.compile(r"[-+0.]*+[1-9]")
+_LONG_EXPONENT = re.compile(r"-\d\d\d")
+
+
+def number(word: str, *, log: bool = False) -> float:
+    """The nearest double, or NaN if the word is no number or would overflow or, for a weight, vanish."""
+    if not NUMBER.fullmatch(word):
+        return float(word) if _INFINITY.fullmatch(word) else math.nan
+    value = float(word)
+    return math.nan if math.isinf(value) or (value == 0 and not log and _NOT_ZERO.match(word)) else value
+
+
+def are_entries(values: Floats, *, log: bool = False) -> Bools:
+    if log:
+        return ((values >= -MAX_LOG_MAGNITUDE) & (values <= MAX_LOG_MAGNITUDE)) | (values == -np.inf)
+    return (values >= 0) & (values < np.inf)
+
+
+def why_no_entry(word: str, *, log: bool = False) -> str:
+    """The cause, for a word whose value `are_entries` refuses."""
+    if not (NUMBER.fullmatch(word) or _INFINITY.fullmatch(word)):
+        hint = " (write decimals with a point, and put spaces between numbers)" * ("," in word)
+        return f"{quoted(word)} is not a number{hint}"
+    if log:
+        return f"{quoted(word)} is beyond ±{MAX_LOG_MAGNITUDE:g}, the limit for a log-weight"
+    if word.startswith("-"):
+        return f"the weight {quoted(word)} is negative (a file of logs must be named .LG)"
+    return f"the weight {quoted(word)} does not fit in a double: give its natural log in a .LG file"
+
+
+class Numbers:
+    """The words of `text[start:]` as doubles. One that `number` refuses is NaN, and an error only if used."""
+
+    def __init__(self, text: str, start: int = 0, *, log: bool = False) -> None:
+        self._text, self.log, self.position = text, log, 0
+        self._first_words: list[int] = []
+        self._offsets: list[int] = []
+        values, count = np.empty(len(text) // 2 + 1), 0  # pages that stay untouched cost nothing
+        while start < len(text):
+            space = _SPACE.search(text, start + CHUNK)
+            end = space.start() if space else len(text)
+            converted = _convert(text[start:end], log)
+            self._first_words.append(count)
+            self._offsets.append(start)
+            values[count : count + len(converted)] = converted
+            start, count = end, count + len(converted)
+        self.values = values[:count]
+
+    @property
+    def left(self) -> int:
+        return len(self.values) - self.position
+
+    def word(self, index: int) -> str:
+        return self._match(index).group()
+
+    def line(self, index: int) -> str:
+        """The line of a word, or of the last one if there are fewer."""
+        offset = self._match(index).start() if index < len(self.values) else len(self._text.rstrip())
+        return line_at(self._text, offset)
+
+    def error(self, index: int, cause: str) -> InputError:
+        return InputError(f"{self.line(index)}: {cause}")
+
+    def count(self, what: str, limit: int = MAX_ENTRIES) -> int:
+        """The next word, as a whole number from 0 to `limit`."""
+        value = self.values[self.skip(1, what)]
+        if not (0 <= value <= limit and value.is_integer()):
+            raise self._not_whole(self.position - 1, what, 0, limit)
+        return int(value)
+
+    def skip(self, count: int, what: str) -> int:
+        """Pass over `count` words, and give the index of the first."""
+        if count > self.left:
+            short = f": it needs {count:,} numbers and has {self.left:,}" * (self.left > 0)
+            raise self.error(len(self.values), f"the file ends {'in' if short else 'before'} {what}{short}")
+        self.position += count
+        return self.position - count
+
+    def whole(self, indices: Ints, what: Callable[[int], str], low: int, high: int | Ints) -> Ints:
+        """These words, as whole numbers from `low` to `high`. `what(k)` describes the kth."""
+        values = self.values[indices]
+        for k in np.flatnonzero(~((values >= low) & (values <= high) & (values == np.floor(values))))[:1]:
+            raise self._not_whole(indices[k], what(int(k)), low, np.broadcast_to(high, values.shape)[k])
+        return values.astype(np.int64)
+
+    def _not_whole(self, index: int, what: str, low: int, high: int) -> InputError:
+        cause = f"{what} must be a whole number from {low:,} to {high:,}, not {quoted(self.word(index))}"
+        return self.error(index, cause)
+
+    def no_entry(self, index: int, what: str) -> InputError:
+        return self.error(index, f"{what}: {why_no_entry(self.word(index), log=self.log)}")
+
+    def _match(self, index: int) -> re.Match[str]:
+        chunk = bisect_right(self._first_words, index) - 1
+        words = _WORD.finditer(self._text, self._offsets[chunk])
+        return next(islice(words, index - self._first_words[chunk], None))
+
+
+def _convert(chunk: str, log: bool) -> Floats:
+    """`number` of each word."""
+    if chunk.isspace():
+        return np.zeros(0)
+    try:
+        values = np.loadtxt([chunk.replace("\n", " ")], comments=None, ndmin=1)
+    except ValueError:
+        return np.array([number(word, log=log) for word in chunk.split()])
+    may_vanish = not log and not values.all() and (_LONG_EXPONENT.search(chunk) or "0" * 200 in chunk)
+    infinite = np.isinf(values)
+    if may_vanish or (infinite.any() and infinite.sum() != chunk.lower().count("inf")):
+        words, suspects = chunk.split(), np.flatnonzero(infinite | (values == 0)).tolist()
+        exact = {word: number(word, log=log) for word in {words[index] for index in suspects}}
+        values[suspects] = [exact[words[index]] for index in suspects]
+    return values

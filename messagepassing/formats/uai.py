@@ -1,0 +1,109 @@
+"""The UAI model format, with weights or with natural logs (.LG) as entries."""
+
+import re
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints, offsets_of, ranges
+from messagepassing.errors import InputError
+from messagepassing.formats.files import line_at, notices, quoted
+from messagepassing.formats.numbers import Numbers, are_entries
+from messagepassing.layout import Layout
+from messagepassing.model import Model
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, check_layout
+
+_COMMENT = re.compile(r"^[ \t]*c(?!\S).*|#.*", re.MULTILINE | re.IGNORECASE)
+
+
+def without_comments(text: str) -> str:
+    """Empty each line that starts with the word c, and drop what follows a #."""
+    end = text.find("\n", max(text.rfind(mark) for mark in "cC#") + 1)  # most files have none past the top
+    end = len(text) if end < 0 else end
+    head, count = _COMMENT.subn("", text[:end])
+    return head + text[end:] if count else text
+
+
+def parse(text: str, name: str, *, log: bool = False) -> Model:
+    text = without_comments(text)
+    header = re.search(r"\S+", text)
+    if not header:
+        raise InputError("line 1: the file is empty; a UAI model starts with MARKOV or BAYES")
+    if header.group().upper() not in ("MARKOV", "BAYES"):
+        place = line_at(text, header.start())
+        raise InputError(f"{place}: a UAI model starts with MARKOV or BAYES, not {quoted(header.group())}")
+    numbers = Numbers(text, header.end(), log=log)
+    layout = _layout(numbers)
+    entries = _entries(numbers, layout)
+    if numbers.left:
+        place = numbers.line(numbers.position)
+        notices.warning("%s: %s: ignored %d tokens after the last table", name, place, numbers.left)
+    del numbers
+    return Model(layout, entries, log)
+
+
+@contextmanager
+def locating_factors(numbers: Numbers, starts: Ints) -> Iterator[None]:
+    """Add a line to an error of `check_layout`, given the word at which each factor starts."""
+    try:
+        yield
+    except InputError as error:
+        factor = re.match(r"factor (\d+)", str(error))
+        raise numbers.error(starts[int(factor[1])] if factor else numbers.position - 1, str(error)) from None
+
+
+def _layout(numbers: Numbers) -> Layout:
+    count = numbers.count("the number of variables")
+    words = numbers.skip(count, "the list of cardinalities") + np.arange(count)
+    cardinalities = numbers.whole(words, "the cardinality of variable {}".format, 1, MAX_ENTRIES)
+    starts = _scope_starts(numbers, numbers.count("the number of factors"))
+    arities = numbers.values[starts].astype(np.int64)
+    offsets = offsets_of(arities)
+    variables = numbers.whole(
+        ranges(starts + 1, arities),
+        lambda slot: f"factor {np.searchsorted(offsets, slot, 'right') - 1}: a variable of its scope",
+        0,
+        count - 1,
+    )
+    layout = Layout(cardinalities, offsets, variables)
+    with locating_factors(numbers, starts):
+        check_layout(layout)
+    return layout
+
+
+def _scope_starts(numbers: Numbers, count: int) -> Ints:
+    """The word that holds each scope's length. Each depends on the last, so this cannot be vectorised."""
+    values, position, starts = numbers.values.data, numbers.position, array("q")
+    steps = {float(arity): arity + 1 for arity in range(MAX_ARITY + 1)}
+    try:
+        for _ in range(count):
+            starts.append(position)
+            position += steps[values[position]]
+    except (IndexError, KeyError):
+        if position <= len(values):
+            numbers.position = position
+            numbers.count(f"factor {len(starts) - 1}'s number of variables", MAX_ARITY)
+    numbers.skip(position - numbers.position, "the list of scopes")
+    return np.array(starts, np.int64)
+
+
+def _entries(numbers: Numbers, layout: Layout) -> Floats:
+    first, values = numbers.position, numbers.values
+    bounds = first + offsets_of(layout.sizes + 1)
+    heads = bounds[: min(layout.factor_count, np.searchsorted(bounds, len(values)))]
+    for factor in np.flatnonzero(values[heads] != layout.sizes[: len(heads)])[:1]:
+        stated = quoted(numbers.word(heads[factor]))
+        cause = f"its scope needs a table of {layout.sizes[factor]:,} entries, but the size given is {stated}"
+        raise numbers.error(heads[factor], f"factor {factor}: {cause}")
+    if bounds[-1] > len(values):
+        factor = np.searchsorted(bounds, len(values), "right") - 1
+        numbers.position = min(int(bounds[factor]) + 1, len(values))
+        numbers.skip(layout.sizes[factor], f"the table of factor {factor}")
+    numbers.position = int(bounds[-1])
+    tables = values[first : bounds[-1]]
+    for word in first + np.flatnonzero(~are_entries(tables, log=numbers.log))[:1]:
+        factor = np.searchsorted(bounds, word, "right") - 1
+        raise numbers.no_entry(word, f"factor {factor}, entry {word - bounds[factor] - 1}")
+    return np.delete(tables, heads - first)

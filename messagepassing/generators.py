@@ -1,0 +1,181 @@
+"""Seeded families of models. The same arguments always give the same model.
+
+Pairwise families share one energy, with J_uv drawn for each edge and h for each state:
+
+    θ(x) = Σ_uv J_uv · (+1 if x_u = x_v else −1) + Σ_v h_v(x_v)
+
+With two states h_v = (−h, +h), which is the Ising model on spins ±1.
+"""
+
+import math
+from typing import Literal, TypedDict, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.errors import InputError
+from messagepassing.model import Model
+from messagepassing.validation import MAX_ENTRIES
+
+Distribution = Literal["uniform", "normal", "constant"]
+
+
+class Energy(TypedDict, total=False):
+    """The keywords of `on_graph`, which every pairwise family passes on."""
+
+    states: int
+    coupling: float
+    field: float
+    frustration: float
+    distribution: Distribution
+    tables: Literal["potts", "random"]
+    seed: int
+
+
+def on_graph(
+    variables: int,
+    edges: ArrayLike,
+    *,
+    states: int = 2,
+    coupling: float = 1.0,
+    field: float = 1.0,
+    frustration: float = 0.5,
+    distribution: Distribution = "uniform",
+    tables: Literal["potts", "random"] = "potts",
+    seed: int = 0,
+) -> Model:
+    """A pairwise model on `edges`, of shape (count, 2): a factor for each variable, then one for each edge.
+
+    |J| is `coupling` times a draw that is uniform on [0, 1], half-normal or constant. An edge repels
+    with probability `frustration`, so 0 gives a ferromagnet. Fields are uniform on ±`field`, or
+    normal with that deviation if the couplings are. With `tables="random"` each entry draws its own J.
+    """
+    pairs = np.reshape(edges, (-1, 2))
+    _require(states >= 1, f"a variable needs at least one state, not {states}")
+    _require(0 <= frustration <= 1, f"frustration is a probability, not {frustration}")
+    _require(tables in ("potts", "random"), f"tables must be potts or random, not {tables!r}")
+    _require_room(variables, variables * states + len(pairs) * states**2)
+    rng = _generator(seed)
+    shape = (len(pairs), 1, 1) if tables == "potts" else (len(pairs), states, states)
+    strengths = coupling * _magnitudes(rng, distribution, shape)
+    strengths *= np.where(rng.random(shape) < frustration, -1, 1)
+    size = (variables, 1 if states == 2 else states)
+    fields = field * (rng.normal(size=size) if distribution == "normal" else rng.uniform(-1, 1, size))
+    unary = np.arange(variables)[:, None], fields * [-1, 1] if states == 2 else fields
+    pairwise = pairs, strengths * (2 * np.eye(states) - 1) if len(pairs) else np.zeros((0, states, states))
+    return Model.from_tables(np.full(variables, states), [unary, pairwise], log=True)
+
+
+def grid(rows: int, columns: int | None = None, *, periodic: bool = False, **energy: Unpack[Energy]) -> Model:
+    """A lattice numbered row by row, square by default. `periodic` joins the ends of sides longer than 2."""
+    columns = rows if columns is None else columns
+    _require_room(min(rows, columns), rows * columns)
+    sites = np.arange(rows * columns).reshape(rows, columns)
+    edges = []
+    for lines in (sites, sites.T):
+        closed = np.hstack([lines, lines[:, :1]]) if periodic and lines.shape[1] > 2 else lines
+        edges.append(np.stack([closed[:, :-1].ravel(), closed[:, 1:].ravel()], axis=1))
+    return on_graph(rows * columns, np.concatenate(edges), **energy)
+
+
+def spin_glass(
+    rows: int, columns: int | None = None, *, periodic: bool = False, **energy: Unpack[Energy]
+) -> Model:
+    """The Edwards–Anderson model: a binary grid with normal couplings and fields."""
+    defaults: Energy = {"distribution": "normal"}
+    return grid(rows, columns, periodic=periodic, **(defaults | energy))
+
+
+def potts(
+    rows: int, columns: int | None = None, *, periodic: bool = False, **energy: Unpack[Energy]
+) -> Model:
+    """A grid of three states by default, whose neighbours prefer to agree."""
+    defaults: Energy = {"states": 3, "frustration": 0.0}
+    return grid(rows, columns, periodic=periodic, **(defaults | energy))
+
+
+def chain(length: int, *, periodic: bool = False, **energy: Unpack[Energy]) -> Model:
+    """A path or, if `periodic`, a cycle."""
+    return grid(1, length, periodic=periodic, **energy)
+
+
+def tree(variables: int, **energy: Unpack[Energy]) -> Model:
+    """A random recursive tree: each variable's parent is uniform among those before it."""
+    _require_room(variables, variables)
+    children = np.arange(1, variables)
+    parents = _generator(energy.get("seed", 0)).spawn(1)[0].integers(children)
+    return on_graph(variables, np.stack([parents, children], axis=1), **energy)
+
+
+def complete(variables: int, **energy: Unpack[Energy]) -> Model:
+    """An edge between every two variables."""
+    _require_room(variables, 2 * variables**2)
+    return on_graph(variables, np.stack(np.triu_indices(variables, 1), axis=1), **energy)
+
+
+def random_factor_graph(
+    variables: int,
+    factors: int,
+    *,
+    arity: int = 3,
+    states: int = 2,
+    coupling: float = 1.0,
+    field: float = 1.0,
+    zeros: float = 0.0,
+    seed: int = 0,
+) -> Model:
+    """Normal log-tables on uniformly drawn scopes, after a factor for each variable.
+
+    Each entry is zero with probability `zeros`, but for one hidden assignment, so the model is feasible.
+    """
+    _require(0 <= arity <= min(variables, 60), f"{variables} variables allow no factor of arity {arity}")
+    _require(states >= 1, f"a variable needs at least one state, not {states}")
+    _require(0 <= zeros <= 1, f"zeros is a probability, not {zeros}")
+    _require_room(factors, variables * states + factors * max(arity, states**arity))
+    rng = _generator(seed)
+    scopes = _distinct_draws(rng, variables, factors, arity)
+    tables = coupling * rng.normal(size=(factors, *[states] * arity))
+    unary = np.arange(variables)[:, None], field * rng.normal(size=(variables, states))
+    forbidden = rng.random(tables.shape) < zeros
+    forbidden[np.arange(factors), *rng.integers(states, size=variables)[scopes].T] = False
+    tables[forbidden] = -math.inf
+    return Model.from_tables(np.full(variables, states), [unary, (scopes, tables)], log=True)
+
+
+def _distinct_draws(rng: np.random.Generator, population: int, count: int, size: int) -> Ints:
+    """`count` rows, each `size` draws without replacement."""
+    rows = np.zeros((count, size), np.int64)
+    for position in range(size):
+        draws = rng.integers(population - position, size=count)
+        for taken in np.sort(rows[:, :position], axis=1).T:
+            draws += draws >= taken
+        rows[:, position] = draws
+    return rows
+
+
+def _magnitudes(rng: np.random.Generator, distribution: Distribution, shape: tuple[int, ...]) -> Floats:
+    if distribution == "uniform":
+        return rng.random(shape)
+    if distribution == "normal":
+        return np.abs(rng.normal(size=shape))
+    _require(
+        distribution == "constant",
+        f"the distributions are uniform, normal and constant, not {distribution!r}",
+    )
+    return np.ones(shape)
+
+
+def _generator(seed: int) -> np.random.Generator:
+    _require(seed >= 0, f"the seed must be 0 or more, not {seed}")
+    return np.random.default_rng(seed)
+
+
+def _require_room(count: int, entries: int) -> None:
+    _require(count >= 0, f"a size must be 0 or more, not {count}")
+    _require(entries <= MAX_ENTRIES, f"the model would pass the limit of {MAX_ENTRIES:,} entries")
+
+
+def _require(condition: bool, message: str) -> None:
+    if not condition:
+        raise InputError(message)
