@@ -1,0 +1,116 @@
+"""Cycle inequalities (Barahona and Mahjoub 1986).
+
+Put each node of a network on one of two sides, and call a link cut if its ends differ. A cycle has an
+even number of cut links. So if an odd number of its links are marked `odd`, then
+
+    slack = Σ_{not odd} cut + Σ_{odd} (1 − cut) − 1 ≥ 0.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """An undirected graph, which may have parallel links."""
+
+    node_count: int
+    ends: Ints  # shape (links, 2)
+
+    @property
+    def link_count(self) -> int:
+        return len(self.ends)
+
+    @cached_property
+    def degrees(self) -> Ints:
+        return np.bincount(self.ends.ravel(), minlength=self.node_count)
+
+    @cached_property
+    def adjacency(self) -> tuple[Ints, Ints, Ints]:
+        """(offsets, neighbours, links): node v has the arcs offsets[v] : offsets[v + 1]."""
+        arcs = np.argsort(self.ends.ravel(), kind="stable")
+        return offsets_of(self.degrees), self.ends.ravel()[arcs ^ 1], arcs >> 1
+
+    @cached_property
+    def by_degree(self) -> Ints:
+        """The nodes, those with most links first."""
+        return np.argsort(-self.degrees, kind="stable")
+
+    def cut_by(self, sides: np.ndarray) -> Bools:
+        return sides[self.ends[:, 0]] != sides[self.ends[:, 1]]
+
+
+@dataclass(frozen=True, eq=False)
+class Cycles:
+    """Inequality c has the next `lengths[c]` items of `links` and `odd`, in order round its cycle."""
+
+    lengths: Ints
+    links: Ints
+    odd: Bools
+
+    @staticmethod
+    def joined(*parts: Cycles) -> Cycles:
+        return Cycles(
+            np.concatenate([np.zeros(0, np.int64), *(part.lengths for part in parts)]),
+            np.concatenate([np.zeros(0, np.int64), *(part.links for part in parts)]),
+            np.concatenate([np.zeros(0, bool), *(part.odd for part in parts)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def __getitem__(self, chosen: Ints | Bools | slice) -> Cycles:
+        lengths = self.lengths[chosen]
+        items = ranges(self.offsets[:-1][chosen], lengths)
+        return Cycles(lengths, self.links[items], self.odd[items])
+
+    @cached_property
+    def offsets(self) -> Ints:
+        return offsets_of(self.lengths)
+
+    @cached_property
+    def keys(self) -> Ints:
+        """A hash of each inequality, whatever the order of its items. A collision only loses a cut."""
+        mixed = (2 * self.links + self.odd + 1) * 0x2545F4914F6CDD1D
+        return self.totals((mixed ^ (mixed >> 29)) * mixed)
+
+    def totals(self, items: np.ndarray) -> np.ndarray:
+        """The sum over each cycle of a value for each item."""
+        return np.add.reduceat(items, self.offsets[:-1])
+
+    def slacks(self, cut: Floats) -> Floats:
+        """Negative where violated, given each link's probability of being cut."""
+        return self.totals(np.abs(cut[self.links] - self.odd)) - 1.0
+
+    def without(self, known: Cycles) -> Cycles:
+        """Those that are not among the known ones, each once."""
+        _, firsts = np.unique(np.concatenate([known.keys, self.keys]), return_index=True)
+        return self[np.sort(firsts[firsts >= len(known)]) - len(known)]
+
+    def nodes(self, network: Network) -> Ints:
+        """For each item, the node at which its link starts. It ends at the node of the next item."""
+        previous = np.arange(len(self.links)) - 1
+        previous[self.offsets[:-1]] += self.lengths
+        ends = network.ends[self.links]
+        nodes = np.where((ends[:, :1] == ends[previous]).any(axis=1), ends[:, 0], ends[:, 1])
+        parallel = self.offsets[:-1][self.lengths == 2]
+        nodes[parallel], nodes[parallel + 1] = ends[parallel].T
+        return nodes
+
+    def rows(self, link_count: int) -> tuple[csr_array, Floats]:
+        """(matrix, least) such that slack = matrix @ cut − least."""
+        from scipy.sparse import csr_array
+
+        signs = 1.0 - 2.0 * self.odd
+        matrix = csr_array((signs, self.links, self.offsets), shape=(len(self), link_count), copy=True)
+        return matrix, 1.0 - self.totals(self.odd.astype(np.float64))
