@@ -1,0 +1,119 @@
+"""Improve an assignment by changing one variable at a time: greedily, or by simulated annealing."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints, ranges
+from messagepassing.budget import Budget
+from messagepassing.graph import FactorGraph
+from messagepassing.kernels import kernel, subroutine
+from messagepassing.maxproduct.tables import Structure, margins, spreads, structure_of
+
+STEPS_PER_CALL = 5_000_000
+GREEDY_SWEEPS = 100
+NOISE_DRAWS = 4096  # beyond one for each state; each sweep reads from a random place among them
+HOTTEST, COLDEST = 0.7, 0.15  # times a high and a low quantile of the margins at a local optimum
+
+
+class Position(NamedTuple):
+    assignment: Ints
+    entries: Ints  # the one selected in each factor
+    fields: Floats  # for each state, Σ_f θ_f over its variable's factors if that variable alone took it
+
+
+def local_search(graph: FactorGraph, assignment: Ints, budget: Budget | None = None) -> Ints:
+    """Iterated conditional modes (Besag 1986). It leaves zeros where one change can, and never worsens."""
+    walk = _Walk(graph, assignment, budget or Budget(), seed=0)
+    walk.settle()
+    return max(walk.position.assignment, np.array(assignment), key=graph.score)
+
+
+def anneal(
+    graph: FactorGraph, assignment: Ints, sweeps: int, budget: Budget | None = None, seed: int = 0
+) -> Ints:
+    """The local optimum after heat-bath sweeps at falling temperatures, or `assignment` if that is better."""
+    walk = _Walk(graph, assignment, budget or Budget(), seed)
+    walk.settle()
+    settled = walk.position.assignment.copy()
+    margin = margins(graph.layout, walk.position.fields)
+    margin = margin[(margin > 1e-9 * walk.penalty) & (margin < walk.penalty / 4)]
+    if len(margin):
+        low, high = np.quantile(margin, [0.05, walk.rng.uniform(0.4, 0.9)])
+        walk.run(np.geomspace(HOTTEST * high, COLDEST * low, sweeps))
+        walk.settle()
+    return max(walk.position.assignment, settled, np.array(assignment), key=graph.score)
+
+
+class _Walk:
+    """An assignment on the move, over tables in which a zero costs more than any one change can gain."""
+
+    def __init__(self, graph: FactorGraph, assignment: Ints, budget: Budget, seed: int) -> None:
+        layout = self.layout = graph.layout
+        self.budget, self.rng = budget, np.random.default_rng(seed)
+        reach = np.bincount(layout.scope_variables, spreads(layout, graph.theta)[layout.slot_factors])
+        self.penalty = 4 * float(reach.max(initial=0.0)) or 1.0
+        finite = graph.theta > -np.inf
+        self.theta = np.where(finite, graph.theta, graph.theta.min(initial=0.0, where=finite) - self.penalty)
+
+        assignment = np.array(assignment, np.int64)
+        entries, variables = layout.selected_entries(assignment), layout.scope_variables
+        counts = layout.cardinalities[variables]
+        steps = np.repeat(layout.strides, counts) * ranges(-assignment[variables], counts)
+        values = self.theta[np.repeat(entries[layout.slot_factors], counts) + steps]
+        fields = np.bincount(ranges(layout.state_offsets[variables], counts), values).astype(np.float64)
+        self.position = Position(assignment, entries, fields)
+        self.sweeps_per_call = 1 + STEPS_PER_CALL // (1 + len(values))
+
+    def settle(self) -> None:
+        self.run(np.zeros(GREEDY_SWEEPS))
+
+    def run(self, temperatures: Floats) -> None:
+        structure = structure_of(self.layout)
+        for first in range(0, len(temperatures), self.sweeps_per_call):
+            part = temperatures[first : first + self.sweeps_per_call]
+            noise = self.rng.gumbel(size=self.layout.state_count + NOISE_DRAWS)
+            starts = self.rng.integers(NOISE_DRAWS, size=len(part))
+            if _sweep(structure, self.theta, self.position, part, noise, starts) or self.budget.spent:
+                return
+
+
+@subroutine
+def _move(structure: Structure, theta: Floats, position: Position, variable: int, state: int) -> None:
+    assignment, entries, fields = position
+    for place in range(structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]):
+        own = structure.incident_slots[place]
+        factor, step = structure.slot_factors[own], structure.strides[own] * (state - assignment[variable])
+        for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+            if slot == own:
+                continue
+            other, stride = structure.scope_variables[slot], structure.strides[slot]
+            entry = entries[factor] - stride * assignment[other]
+            for flat in range(structure.state_offsets[other], structure.state_offsets[other + 1]):
+                fields[flat] += theta[entry + step] - theta[entry]
+                entry += stride
+        entries[factor] += step
+    assignment[variable] = state
+
+
+@kernel
+def _sweep(
+    structure: Structure, theta: Floats, position: Position, temperatures: Floats, noise: Floats, starts: Ints
+) -> bool:
+    """Give each variable the state that maximises field + T · Gumbel noise. True once at rest with T = 0."""
+    for sweep in range(len(temperatures)):
+        temperature, start, moved = temperatures[sweep], starts[sweep], False
+        for variable in range(len(position.assignment)):
+            first = structure.state_offsets[variable]
+            winner = held = first + position.assignment[variable]
+            best = position.fields[held] + temperature * noise[start + held]
+            for flat in range(first, structure.state_offsets[variable + 1]):
+                value = position.fields[flat] + temperature * noise[start + flat]
+                if value > best:
+                    winner, best = flat, value
+            if winner != held:
+                _move(structure, theta, position, variable, winner - first)
+                moved = True
+        if temperature == 0 and not moved:
+            return True
+    return False

@@ -1,0 +1,251 @@
+"""Turn tables into an assignment: greedy choices, conditioned as they are made, that steer round zeros."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, ranges
+from messagepassing.budget import Budget
+from messagepassing.graph import FactorGraph
+from messagepassing.kernels import kernel, subroutine
+from messagepassing.layout import Layout
+from messagepassing.maxproduct.tables import Structure, margins, structure_of
+
+FIRST_FAILURES = 50  # dead ends allowed in the first attempt
+MOST_FAILURES = 2000  # and in any later one
+CLEAR_MARGIN = 0.05  # of the mean margin; below it a variable counts as tied
+TIE_BREAK = 1e-10
+FOUND, GAVE_UP, IMPOSSIBLE = 0, 1, 2
+
+
+class Domains(NamedTuple):
+    """Variable v may still take `states[state_offsets[v] :][: sizes[v]]`. Undoing restores sizes only."""
+
+    states: Ints
+    sizes: Ints
+    trail: Ints  # the variable of each removal so far
+    pending: Ints  # a stack of variables whose neighbours need revising
+    is_pending: Bools
+    conflicts: Floats  # how often each variable took part in a dead end
+    best: Floats  # scratch: a value for each state of one variable
+    digits: Ints  # scratch: a place in the domain of each variable of one factor
+
+
+def decode(
+    graph: FactorGraph,
+    budget: Budget | None = None,
+    seed: int = 0,
+    *,
+    order: Ints | None = None,
+    restarts: int = 10,
+) -> Ints:
+    """A state for each variable, chosen in turn to maximise Σ_f max θ_f over the entries still possible.
+
+    This is exact on a tree whose tables are max-marginals, ties included. Zeros are kept arc consistent,
+    with backtracking; each restart puts the variables of earlier dead ends first. If all attempts fail,
+    the result has weight zero. `order` defaults to the clearest variables, then the tied breadth first.
+    """
+    layout, budget = graph.layout, budget or Budget()
+    structure, rng = structure_of(layout), np.random.default_rng(seed)
+    order = _clearest_first(graph, rng) if order is None else np.array(order)
+    has_zero = np.minimum.reduceat(graph.theta, layout.table_offsets[:-1]) == -np.inf
+    conflicts = np.zeros(layout.variable_count)
+
+    def attempt(constraints: Bools, failures: int) -> tuple[int, Ints]:
+        domains = _full_domains(layout, conflicts)
+        noise = TIE_BREAK * rng.random(layout.state_count)
+        ranked = order[np.argsort(-conflicts[order], kind="stable")]
+        decisions, scores = np.zeros((layout.variable_count, 3), np.int64), np.zeros_like(domains.best)
+        outcome = _search(
+            structure, graph.theta, constraints, domains, ranked, noise, decisions, scores, failures
+        )
+        return outcome, domains.states[layout.state_offsets[:-1]]
+
+    for restart in range(restarts + 1):
+        outcome, assignment = attempt(has_zero, min(FIRST_FAILURES * (restart + 1), MOST_FAILURES))
+        if outcome == FOUND:
+            return assignment
+        if outcome == IMPOSSIBLE or budget.spent:
+            break
+    return attempt(np.zeros_like(has_zero), 0)[1]
+
+
+def _full_domains(layout: Layout, conflicts: Floats) -> Domains:
+    count = layout.variable_count
+    return Domains(
+        states=ranges(0, layout.cardinalities),
+        sizes=layout.cardinalities.copy(),
+        trail=np.zeros(layout.state_count, np.int64),
+        pending=np.arange(count),
+        is_pending=np.ones(count, bool),
+        conflicts=conflicts,
+        best=np.zeros(layout.cardinalities.max(initial=0)),
+        digits=np.zeros(layout.arities.max(initial=0), np.int64),
+    )
+
+
+def _clearest_first(graph: FactorGraph, rng: np.random.Generator) -> Ints:
+    margin = margins(graph.layout, graph.unary)
+    finite = margin[margin < np.inf]
+    tied = margin <= CLEAR_MARGIN * finite.sum() / max(len(finite), 1) + TIE_BREAK
+    roots = np.lexsort((rng.random(len(margin)), -margin))
+    order = np.concatenate([roots[~tied[roots]], roots[tied[roots]]])
+    _visit_breadth_first(structure_of(graph.layout), order.copy(), tied, order)
+    return order
+
+
+@kernel
+def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, order: Ints) -> None:
+    """Overwrite the end of `order` with the unvisited variables, one connected group after another."""
+    end = len(order)
+    for variable in range(len(order)):
+        end -= unvisited[variable]
+    for root in roots:
+        if not unvisited[root]:
+            continue
+        head, order[end], unvisited[root] = end, root, False
+        end += 1
+        while head < end:
+            variable = order[head]
+            head += 1
+            for place in range(
+                structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]
+            ):
+                factor = structure.slot_factors[structure.incident_slots[place]]
+                for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+                    neighbour = structure.scope_variables[slot]
+                    if unvisited[neighbour]:
+                        order[end], unvisited[neighbour] = neighbour, False
+                        end += 1
+
+
+@subroutine
+def _max_marginal(structure: Structure, theta: Floats, domains: Domains, target: int) -> None:
+    """best[k] = the largest possible entry in which slot `target` takes the k-th state of its domain."""
+    offsets, variables, strides = structure.state_offsets, structure.scope_variables, structure.strides
+    states, sizes, best, digits = domains.states, domains.sizes, domains.best, domains.digits
+    factor, variable = structure.slot_factors[target], variables[target]
+    first, end = structure.scope_offsets[factor], structure.scope_offsets[factor + 1]
+    for k in range(sizes[variable]):
+        best[k] = -np.inf
+    more = True
+    while more:
+        entry, more = structure.table_offsets[factor], False
+        for slot in range(first, end):
+            if slot == target:
+                continue
+            other, digit = variables[slot], digits[slot - first]
+            entry += strides[slot] * states[offsets[other] + digit]
+            if not more:
+                more = digit + 1 < sizes[other]
+                digits[slot - first] = digit + 1 if more else 0
+        for k in range(sizes[variable]):
+            value = theta[entry + strides[target] * states[offsets[variable] + k]]
+            best[k] = value if value > best[k] else best[k]
+
+
+@subroutine
+def _remove(structure: Structure, domains: Domains, variable: int, place: int, removals: int) -> int:
+    """Remove the state at one place of a domain, and return the new length of the trail."""
+    states, start = domains.states, structure.state_offsets[variable]
+    domains.sizes[variable] -= 1
+    last = start + domains.sizes[variable]
+    states[start + place], states[last] = states[last], states[start + place]
+    domains.trail[removals] = variable
+    return removals + 1
+
+
+@subroutine
+def _propagate(
+    structure: Structure, theta: Floats, has_zero: Bools, domains: Domains, waiting: int, removals: int
+) -> tuple[bool, int]:
+    """Restore arc consistency round the first `waiting` pending variables: (succeeded, trail length)."""
+    alive = True
+    while waiting > 0:
+        waiting -= 1
+        changed = domains.pending[waiting]
+        domains.is_pending[changed] = False
+        for place in range(structure.incidence_offsets[changed], structure.incidence_offsets[changed + 1]):
+            factor = structure.slot_factors[structure.incident_slots[place]]
+            if not (alive and has_zero[factor]):
+                continue
+            for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+                variable, before = structure.scope_variables[slot], removals
+                _max_marginal(structure, theta, domains, slot)
+                for k in range(domains.sizes[variable] - 1, -1, -1):
+                    if domains.best[k] == -np.inf:
+                        removals = _remove(structure, domains, variable, k, removals)
+                if domains.sizes[variable] == 0:
+                    domains.conflicts[variable] += 1
+                    domains.conflicts[changed] += 1
+                    alive = False
+                    break
+                if removals > before and not domains.is_pending[variable]:
+                    domains.pending[waiting], domains.is_pending[variable] = variable, True
+                    waiting += 1
+    return alive, removals
+
+
+@subroutine
+def _best_place(
+    structure: Structure, theta: Floats, domains: Domains, noise: Floats, scores: Floats, variable: int
+) -> int:
+    """The place in a variable's domain of the state with the greatest sum of max-marginals."""
+    start, size = structure.state_offsets[variable], domains.sizes[variable]
+    for k in range(size):
+        scores[k] = noise[start + domains.states[start + k]]
+    for place in range(structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]):
+        _max_marginal(structure, theta, domains, structure.incident_slots[place])
+        for k in range(size):
+            scores[k] += domains.best[k]
+    winner = 0
+    for k in range(size):
+        winner = k if scores[k] > scores[winner] else winner
+    return winner
+
+
+@kernel
+def _search(
+    structure: Structure,
+    theta: Floats,
+    has_zero: Bools,
+    domains: Domains,
+    order: Ints,
+    noise: Floats,
+    decisions: Ints,
+    scores: Floats,
+    failures: int,
+) -> int:
+    """Depth-first search. After a dead end its variable goes first until it holds (Lecoutre et al. 2009).
+
+    A chosen state moves to the head of its domain, and is still there when the choice is undone.
+    """
+    depth = position = removals = head = np.int64(0)
+    waiting, culprit = len(order), -1
+    while True:
+        alive, removals = _propagate(structure, theta, has_zero, domains, waiting, removals)
+        if alive:
+            while position < len(order) and domains.sizes[order[position]] == 1:
+                position += 1
+            if position == len(order):
+                return FOUND
+            if culprit >= 0 and domains.sizes[culprit] == 1:
+                culprit = -1
+            variable = culprit if culprit >= 0 else order[position]
+            decisions[depth, 0], decisions[depth, 1], decisions[depth, 2] = variable, position, removals
+            depth += 1
+            winner = _best_place(structure, theta, domains, noise, scores, variable)
+            for k in range(domains.sizes[variable] - 1, -1, -1):
+                if k != winner:
+                    removals = _remove(structure, domains, variable, k, removals)
+        else:
+            if depth == 0 or failures == 0:
+                return IMPOSSIBLE if depth == 0 else GAVE_UP
+            depth, failures = depth - 1, failures - 1
+            variable, position = decisions[depth, 0], decisions[depth, 1]
+            culprit = variable if culprit < 0 else culprit
+            while removals > decisions[depth, 2]:
+                removals -= 1
+                domains.sizes[domains.trail[removals]] += 1
+            removals = _remove(structure, domains, variable, head, removals)
+        domains.pending[0], waiting = variable, 1
