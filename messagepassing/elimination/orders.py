@@ -1,0 +1,190 @@
+"""Search for an elimination order, and measure what one costs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, frozen, ranges
+from messagepassing.budget import Budget
+from messagepassing.elimination.minfill import min_fill
+from messagepassing.kernels import kernel
+from messagepassing.layout import Layout
+
+WIDEST = 64.0  # min-fill gives up at tables of 2^WIDEST entries
+NOISES = (0.0, 0.3, 1.0)  # successive tries perturb the fills by up to these shares
+ENTRIES_PER_TRY = 300  # for each slot, about the table entries that one more try costs as much as
+HUB_DEGREES = 5  # a sweep leaves until last the variables with this many times the mean degree
+
+
+@dataclass(frozen=True, eq=False)
+class Order:
+    """Step k eliminates `variables[k]` from a table over it and its neighbours at that time: its clique."""
+
+    variables: Ints
+    log_sizes: Floats  # log2 of the number of entries in each step's clique
+    parents: Ints  # the step that takes up each step's message, or −1
+
+    @cached_property
+    def log_largest(self) -> float:
+        return float(self.log_sizes.max(initial=0))
+
+    @cached_property
+    def log_total(self) -> float:
+        return self.log_largest + float(np.log2(max(1, np.exp2(self.log_sizes - self.log_largest).sum())))
+
+    @property
+    def largest(self) -> float:
+        """The entries in the largest clique, up to 2^1000."""
+        return float(np.rint(2.0 ** min(self.log_largest, 1000)))
+
+    @property
+    def total(self) -> float:
+        """The entries in all cliques, up to 2^1000."""
+        return float(np.rint(2.0 ** min(self.log_total, 1000)))
+
+
+def elimination_order(
+    layout: Layout,
+    *,
+    last: Bools | None = None,
+    seed: int = 0,
+    tries: int = 3,
+    budget: Budget | None = None,
+    widest: float = WIDEST,
+) -> Order:
+    """The order of least total size among randomised min-fill runs and sweeps, with `last` at its end.
+
+    The order is always whole. Where min-fill meets tables of 2^widest entries, or the end of the budget,
+    a sweep orders the remaining variables. The search ends early when the order is cheaper than a try.
+    """
+    budget, rng = budget or Budget(), np.random.default_rng(seed)
+    count, pairs, weights = layout.variable_count, _neighbour_pairs(layout), np.log2(layout.cardinalities)
+    late = np.zeros(count, bool) if last is None else last
+    if count == 0:
+        return measure_order(layout, np.arange(0))
+    limit = min(widest, 4 * WIDEST) + 1e-9
+    candidates: list[Order] = []
+    sweep = None
+
+    def consider(variables: Ints) -> None:
+        candidates.append(measure_order(layout, variables[np.argsort(late[variables], kind="stable")]))
+        candidates[:] = [min(candidates, key=lambda order: order.log_total)]
+
+    # A graph that can be eliminated within the limit has no more edges than this.
+    for attempt in range(max(tries, 1) if len(pairs) <= limit * count else 0):
+        start = min_fill(weights, pairs, late, limit, NOISES[attempt % len(NOISES)], rng, budget)
+        if len(start) == count:
+            consider(start)
+        elif attempt == 0:
+            sweep = _sweep(count, pairs)
+            consider(np.concatenate([start, sweep[~np.isin(sweep, start)]]))
+        if candidates[0].total <= ENTRIES_PER_TRY * len(layout.scope_variables):
+            return candidates[0]
+        if budget.spent or candidates[0].log_largest > limit:
+            break
+        limit = min(limit, candidates[0].log_total)
+    sweep = _sweep(count, pairs) if sweep is None else sweep
+    consider(sweep)
+    return candidates[0]
+
+
+def measure_order(layout: Layout, variables: Ints) -> Order:
+    """The clique sizes of any order, in nearly linear time however wide it is."""
+    count = layout.variable_count
+    steps = np.empty(count, np.int64)
+    steps[variables] = np.arange(count)
+    free = layout.cardinalities[layout.scope_variables] > 1
+    factors, later = layout.slot_factors[free], steps[layout.scope_variables[free]]
+    firsts = np.full(layout.factor_count, count)
+    np.minimum.at(firsts, factors, later)
+    earlier = firsts[factors]
+    later, earlier = later[later > earlier], earlier[later > earlier]
+
+    parents, ranks = np.full(count, -1), np.empty(count, np.int64)
+    by_later = np.argsort(later, kind="stable")
+    _elimination_tree(earlier[by_later], later[by_later], parents, ranks, np.ones(count, np.int64))
+    # Each step also meets itself, which closes its subtree.
+    later, earlier = np.append(later, np.arange(count)), np.append(earlier, np.arange(count))
+    by_rank = np.argsort(ranks[earlier], kind="stable")
+    log_sizes, weights = np.zeros(count), np.log2(layout.cardinalities[variables])
+    _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes, np.full((2, count), -1))
+    return Order(frozen(np.array(variables, np.int64)), frozen(log_sizes), frozen(parents))
+
+
+def _neighbour_pairs(layout: Layout) -> Ints:
+    """Each pair of variables that share a factor, once. A variable with one state has no neighbours."""
+    slots = np.arange(len(layout.scope_variables))
+    followers = layout.scope_offsets[1:][layout.slot_factors] - slots - 1
+    a, b = np.repeat(layout.scope_variables, followers), layout.scope_variables[ranges(slots + 1, followers)]
+    keys = np.minimum(a, b) * layout.variable_count + np.maximum(a, b)
+    keys = np.sort(keys[(layout.cardinalities[a] > 1) & (layout.cardinalities[b] > 1)])
+    return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], layout.variable_count))
+
+
+def _sweep(count: int, pairs: Ints) -> Ints:
+    """The reverse Cuthill–McKee order, which crosses a grid diagonal by diagonal, and then the hubs."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import reverse_cuthill_mckee
+
+    degrees = np.bincount(pairs.ravel(), minlength=count)
+    hubs = degrees > HUB_DEGREES * degrees[degrees > 0].mean() if len(pairs) else degrees > 0
+    a, b = pairs[~hubs[pairs].any(axis=1)].T
+    graph = csr_array((np.ones(len(a), np.int8), (a, b)), shape=(count, count))
+    sweep = reverse_cuthill_mckee(graph).astype(np.int64)
+    return sweep[np.argsort(hubs[sweep], kind="stable")]
+
+
+@kernel
+def _elimination_tree(earlier: Ints, later: Ints, parents: Ints, ranks: Ints, sizes: Ints) -> None:
+    """Liu's (1986) tree from edges sorted by their later end, and each step's rank in a postorder of it."""
+    count, ancestors = len(parents), ranks
+    for step in range(count):
+        ancestors[step] = -1
+    for edge in range(len(later)):
+        step, top = earlier[edge], later[edge]
+        while step != top:
+            above, ancestors[step] = ancestors[step], top
+            if above < 0:
+                parents[step] = above = top
+            step = above
+    for step in range(count):
+        if parents[step] >= 0:
+            sizes[parents[step]] += sizes[step]
+    free_end = count
+    for step in range(count - 1, -1, -1):  # once a step is ranked, `sizes` holds the end of its free ranks
+        if parents[step] < 0:
+            ranks[step] = free_end - 1
+            free_end -= sizes[step]
+        else:
+            ranks[step] = sizes[parents[step]] - 1
+            sizes[parents[step]] -= sizes[step]
+        sizes[step] = ranks[step]
+
+
+@kernel
+def _clique_sizes(
+    earlier: Ints, later: Ints, parents: Ints, weights: Floats, sizes: Floats, work: Ints
+) -> None:
+    """Weighted column counts (Gilbert, Ng and Peyton 1994), from edges in postorder of their earlier end.
+
+    A variable is in the cliques on the paths up from its earlier neighbours. So its weight is added at
+    each of them, taken off where successive paths meet and above its own step, and summed over subtrees.
+    """
+    previous, merged = work[0], work[1]
+    for edge in range(len(later)):
+        step, top = earlier[edge], later[edge]
+        sizes[step] += weights[top]
+        meeting = previous[top]
+        if meeting >= 0:
+            while merged[meeting] >= 0:
+                if merged[merged[meeting]] >= 0:
+                    merged[meeting] = merged[merged[meeting]]
+                meeting = merged[meeting]
+            sizes[meeting] -= weights[top]
+        previous[top] = step
+        if step == top:
+            merged[step] = parents[step]
+    for step in range(len(parents)):
+        if parents[step] >= 0:
+            sizes[parents[step]] += sizes[step] - weights[step]
