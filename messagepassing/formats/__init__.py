@@ -1,16 +1,23 @@
 """Readers and writers, as `docs/formats.md` describes them. They need only NumPy."""
 
 from messagepassing.formats.files import PathLike, require_writable, write_atomically
-from messagepassing.formats.models import FORMATS, as_model, read
+from messagepassing.formats.models import FORMATS, Conversion, as_model, convert, read, write
 from messagepassing.formats.observations import as_evidence, as_query
+from messagepassing.formats.results import Answer, read_result, write_result
 
 __all__ = [
     "FORMATS",
+    "Answer",
+    "Conversion",
     "PathLike",
     "as_evidence",
     "as_model",
     "as_query",
+    "convert",
     "read",
+    "read_result",
     "require_writable",
+    "write",
     "write_atomically",
+    "write_result",
 ]

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import logging
 import lzma
 import os
@@ -59,6 +60,18 @@ def read_text(path: PathLike) -> str:
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"cannot read it: {getattr(error, 'strerror', None) or error}") from None
     return "".join(blocks)
+
+
+def write_compressed(path: PathLike, pieces: Iterable[bytes]) -> None:
+    """Write atomically, and compressed if the name says so."""
+    opener = COMPRESSIONS.get(Path(path).suffix.lower())
+    if opener is None:
+        write_atomically(path, pieces)
+        return
+    buffer = io.BytesIO()
+    with opener(buffer, "wb") as stream:
+        stream.writelines(pieces)
+    write_atomically(path, buffer.getvalue())
 
 
 def require_writable(path: PathLike) -> None:

@@ -1,8 +1,11 @@
 """Max-cut edge lists. Each vertex is a binary variable, and an edge scores its weight when it is cut."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from messagepassing.formats.numbers import Numbers, are_entries
+from messagepassing.errors import InputError
+from messagepassing.formats.numbers import Numbers, are_entries, spelled
 from messagepassing.formats.uai import without_comments
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ENTRIES
@@ -25,3 +28,15 @@ def parse(text: str, name: str) -> Model:
     proper = ends[:, 0] != ends[:, 1]  # a loop is never cut
     tables = np.where(np.eye(2, dtype=bool), 0.0, weights[proper, None, None])
     return Model.from_tables(np.full(vertices, 2), [(ends[proper] - 1, tables)], log=True)
+
+
+def spell(model: Model) -> Iterator[bytes]:
+    layout = model.layout
+    if (layout.cardinalities != 2).any() or (layout.arities != 2).any():
+        raise InputError("a max-cut file holds only binary variables and factors on two of them")
+    tables = model.entries.reshape(-1, 4)
+    for factor in np.flatnonzero(tables[:, [0, 3]].any(axis=1) | (tables[:, 1] != tables[:, 2]))[:1]:
+        raise InputError(f"factor {factor} is not a cut weight, whose log-table is 0, w, w, 0")
+    yield f"{layout.variable_count} {layout.factor_count}\n".encode()
+    edges = np.column_stack([layout.scope_variables.reshape(-1, 2) + 1, tables[:, 1]])
+    yield from spelled(edges.ravel(), np.full(len(edges), 3))

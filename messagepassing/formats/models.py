@@ -1,43 +1,108 @@
 """Models to and from files, in the format that the file's name or the caller gives."""
 
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
 
 from messagepassing.errors import InputError
-from messagepassing.formats import maxcut, uai
-from messagepassing.formats.files import COMPRESSIONS, PathLike, blaming, read_text
+from messagepassing.formats import bif, libdai, maxcut, uai
+from messagepassing.formats.files import (
+    COMPRESSIONS,
+    PathLike,
+    blaming,
+    notices,
+    read_text,
+    require_writable,
+    write_compressed,
+)
 from messagepassing.model import Model
 
-FORMATS: dict[str, Callable[[str, str], Model]] = {
-    "uai": uai.parse,
-    "lg": partial(uai.parse, log=True),
-    "mc": maxcut.parse,
+
+class Format(NamedTuple):
+    parse: Callable[[str, str], Model]  # of the text, and the file's name for notices
+    spell: Callable[[Model], Iterator[bytes]]
+    is_log: bool
+
+
+FORMATS = {
+    "uai": Format(uai.parse, uai.spell, is_log=False),
+    "lg": Format(partial(uai.parse, log=True), uai.spell, is_log=True),
+    "bif": Format(bif.parse, bif.spell, is_log=False),
+    "fg": Format(libdai.parse, libdai.spell, is_log=False),
+    "mc": Format(maxcut.parse, maxcut.spell, is_log=True),
 }
 _ALIASES = {"maxcut": "mc", "max-cut": "mc", "libdai": "fg"}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    output: str
+    format: str
+    variables: int
+    factors: int
 
 
 def read(path: PathLike, format: str | None = None) -> Model:
     """Read a model, which may be compressed. `format` overrides the file's suffix."""
     with blaming(path):
         text = read_text(path)
-        return FORMATS[_format_of(path, format)](text, str(path))
+        return FORMATS[_format_of(path, format, "--format")].parse(text, str(path))
 
 
-def as_model(model: Model | PathLike) -> Model:
+def as_model(model: Model | PathLike, format: str | None = None) -> Model:
     if isinstance(model, Model):
         return model
     if isinstance(model, str | os.PathLike):
-        return read(model)
+        return read(model, format)
     raise InputError(f"a model must be a Model or a file's path, not a {type(model).__name__}")
 
 
-def _format_of(path: PathLike, format: str | None) -> str:
+def write(model: Model, path: PathLike, format: str | None = None) -> None:
+    """Write a file in which every assignment has exactly the weight it has in `model`, or refuse."""
+    with blaming(path):
+        name = _format_of(path, format, "--to")
+        pieces = FORMATS[name].spell(_with_entries(model, log=FORMATS[name].is_log))
+        header = next(pieces)  # a format refuses before its first piece
+    write_compressed(path, itertools.chain([header], pieces))
+    labelled = name == "fg" and libdai.labels_of(model) is not None
+    if name != "bif" and (model.state_names or (model.variable_names and not labelled)):
+        notices.warning("%s: this format holds no names; variables and states keep their order", path)
+
+
+def convert(
+    model: Model | PathLike, output: PathLike, *, format: str | None = None, to: str | None = None
+) -> Conversion:
+    """Write a model in another format. `format` and `to` override the two files' suffixes."""
+    with blaming(output):
+        name = _format_of(output, to, "--to")
+    require_writable(output)
+    source = as_model(model, format)
+    write(source, output, name)
+    return Conversion(str(output), name, source.layout.variable_count, source.layout.factor_count)
+
+
+def _with_entries(model: Model, *, log: bool) -> Model:
+    """The same model as logs or as weights. Only 0 and 1 have a log that is exact in doubles."""
+    if model.is_log == log:
+        return model
+    zero, one = (-np.inf, 0) if model.is_log else (0, 1)
+    if not ((model.entries == zero) | (model.entries == one)).all():
+        held, step, fits = ("logs", "exp", ".LG") if model.is_log else ("weights", "log", ".uai or .fg")
+        raise InputError(f"the model holds {held}, and rounding their {step} would change it: write {fits}")
+    return replace(model, entries=model.log_entries if log else np.exp(model.entries), is_log=log)
+
+
+def _format_of(path: PathLike, format: str | None, option: str) -> str:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes if suffix.lower() not in COMPRESSIONS]
     name = (format or "".join(suffixes[-1:])).lower().removeprefix(".")
     name = _ALIASES.get(name, name)
     if name not in FORMATS:
         cause = f"there is no format {format!r}" if format else "its name does not tell its format"
-        raise InputError(f"{cause}: give --format as one of {', '.join(FORMATS)}")
+        raise InputError(f"{cause}: give {option} as one of {', '.join(FORMATS)}")
     return name

@@ -1,12 +1,14 @@
 """A text of whitespace-separated numbers, converted in bulk and then consumed in order."""
 
 import math
+import operator
 import re
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import islice
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.errors import InputError
@@ -73,6 +75,9 @@ class Numbers:
     def word(self, index: int) -> str:
         return self._match(index).group()
 
+    def words(self) -> list[str]:
+        return self._text[self._offsets[0] :].split() if self._offsets else []
+
     def line(self, index: int) -> str:
         """The line of a word, or of the last one if there are fewer."""
         offset = self._match(index).start() if index < len(self.values) else len(self._text.rstrip())
@@ -131,3 +136,15 @@ def _convert(chunk: str, log: bool) -> Floats:
         exact = {word: number(word, log=log) for word in {words[index] for index in suspects}}
         values[suspects] = [exact[words[index]] for index in suspects]
     return values
+
+
+def spelled(values: ArrayLike, line_lengths: ArrayLike, blank_after: ArrayLike = ()) -> Iterator[bytes]:
+    """Lines of these many numbers, each in the fewest digits that read back as the same double."""
+    doubles, lengths = np.asarray(values, np.float64), np.asarray(line_lengths, np.int64)
+    newlines = np.zeros(len(doubles), np.int8)
+    newlines[np.cumsum(lengths[lengths > 0]) - 1] = 1
+    newlines[np.asarray(blank_after, np.int64)] = 2
+    for start in range(0, len(doubles), CHUNK):
+        words = map(repr, doubles[start : start + CHUNK].tolist())
+        gaps = np.array([" ", "\n", "\n\n"], object)[newlines[start : start + CHUNK]].tolist()
+        yield "".join(map(operator.add, words, gaps)).replace(".0 ", " ").replace(".0\n", "\n").encode()

@@ -10,7 +10,8 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints, offsets_of, ranges
 from messagepassing.errors import InputError
 from messagepassing.formats.files import line_at, notices, quoted
-from messagepassing.formats.numbers import Numbers, are_entries
+from messagepassing.formats.networks import why_not_bayesian
+from messagepassing.formats.numbers import Numbers, are_entries, spelled
 from messagepassing.layout import Layout
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, check_layout
@@ -107,3 +108,15 @@ def _entries(numbers: Numbers, layout: Layout) -> Floats:
         factor = np.searchsorted(bounds, word, "right") - 1
         raise numbers.no_entry(word, f"factor {factor}, entry {word - bounds[factor] - 1}")
     return np.delete(tables, heads - first)
+
+
+def spell(model: Model) -> Iterator[bytes]:
+    layout = model.layout
+    yield f"{'MARKOV' if why_not_bayesian(model) else 'BAYES'}\n{layout.variable_count}\n".encode()
+    yield from spelled(layout.cardinalities, [layout.variable_count])
+    yield f"{layout.factor_count}\n".encode()
+    scopes = np.insert(layout.scope_variables, layout.scope_offsets[:-1], layout.arities)
+    yield from spelled(scopes, layout.arities + 1)
+    yield b"\n"
+    lines = np.stack([np.ones_like(layout.sizes), layout.sizes], axis=1).ravel()
+    yield from spelled(np.insert(model.entries, layout.table_offsets[:-1], layout.sizes), lines)

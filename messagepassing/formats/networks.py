@@ -1,0 +1,46 @@
+"""Whether a model is a Bayesian network, with each factor the table of its last variable."""
+
+from graphlib import CycleError, TopologicalSorter
+
+import numpy as np
+
+from messagepassing.arrays import offsets_of
+from messagepassing.model import Model
+
+ROW_SUM_TOLERANCE = 0.02  # published networks print as few as two digits
+
+
+def directed_cycle(model: Model) -> str | None:
+    """A cycle of parents, written out, if there is one."""
+    layout = model.layout
+    if (
+        layout.scope_variables <= layout.scope_variables[layout.scope_offsets[1:] - 1][layout.slot_factors]
+    ).all():
+        return None
+    scopes = (layout.scope(factor).tolist() for factor in range(layout.factor_count))
+    try:
+        TopologicalSorter({scope[-1]: scope[:-1] for scope in scopes}).prepare()
+    except CycleError as error:
+        return " → ".join(map(model.variable_name, error.args[1]))
+    return None
+
+
+def why_not_bayesian(model: Model) -> str | None:
+    """The first reason, or None for a Bayesian network."""
+    layout = model.layout
+    if model.is_log:
+        return "it holds logs"
+    for factor in np.flatnonzero(layout.arities == 0)[:1]:
+        return f"factor {factor} is a constant"
+    children = layout.scope_variables[layout.scope_offsets[1:] - 1]
+    tables = np.bincount(children, minlength=layout.variable_count)
+    for variable in np.flatnonzero(tables != 1)[:1]:
+        return f"variable {model.variable_name(variable)} comes last in {tables[variable]} scopes, not in one"
+    rows = layout.sizes // layout.cardinalities[children]
+    starts = offsets_of(np.repeat(layout.cardinalities[children], rows))[:-1]
+    with np.errstate(over="ignore"):
+        sums = np.add.reduceat(model.entries, starts)
+    for row in np.flatnonzero(np.abs(sums - 1) > ROW_SUM_TOLERANCE)[:1]:
+        return f"a row of factor {layout.entry_factors[starts[row]]} sums to {sums[row]:g}"
+    cycle = directed_cycle(model)
+    return cycle and f"it has the cycle {cycle}"

@@ -1,0 +1,171 @@
+"""UAI result files. In them, and nowhere else, Z is in log10."""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Floats, offsets_of, ranges
+from messagepassing.errors import InputError
+from messagepassing.formats.files import PathLike, blaming, line_at, quoted, read_text, write_compressed
+from messagepassing.formats.numbers import NUMBER, Numbers, spelled
+from messagepassing.formats.uai import without_comments
+from messagepassing.model import Model
+
+LN_10 = math.log(10)
+_MARK = re.compile(r"(?<!\S)(?:PR|MAR|MPE|MAP|MMAP|-BEGIN-)(?!\S)", re.IGNORECASE | re.ASCII)
+_REMARK = re.compile(r"\([^()\n]*+\)|^STATUS\s*+\n.*", re.MULTILINE)  # Merlin's, such as Z itself
+_NAN = re.compile(r"[-+]?nan", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """What a result file claims. `rounding` is half its last digit, in the units of the claim."""
+
+    task: str  # pr, mar, map or mmap
+    log_z: float | None = None  # natural log
+    marginals: Floats | None = None  # one for each state
+    assignment: tuple[int | None, ...] | None = None  # None for a summed variable
+    rounding: float | Floats = 0.0
+
+
+def read_result(path: PathLike, model: Model) -> Answer:
+    """The last solution in the file, which must fit the model."""
+    with blaming(path):
+        text = _REMARK.sub(lambda remark: "\n" * remark[0].count("\n"), without_comments(read_text(path)))
+        marks, first = list(_MARK.finditer(text)), re.search(r"\S+", text)
+        if not first:
+            raise InputError("line 1: the file is empty; a result starts with PR, MAR, MAP, MPE or MMAP")
+        if not marks or marks[0].start() != first.start() or first[0].startswith("-"):
+            cause = f"a result starts with PR, MAR, MAP, MPE or MMAP, not {quoted(first[0])}"
+            raise InputError(f"{line_at(text, first.start())}: {cause}")
+        task = [mark[0].lower() for mark in marks if not mark[0].startswith("-")][-1]
+        numbers = Numbers(text, marks[-1].end(), log=True)
+        answer = _SOLUTIONS[task](numbers, model)
+        if numbers.left:
+            raise numbers.error(numbers.position, "the file goes on after the solution")
+        return answer
+
+
+def write_result(
+    path: PathLike,
+    task: str,
+    *,
+    log_z: float | None = None,
+    assignment: Sequence[int | None] | None = None,
+    marginals: Iterable[ArrayLike] | None = None,
+) -> None:
+    """Write the answer that `task` calls for. `log_z` is a natural log."""
+    row: ArrayLike
+    if task == "pr" and log_z is not None:
+        write_compressed(path, [f"PR\n{log_z / LN_10:#.17g}\n".encode()])  # a short number reads as rounded
+        return
+    if task == "mar" and marginals is not None:
+        tables = [np.asarray(table, np.float64) for table in marginals]
+        row = np.concatenate([[len(tables)], *(part for table in tables for part in ([len(table)], table))])
+    elif task == "map" and assignment is not None:
+        row = np.array([len(assignment), *assignment])
+    elif task == "mmap" and assignment is not None:
+        pairs = [(variable, state) for variable, state in enumerate(assignment) if state is not None]
+        row = np.append(len(pairs), pairs)
+    else:
+        raise InputError(f"{path}: there is no answer to the task {task} to write")
+    write_compressed(path, [f"{task.upper()}\n".encode(), *spelled(row, [np.size(row)])])
+
+
+def _skip_sample_count(numbers: Numbers, is_there: bool) -> None:
+    if is_there and numbers.left and numbers.values[0] == 1:
+        numbers.position += 1
+
+
+def _count_variables(numbers: Numbers, model: Model) -> int:
+    count, wanted = numbers.count("the number of variables"), model.layout.variable_count
+    if count != wanted:
+        raise numbers.error(numbers.position - 1, f"it has {count} variables, but the model has {wanted}")
+    return count
+
+
+def _partition_function(numbers: Numbers, model: Model) -> Answer:
+    _skip_sample_count(numbers, numbers.left == 2)
+    index = numbers.skip(1, "log10 Z")
+    word, value = numbers.word(index), float(numbers.values[index])
+    if math.isnan(value) and not _NAN.fullmatch(word):
+        raise numbers.error(index, f"log10 Z must be a number, not {quoted(word)}")
+    rounding = 0.5 * 10.0 ** _digits(word)[1] if math.isfinite(value) else 0.0
+    return Answer("pr", log_z=value * LN_10, rounding=rounding * LN_10)
+
+
+def _marginals(numbers: Numbers, model: Model) -> Answer:
+    layout = model.layout
+    _skip_sample_count(numbers, numbers.left == 2 + layout.variable_count + layout.state_count)
+    count = _count_variables(numbers, model)
+    heads = numbers.position + offsets_of(layout.cardinalities + 1)[:-1]
+    present = heads[heads < len(numbers.values)]
+    for variable in np.flatnonzero(numbers.values[present] != layout.cardinalities[: len(present)])[:1]:
+        states, stated = layout.cardinalities[variable], quoted(numbers.word(heads[variable]))
+        raise numbers.error(heads[variable], f"variable {variable} has {states} states, not {stated}")
+    numbers.skip(count + layout.state_count, "the marginals")
+    indices = ranges(heads + 1, layout.cardinalities)
+    values, words = numbers.values[indices], np.array(numbers.words(), object)[indices]
+    for k in np.flatnonzero(np.isnan(values)):
+        if not _NAN.fullmatch(words[k]):
+            raise numbers.error(indices[k], f"a probability must be a number, not {quoted(words[k])}")
+    return Answer("mar", marginals=values, rounding=_rounding(set(words), values))
+
+
+def _assignment(numbers: Numbers, model: Model) -> Answer:
+    _skip_sample_count(numbers, numbers.left == 2 + model.layout.variable_count)
+    count = _count_variables(numbers, model)
+    words = numbers.skip(count, "the assignment") + np.arange(count)
+    states = numbers.whole(words, "the state of variable {}".format, 0, model.cardinalities - 1)
+    return Answer("map", assignment=tuple(states.tolist()))
+
+
+def _partial_assignment(numbers: Numbers, model: Model) -> Answer:
+    _skip_sample_count(numbers, numbers.left % 2 == 0 and numbers.left != 2)
+    count = numbers.count("the number of query variables")
+    words = numbers.skip(2 * count, "the pairs of variable and state") + 2 * np.arange(count)
+    variables = numbers.whole(words, lambda _: "a variable", 0, model.layout.variable_count - 1)
+    highest = model.cardinalities[variables] - 1
+    states = numbers.whole(words + 1, lambda k: f"the state of variable {variables[k]}", 0, highest)
+    assignment: list[int | None] = [None] * model.layout.variable_count
+    for word, variable, state in zip(words, variables.tolist(), states.tolist(), strict=True):
+        if assignment[variable] is not None:
+            raise numbers.error(word, f"variable {variable} is listed twice")
+        assignment[variable] = state
+    return Answer("mmap", assignment=tuple(assignment))
+
+
+_SOLUTIONS: dict[str, Callable[[Numbers, Model], Answer]] = {
+    "pr": _partition_function,
+    "mar": _marginals,
+    "map": _assignment,
+    "mpe": _assignment,
+    "mmap": _partial_assignment,
+}
+
+
+def _digits(word: str) -> tuple[int, int]:
+    """The number of significant digits, and the power of ten of the last."""
+    mantissa, _, exponent = word.lower().partition("e")
+    _, digits, place = Decimal(mantissa).as_tuple()
+    return len(digits), int(np.clip(int(place) + float(exponent or 0), -300, 300))
+
+
+def _rounding(words: set[str], values: Floats) -> Floats:
+    """Half the last digit of each probability, at the precision of the file as a whole.
+
+    Printers drop trailing zeros, so beside 0.123456 the words 0.5 and 1 stand for six digits too.
+    """
+    printed = [_digits(word) for word in words if NUMBER.fullmatch(word)]
+    significant = max((digits for digits, _ in printed), default=1)
+    finest = min((place for _, place in printed), default=0)
+    if finest >= 0:
+        return np.zeros(len(values))  # nobody rounds probabilities to whole numbers
+    with np.errstate(divide="ignore"):
+        leading = np.floor(np.log10(np.where(np.abs(values) <= 1, np.abs(values), 1)))
+    return 0.5 * 10.0 ** np.maximum(np.minimum(leading, -1) - significant + 1, finest)
