@@ -1,0 +1,157 @@
+"""Ways to build a region graph on a factor graph."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing import elimination
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.layout import Layout
+from messagepassing.regions import scopes
+from messagepassing.regions.forests import bethe_numbers
+from messagepassing.regions.structure import RegionGraph, ancestry, moebius_numbers
+
+Scopes = Iterable[Iterable[int]]
+MAX_COUNTING = 1e12
+
+
+def bethe(graph: FactorGraph, appearance: Floats | None = None) -> RegionGraph:
+    """A region for each factor. With an appearance probability for each coupling, it is tree-reweighted."""
+    counting, homes = bethe_numbers(graph, appearance), np.arange(graph.layout.factor_count)
+    return RegionGraph(graph, graph.layout, *graph.arcs, counting, homes, appearance is not None)
+
+
+def kikuchi(graph: FactorGraph, clusters: Scopes) -> RegionGraph:
+    """The cluster variation method: the largest clusters and factors, and all their intersections."""
+    return _kikuchi(graph, scopes.listed(graph.layout.cardinalities, clusters))
+
+
+def short_loops(graph: FactorGraph, longest: int = 4) -> RegionGraph:
+    """Kikuchi's region graph with a cluster for each loop of at most `longest` variables."""
+    return _kikuchi(graph, scopes.loops(graph.layout, longest))
+
+
+def junction_tree(graph: FactorGraph, budget: Budget | None = None) -> RegionGraph:
+    """The cliques and separators of an elimination order. Its free energy is exact."""
+    tree = elimination.junction_tree(graph.layout, elimination.elimination_order(graph.layout, budget=budget))
+    lower = np.flatnonzero(tree.parents >= 0)
+    edges = np.column_stack([lower, tree.parents[lower]])
+    return _with_sepsets(graph, tree.cliques, edges, scopes.chosen(tree.separators, lower))
+
+
+def cluster_graph(
+    graph: FactorGraph, clusters: Scopes, edges: Scopes, sepsets: Scopes | None = None
+) -> RegionGraph:
+    """Clusters that agree on a sepset along each edge: by default, on all the variables that they share."""
+    family = scopes.listed(graph.layout.cardinalities, clusters)
+    ends = _pairs(edges, family.factor_count, "edge")
+    shared = (
+        scopes.intersections(family, *ends.T)
+        if sepsets is None
+        else scopes.listed(graph.layout.cardinalities, sepsets)
+    )
+    if shared.factor_count != len(ends):
+        raise InputError(f"{len(ends)} edges need as many sepsets, not {shared.factor_count}")
+    for edge in np.flatnonzero(shared.arities == 0)[:1]:
+        raise InputError(f"edge {edge}: its clusters share no variable")
+    return _with_sepsets(graph, family, ends, shared)
+
+
+def from_regions(
+    graph: FactorGraph,
+    regions: Scopes,
+    counting: ArrayLike | None = None,
+    arcs: Scopes | None = None,
+    reweighted: bool = False,
+) -> RegionGraph:
+    """The user's own region graph, valid or not: see `faults` and `repair`.
+
+    `arcs` are (parent, child) pairs, by default from each region to the largest ones inside it.
+    The default counting numbers are κ_r = 1 − Σ κ_s over the ancestors s of r.
+    """
+    family = scopes.listed(graph.layout.cardinalities, regions)
+    parents, children = _covering(family) if arcs is None else _pairs(arcs, family.factor_count, "arc").T
+    built = _assembled(graph, family, parents, children)
+    if counting is None:
+        return built
+    numbers = np.array(counting, object)
+    if numbers.shape != (family.factor_count,) or not all(map(_is_counting_number, numbers)):
+        raise InputError(f"counting: it must list {family.factor_count} numbers within ±{MAX_COUNTING:g}")
+    filled = np.concatenate([numbers.astype(np.float64), built.counting[len(numbers) :]])
+    return replace(built, counting=filled, reweighted=reweighted)
+
+
+def repair(regions: RegionGraph) -> RegionGraph:
+    """A valid region graph with these regions, the factors that they miss, and all their intersections."""
+    homeless = scopes.chosen(regions.graph.layout, np.flatnonzero(regions.homes < 0))
+    return _closure(regions.graph, scopes.joined(regions.layout, scopes.maximal(homeless)))
+
+
+def convex(regions: RegionGraph) -> RegionGraph:
+    """The same constraints with counting numbers of 0 or more, for a concave upper bound on the entropy.
+
+    An outer region counts 1 / (the most outer regions round one of its variables), and single variables make
+    each total up to 1. That is a fractional cover, to which Shearer's inequality applies.
+    """
+    graph, count = regions.graph, regions.layout.variable_count
+    every = scopes.singletons(graph.layout.cardinalities, np.arange(count))
+    family = scopes.distinct(scopes.joined(regions.layout, every))
+    built = _assembled(graph, family, *_covering(family))
+    outer = (np.diff(built.ancestors.indptr) == 0) & (family.arities > 1)
+    degrees = np.bincount(family.scope_variables, outer[family.slot_factors], count)
+    counting = outer / np.maximum.reduceat(degrees.clip(1)[family.scope_variables], family.scope_offsets[:-1])
+    covered = np.bincount(family.scope_variables, counting[family.slot_factors], count)
+    counting[family.arities == 1] = (1 - covered).clip(0)
+    return replace(built, counting=counting, reweighted=True)
+
+
+def _kikuchi(graph: FactorGraph, clusters: Layout) -> RegionGraph:
+    return _closure(graph, scopes.maximal(scopes.joined(clusters, graph.layout)))
+
+
+def _closure(graph: FactorGraph, family: Layout) -> RegionGraph:
+    family = scopes.closed_under_intersection(family)
+    return _assembled(graph, family, *_covering(family))
+
+
+def _covering(family: Layout) -> tuple[Ints, Ints]:
+    """Arcs for the inclusions that have no set in between."""
+    above = scopes.supersets(family)
+    return scopes.pairs_of((above > above @ above).T.tocsr())
+
+
+def _with_sepsets(graph: FactorGraph, clusters: Layout, edges: Ints, sepsets: Layout) -> RegionGraph:
+    children = clusters.factor_count + np.arange(len(edges)).repeat(2)
+    return _assembled(graph, scopes.joined(clusters, sepsets), edges.ravel(), children)
+
+
+def _assembled(graph: FactorGraph, family: Layout, parents: Ints, children: Ints) -> RegionGraph:
+    """Give a region to each left-out variable that nothing couples, and each factor its smallest region."""
+    for arc in np.flatnonzero(~scopes.lie_inside(family, children, family, parents))[:1]:
+        raise InputError(f"region {children[arc]} does not lie inside its parent, region {parents[arc]}")
+    alone = np.setdiff1d(np.arange(family.variable_count), np.append(family.scope_variables, graph.arcs[1]))
+    family = scopes.joined(family, scopes.singletons(family.cardinalities, alone))
+    factors, regions = scopes.inclusions(graph.layout, family)
+    order = np.lexsort((family.arities[regions], factors))
+    housed, smallest = np.unique(factors[order], return_index=True)
+    homes = np.full(graph.layout.factor_count, -1)
+    homes[housed] = regions[order[smallest]]
+    counting = moebius_numbers(ancestry(parents, children, family.factor_count))
+    return RegionGraph(graph, family, parents.copy(), children.copy(), counting, homes)
+
+
+def _pairs(pairs: Scopes, limit: int, kind: str) -> Ints:
+    rows = [scopes.whole_numbers(row, limit, f"{kind} {k}") for k, row in enumerate(pairs)]
+    for k, row in enumerate(rows):
+        if len(row) != 2 or row[0] == row[1]:
+            raise InputError(f"{kind} {k}: it must join two different regions")
+    return np.array(rows, np.int64).reshape(-1, 2)
+
+
+def _is_counting_number(value: object) -> bool:
+    return isinstance(value, int | float | np.number) and bool(abs(value) <= MAX_COUNTING)

@@ -1,0 +1,171 @@
+"""Families of sets of variables, held as layouts with ascending scopes: inclusion, intersection, loops."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from messagepassing.arrays import Bools, Ints, offsets_of, owners_of, ranges
+from messagepassing.errors import InputError
+from messagepassing.layout import Layout
+from messagepassing.restriction import merge_scopes
+from messagepassing.validation import MAX_ARITY
+
+MAX_CANDIDATES = 3 * 10**7  # variables of the paths or pairs of regions that one step may look at
+
+
+def listed(cardinalities: Ints, scopes: Iterable[Iterable[int]]) -> Layout:
+    """A user's lists of variables, checked and sorted."""
+    rows = [whole_numbers(scope, len(cardinalities), f"region {k}") for k, scope in enumerate(scopes)]
+    for k, row in enumerate(rows):
+        if not 0 < len(set(row)) == len(row) <= MAX_ARITY:
+            raise InputError(f"region {k}: it needs 1 to {MAX_ARITY} variables, each listed once")
+    variables = np.array([variable for row in rows for variable in sorted(row)], np.int64)
+    return Layout(cardinalities, offsets_of(np.array([len(row) for row in rows], np.int64)), variables)
+
+
+def whole_numbers(values: Iterable[int], limit: int, place: str) -> list[int]:
+    numbers = list(values) if isinstance(values, Iterable) else [None]
+    valid = [int(n) for n in numbers if isinstance(n, int | np.integer) and 0 <= n < limit]
+    if len(valid) < len(numbers):
+        raise InputError(f"{place}: it must be a list of whole numbers from 0 to {limit - 1}")
+    return valid
+
+
+def chosen(family: Layout, members: Ints) -> Layout:
+    variables = family.scope_variables[family.slots_of(members)]
+    return Layout(family.cardinalities, offsets_of(family.arities[members]), variables)
+
+
+def joined(first: Layout, second: Layout) -> Layout:
+    return first.extended(second.arities, second.scope_variables)
+
+
+def singletons(cardinalities: Ints, variables: Ints) -> Layout:
+    return Layout(cardinalities, np.arange(len(variables) + 1), variables)
+
+
+def distinct(family: Layout) -> Layout:
+    """Each non-empty set once, the largest first."""
+    merged, homes = merge_scopes(family.cardinalities, family.arities, family.scope_variables)
+    members = np.unique(homes[homes < merged.factor_count])
+    return chosen(merged, members[np.argsort(-merged.arities[members], kind="stable")])
+
+
+def slots_holding(family: Layout, members: Ints, variables: Ints) -> Ints:
+    """The slot in which each member holds its variable, or −1."""
+    keys = np.append(family.slot_factors * family.variable_count + family.scope_variables, -1)
+    wanted = members * family.variable_count + variables
+    slots = np.searchsorted(keys[:-1], wanted)
+    return np.where(keys[slots] == wanted, slots, -1)
+
+
+def lie_inside(inner: Layout, small: Ints, outer: Layout, large: Ints) -> Bools:
+    """Whether each of the `small` members of `inner` is a subset of its `large` member of `outer`."""
+    pairs = owners_of(inner.arities[small])
+    missing = slots_holding(outer, large[pairs], inner.scope_variables[inner.slots_of(small)]) < 0
+    return np.bincount(pairs[missing], minlength=len(small)) == 0
+
+
+def inclusions(inner: Layout, outer: Layout) -> tuple[Ints, Ints]:
+    """Every pair of a member of `inner` and a member of `outer` that contains it."""
+    offsets, slots = outer.incidence
+    rarest = inner.scope_variables[_slots_by_degree(inner, np.diff(offsets))[inner.scope_offsets[:-1]]]
+    counts = np.diff(offsets)[rarest]
+    _require_few(counts @ inner.arities)
+    small, large = owners_of(counts), outer.slot_factors[slots[ranges(offsets[rarest], counts)]]
+    inside = lie_inside(inner, small, outer, large)
+    return small[inside], large[inside]
+
+
+def supersets(family: Layout) -> csr_array:
+    """[r, s] is true where set s strictly contains set r."""
+    small, large = inclusions(family, family)
+    strict = family.arities[small] < family.arities[large]
+    return relation(small[strict], large[strict], family.factor_count)
+
+
+def maximal(family: Layout) -> Layout:
+    family = distinct(family)
+    return chosen(family, np.flatnonzero(np.diff(supersets(family).indptr) == 0))
+
+
+def relation(rows: Ints, columns: Ints, count: int) -> csr_array:
+    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(count, count))
+
+
+def pairs_of(matrix: csr_array) -> tuple[Ints, Ints]:
+    rows, columns = matrix.nonzero()
+    return rows.astype(np.int64), columns.astype(np.int64)
+
+
+def intersections(family: Layout, first: Ints, second: Ints) -> Layout:
+    pairs, variables = owners_of(family.arities[first]), family.scope_variables[family.slots_of(first)]
+    shared = slots_holding(family, second[pairs], variables) >= 0
+    arities = np.bincount(pairs[shared], minlength=len(first))
+    return Layout(family.cardinalities, offsets_of(arities), variables[shared])
+
+
+def closed_under_intersection(family: Layout) -> Layout:
+    count = -1
+    family = distinct(family)
+    while family.factor_count > count:
+        count = family.factor_count
+        family = distinct(joined(family, intersections(family, *_overlapping(family))))
+    # What remains are single variables whose regions have nothing else in common.
+    degrees = np.bincount(family.scope_variables, minlength=family.variable_count)
+    shared = singletons(family.cardinalities, np.flatnonzero(degrees > 1))
+    small, large = inclusions(shared, family)
+    has_least = np.diff(supersets(family).indptr)[large] == degrees[shared.scope_variables[small]] - 1
+    return distinct(joined(family, chosen(shared, np.setdiff1d(small, small[has_least]))))
+
+
+def loops(family: Layout, longest: int) -> Layout:
+    """The variables of each cycle, of length 3 to `longest`, in the graph that joins those sharing a set.
+
+    Each cycle is followed from its vertex of greatest degree (Chiba and Nishizeki 1985), so hubs are cheap.
+    """
+    members = _incidence(family, np.arange(len(family.scope_variables)))
+    adjacent = (members.T @ members).tocsr()
+    degrees = np.diff(adjacent.indptr).astype(np.int64)
+    ranks = np.argsort(np.argsort(degrees, kind="stable"))
+    found, paths = chosen(family, ranks[:0]), np.arange(family.variable_count)[:, None]
+    for length in range(2, min(longest, MAX_ARITY) + 1):
+        counts = degrees[paths[:, -1]]
+        _require_few(counts.sum() * length)
+        ends = adjacent.indices[ranges(adjacent.indptr[paths[:, -1]], counts)]
+        paths = np.repeat(paths, counts, axis=0)
+        onward = (ranks[ends] < ranks[paths[:, 0]]) & (paths != ends[:, None]).all(axis=1)
+        paths = np.column_stack([paths[onward], ends[onward]])
+        if not len(paths):
+            break
+        cycles = paths[adjacent[paths[:, 0], paths[:, -1]] & (paths[:, 1] < paths[:, -1])]
+        found = found.extended(np.full(len(cycles), length), np.sort(cycles).ravel())
+    return found
+
+
+def _overlapping(family: Layout) -> tuple[Ints, Ints]:
+    """Pairs that include all with two variables in common, found without each set's commonest variable."""
+    degrees = np.bincount(family.scope_variables, minlength=family.variable_count)
+    every = _slots_by_degree(family, degrees)
+    rarer = np.delete(every, family.scope_offsets[1:] - 1)
+    _require_few(degrees[family.scope_variables[rarer]] @ family.arities[family.slot_factors[rarer]])
+    first, second = pairs_of(_incidence(family, rarer) @ _incidence(family, every).T)
+    return first[first < second], second[first < second]
+
+
+def _incidence(family: Layout, slots: Ints) -> csr_array:
+    places = family.slot_factors[slots], family.scope_variables[slots]
+    return csr_array((np.ones(len(slots), bool), places), shape=(family.factor_count, family.variable_count))
+
+
+def _slots_by_degree(family: Layout, degrees: Ints) -> Ints:
+    return np.lexsort((degrees[family.scope_variables], family.slot_factors))
+
+
+def _require_few(candidates: int) -> None:
+    if candidates > MAX_CANDIDATES:
+        raise InputError(
+            f"the regions overlap in too many ways ({candidates:,} to try; the limit is {MAX_CANDIDATES:,}):"
+            " use shorter loops, or bethe"
+        )

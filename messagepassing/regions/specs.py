@@ -1,0 +1,88 @@
+"""Region graphs by name or from a file, as `--regions` gives them."""
+
+import json
+import os
+import re
+from typing import Any
+
+import numpy as np
+
+from messagepassing.budget import Budget
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike
+from messagepassing.formats.files import blaming, quoted, read_text
+from messagepassing.graph import FactorGraph
+from messagepassing.regions import constructions
+from messagepassing.regions.structure import RegionGraph
+from messagepassing.regions.validity import faults
+from messagepassing.validation import MAX_ENTRIES
+
+RegionSpec = RegionGraph | PathLike
+DEFAULT_REGIONS = "loops:4"
+LISTS = ("regions", "counting", "arcs", "clusters", "edges", "sepsets")
+FLAGS = ("reweighted", "repair")
+
+
+def region_graph(
+    graph: FactorGraph, spec: RegionSpec = DEFAULT_REGIONS, budget: Budget | None = None
+) -> RegionGraph:
+    """A valid region graph, from `bethe`, `loops:K`, `convex:K`, `junction-tree`, a file, or a RegionGraph.
+
+    A RegionGraph may come from any factor graph on the same variables, such as the model without evidence.
+    """
+    if spec == "bethe":
+        return constructions.bethe(graph)
+    with blaming("the region graph" if isinstance(spec, RegionGraph) else spec):
+        regions = _built(graph, spec, budget)
+        if found := faults(regions):
+            raise InputError(found[0] + f" (and {len(found) - 1} more faults)" * (len(found) > 1))
+        layout = regions.layout
+        log_sizes = np.bincount(layout.slot_factors, np.log2(layout.cardinalities)[layout.scope_variables])
+        if log_sizes.max(initial=0) > 32 or layout.entry_count > MAX_ENTRIES:
+            raise InputError(f"the regions have more than {MAX_ENTRIES:,} entries in all, which is the limit")
+    return regions
+
+
+def _built(graph: FactorGraph, spec: RegionSpec, budget: Budget | None) -> RegionGraph:
+    if isinstance(spec, RegionGraph):
+        if spec.graph is graph:
+            return spec
+        arcs = zip(spec.parents, spec.children, strict=True)
+        return constructions.from_regions(graph, spec.scopes, spec.counting, arcs, spec.reweighted)
+    if spec == "junction-tree":
+        return constructions.junction_tree(graph, budget)
+    if named := re.fullmatch(r"(loops|convex):(\d{1,4})", str(spec)):
+        regions = constructions.short_loops(graph, int(named[2]))
+        return regions if named[1] == "loops" else constructions.convex(regions)
+    if not os.path.exists(spec):
+        raise InputError("it is not bethe, loops:K, convex:K or junction-tree, and no file has this name")
+    return _described(graph, _read_fields(spec))
+
+
+def _read_fields(path: PathLike) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        fields = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"it is not JSON: {error}") from None
+    if not isinstance(fields, dict):
+        raise InputError('it must hold a JSON object with "regions" or "clusters"')
+    for key, value in fields.items():
+        if key not in LISTS + FLAGS:
+            raise InputError(f"the key {quoted(key)} is not one of {', '.join(LISTS + FLAGS)}")
+        if not isinstance(value, list if key in LISTS else bool):
+            raise InputError(f"{key}: it must be {'a list' if key in LISTS else 'true or false'}")
+    return fields
+
+
+def _described(graph: FactorGraph, fields: dict[str, Any]) -> RegionGraph:
+    mend, keys = fields.pop("repair", False), set(fields)
+    if {"regions"} <= keys <= {"regions", "counting", "arcs", "reweighted"}:
+        regions = constructions.from_regions(graph, **fields)
+    elif {"clusters", "edges"} <= keys <= {"clusters", "edges", "sepsets"}:
+        regions = constructions.cluster_graph(graph, **fields)
+    elif keys == {"clusters"}:
+        regions = constructions.kikuchi(graph, **fields)
+    else:
+        raise InputError('it needs "regions" (with counting and arcs) or "clusters" (with edges and sepsets)')
+    return constructions.repair(regions) if mend and faults(regions) else regions
