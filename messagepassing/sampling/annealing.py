@@ -1,0 +1,238 @@
+"""ln Z by annealed importance sampling (Neal 2001), or with resampling by sequential Monte Carlo.
+
+A particle starts uniform, at β_0 = 0, and makes one sweep at each of β_1 < … < β_T = 1. Its weight,
+
+    w = (number of assignments) · exp Σ_t (β_t − β_{t−1}) θ(x_{t−1}),
+
+has mean Z however badly the sampler mixes. Zeros would kill nearly every particle at the first step, so on
+the way they are small positive numbers, and a particle that ends on one gets the weight 0. The size of those
+numbers and the schedule come from pilot runs, which the estimate does not use, so it stays unbiased.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.sampling.sampler import Sampler, on_threads
+
+ISLANDS = 8  # independent populations; particles are resampled within their own
+PARTICLES = 128
+MAX_PARTICLES = 2**20
+PILOT_PARTICLES = 8
+DEFAULT_WORK = 6 * 10**8  # entries read by all particles together: a few seconds
+DEFAULT_STEPS = (16, 2**13)  # the least and the most
+MAX_STEPS = 2**24
+TIME_SHARE = 0.6  # of the time left, that the schedule is planned to take
+RESAMPLING_CHANCES = 64
+SWEEPS_AT_TARGET = 1 / 8  # for the marginals, as a share of the steps
+MIN_EFFECTIVE_SHARE = 0.1  # with fewer effective particles, the standard error cannot be trusted
+PENALTY_MARGINS = (3.0, 8.0, 20.0, 60.0)  # in nats
+
+
+@dataclass(frozen=True, eq=False)
+class Island:
+    log_weights: Floats  # their exponentials have mean Z
+    marginals: Floats
+    resamplings: int
+
+
+def anneal(
+    sampler: Sampler,
+    settings: Settings,
+    *,
+    particles: int = PARTICLES,
+    resample: bool = False,
+    confidence: float = 0.99,
+) -> Beliefs:
+    """Estimate ln Z and the marginals, with `iterations` steps from β = 0 to 1.
+
+    By Markov's inequality the estimate exceeds Z / δ with probability at most δ, whatever the model. So
+    `probable_lower`, which is ln(estimate) + ln(1 − confidence), lies below ln Z with that confidence.
+    """
+    if not ISLANDS <= particles <= MAX_PARTICLES or particles % ISLANDS:
+        raise InputError(
+            f"particles must be a multiple of {ISLANDS} up to {MAX_PARTICLES:,}, not {particles}"
+        )
+    if not 0 < confidence < 1:
+        raise InputError(f"the confidence must lie between 0 and 1, not {confidence}")
+    steps = settings.iterations or int(
+        np.clip(DEFAULT_WORK // (particles * sampler.sweep_cost), *DEFAULT_STEPS)
+    )
+    budget, layout = settings.budget, sampler.graph.layout
+    if steps > MAX_STEPS:
+        raise InputError(f"annealing makes at most {MAX_STEPS:,} steps, not {steps:,}")
+    if 8 * particles * (layout.variable_count + steps / RESAMPLING_CHANCES) > budget.memory:
+        raise InputError(f"{particles} particles do not fit in memory: use fewer")
+    pilot_rng, *rngs = np.random.default_rng(settings.seed).spawn(1 + ISLANDS)
+    try:
+        soft, betas = plan(sampler, steps, particles, pilot_rng, budget)
+    except OverBudget:
+        return Beliefs(Stop.TIME_LIMIT, 0)
+    run = partial(_run_island, sampler, soft, betas, particles // ISLANDS, resample)
+    islands = [island for island in on_threads(run, rngs, budget) if island]
+    if len(islands) < 2:
+        return Beliefs(Stop.TIME_LIMIT, 0)
+    cut_short = len(islands) < ISLANDS or len(betas) - 1 < steps
+    return _summary(islands, len(betas) - 1, confidence, cut_short)
+
+
+def plan(
+    sampler: Sampler, steps: int, particles: int, rng: Generator, budget: Budget
+) -> tuple[Sampler, Floats]:
+    """The sampler with its zeros softened, and a schedule of at most `steps` that fits the time left."""
+    graph = sampler.graph
+    has_zeros = bool((graph.theta == -np.inf).any())
+    pilot_steps = int(np.clip(steps // 4, 8, 1024))
+    for margin in PENALTY_MARGINS:
+        soft = type(sampler)(softened(graph, margin)) if has_zeros else sampler
+        grid, started = _pilot_grid(soft.graph, pilot_steps), clock()
+        states = [soft.uniform_state(rng) for _ in range(PILOT_PARTICLES)]
+        scores = np.array([soft.advance(state, grid[1:], rng, budget) for state in states])
+        sweep_seconds = (clock() - started) / scores.size
+        if np.mean([graph.score(state) > -np.inf for state in states]) >= 0.75:
+            break
+    step_seconds = sweep_seconds * particles * (1 + SWEEPS_AT_TARGET) / min(budget.threads, ISLANDS)
+    affordable = TIME_SHARE * budget.seconds_left / max(step_seconds, 1e-9)
+    return soft, _even_schedule(grid, scores.std(axis=0), int(min(steps, max(affordable, 1))))
+
+
+def softened(graph: FactorGraph, margin: float) -> FactorGraph:
+    """Each zero becomes its table's least entry, less enough that few zeros are chosen at β = 1.
+
+    Leaving the zeros can gain about as much as one table spans, and there are many places to do so.
+    """
+    layout, is_zero = graph.layout, graph.theta == -np.inf
+    lowest, spans = _lowest_and_spans(graph)
+    penalty = margin + math.log(is_zero.sum()) + min(spans.max(), margin)
+    return FactorGraph(
+        layout, np.where(is_zero, lowest[layout.entry_factors] - penalty, graph.theta), graph.constant
+    )
+
+
+def _lowest_and_spans(graph: FactorGraph) -> tuple[Floats, Floats]:
+    """The least finite entry of each table, and how far the greatest lies above it."""
+    starts = graph.layout.table_offsets[:-1]
+    highest = np.nan_to_num(np.maximum.reduceat(graph.theta, starts), neginf=0.0)
+    finite = np.where(graph.theta == -np.inf, highest[graph.layout.entry_factors], graph.theta)
+    lowest = np.minimum.reduceat(finite, starts)
+    return lowest, highest - lowest
+
+
+def _pilot_grid(graph: FactorGraph, steps: int) -> Floats:
+    """Even steps while β is too small for any table to matter, and even ratios from there on."""
+    scale = max(1.0, _lowest_and_spans(graph)[1].max(initial=0))
+    return np.expm1(np.linspace(0, math.log1p(scale), steps + 1)) / scale
+
+
+def _even_schedule(grid: Floats, deviations: Floats, steps: int) -> Floats:
+    """Steps of equal Δβ · sd_β(θ), which minimise the variance of ln w for a sampler that mixes at once.
+
+    A share follows the pilot's own grid, in case the pilot missed something.
+    """
+    lengths = deviations * np.diff(grid)
+    lengths += 0.1 * lengths.mean() or 1.0
+    distances = np.concatenate([[0.0], np.cumsum(lengths)])
+    betas = np.interp(np.linspace(0, distances[-1], steps + 1), distances, grid)
+    betas[-1] = 1.0
+    return betas
+
+
+def weigh(sampler: Sampler, state: Ints, betas: Floats, rng: Generator, budget: Budget) -> float:
+    """Move a particle from betas[0] to betas[-1], and return what that adds to its log-weight."""
+    before = sampler.graph.score(state)
+    scores = sampler.advance(state, betas[1:], rng, budget)
+    return float(np.diff(betas) @ np.append(before, scores[:-1]))
+
+
+def resampled(log_weights: Floats, rng: Generator) -> Ints | None:
+    """The parents of a new population by systematic resampling, if under half of this one is effective."""
+    count = len(log_weights)
+    if _effective_size(log_weights) >= count / 2:
+        return None
+    totals = np.cumsum(_shares(log_weights))
+    return np.searchsorted(totals, (np.arange(count) + rng.random()) / count * totals[-1])
+
+
+def _run_island(
+    target: Sampler, soft: Sampler, betas: Floats, count: int, resample: bool, rng: Generator, budget: Budget
+) -> Island | None:
+    states = np.array([soft.uniform_state(rng) for _ in range(count)])
+    log_weights, resamplings = np.full(count, soft.log_state_count), 0
+    steps = len(betas) - 1
+    stride = math.ceil(steps / RESAMPLING_CHANCES) if resample else steps
+    try:
+        for start in range(0, steps, stride):
+            if (parents := resampled(log_weights, rng)) is not None:
+                states, log_weights = states[parents], np.full(count, _log_mean(log_weights))
+                resamplings += 1
+            log_weights += [
+                weigh(soft, state, betas[start : start + stride + 1], rng, budget) for state in states
+            ]
+        log_weights[[target.graph.score(state) == -np.inf for state in states]] = -np.inf
+        marginals = _marginals(target, states, log_weights, math.ceil(steps * SWEEPS_AT_TARGET), rng, budget)
+    except OverBudget:
+        return None
+    return Island(log_weights, marginals, resamplings)
+
+
+def _marginals(
+    sampler: Sampler, states: Ints, log_weights: Floats, sweeps: int, rng: Generator, budget: Budget
+) -> Floats:
+    """Further sweeps at β = 1 leave the weights valid, so each particle counts many states."""
+    marginals = np.zeros(sampler.graph.layout.state_count)
+    for state, share in zip(states, _shares(log_weights), strict=True):
+        if share > 0:
+            visits = np.zeros_like(marginals)
+            sampler.advance(state, np.ones(sweeps), rng, budget, visits)
+            marginals += share / sweeps * visits
+    return marginals
+
+
+def _summary(islands: list[Island], steps: int, confidence: float, cut_short: bool) -> Beliefs:
+    log_weights = np.concatenate([island.log_weights for island in islands])
+    log_z = _log_mean(log_weights)
+    if log_z == -np.inf:
+        return Beliefs(Stop.CONTRADICTION, steps, details={"particles": len(log_weights)})
+    island_logs = np.array([_log_mean(island.log_weights) for island in islands])
+    resamplings = sum(island.resamplings for island in islands)
+    independent = island_logs if resamplings else log_weights
+    error = float(np.exp(independent - log_z).std(ddof=1)) / math.sqrt(len(independent))
+    effective = _effective_size(log_weights)
+    trusted = effective >= MIN_EFFECTIVE_SHARE * len(log_weights) and _effective_size(independent) >= 3
+    stop = Stop.TIME_LIMIT if cut_short else Stop.FINISHED if trusted else Stop.NOT_MIXED
+    details = {
+        "standard_error": error,
+        "effective_sample_size": effective,
+        "particles": len(log_weights),
+        "resamplings": resamplings,
+        "probable_lower": log_z + math.log1p(-confidence),
+        "confidence": confidence,
+    }
+    marginals = _shares(island_logs) @ np.array([island.marginals for island in islands])
+    return Beliefs(stop, steps, error, log_z, marginals, details=details)
+
+
+def _log_mean(log_weights: Floats) -> float:
+    return float(np.logaddexp.reduce(log_weights)) - math.log(len(log_weights))
+
+
+def _shares(log_weights: Floats) -> Floats:
+    """The weights as fractions of their sum, or all 0."""
+    if log_weights.max() == -np.inf:
+        return np.zeros(len(log_weights))
+    weights = np.exp(log_weights - log_weights.max())
+    return weights / weights.sum()
+
+
+def _effective_size(log_weights: Floats) -> float:
+    return 1 / float(np.square(_shares(log_weights)).sum())

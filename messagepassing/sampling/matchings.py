@@ -1,0 +1,190 @@
+"""Perfect matchings A of a weighted bipartite graph, with p(A) ∝ exp(−Σ_u w(u, A(u))).
+
+A state is a permutation. The graph holds one table for each u, θ_u(v) = −w(u, v), and the samplers
+keep the states distinct. A sweep is n proposals.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Settings, Stop
+from messagepassing.kernels import kernel, subroutine
+from messagepassing.model import Model
+from messagepassing.sampling.chains import CHAINS, run_chains
+from messagepassing.sampling.sampler import Sampler
+from messagepassing.validation import MAX_LOG_MAGNITUDE
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """What `sample_matchings` returns. Every number is an estimate."""
+
+    marginals: Floats | None  # [u, v]: the probability that u is matched to v; None if time ran out at once
+    converged: bool
+    stop: Stop
+    iterations: int
+    residual: float | None  # the largest standard error
+    details: dict[str, object]
+
+
+class MatchingSampler(Sampler):
+    @classmethod
+    def of(cls, costs: ArrayLike) -> MatchingSampler:
+        """The sampler for the square matrix w. An infinite cost forbids a match."""
+        matrix = np.asarray(costs, np.float64)
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
+            raise InputError(f"the costs must be a square matrix, not of shape {matrix.shape}")
+        if not ((np.abs(matrix) <= MAX_LOG_MAGNITUDE) | (matrix == np.inf)).all():
+            raise InputError(f"a cost must be inf or lie within ±{MAX_LOG_MAGNITUDE:g}")
+        size = len(matrix)
+        model = Model.from_tables([size] * size, [(np.arange(size)[:, None], -matrix)], log=True)
+        return cls(FactorGraph.of(model)[0])
+
+    @property
+    def _logs(self) -> Floats:
+        return self.graph.theta.reshape(self.graph.layout.variable_count, -1)
+
+    @property
+    def log_state_count(self) -> float:
+        return math.lgamma(len(self._logs) + 1)
+
+    def uniform_state(self, rng: Generator) -> Ints:
+        return rng.permutation(len(self._logs))
+
+    def possible_state(self, rng: Generator, budget: Budget) -> Ints | None:
+        from scipy.sparse import csr_array
+        from scipy.sparse.csgraph import maximum_bipartite_matching
+
+        order = self.uniform_state(rng)
+        columns = maximum_bipartite_matching(csr_array(self._logs[:, order] > -np.inf), perm_type="column")
+        return None if columns.min() < 0 else order[columns]
+
+
+class ChainFlipping(MatchingSampler):
+    """Walk u → v with probability ∝ exp(−w(u, v)), and from v to its partner, until the walk meets itself.
+
+    Flipping the cycle it closed is a proposal with acceptance ratio exactly 1 (Dellaert and others 2003).
+    Any two matchings differ by such cycles, so the chain is irreducible even with forbidden matches.
+    """
+
+    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
+        buffers = (
+            np.empty(self._logs.shape),
+            np.argsort(state),
+            np.empty_like(state),
+            np.full_like(state, -1),
+        )
+        _flipping_sweeps(state, betas, rng, visits, scores, self._logs, *buffers)
+
+
+class Swaps(MatchingSampler):
+    """Metropolis, proposing that two nodes exchange partners. They may be one node, so it is aperiodic."""
+
+    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
+        _swapping_sweeps(state, betas, rng, visits, scores, self._logs)
+
+    def irreducible(self, budget: Budget) -> bool | None:
+        return bool((self._logs > -np.inf).all()) or None
+
+
+PROPOSALS: dict[str, type[MatchingSampler]] = {"chain-flipping": ChainFlipping, "swap": Swaps}
+
+
+def sample_matchings(
+    costs: ArrayLike,
+    settings: Settings | None = None,
+    *,
+    proposal: str = "chain-flipping",
+    chains: int = CHAINS,
+) -> Matches:
+    """The probability of each match, given the square matrix of costs w."""
+    if proposal not in PROPOSALS:
+        raise InputError(f"there is no proposal {proposal} (there are {', '.join(PROPOSALS)})")
+    sampler = PROPOSALS[proposal].of(costs)
+    beliefs = run_chains(sampler, settings or Settings(), chains=chains)
+    if beliefs.stop == Stop.CONTRADICTION:
+        raise InputError("every perfect matching uses a forbidden match")
+    size = sampler.graph.layout.variable_count
+    marginals = None if beliefs.marginals is None else beliefs.marginals.reshape(size, size)
+    return Matches(
+        marginals,
+        beliefs.converged,
+        beliefs.stop,
+        beliefs.iterations,
+        beliefs.residual,
+        dict(beliefs.details),
+    )
+
+
+@subroutine
+def _tally(state: Ints, logs: Floats, visits: Floats) -> float:
+    score = 0.0
+    for u in range(len(state)):
+        visits[u * len(state) + state[u]] += 1.0
+        score += logs[u, state[u]]
+    return score
+
+
+@subroutine
+def _accumulate(logs: Floats, beta: float, totals: Floats) -> None:
+    """The running sums of exp(β logs) along each row, up to a factor."""
+    for u in range(len(logs)):
+        peak, total = logs[u].max(), 0.0
+        for v in range(len(logs)):
+            total += math.exp(beta * (logs[u, v] - peak))
+            totals[u, v] = total
+
+
+@kernel
+def _flipping_sweeps(
+    state: Ints,
+    betas: Floats,
+    rng: Generator,
+    visits: Floats,
+    scores: Floats,
+    logs: Floats,
+    totals: Floats,
+    partners: Ints,
+    choices: Ints,
+    last_walks: Ints,
+) -> None:
+    size = len(state)
+    for sweep in range(len(betas)):
+        if sweep == 0 or betas[sweep] != betas[sweep - 1]:
+            _accumulate(logs, betas[sweep], totals)
+        for walk in range(sweep * size, (sweep + 1) * size):
+            u = int(rng.random() * size)
+            while last_walks[u] != walk:
+                last_walks[u] = walk
+                choices[u] = np.searchsorted(totals[u], rng.random() * totals[u, size - 1], side="right")
+                u = partners[choices[u]]
+            while state[u] != choices[u]:
+                v = state[u] = choices[u]
+                displaced = partners[v]
+                partners[v] = u
+                u = displaced
+        scores[sweep] = _tally(state, logs, visits)
+
+
+@kernel
+def _swapping_sweeps(
+    state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats, logs: Floats
+) -> None:
+    size = len(state)
+    for sweep in range(len(betas)):
+        for _ in range(size):
+            a, b = int(rng.random() * size), int(rng.random() * size)
+            loss = logs[a, state[a]] + logs[b, state[b]] - logs[a, state[b]] - logs[b, state[a]]
+            if betas[sweep] * loss <= rng.standard_exponential():
+                state[a], state[b] = state[b], state[a]
+        scores[sweep] = _tally(state, logs, visits)

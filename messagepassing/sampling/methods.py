@@ -1,0 +1,51 @@
+"""The samplers as inference methods."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.sampling.annealing import PARTICLES, anneal
+from messagepassing.sampling.chains import CHAINS, run_chains
+from messagepassing.sampling.clusters import Auxiliary, SwendsenWang
+from messagepassing.sampling.sampler import Sampler
+from messagepassing.sampling.single_site import Gibbs
+
+SAMPLERS: dict[str, type[Sampler]] = {"gibbs": Gibbs, "auxiliary": Auxiliary, "swendsen-wang": SwendsenWang}
+
+
+def gibbs(graph: FactorGraph, settings: Settings, *, chains: int = CHAINS) -> Beliefs:
+    """Marginals by Gibbs sampling, on any model."""
+    return run_chains(Gibbs(graph), settings, chains=chains)
+
+
+def auxiliary(graph: FactorGraph, settings: Settings, *, chains: int = CHAINS) -> Beliefs:
+    """Marginals by the auxiliary-variable sampler, on a pairwise model whose couplings have no zeros."""
+    return run_chains(Auxiliary(graph), settings, chains=chains)
+
+
+def swendsen_wang(graph: FactorGraph, settings: Settings, *, chains: int = CHAINS) -> Beliefs:
+    """Marginals by Swendsen-Wang, on an Ising or Potts model with any fields."""
+    return run_chains(SwendsenWang(graph), settings, chains=chains)
+
+
+def ais(
+    graph: FactorGraph,
+    settings: Settings,
+    *,
+    sampler: str = "gibbs",
+    particles: int = PARTICLES,
+    resample: bool = False,
+    confidence: float = 0.99,
+) -> Beliefs:
+    """ln Z and marginals by annealed importance sampling with the named sampler."""
+    if sampler not in SAMPLERS:
+        raise InputError(f"there is no sampler {sampler} (there are {', '.join(SAMPLERS)})")
+    best_entries = np.maximum.reduceat(graph.theta, graph.layout.table_offsets[:-1])
+    if best_entries.min(initial=graph.constant) == -np.inf:
+        return Beliefs(Stop.CONTRADICTION, 0)
+    kernel = SAMPLERS[sampler](graph)
+    beliefs = anneal(kernel, settings, particles=particles, resample=resample, confidence=confidence)
+    return replace(beliefs, details={"sampler": sampler, **beliefs.details})
