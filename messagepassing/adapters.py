@@ -1,0 +1,156 @@
+"""Models from the objects of pgmpy, pyAgrum and PGMax. None of those libraries is imported here.
+
+Names become strings. In evidence and assignments a whole number is always an index, so a state that
+the other library calls 1 is "1" here.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.errors import InputError
+from messagepassing.model import Model
+from messagepassing.validation import MAX_ENTRIES
+
+
+def from_pgmpy(network: Any) -> Model:
+    """A discrete Bayesian network, Markov network, factor graph or junction tree. Repeated factors all count.
+
+    Variables keep the order of the graph's nodes, and states that of the first factor that has them.
+    """
+    factors = getattr(network, "cpds", getattr(network, "factors", None))
+    if not isinstance(factors, list) or not all(hasattr(factor, "cardinality") for factor in factors):
+        raise InputError(f"a {type(network).__name__} is not a discrete pgmpy model")
+    states: dict[Any, list[Any]] = {}
+    for factor in factors:
+        for variable in factor.variables:
+            states.setdefault(variable, list(factor.state_names[variable]))
+    if hasattr(network, "cpds") and (len(factors) != len(states) or set(states) != set(network.nodes)):
+        raise InputError("the network needs one CPD for each of its nodes")
+    nodes = [node for node in network.nodes if not hasattr(node, "cardinality")]
+    for node in nodes:
+        is_clique = isinstance(node, tuple | frozenset) and set(node) <= states.keys()
+        if node not in states and not is_clique:
+            raise InputError(f"variable {node} is in no factor, so its states are unknown")
+    variables = list(dict.fromkeys([*(node for node in nodes if node in states), *states]))
+    index = {variable: position for position, variable in enumerate(variables)}
+    tables = []
+    for factor in factors:
+        table, scope = _aligned(factor, states), [index[variable] for variable in factor.variables]
+        is_cpd = hasattr(network, "cpds")  # whose child comes first, and goes last
+        tables.append((np.roll(scope, -1), np.moveaxis(table, 0, -1)) if is_cpd else (scope, table))
+    names = [states[variable] for variable in variables]
+    return Model.from_tables([*map(len, names)], tables, variable_names=variables, state_names=names)
+
+
+def _aligned(factor: Any, states: Mapping[Any, list[Any]]) -> Floats:
+    """A pgmpy factor's values, with each variable's states in the model's order."""
+    table = np.asarray(factor.values, np.float64)
+    for axis, variable in enumerate(factor.variables):
+        own, wanted = list(factor.state_names[variable]), states[variable]
+        if set(own) != set(wanted):
+            raise InputError(
+                f"variable {variable} has the states {wanted} in one factor and {own} in another"
+            )
+        if own != wanted:
+            table = table.take([own.index(state) for state in wanted], axis)
+    return table
+
+
+def from_pyagrum(network: Any) -> Model:
+    """A BayesNet or a MarkovRandomField, with its variables in the order of their ids."""
+    if not (hasattr(network, "cpt") or hasattr(network, "factors")) or not hasattr(network, "idFromName"):
+        raise InputError(f"a {type(network).__name__} is not a pyAgrum BayesNet or MarkovRandomField")
+    if hasattr(network, "utility"):
+        raise InputError("an influence diagram has decisions and utilities, which a model cannot hold")
+    nodes = sorted(network.nodes())
+    variables = [network.variable(node) for node in nodes]
+    index = {variable.name(): position for position, variable in enumerate(variables)}
+    if hasattr(network, "cpt"):
+        tensors = [network.cpt(node) for node in nodes]
+    else:
+        tensors = [network.factor(scope) for scope in sorted(network.factors(), key=sorted)]
+    return Model.from_tables(
+        [variable.domainSize() for variable in variables],
+        [([index[name] for name in reversed(tensor.names)], tensor.toarray()) for tensor in tensors],
+        variable_names=index,
+        state_names=[variable.labels() for variable in variables],
+    )
+
+
+def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = None) -> Model:
+    """A FactorGraph, with its variable groups in order and each flattened row by row.
+
+    `evidence_updates` holds the unary log-potentials, as for PGMax's `init`: an array for a
+    group or for one variable. A configuration that a factor does not list is an exact zero.
+    """
+    if not hasattr(graph, "variable_groups") or not hasattr(graph, "factor_groups"):
+        raise InputError(f"a {type(graph).__name__} is not a PGMax FactorGraph")
+    variables = [variable for group in graph.variable_groups for variable in group.variables]
+    index = {variable: position for position, variable in enumerate(variables)}
+    tables: list[tuple[ArrayLike, ArrayLike]] = list(_unary_tables(evidence_updates or {}, index))
+    room = MAX_ENTRIES
+    for group in (group for groups in graph.factor_groups.values() for group in groups):
+        members_by_shape: dict[tuple[int, ...], list[int]] = {}
+        for member, scope in enumerate(group.variables_for_factors):
+            members_by_shape.setdefault(tuple(int(states) for _, states in scope), []).append(member)
+        for shape, members in members_by_shape.items():
+            room -= len(members) * np.prod(shape, dtype=object)
+            if room < 0:
+                raise InputError(f"as full tables, the factors pass the limit of {MAX_ENTRIES:,} entries")
+            scopes = [[index[variable] for variable in group.variables_for_factors[k]] for k in members]
+            tables.append((scopes, _full_tables(group, shape, np.array(members))))
+    return Model.from_tables([states for _, states in variables], tables, log=True)
+
+
+def _unary_tables(
+    updates: Mapping[Any, ArrayLike], index: Mapping[Any, int]
+) -> Iterator[tuple[Ints, Floats]]:
+    """As in PGMax, a later update of a variable replaces an earlier one."""
+    rows: dict[int, Floats] = {}
+    for key, values in updates.items():
+        is_group = hasattr(key, "variables")
+        flat, end = _flattened(key, values) if is_group else np.asarray(values, np.float64), 0
+        for variable in key.variables if is_group else [key]:
+            if variable not in index:
+                raise InputError("evidence_updates has a variable that is not in the graph")
+            rows[index[variable]], end = flat[end : end + variable[1]], end + variable[1]
+    for states in sorted({len(row) for row in rows.values()}):
+        variables = [variable for variable, row in rows.items() if len(row) == states]
+        yield np.array(variables)[:, None], np.array([rows[variable] for variable in variables])
+
+
+def _flattened(group: Any, values: Any) -> Floats:
+    """One value for each state of a group. PGMax's own `flatten` would round them to single precision."""
+    if isinstance(values, Mapping):
+        parts = zip(group.variable_names, group.variables, strict=True)
+        return np.concatenate(
+            [values.get(name, np.zeros(states)) for name, (_, states) in parts], dtype=float
+        )
+    array, states = np.asarray(values, np.float64), group.num_states
+    if array.shape != (*states.shape, states.max()):
+        raise InputError(
+            f"evidence_updates needs the shape {(*states.shape, int(states.max()))}, not {array.shape}"
+        )
+    return array[np.arange(states.max()) < states[..., None]]
+
+
+def _full_tables(group: Any, shape: tuple[int, ...], members: Ints) -> Floats:
+    kind = group.factor_type.__name__
+    if kind == "EnumFactor":
+        tables = np.full((len(members), *shape), -np.inf)
+        tables[:, *np.asarray(group.factor_configs).T] = np.asarray(group.log_potentials)[members]
+        return tables
+    *parents, child = np.indices(shape, sparse=True)
+    on = sum(parents)
+    allowed = {
+        "ORFactor": (on > 0) == child,
+        "ANDFactor": (on == len(parents)) == child,
+        "PoolFactor": on == child,
+    }
+    if kind not in allowed:
+        raise InputError(f"PGMax factors of the type {kind} cannot be converted")
+    return np.where(allowed[kind], 0.0, -np.inf)

@@ -1,0 +1,132 @@
+"""Each conversion is held against the other library's own account of every assignment's weight."""
+
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from messagepassing import InputError, from_pgmax, from_pgmpy, from_pyagrum, read, write
+from tests import reference
+
+GARDEN = Path(__file__).parents[2] / "examples" / "sprinkler.bif"
+
+
+def weights_by_name(model):
+    joint = np.exp(reference.joint(model))
+    for x in np.ndindex(joint.shape):
+        yield {model.variable_name(v): model.state_name(v, s) for v, s in enumerate(x)}, joint[x]
+
+
+def test_pgmpy_bayesian_network_and_its_junction_tree():
+    network = pytest.importorskip("pgmpy.readwrite").BIFReader(GARDEN).get_model()
+    for model in (from_pgmpy(network), from_pgmpy(network.to_markov_model()), read(GARDEN)):
+        for states, weight in weights_by_name(model):
+            expected = np.prod(
+                [cpd.get_value(**{v: states[v] for v in cpd.variables}) for cpd in network.cpds]
+            )
+            assert weight == pytest.approx(expected)
+    assert reference.value(from_pgmpy(network.to_junction_tree())) == pytest.approx(0)
+
+
+def test_pgmpy_repeated_factors_count_and_states_are_matched_by_name():
+    models = pytest.importorskip("pgmpy.models")
+    from pgmpy.factors.discrete import DiscreteFactor
+
+    unary = DiscreteFactor(["a"], [2], [1, 3], {"a": ["x", "y"]})
+    pair = DiscreteFactor(["b", "a"], [3, 2], [1, 2, 3, 4, 5, 6], {"a": ["y", "x"], "b": [5, 6, 7]})
+    network = models.DiscreteMarkovNetwork([("a", "b")])
+    network.add_factors(unary, unary, pair)
+    model = from_pgmpy(network)
+    assert model.state_names == (("x", "y"), ("5", "6", "7"))
+    np.testing.assert_allclose(np.exp(reference.joint(model)), [[2, 4, 6], [9, 27, 45]])
+
+    graph = models.FactorGraph()
+    graph.add_edges_from([("a", pair), ("b", pair)])
+    graph.add_factors(pair)
+    np.testing.assert_allclose(np.exp(reference.joint(from_pgmpy(graph))), [[1, 3, 5], [2, 4, 6]])
+
+    network.add_node("c")
+    with pytest.raises(InputError, match="c is in no factor"):
+        from_pgmpy(network)
+    with pytest.raises(InputError, match="one CPD for each"):
+        from_pgmpy(models.DiscreteBayesianNetwork([("a", "b")]))
+
+
+def test_pyagrum_networks_and_fields():
+    gum = pytest.importorskip("pyagrum")
+    gum.initRandom(1)
+    network = gum.fastBN("z->a{u|v|w}->c[4]<-b;a->d")
+    network.erase("z")  # ids need not be consecutive
+    field = gum.fastMRF("c[4]--a{u|v|w}--b;b--d;a")
+    for source, tensors in (
+        (network, [network.cpt(node) for node in network.nodes()]),
+        (field, [field.factor(scope) for scope in field.factors()]),
+    ):
+        for states, weight in weights_by_name(from_pyagrum(source)):
+            assert weight == pytest.approx(np.prod([t[{v: states[v] for v in t.names}] for t in tensors]))
+
+
+def test_bif_files_mean_the_same_to_other_readers(tmp_path):
+    gum, readwrite = pytest.importorskip("pyagrum"), pytest.importorskip("pgmpy.readwrite")
+    whole_table = GARDEN.read_text().replace(
+        "(no) 0.95, 0.05;\n  (yes) 0.15, 0.85;", "table 0.95, 0.15, 0.05, 0.85;"
+    )
+    (tmp_path / "table.bif").write_text(whole_table)
+    write(read(GARDEN), tmp_path / "written.bif")
+    expected = np.exp(reference.joint(read(GARDEN)))
+    for path in map(str, (tmp_path / "table.bif", tmp_path / "written.bif")):
+        for model in (
+            read(path),
+            from_pyagrum(gum.loadBN(path)),
+            from_pgmpy(readwrite.BIFReader(path).get_model()),
+        ):
+            np.testing.assert_allclose(np.exp(reference.joint(model)), expected, atol=1e-7)
+
+
+def test_pgmax_energies():
+    infer = pytest.importorskip("pgmax.infer")
+    from pgmax import factor, fgraph, fgroup, vgroup
+
+    rng = np.random.default_rng(0)
+    bits, others = vgroup.NDVarArray(2, (2, 2)), vgroup.VarDict(3, ("p", "q"))
+    graph = fgraph.FactorGraph([bits, others])
+    pairs = [[bits[1, 0], others["p"]], [bits[0, 0], others["q"]]]
+    configs = np.array([[0, 1], [2, 2], [1, 0]])
+    graph.add_factors(fgroup.PairwiseFactorGroup(pairs, rng.normal(size=(2, 2, 3))))
+    graph.add_factors(factor.EnumFactor([others["q"], others["p"]], np.array([0.5, 1.0, 2.0]), configs))
+    updates = {
+        bits: rng.normal(size=(2, 2, 2)),
+        others: {"q": rng.normal(size=3), "p": np.ones(3)},
+        bits[0, 1]: np.array([0.0, 4.0]),
+    }
+    joint, arrays = (
+        reference.joint(from_pgmax(graph, updates)),
+        infer.BP(graph.bp_state).init(evidence_updates=updates),
+    )
+    assert np.isfinite(joint).sum() == 16 * 3
+    for x in np.argwhere(np.isfinite(joint))[::5]:
+        states = {bits: x[:4].reshape(2, 2), others: {"p": x[4], "q": x[5]}}
+        energy = infer.compute_energy(graph.bp_state, arrays, states, debug_mode=True)[0]
+        assert joint[tuple(x)] == pytest.approx(-energy, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "rule"), [("OR", lambda p: int(any(p))), ("AND", lambda p: int(all(p))), ("Pool", sum)]
+)
+def test_pgmax_logical_factors(kind, rule):
+    fgraph = pytest.importorskip("pgmax.fgraph")
+    from pgmax import fgroup, vgroup
+
+    bits = vgroup.NDVarArray(2, (4,))
+    graph = fgraph.FactorGraph(bits)
+    graph.add_factors(getattr(fgroup, f"{kind}FactorGroup")([bits[:]]))
+    joint = reference.joint(from_pgmax(graph))
+    for x in itertools.product((0, 1), repeat=4):
+        assert joint[x] == (0 if rule(x[:3]) == x[3] else -np.inf)
+
+
+@pytest.mark.parametrize("adapter", [from_pgmpy, from_pyagrum, from_pgmax])
+def test_other_objects_are_refused(adapter):
+    with pytest.raises(InputError, match="a Model is not a"):
+        adapter(read(GARDEN))
