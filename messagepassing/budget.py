@@ -3,11 +3,16 @@
 from __future__ import annotations
 
 import math
+import os
+import re
 import threading
 import time
 from dataclasses import dataclass, field, replace
 
+from messagepassing.errors import InputError
+
 DEFAULT_MEMORY = 4 * 10**9
+MAX_THREADS = 1024
 
 
 class OverBudget(Exception):
@@ -43,12 +48,32 @@ class Clock:
 clock = Clock()
 
 
+def bytes_in(size: str) -> int:
+    """A size such as 4GB, 512 MiB or 1e9."""
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d*)?(?:e\+?\d\d?)?) *(?:([kmgt])(i?))?b?", size.strip().lower())
+    if not match or float(match[1]) == 0:
+        raise InputError(f"memory must be a size above 0, such as 4GB or 512MiB, not {size!r}")
+    return math.ceil(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
+
+
 @dataclass(frozen=True)
 class Budget:
     deadline: float = math.inf  # on `clock`
     memory: int = DEFAULT_MEMORY  # bytes
     threads: int = 1
     stops: tuple[threading.Event, ...] = field(default_factory=lambda: (threading.Event(),))
+
+    @staticmethod
+    def of(
+        time_limit: float = math.inf, memory: int | str | None = None, threads: int | None = None
+    ) -> Budget:
+        """A budget from a user's options, starting now. By default it has every core."""
+        if not time_limit > 0:
+            raise InputError(f"the time limit must be above 0 seconds, not {time_limit}")
+        if threads is not None and not 1 <= threads <= MAX_THREADS:
+            raise InputError(f"threads must be between 1 and {MAX_THREADS}, not {threads}")
+        size = DEFAULT_MEMORY if memory is None else bytes_in(str(memory))
+        return Budget(clock() + time_limit, size, threads or os.cpu_count() or 1)
 
     def within(self, seconds: float = math.inf, *, memory: int | None = None, threads: int = 0) -> Budget:
         """A part of this budget. It stops when this one does, and can be stopped alone."""

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, frozen
+from messagepassing.arrays import Bools, Floats, Ints, frozen, ranges
 from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Model
 from messagepassing.restriction import Restriction, restrict, states_allowed
@@ -65,6 +65,21 @@ class FactorGraph:
         """
         count = self.layout.variable_count
         return self.layout.slot_factors[count:], self.layout.scope_variables[count:]
+
+    def best_responses(self, assignment: Ints, variables: Ints) -> Ints:
+        """The assignment with each of the variables, no two of them neighbours, moved to its best state."""
+        layout, moved = self.layout, assignment.copy()
+        moved[variables] = 0
+        slots = np.flatnonzero(np.isin(layout.scope_variables, variables))
+        owners = layout.scope_variables[slots]
+        counts = layout.cardinalities[owners]
+        firsts = layout.selected_entries(np.maximum(moved, 0))[layout.slot_factors[slots]]
+        entries = np.repeat(firsts, counts) + np.repeat(layout.strides[slots], counts) * ranges(0, counts)
+        scores = np.bincount(
+            ranges(layout.state_offsets[owners], counts), self.theta[entries], layout.state_count
+        )
+        moved[variables] = layout.best_states(scores)[variables]
+        return moved
 
     def score(self, assignment: Ints) -> float:
         """θ(x) in floating point."""

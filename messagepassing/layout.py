@@ -107,6 +107,12 @@ class Layout:
         ends = self.state_offsets.tolist()
         return tuple(states[ends[v] : ends[v + 1]] for v in range(self.variable_count))
 
+    def best_states(self, scores: np.ndarray) -> Ints:
+        """For each variable, its first state with the highest of the flat scores."""
+        starts = self.state_offsets[:-1]
+        best = np.flatnonzero(scores == np.maximum.reduceat(scores, starts)[self.state_variables])
+        return best[np.searchsorted(best, starts)] - starts
+
     def slots_of(self, factors: Ints) -> Ints:
         return ranges(self.scope_offsets[factors], self.arities[factors])
 
@@ -143,6 +149,21 @@ class Layout:
         weights[order[found]] = self.strides[self.slots_of(children)]
         starts = offsets_of(self.sizes[children])[:-1]
         return np.repeat(starts, self.sizes[parents]) + self.weighted_states(parents, weights)
+
+    def arc_entries(self, parents: Ints, children: Ints) -> tuple[Ints, Ints, Ints]:
+        """`entries_of(parents)`, `entries_of(children)` and the projection. The latest are remembered."""
+        key = parents.tobytes(), children.tobytes()
+        found = self._latest_arcs.get(key)
+        if found is None:
+            places = frozen(self.projection(parents, children))
+            found = frozen(self.entries_of(parents)), frozen(self.entries_of(children)), places
+            self._latest_arcs.clear()
+            self._latest_arcs[key] = found
+        return found
+
+    @cached_property
+    def _latest_arcs(self) -> dict[tuple[bytes, bytes], tuple[Ints, Ints, Ints]]:
+        return {}
 
     def extended(self, arities: Ints, variables: Ints) -> Layout:
         """This layout followed by more factors."""

@@ -27,7 +27,7 @@ class Restriction:
 
     def assignment(self, restricted: Ints) -> Ints:
         """An assignment in the old terms. −1, for no state, stays."""
-        flat = self.states[self.new.state_offsets[:-1] + restricted]
+        flat = self.states[self.new.state_offsets[:-1] + np.maximum(restricted, 0)]
         full = self.first_states.copy()
         full[self.variables] = np.where(restricted < 0, -1, flat - self.old.state_offsets[self.variables])
         return full

@@ -2,11 +2,17 @@
 
 import itertools
 import math
+import os
 from fractions import Fraction
 
 import numpy as np
 
 from messagepassing.model import Model
+
+
+def cases(quick, full):
+    """The seeds of a sweep: a few by default, and all with POLYTOPE_FULL_TESTS=1."""
+    return range(full if os.environ.get("POLYTOPE_FULL_TESTS") else quick)
 
 
 def joint(model, evidence=None):
@@ -62,7 +68,7 @@ def encloses(lower, upper, weight):
 
 
 def random_model(seed, variables=6, states=3, factors=8, arity=4):
-    """A small model of weights with zeros, ties, repeated scopes and, at times, weights from 1e-300 to 1e300."""
+    """A small model with zeros, ties, repeated scopes and, at times, weights from 1e-300 to 1e300."""
     rng = np.random.default_rng(seed)
     cardinalities = rng.integers(1 if rng.random() < 0.3 else 2, states + 1, rng.integers(1, variables + 1))
     spread, zeros = rng.choice([0, 1, 1, 4, 300]), rng.choice([0, 0, 0.1, 0.3])

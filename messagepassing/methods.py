@@ -1,0 +1,103 @@
+"""`infer`: run any method by name."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import time
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike, as_evidence, as_model, as_query
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Inference, Settings
+from messagepassing.model import Evidence, Model, Query
+
+METHODS = {  # name: the package that has a function of that name
+    "exact": "elimination",
+    **dict.fromkeys(["bp", "max-product", "trw", "gbp", "double-loop", "mean-field"], "sumproduct"),
+    **dict.fromkeys(["mplp", "mplp-cycle", "trws", "primal-dual"], "maxproduct"),
+    **dict.fromkeys(
+        ["hybrid", "hybrid-trw", "mixed-product", "em", "beam", "sum-decoding", "max-decoding"], "marginalmap"
+    ),
+    **dict.fromkeys(
+        ["gibbs", "auxiliary", "swendsen-wang", "ais", "monte-carlo-em", "annealed-mmap"], "sampling"
+    ),
+}
+NEED_A_QUERY = {name for name, home in METHODS.items() if home == "marginalmap"} | {
+    "monte-carlo-em",
+    "annealed-mmap",
+}
+
+
+def method_named(name: str) -> Callable[..., Beliefs]:
+    if name not in METHODS:
+        raise InputError(f"there is no method {name!r}; choose from {', '.join(METHODS)}")
+    return getattr(import_module(f"messagepassing.{METHODS[name]}"), name.replace("-", "_"))
+
+
+def infer(
+    model: Model | PathLike,
+    method: str,
+    *,
+    evidence: Evidence | PathLike | None = None,
+    query: Query | PathLike | None = None,
+    iterations: int | None = None,
+    tolerance: float | None = None,
+    seed: int = 0,
+    time_limit: float = math.inf,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    **options: Any,
+) -> Inference:
+    """Estimates from one method, with no proof. Further keywords, such as `damping`, go to the method."""
+    method = method.lower()
+    function, model = method_named(method), as_model(model)
+    started, budget = time.perf_counter(), Budget.of(time_limit, memory, threads)
+    _check_options(method, function, options, has_query=query is not None)
+    maximised = None if query is None else model.queried(as_query(model, query))
+    graph, way_back = FactorGraph.of(model, as_evidence(model, evidence))
+    try:
+        beliefs = function(graph, Settings(iterations, tolerance, seed, maximised, budget), **options)
+    except OverBudget as error:
+        raise InputError(f"method {method} cannot run on this model: {error}") from error
+    marginals = assignment = None
+    if beliefs.marginals is not None:
+        marginals = model.layout.per_variable(way_back.marginals(beliefs.marginals))
+    if beliefs.assignment is not None:
+        states = way_back.assignment(beliefs.assignment).tolist()
+        assignment = tuple(None if state < 0 else state for state in states)
+    return Inference(
+        method=method,
+        converged=beliefs.converged,
+        stop=beliefs.stop,
+        iterations=beliefs.iterations,
+        residual=beliefs.residual,
+        log_z=beliefs.log_z,
+        marginals=marginals,
+        assignment=assignment,
+        value=beliefs.value,
+        dual=beliefs.dual,
+        details=beliefs.details,
+        seconds=time.perf_counter() - started,
+        beliefs=beliefs,
+    )
+
+
+def _check_options(
+    method: str, function: Callable[..., Beliefs], options: dict[str, Any], has_query: bool
+) -> None:
+    if method in NEED_A_QUERY and not has_query:
+        raise InputError(f"method {method} needs a query: the variables to maximise")
+    if has_query and method not in {*NEED_A_QUERY, "exact"}:
+        raise InputError(
+            f"method {method} takes no query; these do: exact, {', '.join(sorted(NEED_A_QUERY))}"
+        )
+    known = list(inspect.signature(function).parameters)[2:]
+    for option in options.keys() - set(known):
+        raise InputError(
+            f"method {method} has no option {option!r}; its own are: {', '.join(known) or 'none'}"
+        )

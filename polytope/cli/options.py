@@ -1,0 +1,64 @@
+"""Arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from messagepassing.errors import InputError
+
+if TYPE_CHECKING:
+    from messagepassing.model import Model
+
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A UAI, LG, BIF, libDAI or max-cut file.")]
+Format = Annotated[
+    str | None, Option("--format", metavar="uai|lg|bif|fg|mc", help="The format, if the suffix does not say.")
+]
+Task = Annotated[str, Option("--task", metavar="map|pr|mar|mmap", help="What to compute.")]
+EvidenceFile = Annotated[Path | None, Option("--evidence", metavar="FILE", help="A UAI evidence file.")]
+Observe = Annotated[
+    list[str] | None, Option("--observe", metavar="NAME=STATE", help="Observe a variable. May be repeated.")
+]
+QueryFile = Annotated[Path | None, Option("--query", metavar="FILE", help="The variables to maximise.")]
+TimeLimit = Annotated[float, Option("--time-limit", metavar="SECONDS", help="Stop after this long.")]
+Gap = Annotated[float | None, Option("--gap", metavar="G", help="The width that counts as solved.")]
+Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="Memory for tables. [default: 4GB]")]
+Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads to use. [default: all cores]")]
+Regions = Annotated[
+    str | None,
+    Option("--regions", metavar="R", help="bethe, loops:K, junction-tree or a file. [default: loops:4]"),
+]
+Seed = Annotated[int, Option("--seed", metavar="N", help="The seed of any random choices.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def assignments(texts: list[str] | None, option: str) -> dict[str, str]:
+    """NAME=VALUE pairs, split at the first `=`, since state names such as `>=7.5` hold one."""
+    pairs: dict[str, str] = {}
+    for text in texts or []:
+        name, equals, value = (part.strip() for part in text.partition("="))
+        if not (name and equals and value):
+            raise InputError(f"{option} takes NAME=VALUE, not {text!r}")
+        if pairs.setdefault(name, value) != value:
+            raise InputError(f"{option} gives {name} two values")
+    return pairs
+
+
+def evidence(model: "Model", file: Path | None, observe: list[str] | None) -> dict[int, int]:
+    """--evidence and --observe together."""
+    from messagepassing.formats import as_evidence
+
+    observed = as_evidence(model, file)
+    for variable, state in as_evidence(model, assignments(observe, "--observe")).items():
+        if observed.setdefault(variable, state) != state:
+            raise InputError(f"variable {model.variable_name(variable)} is observed in two states")
+    return observed
+
+
+def require_distinct(inputs: list[Path | None], outputs: list[Path | None]) -> None:
+    """Refuse an output that would replace an input or another output."""
+    taken = {path.resolve() for path in inputs if path}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise InputError(f"{path}: this command already uses that file; choose another to write to")
+        taken.add(path.resolve())

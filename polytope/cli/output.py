@@ -1,0 +1,112 @@
+"""Results as text for a person."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from messagepassing.model import Model
+    from polytope.proof.verdict import Verdict
+    from polytope.provers.solving import Progress
+
+SHOWN = 20  # variables listed before the rest is left to --json
+QUANTITIES = {"map": "MAP value", "pr": "ln Z", "mar": "ln Z", "mmap": "marginal MAP value"}
+
+
+def show(result: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> None:
+    """Print a result as JSON or as lines, in which users' names cannot act as terminal codes."""
+    if as_json:
+        from polytope.serialising import to_json
+
+        print(to_json(result))
+    else:
+        for line in lines():
+            print("".join(character if character.isprintable() else "?" for character in line))
+
+
+def rounded(value: float, side: int, digits: int = 12) -> str:
+    """A bound in decimals, rounded up (side +1) or down (−1) so that it still holds."""
+    if not math.isfinite(value):
+        return str(value)
+    context = Context(digits, ROUND_CEILING if side > 0 else ROUND_FLOOR)
+    decimal = context.create_decimal_from_float(value + 0.0).normalize(context)
+    return f"{decimal:f}" if -5 < decimal.adjusted() < digits else f"{decimal:e}"
+
+
+def interval(lower: float, upper: float, digits: int = 12) -> str:
+    return f"[{rounded(lower, -1, digits)}, {rounded(upper, +1, digits)}]"
+
+
+def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Indented, aligned columns."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def assignment_text(model: Model, assignment: Sequence[int | None]) -> str:
+    chosen = [(variable, state) for variable, state in enumerate(assignment) if state is not None]
+    words = [f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in chosen[:SHOWN]]
+    return " ".join(words) + (f" … ({len(chosen):,} in all; see --json)" if len(chosen) > SHOWN else "")
+
+
+def marginal_lines(model: Model, cells: Callable[[int, int], Sequence[str]]) -> Iterator[str]:
+    """A row for each state of the first variables, with the given cells."""
+    rows = [
+        (
+            model.variable_name(variable) * (state == 0),
+            model.state_name(variable, state),
+            *cells(variable, state),
+        )
+        for variable, count in enumerate(model.cardinalities[:SHOWN])
+        for state in range(min(count, SHOWN))
+    ]
+    yield from table(rows)
+    if len(rows) < model.layout.state_count:
+        yield f"  … ({len(model.cardinalities):,} variables in all; see --json)"
+
+
+def verdict_lines(model: Model, verdict: Verdict, *details: tuple[str, str]) -> Iterator[str]:
+    """The status and the interval, then the details, then the answer."""
+    if verdict.status == "infeasible":
+        yield (
+            "infeasible: every assignment"
+            + " that fits the evidence" * bool(verdict.evidence)
+            + " has weight zero"
+        )
+        yield from table(details)
+        return
+    yield f"{verdict.status}: {QUANTITIES[verdict.task]} in {interval(verdict.lower, verdict.upper)}"
+    rows = [("gap", f"{verdict.upper - verdict.lower:.3g}"), *details]
+    if verdict.assignment is not None:
+        rows.append(("assignment", assignment_text(model, verdict.assignment)))
+    yield from table(rows)
+    if (bounds := verdict.marginals) and bounds.lower:
+        widths = [float((high - low).max()) for low, high in zip(bounds.lower, bounds.upper, strict=True)]
+        yield f"marginals, proved to a width of {max(widths):.2g} at most:"
+        yield from marginal_lines(model, lambda v, s: [interval(bounds.lower[v][s], bounds.upper[v][s], 7)])
+
+
+@contextlib.contextmanager
+def live_bounds() -> Iterator[Callable[[Progress], None] | None]:
+    """Shows both bounds on standard error as they improve, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Display
+    from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    with Display(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as display:
+        row = display.add_task("")
+        yield lambda now: display.update(
+            row,
+            description=f"{interval(now.lower, now.upper, 9)}  gap {now.upper - now.lower:.3g}  {now.label}",
+        )

@@ -1,0 +1,51 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import messagepassing
+import polytope
+from polytope.cli import options
+from polytope.cli.output import live_bounds, show, verdict_lines
+
+
+def command(
+    model_file: options.ModelFile,
+    task: options.Task = "map",
+    evidence: options.EvidenceFile = None,
+    observe: options.Observe = None,
+    query: options.QueryFile = None,
+    time_limit: options.TimeLimit = 60,
+    gap: options.Gap = None,
+    memory: options.Memory = None,
+    threads: options.Threads = None,
+    certificate: Annotated[Path | None, Option(metavar="FILE", help="Write the proof here.")] = None,
+    output: Annotated[Path | None, Option(metavar="FILE", help="Write a UAI result file here.")] = None,
+    format: options.Format = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find the answer, with a proven interval and a certificate."""
+    options.require_distinct([model_file, evidence, query], [certificate, output])
+    model = messagepassing.read(model_file, format)
+    with live_bounds() as progress:
+        result = polytope.solve(
+            model,
+            task,
+            evidence=options.evidence(model, evidence, observe),
+            query=query,
+            time_limit=time_limit,
+            gap=gap,
+            memory=memory,
+            threads=threads,
+            certificate=certificate,
+            output=output,
+            progress=progress,
+        )
+    if result.status == "infeasible":
+        details = [("proved by", result.upper_from)]
+    else:
+        details = [("lower from", result.lower_from or "nothing yet"), ("upper from", result.upper_from)]
+    details.append(("time", f"{result.seconds:.2f} s" + ", interrupted" * result.interrupted))
+    if certificate:
+        details.append(("certificate", str(certificate)))
+    show(result, as_json, lambda: verdict_lines(model, result, *details))

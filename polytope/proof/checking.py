@@ -1,0 +1,82 @@
+"""Replay a certificate's steps against a model."""
+
+from __future__ import annotations
+
+import math
+import os
+
+import polytope.proof.rules  # noqa: F401  (registers the rules)
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.errors import InputError
+from messagepassing.formats import as_model
+from messagepassing.model import Model
+from polytope.proof.certificate import Certificate, Line, lines_of
+from polytope.proof.derivation import RULES, Bound, Problem, Rejected, Split, require
+from polytope.proof.verdict import Question, Verdict, conclude, pose, require_gap
+
+CLAIM_MARGIN = 1e-10  # another machine's exp and log may differ in the last place
+
+
+def check(
+    model: Model | str | os.PathLike[str],
+    certificate: Certificate | str | os.PathLike[str],
+    *,
+    gap: float | None = None,
+    memory: int | str | None = None,
+    time_limit: float = math.inf,
+) -> Verdict:
+    """What the certificate proves of the model. Raises Rejected, naming the step, if it fails its claim."""
+    require_gap(gap)
+    budget, model = Budget.of(time_limit, memory), as_model(model)
+    if not isinstance(certificate, Certificate):
+        certificate = Certificate.read(certificate)
+    require(certificate.model == model.digest, "the header: the certificate belongs to another model")
+    try:
+        problem = pose(model, certificate.question, budget)
+    except InputError as error:
+        raise Rejected(f"the header: {error}") from error
+    conclusion, last = _replay(problem, certificate.steps), f"step {len(certificate.steps)}"
+    if not isinstance(conclusion, Bound) or conclusion.origin is not problem.origin:
+        raise Rejected(f"{last}: the last step is not a bound on the question")
+    verdict = conclude(model, certificate.question, conclusion.interval, gap)
+    claimed, proved = [certificate.lower, certificate.upper], [verdict.lower, verdict.upper]
+    holds = certificate.lower <= verdict.lower and verdict.upper <= certificate.upper
+    require(holds, f"{last}: the certificate claims {claimed}, but its steps prove only {proved}")
+    return verdict
+
+
+def certify(model: Model, verdict: Verdict, conclusion: Bound) -> Certificate:
+    """The certificate of a bound on the posed problem, claiming a hair less than its verdict."""
+    assert conclusion.step is not None
+    lower, upper = (
+        end + side * CLAIM_MARGIN * (1 + abs(end)) if math.isfinite(end) else end
+        for end, side in ((verdict.lower, -1), (verdict.upper, +1))
+    )
+    question = Question(verdict.task, verdict.evidence, verdict.query)
+    return Certificate(model.digest, question, lower, upper, lines_of(conclusion.step))
+
+
+def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Split | Bound:
+    last_uses = {premise: number for number, line in enumerate(lines, 1) for premise in line.premises}
+    results: dict[int, Problem | Split | Bound] = {0: problem}
+    for number, (rule, premises, arguments) in enumerate(lines, 1):
+        try:
+            require(rule in RULES, "there is no such rule")
+            require(all(premise in results for premise in premises), "a premise is not an earlier step")
+            problem.budget.require()
+            result = RULES[rule](*(results[premise] for premise in premises), **arguments)
+        except (
+            Rejected,
+            OverBudget,
+            ArithmeticError,
+            LookupError,
+            MemoryError,
+            TypeError,
+            ValueError,
+        ) as error:
+            raise Rejected(f"step {number} ({rule[:40]!r}): {error}") from error
+        if number in last_uses or number == len(lines):
+            results[number] = result
+        for premise in {premise for premise in premises if last_uses[premise] == number}:
+            del results[premise]
+    return results[len(lines)]

@@ -1,0 +1,262 @@
+"""Problems, bounds on them, and the steps that derive one from another.
+
+Provers call the rules directly. Each call checks its arguments, does its own arithmetic and records a
+`Step`, so a `Bound` that a rule returned is proved, and its steps are its certificate.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, frozen
+from messagepassing.budget import Budget
+from messagepassing.graph import FactorGraph
+from messagepassing.layout import Layout
+from polytope.proof.rounding import Balls, magnitudes
+
+MAX_MAGNITUDE = 1e150  # of arguments and entries, so that neither sums nor products of two overflow
+
+
+class Rejected(Exception):
+    """A step does not follow, or a certificate does not prove what it claims."""
+
+
+def require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise Rejected(otherwise)
+
+
+def require_indices(indices: Ints | int, count: int, what: str) -> None:
+    require(np.all((indices >= 0) & (indices < count)), f"{what} is out of range")
+
+
+class Interval(NamedTuple):
+    """lower ≤ V ≤ upper, for the value V = max over x_Q of ln Σ over the rest of exp θ(x)."""
+
+    lower: float = -math.inf
+    upper: float = math.inf
+    marginals: tuple[Floats, Floats] | None = None  # (lows, highs) for each state; only if Q is empty
+    assignment: Ints | None = None  # states for all of Q that are worth at least `lower`
+
+
+Lift = Callable[[Interval], Interval]
+
+
+def unchanged(interval: Interval) -> Interval:
+    """The lift when the child has the same θ(x) for every x."""
+    return interval
+
+
+def upper_only(interval: Interval) -> Interval:
+    """The lift when V(parent) ≤ V(child)."""
+    return Interval(upper=interval.upper)
+
+
+def lower_only(interval: Interval) -> Interval:
+    """The lift when V(child) ≤ V(parent)."""
+    return Interval(lower=interval.lower)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    rule: str
+    premises: tuple[Step, ...]
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """A problem's identity, without its tables. `lift` turns an interval on it into one on its parent."""
+
+    parent: Origin | None = None
+    lift: Lift = unchanged
+    part: tuple[Junction, int] | None = None
+
+    def lineage(self) -> Iterator[Origin]:
+        origin: Origin | None = self
+        while origin is not None:
+            yield origin
+            origin = origin.parent
+
+
+@dataclass(frozen=True, eq=False)
+class Junction:
+    """How intervals on all the parts of a split give one on the problem that was split."""
+
+    origin: Origin
+    count: int
+    combine: Callable[[Sequence[Interval]], Interval]
+
+
+class Trail(NamedTuple):
+    """How a prover takes an assignment back to earlier problems. No bound depends on it."""
+
+    decode: Callable[[Ints], Ints]
+    earlier: Trail | None
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """One exact real model, whose log-entries and constant lie within `radii` of those of `graph`."""
+
+    graph: FactorGraph
+    radii: Floats  # one for each entry, then one for the constant
+    maximised: Bools
+    budget: Budget
+    origin: Origin
+    trail: Trail | None = None
+    step: Step | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return self.graph.layout
+
+    @property
+    def radius(self) -> Floats:
+        return self.radii[:-1]
+
+    @property
+    def entries(self) -> Balls:
+        return Balls(self.graph.theta, self.radius)
+
+    @property
+    def constant(self) -> Balls:
+        return Balls(np.array([self.graph.constant]), self.radii[-1:])
+
+    @property
+    def tables(self) -> Balls:
+        """The entries, followed by the constant."""
+        return Balls(np.append(self.graph.theta, self.graph.constant), self.radii)
+
+    def child(
+        self,
+        tables: Balls,
+        lift: Lift,
+        layout: Layout | None = None,
+        maximised: Bools | None = None,
+        decode: Callable[[Ints], Ints] | None = None,
+    ) -> Problem:
+        """For rules only: a problem with the given entries, followed by the constant."""
+        sizes = (magnitudes(tables.middle).max(), tables.radius.max())
+        require(all(size <= MAX_MAGNITUDE for size in sizes), "an entry is too large")
+        return Problem(
+            FactorGraph(layout or self.layout, tables.middle[:-1], float(tables.middle[-1])),
+            frozen(tables.radius),
+            self.maximised if maximised is None else frozen(maximised),
+            self.budget,
+            Origin(self.origin, lift),
+            Trail(decode, self.trail) if decode else self.trail,
+        )
+
+    def bound(self, lower: float, upper: float, marginals: tuple[Floats, Floats] | None = None) -> Bound:
+        """For rules only: a bound on this problem."""
+        require(lower <= upper and lower < math.inf, "the result is not an interval")
+        return Bound(self.origin, Interval(float(lower), float(upper), marginals))
+
+    def under(self, budget: Budget) -> Problem:
+        """The same problem, on which rules keep to another budget. No result depends on the budget."""
+        return replace(self, budget=budget)
+
+    def assignment_in(self, ancestor: Problem, assignment: Ints) -> Ints:
+        """An assignment of this problem as one of an ancestor, with −1 where it says nothing."""
+        trail = self.trail
+        while trail is not None and trail is not ancestor.trail:
+            assignment, trail = trail.decode(assignment), trail.earlier
+        return assignment
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """A problem divided into parts, which `make` builds on demand."""
+
+    junction: Junction
+    make: Callable[[int], Problem]
+    step: Step | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    origin: Origin
+    interval: Interval
+    hint: Ints | None = None  # an assignment that the rule came across; nothing is claimed of it
+    step: Step | None = None
+
+    @property
+    def lower(self) -> float:
+        return self.interval.lower
+
+    @property
+    def upper(self) -> float:
+        return self.interval.upper
+
+    def about(self, ancestor: Origin) -> Interval:
+        """What this bound proves of a problem that its own was derived from."""
+        interval = self.interval
+        for origin in self.origin.lineage():
+            if origin is ancestor:
+                return interval
+            interval = origin.lift(interval._replace(assignment=None))
+        raise Rejected("a bound is about an unrelated problem")
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+RULES: dict[str, Callable[..., Any]] = {}
+PREMISES: dict[str, type] = {"Problem": Problem, "Split": Split, "Bound": Bound}
+ARGUMENTS = {  # annotation: dtype, the kinds of dtype accepted, dimensions
+    "Bools": (np.bool_, "biu", 1),
+    "Ints": (np.int64, "iu", 1),
+    "Floats": (np.float64, "fiu", 1),
+    "bool": (np.bool_, "b", 0),
+    "int": (np.int64, "iu", 0),
+    "float": (np.float64, "fiu", 0),
+}
+
+
+def rule(function: Function) -> Function:
+    """Make a function an inference rule. Its module must use `from __future__ import annotations`.
+
+    Premises come first, annotated with a name in PREMISES. The arguments that follow are annotated with a
+    name in ARGUMENTS, perhaps `| None`. They arrive as finite read-only copies of the annotated type.
+    """
+    signature = inspect.signature(function)
+
+    @functools.wraps(function)
+    def apply(*given: Any, **named: Any) -> Any:
+        premises, arguments = [], {}
+        for name, value in signature.bind(*given, **named).arguments.items():
+            parameter = signature.parameters[name]
+            kind = parameter.annotation.removesuffix(" | None")
+            if kind in PREMISES:
+                for premise in value if parameter.kind is parameter.VAR_POSITIONAL else [value]:
+                    require(isinstance(premise, PREMISES[kind]) and premise.step, f"{name} is not a {kind}")
+                    premises.append(premise)
+            elif value is not None or parameter.default is not None:
+                arguments[name] = _argument(name, value, kind)
+        try:
+            with np.errstate(over="raise", invalid="raise", divide="ignore", under="ignore"):
+                result = function(*premises, **arguments)
+        except FloatingPointError as error:
+            raise Rejected(str(error)) from error
+        return replace(result, step=Step(function.__name__, tuple(p.step for p in premises), arguments))
+
+    RULES[function.__name__] = apply
+    return cast(Function, apply)
+
+
+def _argument(name: str, value: Any, kind: str) -> Any:
+    dtype, accepted, dimensions = ARGUMENTS[kind]
+    array = np.asarray(value)
+    fits = array.ndim == dimensions and (array.dtype.kind in accepted or not array.size)
+    require(fits, f"{name} is not of type {kind}")
+    array = array.astype(dtype)
+    if dtype is not np.bool_:
+        limit = MAX_MAGNITUDE if dtype is np.float64 else 2**53
+        require(np.all((array >= -limit) & (array <= limit)), f"{name} holds NaN or too large a number")
+    return frozen(array) if dimensions else array.item()

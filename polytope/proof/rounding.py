@@ -1,0 +1,130 @@
+"""Arithmetic that accounts for its own errors. −inf is exact throughout.
+
+Sums, differences and products of doubles are taken to round to nearest, as IEEE 754 says.
+NumPy's `exp` and `log` are taken to be right to a relative `LIBRARY_ERROR`, except where `exp` underflows.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Bools, Floats, Ints
+
+EPSILON = 2.0**-52  # twice the largest relative error of one rounding
+LIBRARY_ERROR = 2.0**-48  # at least 16 units in the last place
+
+
+class Balls(NamedTuple):
+    """Real numbers, each within `radius` of `middle`. The radius of −inf is 0."""
+
+    middle: Floats
+    radius: Floats
+
+    @staticmethod
+    def exact(values: Floats) -> Balls:
+        return Balls(values, np.zeros(len(values)))
+
+    @staticmethod
+    def between(lows: Floats, highs: Floats) -> Balls:
+        """Balls that hold the intervals, whose two ends are both finite or both −inf."""
+        balls, wide = Balls.exact(highs.copy()), lows < highs
+        lows, highs = lows[wide], highs[wide]
+        balls.middle[wide] = middle = (lows + highs) / 2
+        balls.radius[wide] = np.nextafter(np.maximum(highs - middle, middle - lows), np.inf)
+        return balls
+
+    @staticmethod
+    def joined(*parts: Balls) -> Balls:
+        return Balls(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+    def at(self, places: Ints | slice) -> Balls:
+        return Balls(self.middle[places], self.radius[places])
+
+    def highs(self) -> Floats:
+        ends = self.middle + self.radius
+        return np.nextafter(ends, np.inf, out=ends, where=self.radius > 0)
+
+    def lows(self) -> Floats:
+        ends = self.middle - self.radius
+        return np.nextafter(ends, -np.inf, out=ends, where=self.radius > 0)
+
+
+def magnitudes(values: Floats) -> Floats:
+    """|value|, with 0 for −inf."""
+    return np.where(values == -np.inf, 0.0, np.abs(values))
+
+
+def logs_of(weights: Floats) -> Balls:
+    with np.errstate(divide="ignore"):
+        logs = np.log(weights)
+    return Balls(logs, 2 * LIBRARY_ERROR * magnitudes(logs))
+
+
+def accumulate(size: int, targets: Ints, terms: Balls) -> Balls:
+    """For each of `size` places, the sum of the terms that target it.
+
+    Adding k doubles in any order errs by less than (k − 1)·EPSILON·Σ|term|, with nearly a factor of
+    two to spare for the roundings in this formula. Whole numbers below 2^53 add up exactly.
+    """
+
+    def add(values: Floats | None) -> Floats:
+        return np.bincount(targets, values, size).astype(np.float64, copy=False)
+
+    sums, additions = add(terms.middle), np.maximum(add(None) - 1, 0)
+    scale = add(np.abs(terms.middle))
+    scale[sums == -np.inf] = 0
+    if are_whole(terms.middle):
+        scale[scale < 2.0**53] = 0
+    radius = add(terms.radius)
+    radius += additions * EPSILON * (scale + 2 * radius)
+    radius[sums == -np.inf] = 0
+    return Balls(sums, radius)
+
+
+def are_whole(values: Floats) -> bool:
+    """Whether every value is a whole number or −inf. A sample settles most cases."""
+    return all((part == np.rint(part)).all() for part in (values[:: 1 + len(values) // 64], values))
+
+
+def sum_up(values: ArrayLike) -> float:
+    """The least double that is not below the exact sum. An exact zero (−inf) outweighs no bound (+inf)."""
+    terms = np.ravel(values).tolist()
+    return -math.inf if -math.inf in terms else _directed_sum(terms, math.inf)
+
+
+def sum_down(values: ArrayLike) -> float:
+    """The greatest double that is not above the exact sum."""
+    return _directed_sum(np.ravel(values).tolist(), -math.inf)
+
+
+def _directed_sum(terms: list[float], direction: float) -> float:
+    nearest = math.fsum(terms)
+    remainder = math.fsum([*terms, -nearest]) if math.isfinite(nearest) else 0.0
+    return math.nextafter(nearest, direction) if remainder and remainder * direction > 0 else nearest
+
+
+def reduce_runs(values: Floats, offsets: Ints, summed: Bools, side: int) -> Floats:
+    """ln Σ exp over each `summed` run of values, and the maximum of each other; side +1 rounds up, −1 down.
+
+    No run is empty. The largest of a run's k scaled terms is exactly 1, so their subtractions, `exp`s,
+    underflows and sum, and the `log`, together move the result by less than 2k·LIBRARY_ERROR.
+    """
+    tops, counts = np.maximum.reduceat(values, offsets[:-1]), np.diff(offsets)
+    summed = summed & (counts > 1) & np.isfinite(tops)
+    if summed.any():
+        counts = counts * summed
+        scaled = np.exp(values[np.repeat(summed, np.diff(offsets))] - np.repeat(tops, counts))
+        counts = counts[summed]
+        logs = np.log(np.add.reduceat(scaled, np.cumsum(counts) - counts)) + side * 2 * counts * LIBRARY_ERROR
+        tops[summed] = np.nextafter(tops[summed] + logs, side * np.inf)
+    return tops
+
+
+def log_sum(values: ArrayLike, side: int) -> float:
+    """ln Σ exp of one or more values; side +1 rounds up, −1 down."""
+    flat = np.ravel(np.asarray(values, np.float64))
+    return float(reduce_runs(flat, np.array([0, len(flat)]), np.array([True]), side)[0])

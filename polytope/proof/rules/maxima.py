@@ -1,0 +1,133 @@
+"""The bound by each table's maximum, and the rules that discard what cannot be the maximum."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
+from polytope.proof.derivation import Bound, Interval, Problem, require, require_indices, rule
+from polytope.proof.rounding import Balls, accumulate, are_whole, magnitudes, reduce_runs, sum_down, sum_up
+from polytope.proof.rules.shifts import BYTES_PER_TERM, arc_entries, without
+
+SLACK_ERROR = 2.0**-20  # the relative error of a sum of up to 2^30 rounded, non-negative terms
+
+
+def maximised_factors(problem: Problem) -> Bools:
+    """Whether all the variables of each factor are maximised."""
+    layout = problem.layout
+    return np.logical_and.reduceat(problem.maximised[layout.scope_variables], layout.scope_offsets[:-1])
+
+
+def _tops(problem: Problem, highs: Floats) -> Floats:
+    """Each table's maximum, or ln Σ exp for the own table of a summed variable, rounded up."""
+    summed = np.zeros(problem.layout.factor_count, bool)
+    summed[: problem.layout.variable_count] = ~problem.maximised
+    return reduce_runs(highs, problem.layout.table_offsets, summed, +1)
+
+
+@rule
+def factorwise(problem: Problem) -> Bound:
+    """V ≤ constant + Σ_v (max or ln Σ exp) θ_v + Σ_f max θ_f, with equality if there is no coupling f."""
+    layout, lower = problem.layout, -math.inf
+    if layout.factor_count == layout.variable_count:
+        lows = reduce_runs(problem.entries.lows(), layout.table_offsets, ~problem.maximised, -1)
+        lower = sum_down(np.append(lows, problem.constant.lows()))
+    tops = _tops(problem, problem.entries.highs())
+    return problem.bound(lower, sum_up(np.append(tops, problem.constant.highs())))
+
+
+@rule
+def prune(problem: Problem, threshold: float) -> Problem:
+    """Zero the entries over maximised variables that cannot pass `threshold`: V ≤ max(threshold, V(child)).
+
+    An entry's slack is how far it lies below its table's maximum. Choosing an entry lowers the factorwise
+    bound by its slack and its states'. Choosing a state lowers it by its own slack and by the least that
+    agrees with it in each coupling.
+    """
+    layout, highs = problem.layout, problem.entries.highs()
+    tops = _tops(problem, highs)
+    room = sum_up(np.concatenate([tops, problem.constant.highs(), [-threshold]]))
+    slack = np.where(tops > -np.inf, tops, 0)[layout.entry_factors] - highs
+    above, below, places = arc_entries(problem, *problem.graph.arcs)
+    least = np.full(len(below), np.inf)
+    np.minimum.at(least, places, slack[above])
+    loss = (
+        slack + np.bincount(above, slack[below[places]], len(slack)) + np.bincount(below, least, len(slack))
+    )
+    hopeless = (loss * (1 - SLACK_ERROR) > room) & maximised_factors(problem)[layout.entry_factors]
+    tables = without(problem, np.flatnonzero(hopeless))
+    return problem.child(tables, lambda interval: Interval(interval.lower, max(interval.upper, threshold)))
+
+
+@rule
+def dominate(problem: Problem, losers: Ints, winners: Ints) -> Problem:
+    """Zero states of maximised variables, each with a winner in its place; both are flat state indices.
+
+    Moving to the winner loses at most Σ_f max over the rest of θ_f(loser, rest) − θ_f(winner, rest).
+    The upper bound grows by each such loss that is positive, so a mistake costs only tightness.
+    """
+    layout = problem.layout
+    require(len(losers) == len(winners), "each loser needs a winner")
+    require_indices(np.append(losers, winners), layout.state_count, "a state")
+    variables = layout.state_variables[losers]
+    require(np.all(variables == layout.state_variables[winners]), "a winner is of another variable")
+    require(problem.maximised[variables].all(), "a variable is summed")
+    require(not np.isin(winners, losers).any(), "a winner is also a loser")
+
+    starts, incident = layout.incidence
+    degrees = np.diff(starts)[variables]
+    problem.budget.require(BYTES_PER_TERM * degrees.sum())
+    pairs, slots = owners_of(degrees), incident[ranges(starts[variables], degrees)]
+    factors, states = layout.slot_factors[slots], layout.cardinalities[variables][pairs]
+    widths = layout.sizes[factors] // states
+    problem.budget.require(BYTES_PER_TERM * widths.sum(dtype=float))
+    rows = owners_of(widths)
+    stride = layout.strides[slots][rows]
+    block, within = np.divmod(ranges(0, widths), stride)
+    firsts = layout.table_offsets[factors][rows] + block * stride * states[rows] + within
+    lost, won = (
+        problem.entries.at(firsts + stride * (flat - layout.state_offsets[variables])[pairs][rows])
+        for flat in (losers, winners)
+    )
+    possible = lost.middle > -np.inf
+    gains = np.full(len(rows), -np.inf)
+    gains[possible] = lost.highs()[possible] - won.lows()[possible]
+    gains = np.maximum.reduceat(gains, offsets_of(widths)[:-1])
+    np.nextafter(gains, np.inf, out=gains, where=np.isfinite(gains) & (gains != 0))
+    require(np.all(gains < np.inf), "a winner has a zero where its loser has none")
+    excess = sum_up(np.maximum(accumulate(len(losers), pairs, Balls.exact(gains)).highs(), 0))
+    tables = without(problem, losers)
+    return problem.child(tables, lambda interval: Interval(interval.lower, sum_up([interval.upper, excess])))
+
+
+def score_lattice(problem: Problem) -> tuple[int, int] | None:
+    """(offset, spacing) such that every finite θ(x) is offset + k·spacing, if all is whole and maximised.
+
+    Each coupling first gives its variables what they add alone, next to its first entry. That shows, for
+    one, that every cut is even in a graph with even degrees and odd weights.
+    """
+    layout, tables = problem.layout, problem.tables
+    exact = problem.maximised.all() and not tables.radius.any() and are_whole(tables.middle)
+    if not exact or magnitudes(tables.middle).sum() >= 2.0**52:
+        return None
+    theta = np.where(tables.middle > -np.inf, tables.middle, 0).astype(np.int64)
+    firsts = theta[layout.table_offsets]
+    theta = theta[:-1] - firsts[layout.entry_factors]
+    above, below, places = arc_entries(problem, *problem.graph.arcs)
+    alone = theta[above[np.unique(places, return_index=True)[1]]]
+    np.add.at(theta, below, alone)
+    np.subtract.at(theta, above, alone[places])
+    return int(firsts.sum()), int(np.gcd.reduce(theta)) or 1
+
+
+@rule
+def round_down(problem: Problem, bound: Bound) -> Bound:
+    """Lower an upper bound to the lattice on which all scores lie."""
+    lattice, upper = score_lattice(problem), bound.about(problem.origin).upper
+    require(lattice, "not every score is a whole number")
+    if lattice and abs(upper) < 2.0**52:
+        offset, spacing = lattice
+        upper = max(math.floor(upper) - (math.floor(upper) - offset) % spacing, -(2**52))
+    return problem.bound(-math.inf, upper)

@@ -1,0 +1,113 @@
+"""Rules that make a problem smaller: fewer states, or fewer variables."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Ints, offsets_of, owners_of
+from messagepassing.layout import Layout
+from messagepassing.restriction import Restriction, restrict, states_allowed
+from polytope.proof.derivation import Interval, Problem, require, rule
+from polytope.proof.rounding import Balls, accumulate, reduce_runs
+from polytope.proof.rules.shifts import BYTES_PER_TERM, with_scopes
+
+
+def restricted_tables(tables: Balls, restriction: Restriction) -> Balls:
+    """Entries followed by a constant, merged as the restriction says."""
+    constant = restriction.new.entry_count
+    terms = tables.at(np.append(restriction.sources, -1))
+    return accumulate(constant + 1, np.append(restriction.targets, constant), terms)
+
+
+@rule
+def compact(problem: Problem) -> Problem:
+    """Drop the states whose own entry is zero and the variables left with one state; merge equal scopes."""
+    layout = problem.layout
+    kept = problem.graph.unary > -np.inf
+    kept[layout.state_offsets[:-1][~np.logical_or.reduceat(kept, layout.state_offsets[:-1])]] = True
+    restriction = restrict(layout, kept, drop_fixed=True)
+    states = restriction.states
+
+    def lift(interval: Interval) -> Interval:
+        if interval.marginals is None:
+            return interval
+        lows, highs = kept.astype(float), kept.astype(float)
+        lows[states], highs[states] = interval.marginals
+        return interval._replace(marginals=(lows, highs))
+
+    tables, maximised = (
+        restricted_tables(problem.tables, restriction),
+        problem.maximised[restriction.variables],
+    )
+    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment)
+
+
+@rule
+def fix(problem: Problem, assignment: Ints) -> Problem:
+    """Fix each variable whose state is not −1, and drop it. V can only fall.
+
+    If that fixes every maximised variable, the assignment is the witness of any lower bound on the result.
+    """
+    layout = problem.layout
+    require(len(assignment) == layout.variable_count, "each variable needs a state, or -1")
+    require(np.all((assignment >= -1) & (assignment < layout.cardinalities)), "a state is out of range")
+    restriction = restrict(layout, states_allowed(layout, assignment), drop_fixed=True)
+    witness = np.where(problem.maximised, np.maximum(assignment, 0), -1)
+    maximised = problem.maximised[restriction.variables]
+
+    def lift(interval: Interval) -> Interval:
+        return Interval(interval.lower, assignment=None if maximised.any() else witness)
+
+    tables = restricted_tables(problem.tables, restriction)
+    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment)
+
+
+@rule
+def eliminate(problem: Problem, chosen: Bools) -> Problem:
+    """Replace each chosen variable's factors by their sum or maximum over it. V stays the same.
+
+    No two chosen variables share a factor, and a maximised one has only maximised neighbours.
+    """
+    layout, graph, count = problem.layout, problem.graph, problem.layout.variable_count
+    require(len(chosen) == count, "each variable needs a flag")
+    variables, slots = np.flatnonzero(chosen), np.flatnonzero(chosen[layout.scope_variables])
+    factors = layout.slot_factors[slots]
+    require(np.all(np.diff(factors) > 0), "two of the variables share a factor")
+    buckets = np.searchsorted(variables, layout.scope_variables[slots])
+
+    # A bucket's scope is its variable's neighbours and then the variable, which so varies fastest.
+    members = layout.scope_variables[layout.slots_of(factors)]
+    keys = np.repeat(buckets, layout.arities[factors]) * (count + 1) + np.where(
+        chosen[members], count, members
+    )
+    owners, members = np.divmod(np.unique(keys), count + 1)
+    arities, last = np.bincount(owners), members == count
+    members[last] = variables
+    require(np.all(problem.maximised[members] >= problem.maximised[variables][owners]), "a sum must go first")
+    wide = with_scopes(problem, arities, members)
+    parents, sizes = layout.factor_count + buckets, wide.sizes[layout.factor_count :]
+    problem.budget.require(BYTES_PER_TERM * sizes[buckets].sum(dtype=float))
+    above, below, places = wide.arc_entries(parents, factors)
+    joint = accumulate(sizes.sum(), above - layout.entry_count, problem.entries.at(below[places]))
+
+    run_variables = variables[owners_of(sizes // layout.cardinalities[variables])]
+    runs, summed = offsets_of(layout.cardinalities[run_variables]), ~problem.maximised[run_variables]
+    messages = Balls.between(
+        reduce_runs(joint.lows(), runs, summed, -1), reduce_runs(joint.highs(), runs, summed, +1)
+    )
+
+    others = np.delete(np.arange(layout.factor_count), factors)
+    rest = Layout(
+        np.where(chosen, 1, layout.cardinalities),
+        offsets_of(np.append(layout.arities[others], arities - 1)),
+        np.append(layout.scope_variables[layout.slots_of(others)], members[~last]),
+    )
+    restriction = restrict(rest, np.ones(rest.state_count, bool), drop_fixed=True)
+    tables = Balls.joined(problem.entries.at(layout.entries_of(others)), messages, problem.constant)
+    return problem.child(
+        restricted_tables(tables, restriction),
+        lambda interval: Interval(interval.lower, interval.upper),
+        restriction.new,
+        problem.maximised[restriction.variables],
+        lambda assignment: graph.best_responses(restriction.assignment(assignment), variables),
+    )

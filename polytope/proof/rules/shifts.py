@@ -1,0 +1,91 @@
+"""Rules that leave θ(x) as it is for every x."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints, owners_of
+from messagepassing.layout import Layout
+from polytope.proof.derivation import Problem, Rejected, require, require_indices, rule, unchanged
+from polytope.proof.rounding import Balls, accumulate
+
+BYTES_PER_TERM = 96  # the temporary arrays behind one added term
+MAX_LOG2_SIZE = 40  # of a table, so that sizes and their sums fit an int64
+
+
+def arc_entries(problem: Problem, parents: Ints, children: Ints) -> tuple[Ints, Ints, Ints]:
+    """The arcs' parent entries, their child entries, and for each of the former its place in the latter."""
+    layout = problem.layout
+    require(len(parents) == len(children), "each arc needs a parent and a child")
+    require_indices(np.append(parents, children), layout.factor_count, "a factor")
+    problem.budget.require(BYTES_PER_TERM * layout.sizes[parents].sum(dtype=float))
+    try:
+        return layout.arc_entries(parents, children)
+    except ValueError as error:
+        raise Rejected(str(error)) from error
+
+
+def with_terms(problem: Problem, targets: Ints, terms: Balls) -> Balls:
+    """The problem's tables with each term added at its target; the one past the entries is the constant."""
+    size = problem.layout.entry_count + 1
+    return accumulate(size, np.append(np.arange(size), targets), Balls.joined(problem.tables, terms))
+
+
+def with_scopes(problem: Problem, arities: Ints, variables: Ints) -> Layout:
+    """The problem's layout followed by more scopes, if their tables would fit in memory."""
+    log_sizes = np.bincount(owners_of(arities), np.log2(problem.layout.cardinalities[variables]))
+    problem.budget.require(BYTES_PER_TERM * np.exp2(np.minimum(log_sizes, 2 * MAX_LOG2_SIZE)).sum())
+    require(log_sizes.max(initial=0) <= MAX_LOG2_SIZE, "a table is too large")
+    return problem.layout.extended(arities, variables)
+
+
+@rule
+def shift(problem: Problem, parents: Ints, children: Ints, messages: Floats) -> Problem:
+    """θ_child += δ and θ_parent −= δ along each arc, where `messages` holds each arc's table δ in turn."""
+    above, below, places = arc_entries(problem, parents, children)
+    require(len(messages) == len(below), f"the arcs need {len(below)} message entries")
+    terms = Balls.exact(np.append(messages, -messages[places]))
+    return problem.child(with_terms(problem, np.append(below, above), terms), unchanged)
+
+
+@rule
+def add_factors(problem: Problem, arities: Ints, variables: Ints) -> Problem:
+    """Append factors with log-tables of 0, on ascending scopes of two or more variables."""
+    require(np.all(arities >= 2) and sum(arities.tolist()) == len(variables), "the arities do not fit")
+    require_indices(variables, problem.layout.variable_count, "a variable")
+    ascending = (np.diff(variables) > 0) | (np.diff(owners_of(arities)) > 0)
+    require(ascending.all(), "a scope is not in ascending order")
+    layout = with_scopes(problem, arities, variables)
+    zeros = Balls.exact(np.zeros(layout.entry_count - problem.layout.entry_count))
+    return problem.child(Balls.joined(problem.entries, zeros, problem.constant), unchanged, layout)
+
+
+def without(problem: Problem, entries: Ints) -> Balls:
+    """The problem's tables with the given entries made exact zeros."""
+    tables = Balls.joined(problem.entries, problem.constant)
+    tables.middle[entries], tables.radius[entries] = -np.inf, 0
+    return tables
+
+
+@rule
+def propagate(
+    problem: Problem, rounds: int, parents: Ints | None = None, children: Ints | None = None
+) -> Problem:
+    """Spread zeros along arcs, by default those from each coupling to its variables, for up to `rounds`.
+
+    A parent's entry is zero if the child's that agrees with it is, and a child's is if all that agree are.
+    """
+    if parents is None or children is None:
+        parents, children = problem.graph.arcs
+    above, below, places = arc_entries(problem, parents, children)
+    zero, beneath = problem.graph.theta == -np.inf, below[places]
+    for _ in range(rounds):
+        problem.budget.require()
+        known = np.count_nonzero(zero)
+        zero[above[zero[beneath]]] = True
+        supported = np.zeros(len(below), bool)
+        supported[places[~zero[above]]] = True
+        zero[below[~supported]] = True
+        if np.count_nonzero(zero) == known:
+            break
+    return problem.child(without(problem, np.flatnonzero(zero)), unchanged)

@@ -1,0 +1,134 @@
+"""Rules that divide a problem into parts, and that put bounds together."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints, offsets_of
+from messagepassing.layout import Layout
+from polytope.proof.derivation import (
+    Bound,
+    Interval,
+    Junction,
+    Problem,
+    Rejected,
+    Split,
+    lower_only,
+    require,
+    require_indices,
+    rule,
+    unchanged,
+)
+from polytope.proof.rounding import Balls, log_sum, sum_down, sum_up
+from polytope.proof.rules.shifts import without
+
+
+@rule
+def branch(problem: Problem, factor: int, labels: Ints) -> Split:
+    """Label each entry of one factor; part k keeps the assignments that select an entry labelled k.
+
+    If the factor's variables are all maximised, V is the parts' maximum. Otherwise V ≤ ln Σ exp V(part),
+    with equality if no variable of the problem is maximised.
+    """
+    layout = problem.layout
+    require_indices(factor, layout.factor_count, "the factor")
+    require(len(labels) == layout.sizes[factor], "each entry needs a label")
+    require_indices(labels, len(labels), "a label")
+    on_maximised, any_maximised = problem.maximised[layout.scope(factor)].all(), problem.maximised.any()
+
+    def combine(parts: Sequence[Interval]) -> Interval:
+        lowers, uppers = [part.lower for part in parts], [part.upper for part in parts]
+        lower = max(lowers) if any_maximised else log_sum(lowers, -1)
+        return Interval(lower, max(uppers) if on_maximised else log_sum(uppers, +1))
+
+    def make(label: int) -> Problem:
+        excluded = layout.table_offsets[factor] + np.flatnonzero(labels != label)
+        return problem.child(without(problem, excluded), lower_only)
+
+    return Split(Junction(problem.origin, int(labels.max()) + 1, combine), make)
+
+
+@rule
+def components(problem: Problem, labels: Ints) -> Split:
+    """Label each variable so that no factor has two labels. V = constant + Σ V(part)."""
+    layout, constant = problem.layout, problem.constant
+    require(len(labels) == layout.variable_count > 0, "each variable needs a label")
+    require_indices(labels, len(labels), "a label")
+    factor_labels = labels[layout.scope_variables[layout.scope_offsets[:-1]]]
+    apart = np.array_equal(labels[layout.scope_variables], factor_labels[layout.slot_factors])
+    require(apart, "a factor joins two parts")
+    state_labels, all_summed = labels[layout.state_variables], not problem.maximised.any()
+
+    def combine(parts: Sequence[Interval]) -> Interval:
+        lows, highs = np.zeros(len(state_labels)), np.ones(len(state_labels))
+        known = [(label, part.marginals) for label, part in enumerate(parts) if part.marginals]
+        for label, marginals in known:
+            lows[state_labels == label], highs[state_labels == label] = marginals
+        return Interval(
+            sum_down([*constant.lows(), *(part.lower for part in parts)]),
+            sum_up([*constant.highs(), *(part.upper for part in parts)]),
+            (lows, highs) if known and all_summed else None,
+        )
+
+    def make(label: int) -> Problem:
+        inside, factors = labels == label, np.flatnonzero(factor_labels == label)
+        numbers = np.cumsum(inside) - 1
+        scopes = numbers[layout.scope_variables[layout.slots_of(factors)]]
+        return problem.child(
+            Balls.joined(problem.entries.at(layout.entries_of(factors)), Balls.exact(np.zeros(1))),
+            lambda _: Interval(),
+            Layout(layout.cardinalities[inside], offsets_of(layout.arities[factors]), scopes),
+            problem.maximised[inside],
+            lambda assignment: np.where(inside, np.append(assignment, -1)[numbers], -1),
+        )
+
+    return Split(Junction(problem.origin, int(labels.max()) + 1, combine), make)
+
+
+@rule
+def part(split: Split, index: int) -> Problem:
+    """One part of a split."""
+    require_indices(index, split.junction.count, "the part")
+    problem = split.make(index)
+    return replace(problem, origin=replace(problem.origin, part=(split.junction, index)))
+
+
+@rule
+def join(*bounds: Bound) -> Bound:
+    """From a bound on each part of one split, in order, the bound on the problem that was split."""
+    require(bounds, "there is nothing to join")
+    origins = [next((origin for origin in b.origin.lineage() if origin.part), b.origin) for b in bounds]
+    if origins[0].part is None:
+        raise Rejected("a bound is not on a part")
+    junction = origins[0].part[0]
+    in_order = all(origin.part == (junction, index) for index, origin in enumerate(origins))
+    require(in_order and len(bounds) == junction.count, "the bounds are not one for each part")
+    parts = [bound.about(origin) for bound, origin in zip(bounds, origins, strict=True)]
+    return Bound(junction.origin, junction.combine(parts))
+
+
+@rule
+def inherit(problem: Problem, bound: Bound) -> Bound:
+    """An upper bound on an ancestor holds for a problem that only shifts and branches lead to from there."""
+    ancestors = set(bound.origin.lineage())
+    for origin in problem.origin.lineage():
+        if origin in ancestors:
+            return problem.bound(-math.inf, bound.about(origin).upper)
+        require(origin.lift in (unchanged, lower_only), "a step in between may have raised the value")
+    raise Rejected("the bound is about an unrelated problem")
+
+
+@rule
+def meet(problem: Problem, *bounds: Bound) -> Bound:
+    """All that several bounds prove of a problem. A lower bound with a witness goes before one without."""
+    intervals = [Interval(), *(bound.about(problem.origin) for bound in bounds)]
+    best = max(intervals, key=lambda interval: (interval.assignment is not None, interval.lower))
+    marginals: tuple[Floats, Floats] | None = None
+    if known := [interval.marginals for interval in intervals if interval.marginals]:
+        marginals = np.max([lows for lows, _ in known], axis=0), np.min([highs for _, highs in known], axis=0)
+    upper = min(interval.upper for interval in intervals)
+    return Bound(problem.origin, Interval(best.lower, upper, marginals, best.assignment))

@@ -1,0 +1,120 @@
+"""The question put to a model, and what a bound on it amounts to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+import numpy as np
+
+from messagepassing.arrays import Floats, frozen
+from messagepassing.budget import Budget
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.model import Model
+from messagepassing.restriction import restrict, states_allowed
+from polytope.proof.derivation import Interval, Origin, Problem, Step
+from polytope.proof.rounding import Balls, logs_of
+from polytope.proof.rules.reductions import restricted_tables
+
+TASKS = ("map", "pr", "mar", "mmap")
+
+
+class Status(StrEnum):
+    SOLVED = "solved"
+    BOUNDED = "bounded"
+    INFEASIBLE = "infeasible"
+
+
+@dataclass(frozen=True)
+class Question:
+    task: str
+    evidence: tuple[tuple[int, int], ...] = ()  # (variable, state)
+    query: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if self.task not in TASKS:
+            raise InputError(f"there is no task {self.task!r}; choose from {', '.join(TASKS)}")
+        if (self.task == "mmap") != (self.query is not None):
+            raise InputError("task mmap needs a query, and no other task takes one")
+        if len(dict(self.evidence)) < len(self.evidence):
+            raise InputError("the evidence lists a variable twice")
+
+
+@dataclass(frozen=True, eq=False)
+class Marginals:
+    """For each variable, bounds on the probability of each of its states."""
+
+    lower: tuple[Floats, ...]
+    upper: tuple[Floats, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    """What the checker proved. Values are natural logs; for `mar` they bound ln Z."""
+
+    task: str
+    evidence: tuple[tuple[int, int], ...]
+    query: tuple[int, ...] | None
+    status: Status
+    lower: float
+    upper: float
+    assignment: tuple[int | None, ...] | None  # worth at least `lower`; None for a summed variable
+    marginals: Marginals | None
+
+
+def pose(model: Model, question: Question, budget: Budget) -> Problem:
+    """The problem that every proof starts from: the model in normal form, with the evidence applied."""
+    observed = model.observed_states(dict(question.evidence))
+    restriction = restrict(model.layout, states_allowed(model.layout, observed))
+    entries = Balls.exact(model.entries) if model.is_log else logs_of(model.entries)
+    tables = restricted_tables(Balls.joined(entries, Balls.exact(np.zeros(1))), restriction)
+    graph = FactorGraph(restriction.new, tables.middle[:-1], float(tables.middle[-1]))
+    maximised = model.queried(question.query or ()) | (question.task == "map")
+    return Problem(
+        graph, frozen(tables.radius), frozen(maximised), budget, Origin(), step=Step("model", (), {})
+    )
+
+
+def require_gap(gap: float | None) -> None:
+    if gap is not None and not 0 <= gap < math.inf:
+        raise InputError(f"the gap must be finite and 0 or more, not {gap}")
+
+
+def tolerance(upper: float, gap: float | None) -> float:
+    """The width up to which an interval counts as solved."""
+    return 1e-6 + 1e-9 * abs(upper) if gap is None else gap
+
+
+def status_of(interval: Interval, gap: float | None) -> Status:
+    if interval.upper == -math.inf:
+        return Status.INFEASIBLE
+    closed = interval.upper < math.inf and interval.upper - interval.lower <= tolerance(interval.upper, gap)
+    return Status.SOLVED if closed else Status.BOUNDED
+
+
+def conclude(model: Model, question: Question, interval: Interval, gap: float | None = None) -> Verdict:
+    """An interval on the posed problem, in the model's terms. A maximum's lower bound needs a witness."""
+    observed = model.observed_states(dict(question.evidence))
+    maximised = model.queried(question.query or ()) | (question.task == "map")
+    if maximised.any() and interval.assignment is None:
+        interval = Interval(upper=interval.upper)
+    assignment, marginals = None, None
+    if question.task in ("map", "mmap") and interval.lower > -math.inf:
+        states = np.where(observed >= 0, observed, 0 if interval.assignment is None else interval.assignment)
+        assignment = tuple(np.where(maximised, states, None).tolist())  # type: ignore[call-overload]
+    if question.task == "mar" and interval.upper > -math.inf:
+        allowed = states_allowed(model.layout, observed)
+        lows, highs = np.zeros(len(allowed)), allowed.astype(float)
+        if interval.marginals:
+            lows[allowed], highs[allowed] = np.clip(interval.marginals, 0, 1)
+        certain = allowed & ((observed >= 0) | (model.cardinalities == 1))[model.layout.state_variables]
+        lows[certain] = highs[certain] = 1
+        marginals = Marginals(
+            model.layout.per_variable(frozen(lows)), model.layout.per_variable(frozen(highs))
+        )
+    status, (lower, upper, *_) = status_of(interval, gap), interval
+    return Verdict(
+        question.task, question.evidence, question.query, status, lower, upper, assignment, marginals
+    )

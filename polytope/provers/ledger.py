@@ -1,0 +1,146 @@
+"""The best checked bounds on one problem, which provers on any thread add to."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from messagepassing.arrays import Ints
+from messagepassing.budget import Budget
+from polytope.proof.derivation import Bound, Interval, Problem
+from polytope.proof.rules.maxima import factorwise, round_down, score_lattice
+from polytope.proof.rules.reductions import fix
+from polytope.proof.rules.splits import components, join, meet, part
+from polytope.proof.verdict import Status, status_of, tolerance
+
+Listener = Callable[["Ledger", str], None]
+LATTICE_MARGIN = 1e-3  # how far below the next possible score a cutoff stays, as a share of the spacing
+
+
+class Ledger:
+    """`listener` hears of each improvement, with the label of the method that made it."""
+
+    def __init__(self, problem: Problem, gap: float | None = None, listener: Listener | None = None) -> None:
+        self.problem, self.gap = problem, gap
+        self.interval = Interval()
+        self.lower_label = self.upper_label = ""
+        self._listener = listener
+        self._lock = threading.RLock()
+        self._ends: dict[str, Bound] = {}
+        self._marginals: list[Bound] = []
+        self._lattice = score_lattice(problem.under(Budget()))
+        self.offer(factorwise(problem), "table maxima")
+
+    @property
+    def budget(self) -> Budget:
+        return self.problem.budget
+
+    @property
+    def lower(self) -> float:
+        return self.interval.lower
+
+    @property
+    def upper(self) -> float:
+        return self.interval.upper
+
+    @property
+    def assignment(self) -> Ints | None:
+        """The witness of `lower`, with −1 for summed variables."""
+        return self.interval.assignment
+
+    @property
+    def closed(self) -> bool:
+        return status_of(self.interval, self.gap) is not Status.BOUNDED
+
+    @property
+    def done(self) -> bool:
+        return self.closed or self.budget.spent
+
+    @property
+    def cutoff(self) -> float:
+        """An upper bound at or below this closes the gap, so whatever is worth no more can be discarded."""
+        if self.lower == -math.inf:
+            return -math.inf
+        spacing = self._lattice[1] * (1 - LATTICE_MARGIN) if self._lattice else 0.0
+        return self.lower + max(spacing, tolerance(self.lower, self.gap) / 2)
+
+    def best(self) -> Bound:
+        """All that is known, as one bound on the problem."""
+        with self._lock:
+            return meet(self.problem, *dict.fromkeys([*self._ends.values(), *self._marginals]))
+
+    def offer(self, bound: Bound, label: str) -> bool:
+        """Keep what improves from a bound on the problem or on one derived from it, and say if anything did.
+
+        The label is a few words for users, such as "212 cycle inequalities". Where variables are maximised,
+        a lower bound counts only with its witness: it must be on `fix(ledger.problem, assignment)`.
+        """
+        offered = bound.about(self.problem.origin)
+        with self._lock:
+            raised = offered.lower > self.lower
+            raised &= offered.assignment is not None or not self.problem.maximised.any()
+            if raised:
+                self._ends["lower"], self.lower_label = bound, label
+            lowered = offered.upper < self.upper
+            if lowered:
+                self._ends["upper"], self.upper_label = self._rounded(bound), label
+            narrowed = self._keep_marginals(bound, offered)
+            if improved := raised or lowered or narrowed:
+                self.interval = self.best().interval
+                if self._listener:
+                    self._listener(self, label)
+        return improved
+
+    def offer_assignment(self, problem: Problem, assignment: Ints, label: str = "local search") -> bool:
+        """Offer a full assignment of the problem, or of one derived from it. Only for MAP."""
+        assignment = problem.assignment_in(self.problem, np.asarray(assignment, np.int64))
+        rounding = 1e-13 * (1 + abs(self.lower)) if self.lower > -math.inf else 0.0
+        if self.problem.graph.score(assignment) <= self.lower + rounding:
+            return False
+        return self.offer(factorwise(fix(self.problem, assignment)), label)
+
+    def split(self, problem: Problem, labels: Ints) -> list[Ledger]:
+        """A ledger for each labelled group of components of a derived problem. All report to this one."""
+        whole, count = components(problem, labels), int(labels.max()) + 1
+        known = self.lower if self.lower > -math.inf else self.upper
+        gap = tolerance(known if math.isfinite(known) else 0.0, self.gap) / (2 * count)
+        ledgers = [Ledger(part(whole, index), gap) for index in range(count)]
+        bests = {ledger: ledger.best() for ledger in ledgers}
+        reporting = threading.Lock()
+
+        def report(source: Ledger, label: str) -> None:
+            with reporting:
+                bests[source] = source.best()
+                self.offer(join(*bests.values()), label)
+                witnesses = [best.interval.assignment for best in bests.values()]
+                if problem.maximised.all() and all(witness is not None for witness in witnesses):
+                    assignment = np.zeros(len(labels), np.int64)
+                    for index, witness in enumerate(witnesses):
+                        assignment[labels == index] = witness
+                    self.offer_assignment(problem, assignment, label)
+
+        for ledger in ledgers:
+            ledger._listener = report
+        report(ledgers[0], "table maxima")
+        return ledgers
+
+    def _rounded(self, bound: Bound) -> Bound:
+        return round_down(self.problem.under(Budget()), bound) if self._lattice else bound
+
+    def _keep_marginals(self, bound: Bound, offered: Interval) -> bool:
+        """Keep the bound if it narrows a marginal, and forget those that it leaves with nothing to add."""
+
+        def narrows(one: Interval, other: Interval) -> bool:
+            if one.marginals is None or other.marginals is None:
+                return one.marginals is not None
+            (lows, highs), (other_lows, other_highs) = one.marginals, other.marginals
+            return bool((lows > other_lows).any() or (highs < other_highs).any())
+
+        if not narrows(offered, self.interval):
+            return False
+        useful = [old for old in self._marginals if narrows(old.about(self.problem.origin), offered)]
+        self._marginals = [*useful, bound]
+        return True

@@ -1,0 +1,93 @@
+"""Reductions that keep V and suit every task."""
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from messagepassing.budget import OverBudget
+from messagepassing.layout import Layout
+from polytope.proof.derivation import Problem
+from polytope.proof.rules.reductions import compact, eliminate
+from polytope.proof.rules.shifts import propagate
+
+PROPAGATION_ROUNDS = 200
+SMALL_BUCKET = 64  # entries of a table that is always cheap to make
+MAX_PARTS = 32
+
+
+def tidy(problem: Problem) -> Problem:
+    """Spread zeros, then drop impossible states and fixed variables. Marginals lift back through this."""
+    if problem.graph.theta.min(initial=0) == -np.inf:
+        problem = propagate(problem, PROPAGATION_ROUNDS)
+    removable = problem.graph.unary.min(initial=0) == -np.inf or (problem.layout.cardinalities == 1).any()
+    return compact(problem) if removable else problem
+
+
+def presolve(problem: Problem, *, max_neighbours: int = 2, least_share: float = 0.02) -> Problem:
+    """Tidy, then eliminate cheap variables in rounds while a round removes `least_share` of them.
+
+    A variable is cheap if it is in one coupling only, or has at most `max_neighbours` and a small bucket.
+    Marginals do not lift back through this.
+    """
+    problem = tidy(problem)
+    try:
+        while problem.layout.variable_count and problem.graph.constant > -np.inf:
+            chosen = _independent(problem.layout, _cheap(problem, max_neighbours))
+            if not chosen.any() or chosen.mean() < least_share:
+                break
+            problem = tidy(eliminate(problem, chosen))
+    except OverBudget:
+        pass  # what was reduced so far is still a problem of the same value
+    return problem
+
+
+def neighbour_pairs(layout: Layout) -> tuple[Ints, Ints]:
+    """Every ordered pair of different variables that share a factor, once, in ascending order."""
+    partners = layout.scope_variables[layout.slots_of(layout.slot_factors)]
+    variables = layout.scope_variables[owners_of(layout.arities[layout.slot_factors])]
+    keys = np.sort((variables * layout.variable_count + partners)[variables != partners])
+    return np.divmod(keys[np.diff(keys, prepend=-1) > 0], max(layout.variable_count, 1))
+
+
+def component_labels(layout: Layout) -> Ints:
+    """Labels for `Ledger.split`: components from the smallest up, with all but the largest few as one."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    firsts = layout.scope_variables[layout.scope_offsets[:-1]][layout.slot_factors]
+    shape = (layout.variable_count, layout.variable_count)
+    edges = coo_array((np.ones(len(firsts), bool), (firsts, layout.scope_variables)), shape)
+    count, labels = connected_components(edges, directed=False)
+    ranks = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
+    return np.maximum(ranks - max(count - MAX_PARTS, 0), 0)[labels]
+
+
+def _cheap(problem: Problem, max_neighbours: int) -> Bools:
+    layout, count = problem.layout, problem.layout.variable_count
+    variables, neighbours = neighbour_pairs(layout)
+
+    def over_neighbours(values: Floats | Bools) -> Floats:
+        return np.bincount(variables, values[neighbours], count).astype(float)
+
+    log_states = np.log2(layout.cardinalities)
+    couplings = np.bincount(layout.scope_variables, minlength=count) - 1
+    small = log_states + over_neighbours(log_states) <= np.log2(SMALL_BUCKET)
+    few = np.bincount(variables, minlength=count) <= max_neighbours
+    allowed = ~problem.maximised | (over_neighbours(~problem.maximised) == 0)
+    return allowed & ((couplings <= 1) | (few & small))
+
+
+def _independent(layout: Layout, candidates: Bools) -> Bools:
+    """A maximal set of candidates of which no two share a factor, by Luby's rounds on fixed priorities."""
+    priorities = np.random.default_rng(0).permutation(layout.variable_count) + 1
+    chosen, starts = np.zeros(layout.variable_count, bool), layout.scope_offsets[:-1]
+
+    def nearby(values: Ints) -> Ints:
+        highest = np.zeros_like(values)
+        in_factors = np.maximum.reduceat(values[layout.scope_variables], starts)
+        np.maximum.at(highest, layout.scope_variables, in_factors[layout.slot_factors])
+        return highest
+
+    while candidates.any():
+        chosen |= candidates & (nearby(priorities * candidates) == priorities)
+        candidates = candidates & (nearby(chosen.astype(np.int64)) == 0)
+    return chosen

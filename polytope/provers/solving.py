@@ -1,0 +1,237 @@
+"""`solve`: run the prover for a task within its limits, and return what the checker proved."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from messagepassing.arrays import Floats
+from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike, as_evidence, as_model, as_query, require_writable, write_result
+from messagepassing.model import Evidence, Model, Query
+from messagepassing.restriction import restrict, states_allowed
+from polytope.display import Displayed
+from polytope.proof.certificate import Certificate
+from polytope.proof.checking import certify
+from polytope.proof.derivation import Bound
+from polytope.proof.verdict import Marginals, Question, Status, Verdict, conclude, pose, require_gap
+from polytope.provers.ledger import Ledger
+from polytope.provers.tasks import Prover, prover_for
+
+DEFAULT_TIME_LIMIT = 60.0
+FINISHING_SHARE = 0.03  # of the time limit, kept for the prover to stop and the certificate to be written
+POLL_SECONDS = 0.05
+GRACE_SECONDS = 0.3  # how long a stopped prover is waited for
+
+
+class Progress(NamedTuple):
+    """The checked interval at one moment, and the method that last improved it."""
+
+    seconds: float
+    lower: float
+    upper: float
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatedMarginals(Marginals):
+    estimate: tuple[Floats, ...]  # inside the bounds
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Verdict, Displayed):
+    marginals: EstimatedMarginals | None
+    seconds: float
+    lower_from: str
+    upper_from: str
+    interrupted: bool
+    history: tuple[Progress, ...] = field(repr=False, metadata={"json": False})
+    certificate: Certificate = field(repr=False, metadata={"json": False})
+
+
+def solve(
+    model: Model | PathLike,
+    task: str = "map",
+    *,
+    evidence: Evidence | PathLike | None = None,
+    query: Query | PathLike | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    gap: float | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    certificate: PathLike | None = None,
+    output: PathLike | None = None,
+    start: Sequence[int] | None = None,
+    until: Callable[[Verdict], bool] | None = None,
+    progress: Callable[[Progress], None] | None = None,
+) -> Solution:
+    """Answer `map`, `pr`, `mar` or `mmap` with an interval that the checker proved.
+
+    The search ends when the gap closes, at the time limit, on Ctrl-C, or once `until` accepts what is
+    proved so far. `start` is a known assignment for `map` to begin from.
+    `certificate` and `output` name files for the proof and for a UAI result.
+    """
+    model = as_model(model)
+    started, question = time.perf_counter(), ask(model, task, evidence, query)
+    require_gap(gap)
+    for path in filter(None, (certificate, output)):
+        require_writable(path)
+    budget = Budget.of(time_limit * (1 - FINISHING_SHARE) if time_limit > 0 else time_limit, memory, threads)
+    began = clock()
+    prover, warming = prover_for(question.task)
+    budget, began = replace(budget, deadline=budget.deadline + warming), began + warming
+    history: list[Progress] = []
+
+    def record(ledger: Ledger, label: str) -> None:
+        history.append(Progress(clock() - began, ledger.lower, ledger.upper, label))
+        if progress:
+            progress(history[-1])
+        if until and until(conclude(model, question, ledger.interval, gap)):
+            budget.stop()
+
+    ledger = Ledger(pose(model, question, budget), gap, record)
+    if start is not None:
+        _offer_start(model, question, ledger, start)
+    estimate, interrupted = _supervise(prover, ledger)
+    solution = solution_of(model, question, ledger, estimate, started, tuple(history), interrupted)
+    if certificate:
+        solution.certificate.write(certificate)
+    if output:
+        _write_answer(output, solution)
+    return solution
+
+
+def ask(
+    model: Model,
+    task: str,
+    evidence: Evidence | PathLike | None = None,
+    query: Query | PathLike | None = None,
+) -> Question:
+    observed = as_evidence(model, evidence)
+    return Question(
+        task.lower(), tuple(sorted(observed.items())), None if query is None else as_query(model, query)
+    )
+
+
+def solution_of(
+    model: Model,
+    question: Question,
+    ledger: Ledger,
+    estimate: Floats | None,
+    started: float,
+    history: tuple[Progress, ...] = (),
+    interrupted: bool = False,
+) -> Solution:
+    """What a ledger on the posed problem holds. `estimate` is flat marginals of that problem."""
+    best: Bound = ledger.best()
+    verdict = conclude(model, question, best.interval, ledger.gap)
+    marginals = verdict.marginals and _with_estimate(model, question, verdict.marginals, estimate)
+    upper_from = _zero_factor(model, question) if verdict.status is Status.INFEASIBLE else None
+    return Solution(
+        **(vars(verdict) | {"marginals": marginals}),
+        certificate=certify(model, verdict, best),
+        lower_from=ledger.lower_label,
+        upper_from=upper_from or ledger.upper_label,
+        interrupted=interrupted,
+        history=history,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _supervise(prover: Prover, ledger: Ledger) -> tuple[Floats | None, bool]:
+    """Prove on another thread, so that this one answers the deadline and Ctrl-C whatever that one is in."""
+    estimates: list[Floats | None] = [None]
+    failures: list[Exception] = []
+    finished, interrupted = threading.Event(), False
+
+    def prove() -> None:
+        try:
+            estimates.append(prover(ledger))
+        except OverBudget:
+            pass
+        except Exception as error:
+            failures.append(error)
+        finally:
+            finished.set()
+
+    if ledger.upper == -math.inf:
+        return None, False
+    with threadpool_limits(ledger.budget.threads):
+        try:
+            threading.Thread(target=prove, name="polytope-prover", daemon=True).start()
+            while not finished.wait(POLL_SECONDS) and not ledger.budget.spent:
+                pass
+        except KeyboardInterrupt:
+            interrupted = True
+        ledger.budget.stop()
+        finished.wait(GRACE_SECONDS)
+    for error in failures:
+        # What was checked before the failure still holds.
+        warnings.warn(f"the search stopped early: {error!r}", RuntimeWarning, stacklevel=3, source=error)
+    return estimates[-1], interrupted
+
+
+def _offer_start(model: Model, question: Question, ledger: Ledger, start: Sequence[int]) -> None:
+    if question.task != "map" or len(start) != len(model.cardinalities):
+        raise InputError("`start` is for task map, and needs a state for each variable")
+    states, observed = (
+        model.observed_states(dict(enumerate(start))),
+        model.observed_states(dict(question.evidence)),
+    )
+    ledger.offer_assignment(ledger.problem, np.where(observed >= 0, 0, states), "the given assignment")
+
+
+def _allowed_states(model: Model, question: Question) -> np.ndarray:
+    return states_allowed(model.layout, model.observed_states(dict(question.evidence)))
+
+
+def _with_estimate(
+    model: Model, question: Question, bounds: Marginals, estimate: Floats | None
+) -> EstimatedMarginals:
+    """The estimate, moved as little as it takes to lie inside the bounds and still sum to 1."""
+    layout = model.layout
+    lows, highs = (np.concatenate([np.zeros(0), *ends]) for ends in (bounds.lower, bounds.upper))
+    inside = (lows + highs) / 2
+    if estimate is not None:
+        inside[_allowed_states(model, question)] = estimate
+    inside = np.clip(inside, lows, highs)
+
+    def totals(values: Floats) -> Floats:
+        return np.add.reduceat(values, layout.state_offsets[:-1])[layout.state_variables]
+
+    missing = 1 - totals(inside)
+    room = np.where(missing > 0, highs - inside, inside - lows)
+    inside = np.clip(inside + missing * room / np.maximum(totals(room), 1e-300), lows, highs)
+    return EstimatedMarginals(bounds.lower, bounds.upper, layout.per_variable(inside))
+
+
+def _zero_factor(model: Model, question: Question) -> str | None:
+    """Names a factor that alone makes the model infeasible, if there is one."""
+    layout = model.layout
+    sources = restrict(layout, _allowed_states(model, question)).sources
+    possible = np.zeros(layout.factor_count, bool)
+    possible[layout.entry_factors[sources[model.log_entries[sources] > -np.inf]]] = True
+    where = "wherever the evidence holds" if question.evidence else "everywhere"
+    return None if possible.all() else f"factor {np.argmin(possible)} is zero {where}"
+
+
+def _write_answer(path: PathLike, solution: Solution) -> None:
+    """A UAI result file, which has room for one estimate and no interval."""
+    if solution.task == "pr":
+        ends = [end for end in (solution.lower, solution.upper) if math.isfinite(end)]
+        write_result(path, "pr", log_z=sum(ends) / len(ends) if ends else -math.inf)
+    elif solution.marginals:
+        write_result(path, "mar", marginals=solution.marginals.estimate)
+    elif solution.assignment is not None:
+        write_result(path, solution.task, assignment=solution.assignment)
+    else:
+        warnings.warn(f"{path} was not written: there is no answer of positive weight", stacklevel=3)

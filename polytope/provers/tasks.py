@@ -1,0 +1,41 @@
+"""Each task's prover, imported on demand and compiled whole on first use."""
+
+import functools
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+from messagepassing.arrays import Floats
+from messagepassing.budget import clock
+from polytope.provers.ledger import Ledger
+
+Prover = Callable[[Ledger], Floats | None]  # for `mar` it returns an estimate of the marginals
+PACKAGES = {"map": "maximum", "pr": "sums", "mar": "sums", "mmap": "mixed"}
+
+
+def prover_for(task: str) -> tuple[Prover, float]:
+    """The prover, and the seconds of `clock` that went into warming it up."""
+    package = import_module(f"polytope.provers.{PACKAGES[task]}")
+    cold, began = _marker(PACKAGES[task]), clock()
+    if cold.stats.cache_misses:
+        # Compile all that the prover can reach now, so that no later run stalls on a kernel.
+        cold.stats.cache_misses.clear()
+        package.warm_up()
+    if task in ("pr", "mar"):
+        return functools.partial(package.prove_sum, marginals=task == "mar"), clock() - began
+    return package.prove_maximum if task == "map" else package.prove_mixed, clock() - began
+
+
+@functools.cache
+def _marker(name: str) -> Any:
+    """A trivial kernel that stands for a prover's: if it was not in the cache, nor are they."""
+    from messagepassing.kernels import kernel
+
+    number = list(PACKAGES.values()).index(name)
+
+    @kernel
+    def marker() -> int:
+        return number
+
+    marker()
+    return marker
