@@ -8,5 +8,9 @@ __all__, __getattr__ = lazy_exports(
         "anneal": "annealing",
         "decode": "decoding",
         "local_search": "annealing",
+        "mplp": "descent",
+        "mplp_cycle": "descent",
+        "primal_dual": "descent",
+        "trws": "descent",
     },
 )

@@ -50,3 +50,8 @@ def margins(layout: Layout, unary: Floats) -> Floats:
     first = layout.state_offsets[:-1]
     contested = (layout.cardinalities > 1) & (ranked[first + 1] > -np.inf)
     return np.subtract(ranked[first], ranked[first + 1], out=np.full(len(first), np.inf), where=contested)
+
+
+def slacks(layout: Layout, tables: Floats) -> Floats:
+    """How far each entry lies below the largest of its table. A zero has infinite slack."""
+    return np.repeat(np.nan_to_num(maxima(layout, tables), neginf=0.0), layout.sizes) - tables

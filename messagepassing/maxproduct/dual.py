@@ -1,0 +1,92 @@
+"""The dual of a relaxation: messages on arcs, and the tables that they reparameterise."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints, offsets_of
+from messagepassing.budget import Budget
+from messagepassing.graph import FactorGraph
+from messagepassing.maxproduct.arcs import all_max_marginals, arcs_of, transfer_all
+from messagepassing.maxproduct.sweeps import Schedule, sequential_schedule, sweep_children, sweep_parents
+from messagepassing.maxproduct.tables import maxima, slacks, spreads
+
+PENALTY = 1e3  # the largest message, over the whole spread of the model's scores
+STEPS_PER_CALL = 10_000_000
+
+
+class Dual:
+    """max_x θ(x) ≤ Σ_f max tables_f for any messages, where tables = θ + messages in − messages out.
+
+    `messages` holds a table on the child for each arc in turn, and stays finite. The arcs are grouped
+    by parent, and default to those of the local polytope.
+    """
+
+    def __init__(self, graph: FactorGraph, budget: Budget, arcs: tuple[Ints, Ints] | None = None) -> None:
+        layout = graph.layout
+        self.graph, self.budget = graph, budget
+        self.parents, self.children = arcs or graph.arcs
+        self.steps = int(layout.sizes[self.parents].sum())  # the work of one pass over the arcs
+        self.spread = float(spreads(layout, graph.theta).sum())
+        self._arcs = arcs_of(layout, self.parents, self.children, PENALTY * (1 + self.spread))
+        self.tables = -slacks(layout, graph.theta)
+        self.messages = np.zeros(int(self._arcs.message_offsets[-1]))
+        self._amounts = np.zeros_like(self.messages)
+
+    @property
+    def value(self) -> float:
+        """The dual objective, or −inf once it is below the score of every possible assignment."""
+        change = float(maxima(self.graph.layout, self.tables).sum())
+        if change < -2 * self.spread - 1:
+            return -np.inf
+        return self.graph.constant + float(self._tops.sum()) + change
+
+    def reparameterised(self) -> FactorGraph:
+        """The same θ(x), in the current tables."""
+        return FactorGraph(
+            self.graph.layout, self.tables.copy(), self.graph.constant + float(self._tops.sum())
+        )
+
+    def copy(self) -> Dual:
+        other = copy.copy(self)
+        other.tables, other.messages = self.tables.copy(), self.messages.copy()
+        return other
+
+    def max_marginals(self) -> Floats:
+        """Each arc's parent maximised down to its child, less its largest entry; laid out as `messages`."""
+        result = np.empty_like(self.messages)
+        all_max_marginals(self._arcs, self.tables, result)
+        return result
+
+    def move_to(self, messages: Floats) -> None:
+        transfer_all(self._arcs, self.tables, self.messages, messages - self.messages, self._amounts)
+
+    def trws(self, sweeps: int) -> None:
+        for part in self._parts(sweeps):
+            sweep_children(self._arcs, self.tables, self.messages, self._amounts, self._schedule, part)
+
+    def mplp(self, sweeps: int) -> None:
+        offsets = offsets_of(np.bincount(self.parents))
+        for part in self._parts(sweeps):
+            sweep_parents(self._arcs, self.tables, self.messages, self._amounts, np.unique(offsets), part)
+
+    @cached_property
+    def _tops(self) -> Floats:
+        """Each table's largest entry at the start. It is kept apart, so that `tables` stay near 0."""
+        return maxima(self.graph.layout, self.graph.theta)
+
+    @cached_property
+    def _schedule(self) -> Schedule:
+        return sequential_schedule(self.graph.layout, self.parents, self.children)
+
+    def _parts(self, sweeps: int) -> Iterator[int]:
+        """Numbers of sweeps that add up to `sweeps`, unless the budget runs out."""
+        most = 1 + STEPS_PER_CALL // (1 + self.steps)
+        for done in range(0, sweeps, most):
+            if self.budget.spent:
+                return
+            yield min(most, sweeps - done)
