@@ -31,7 +31,9 @@ def owners_of(counts: Ints) -> Ints:
 def ranges(starts: Ints | int, counts: Ints) -> Ints:
     """The concatenation of range(start, start + count) over all pairs."""
     offsets = offsets_of(counts)
-    return np.repeat(starts - offsets[:-1], counts) + np.arange(offsets[-1])
+    values = np.arange(offsets[-1])
+    values += np.repeat(starts - offsets[:-1], counts)
+    return values
 
 
 def outer_sums(arities: Ints, counts: Ints, terms: Ints) -> Ints:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, outer_sums, owners_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, outer_sums, ranges
 from messagepassing.layout import Layout
 
 
@@ -68,14 +68,22 @@ def restrict(old: Layout, kept: Bools, *, drop_fixed: bool = False) -> Restricti
 
     new_strides = np.zeros(len(old.scope_variables), np.int64)
     new_strides[free_slots[order]] = new.strides[ranges(new.scope_offsets[homes], arities)]
-    slot_counts = counts[old.scope_variables]
-    slots, new_states = owners_of(slot_counts), ranges(0, slot_counts)
-    old_terms = old.strides[slots] * old_states[starts[old.scope_variables][slots] + new_states]
     sizes = np.append(new.sizes, 1)[homes]
-    sources = outer_sums(old.arities, slot_counts, old_terms)
-    targets = outer_sums(old.arities, slot_counts, new_strides[slots] * new_states)
-    sources += np.repeat(old.table_offsets[:-1], sizes)
-    targets += np.repeat(new.table_offsets[homes], sizes)
+    sources, targets = ranges(old.table_offsets[:-1], sizes), ranges(new.table_offsets[homes], sizes)
+
+    # That copies each table as it is. Those that lose states or reorder their axes need their indices.
+    differs = sizes != old.sizes
+    differs[factors[new_strides[free_slots] != old.strides[free_slots]]] = True
+    changed = np.flatnonzero(differs)
+    slots, places = old.slots_of(changed), ranges(offsets_of(sizes)[changed], sizes[changed])
+    slot_counts = counts[old.scope_variables[slots]]
+    slots, new_states = np.repeat(slots, slot_counts), ranges(0, slot_counts)
+    old_terms = old.strides[slots] * old_states[starts[old.scope_variables[slots]] + new_states]
+    in_order = ranges(0, sizes[changed])
+    sources[places] += outer_sums(old.arities[changed], slot_counts, old_terms) - in_order
+    targets[places] += (
+        outer_sums(old.arities[changed], slot_counts, new_strides[slots] * new_states) - in_order
+    )
     states = kept_states[np.repeat(stays, counts)]
     return Restriction(old, new, np.flatnonzero(stays), states, old_states[starts], sources, targets)
 

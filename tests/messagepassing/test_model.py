@@ -1,0 +1,69 @@
+import math
+
+import numpy as np
+import pytest
+
+from messagepassing import InputError, Model
+from messagepassing.budget import Budget, bytes_in
+
+NAMED = Model.from_tables([2, 3], [], variable_names=["rain", "sky"], state_names=[["no", "yes"], "abc"])
+
+
+def test_factors_keep_their_scopes_and_exact_zeros():
+    model = Model.from_tables([2, 3], [((1, 0), np.arange(6).reshape(3, 2)), ((), 2.0)])
+    assert [factor.scope for factor in model.factors] == [(1, 0), ()]
+    assert model.factors[0].log_table[:, 0].tolist() == [-math.inf, math.log(2), math.log(4)]
+    with pytest.raises(ValueError, match="read-only"):
+        model.factors[0].log_table[0, 0] = 1
+
+
+def test_a_batch_equals_its_factors_one_by_one_and_owns_its_data():
+    table, scopes = np.array([[1.0, 2.0], [3.0, 4.0]]), np.array([[0, 1], [2, 1]])
+    batch, singly = (Model.from_tables([2] * 3, t) for t in ([(scopes, table)], [(s, table) for s in scopes]))
+    table[0, 0], scopes[0, 0] = 9, 2
+    assert batch.digest == singly.digest != Model.from_tables([2] * 3, [(scopes, table)]).digest
+
+
+@pytest.mark.parametrize(
+    ("cardinalities", "tables", "cause"),
+    [
+        ([0], [], "at least one state"),
+        ([2.5], [], "whole numbers"),
+        ([2**40], [], "limit"),
+        ([2], [([1], [1, 1])], "names variable 1"),
+        ([2], [([0, 0], np.eye(2))], "twice"),
+        ([2, 3], [([0, 1], np.ones((3, 2)))], r"shape \(3, 2\), not \(2, 3\)"),
+        ([2, 2], [([0, 1], np.ones(4))], "do not fit"),
+        ([2], [([0], [1, -1])], "factor 0, entry 1"),
+        ([2], [([0], [math.nan, 1])], "finite"),
+    ],
+)
+def test_a_malformed_model_is_refused(cardinalities, tables, cause):
+    with pytest.raises(InputError, match=cause):
+        Model.from_tables(cardinalities, tables)
+
+
+def test_evidence_takes_names_in_any_case_and_indices():
+    assert NAMED.observed_states({"Rain": "YES", "1": 2}).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("evidence", [{"snow": 0}, {0: 2}, {-1: 0}, {0: 0.5}, {0: 0, "rain": "yes"}])
+def test_bad_evidence_is_refused(evidence):
+    with pytest.raises(InputError):
+        NAMED.observed_states(evidence)
+
+
+def test_sizes_read_as_people_write_them():
+    assert [bytes_in(s) for s in ("4GB", "1.5 kib", "2m", "1e9", "100")] == [4e9, 1536, 2e6, 1e9, 100]
+    for size in ("lots", "-1", "0", ""):
+        with pytest.raises(InputError, match="memory"):
+            bytes_in(size)
+
+
+def test_a_part_of_a_budget_stops_with_the_whole_but_not_the_other_way():
+    whole = Budget()
+    first, second = whole.within(100), whole.within(100)
+    first.stop()
+    assert (whole.spent, first.spent, second.spent) == (False, True, False)
+    whole.stop()
+    assert second.spent
