@@ -1,0 +1,105 @@
+"""Good cuts from a relaxed one: contract the links that it is sure of, and anneal what is left."""
+
+import threading
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.kernels import kernel
+from polytope.provers.cuts.maxcut import MaxCut
+
+DOUBTS = (0.0, 0.15, 0.02, 0.3, 0.08, 0.45)  # a link nearer than this to 0 or 1 is contracted; each in turn
+EFFORT = 30  # of annealing a contraction, in sweeps of the whole network
+MIN_VISITS = 50_000  # an effort so small that the calls around it take longer
+MAX_SWEEPS = 1000
+COLD = 0.1  # the last temperature, in typical weights
+GREEDY_SWEEPS = 4
+NOISE_SHIFTS = 1024
+VISITS_PER_CALL = 5_000_000
+
+
+class Incumbent:
+    """The best cut so far, which any thread may improve."""
+
+    def __init__(self, maxcut: MaxCut) -> None:
+        self.maxcut = maxcut
+        self.sides = np.zeros(maxcut.network.node_count, bool)
+        self.value = maxcut.value(self.sides)
+        self._tries = 0
+        self._lock = threading.Lock()
+
+    def improve(self, cut: Floats, budget: Budget) -> bool:
+        """Search once near a relaxed solution, and say whether that found a better cut."""
+        maxcut, rng, doubt = (
+            self.maxcut,
+            np.random.default_rng(self._tries),
+            DOUBTS[self._tries % len(DOUBTS)],
+        )
+        self._tries += 1
+        doubts = np.minimum(cut, 1 - cut)
+        sure = np.flatnonzero(doubts < doubt)
+        roots, sides = maxcut.merged(sure[np.argsort(doubts[sure])], cut > 0.5)
+        sides = _regrouped(maxcut, roots, sides, max(EFFORT * len(cut), MIN_VISITS), rng, budget)
+        sides = crossed(maxcut, annealed(maxcut, sides, 0, rng, budget), self.sides, rng, budget)
+        value = maxcut.value(sides)
+        with self._lock:
+            improved = value > self.value
+            if value >= self.value:
+                self.sides, self.value = sides, value
+        return improved
+
+
+def crossed(maxcut: MaxCut, first: Bools, second: Bools, rng: np.random.Generator, budget: Budget) -> Bools:
+    """A cut as good as both: the better one, with each region taken from the other where that gains."""
+    better = max(first, second, key=maxcut.value)
+    cut = maxcut.network.cut_by(first)
+    roots, _ = maxcut.merged(np.flatnonzero(cut == maxcut.network.cut_by(second)), cut)
+    return _regrouped(maxcut, roots, better, 0, rng, budget)
+
+
+def annealed(maxcut: MaxCut, sides: Bools, sweeps: int, rng: np.random.Generator, budget: Budget) -> Bools:
+    """Metropolis sweeps from the mean-field freezing point down, and then a greedy descent."""
+    network, spins = maxcut.network, 1.0 - 2.0 * sides
+    offsets, neighbours, links = network.adjacency
+    gains = np.where(network.cut_by(sides), -maxcut.weights, maxcut.weights)
+    fields = spins * np.bincount(network.ends.ravel(), np.repeat(gains, 2), len(sides))
+    hot = np.sqrt(len(links) / len(sides)) / 2
+    temperatures = np.append(np.linspace(hot, COLD, sweeps) * maxcut.scale, np.zeros(GREEDY_SWEEPS))
+    noise, weights = np.log1p(-rng.random(len(sides) + NOISE_SHIFTS)), maxcut.weights[links]
+    batch = 1 + VISITS_PER_CALL // (len(sides) + len(links))
+    for start in range(0, len(temperatures), batch):
+        shifts = rng.integers(NOISE_SHIFTS, size=min(batch, len(temperatures) - start))
+        _metropolis(temperatures[start:], shifts, noise, offsets, neighbours, weights, spins, fields)
+        if budget.spent:
+            break
+    return spins < 0
+
+
+def _regrouped(
+    maxcut: MaxCut, roots: Ints, sides: Bools, visits: int, rng: np.random.Generator, budget: Budget
+) -> Bools:
+    """Anneal with the nodes of each root flipping as one, for about so many visits to links."""
+    small, groups = maxcut.contracted(roots, sides)
+    sweeps = min(visits // (small.network.link_count + 1), 10 * small.network.link_count, MAX_SWEEPS)
+    return sides ^ annealed(small, np.zeros(small.network.node_count, bool), sweeps, rng, budget)[groups]
+
+
+@kernel
+def _metropolis(
+    temperatures: Floats,
+    shifts: Ints,
+    noise: Floats,
+    offsets: Ints,
+    neighbours: Ints,
+    weights: Floats,
+    spins: Floats,
+    fields: Floats,
+) -> None:
+    """A sweep for each shift into `noise`, the logs of uniform draws. Flipping a node gains spin · field."""
+    for sweep in range(len(shifts)):
+        for node in range(len(spins)):
+            if spins[node] * fields[node] > temperatures[sweep] * noise[shifts[sweep] + node]:
+                spins[node] = -spins[node]
+                for arc in range(offsets[node], offsets[node + 1]):
+                    fields[neighbours[arc]] += 2 * spins[node] * weights[arc]

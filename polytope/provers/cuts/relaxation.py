@@ -1,0 +1,153 @@
+"""The cycle relaxation of a maximum cut, solved by cutting planes without a simplex basis.
+
+With the pool's inequalities A·cut ≥ b, any multipliers λ ≥ 0 bound the maximum by
+
+    constant + Σ_links max(0, w + Aᵀλ) − bᵀλ.
+
+They come from the proximal method of multipliers. A step maximises w·x − |x − cut|²/2τ over the pool,
+roughly: by one sweep of coordinate descent on λ (Hildreth 1957), with x = clip(cut + τ·(w + Aᵀλ)).
+Unlike coordinate descent on the bound itself, the proximal term leaves no corner to stall in.
+"""
+
+from __future__ import annotations
+
+import copy
+
+import numpy as np
+from numpy.typing import NDArray
+
+from messagepassing.arrays import Floats
+from messagepassing.budget import Budget
+from messagepassing.cycles.inequalities import Cycles
+from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
+from messagepassing.kernels import kernel
+from polytope.provers.cuts.maxcut import MaxCut
+
+Indices = NDArray[np.uint32]  # unsigned, so that the kernel tests no index for being negative
+
+STEP = 3.0  # the least τ, times a typical weight
+ADAPT = 0.3
+SWEEPS = 20  # in a round
+ITEMS_PER_CALL = 20_000_000
+MAX_IDLE_ROUNDS = 2  # that an inequality stays in the pool with a multiplier of 0
+NEW_ITEMS_PER_LINK = 2  # the most that a round adds to the pool
+FIRST_TOLERANCE, LAST_TOLERANCE = 0.3, 1e-6  # of separation
+FEW = 0.02  # the tolerance is halved when an exact search grows the pool by less than this share
+
+
+class Relaxation:
+    """`cut` is a nearly feasible point, and `bound` the value of `multipliers` in floating point.
+
+    Arrays are replaced and never changed, so a shallow copy is independent.
+    """
+
+    def __init__(self, maxcut: MaxCut, cycles: Cycles, multipliers: Floats) -> None:
+        self.maxcut, self.cycles, self.multipliers = maxcut, cycles, multipliers
+        self.cut = np.zeros(maxcut.network.link_count)
+        self.free = np.ones(len(self.cut), bool)
+        self.rounds = 0
+        self._idle = np.zeros(len(cycles), np.int64)
+        self._step, self._tolerance = STEP / maxcut.scale, FIRST_TOLERANCE
+        self._evaluate()
+        self.cut = (self._reduced > 0).astype(np.float64)
+
+    def tighten(self, budget: Budget) -> None:
+        """One round: drop idle inequalities, add violated ones, and take some steps."""
+        self._renew_pool(budget)
+        self._iterate(budget)
+        self._evaluate()
+        self.rounds += 1
+
+    def fixing(self, link: int, cut: int) -> Relaxation:
+        """A copy in which one more link is held at 0 or 1."""
+        child = copy.copy(self)
+        child.cut, child.free = self.cut.copy(), self.free.copy()
+        child.cut[link], child.free[link] = cut, False
+        child._step, child._tolerance = STEP / self.maxcut.scale, FIRST_TOLERANCE
+        return child
+
+    def _renew_pool(self, budget: Budget) -> None:
+        network, exact = self.maxcut.network, self.rounds % 2 == 1
+        idle = np.where(self.multipliers > 0, 0, self._idle + 1)
+        kept = idle <= MAX_IDLE_ROUNDS
+        pool = self.cycles[kept]
+        found = nearby_cycles(
+            network, self.cut, self._tolerance, UNLIMITED if exact else NEARBY, budget=budget
+        )
+        found = _deepest(found.without(pool), self.cut, NEW_ITEMS_PER_LINK * network.link_count)
+        if exact and len(found) <= FEW * len(pool):
+            self._tolerance = max(self._tolerance / 2, LAST_TOLERANCE)
+        self.cycles = Cycles.joined(pool, found)
+        self.multipliers = np.append(self.multipliers[kept], np.zeros(len(found)))
+        self._idle = np.append(idle[kept], np.zeros(len(found), np.int64))
+
+    def _iterate(self, budget: Budget) -> None:
+        cycles, steps = self.cycles, self._step * self.free
+        pool = cycles.offsets.astype(np.uint32), (2 * cycles.links + cycles.odd).astype(np.uint32)
+        rates = 1 / np.maximum(cycles.totals(steps[cycles.links]), self._step)
+        cut, multipliers, aim = self.cut.copy(), self.multipliers.copy(), self.cut + steps * self._reduced
+        batch = max(1, ITEMS_PER_CALL // (len(cycles.links) + len(cut) + 1))
+        for done in range(0, SWEEPS, batch):
+            _sweep(min(batch, SWEEPS - done), *pool, rates, steps, multipliers, cut, aim)
+            if budget.spent:
+                break
+        self._adapt_step(cut - self.cut, multipliers - self.multipliers)
+        self.cut, self.multipliers = cut, multipliers
+
+    def _adapt_step(self, moved: Floats, changed: Floats) -> None:
+        """Lengthen τ while the point creeps under multipliers that have settled, as it does near a tie."""
+        primal, dual = np.sqrt(np.square(moved).sum()), np.sqrt(np.square(changed).sum())
+        least = STEP / self.maxcut.scale
+        factor = 2.0 if ADAPT * primal > self._step * dual else 0.5
+        self._step = min(max(self._step * factor, least), least * 1e9)
+
+    def _evaluate(self) -> None:
+        cycles, weights = self.cycles, self.maxcut.weights
+        shares = np.repeat(self.multipliers, cycles.lengths)
+        if_cut, if_whole = (
+            np.bincount(2 * cycles.links + cycles.odd, shares, 2 * len(weights)).reshape(-1, 2).T
+        )
+        self._reduced = weights + if_cut - if_whole
+        best = np.where(self.free, self._reduced > 0, self.cut)
+        self.bound = self.maxcut.constant + float(
+            (if_whole + best * self._reduced).sum() - self.multipliers.sum()
+        )
+
+
+def _deepest(cycles: Cycles, cut: Floats, room: int) -> Cycles:
+    """The inequalities whose planes lie furthest from the point, up to `room` items in all."""
+    if len(cycles.links) <= room:
+        return cycles
+    order = np.argsort(cycles.slacks(cut) / np.sqrt(cycles.lengths))
+    return cycles[np.sort(order[np.cumsum(cycles.lengths[order]) <= room])]
+
+
+@kernel
+def _sweep(
+    sweeps: int,
+    offsets: Indices,
+    items: Indices,
+    rates: Floats,
+    steps: Floats,
+    multipliers: Floats,
+    cut: Floats,
+    aim: Floats,
+) -> None:
+    """Proximal steps, which keep aim = cut + steps · (w + Aᵀλ). An item is 2 · link + odd."""
+    one = np.uint32(1)
+    for _ in range(sweeps):
+        for cycle in range(len(multipliers)):
+            slack = -1.0
+            for index in range(offsets[cycle], offsets[cycle + 1]):
+                item = items[index]
+                slack += abs(min(1.0, max(0.0, aim[item >> one])) - (item & one))
+            change = max(-multipliers[cycle], -slack * rates[cycle])
+            if change != 0:
+                multipliers[cycle] += change
+                for index in range(offsets[cycle], offsets[cycle + 1]):
+                    item = items[index]
+                    aim[item >> one] += (1.0 - 2.0 * (item & one)) * change * steps[item >> one]
+        for link in range(len(cut)):
+            moved = min(1.0, max(0.0, aim[link]))
+            aim[link] += moved - cut[link]
+            cut[link] = moved

@@ -1,0 +1,91 @@
+"""A binary pairwise problem as a maximum cut, and the way from its multipliers to a checked bound."""
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.cycles.inequalities import Cycles
+from messagepassing.cycles.projection import ProjectionGraph
+from messagepassing.graph import FactorGraph
+from polytope.proof.derivation import Problem, Split
+from polytope.proof.rules.cycles import add_cycles
+from polytope.proof.rules.shifts import shift
+from polytope.proof.rules.splits import branch
+from polytope.provers.cuts.maxcut import MaxCut
+from polytope.provers.cuts.relaxation import Relaxation
+
+NEGLIGIBLE_FIELDS = 1e-13  # as a share of the weights: what rounding leaves of fields that cancel
+OUTLIER = 10  # a weight counts towards the scale as at most this many times the 90th percentile
+
+
+class SymmetricForm:
+    """`problem` is the given one shifted so that each coupling is a constant plus a weight if it is cut.
+
+    Every variable needs two states, and every coupling two variables. Fields become links to the ground.
+    In `maxcut` a zero is a penalty that outweighs all else, so its value is never below θ(x).
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        graph = problem.graph
+        self._zeros = graph.theta == -np.inf
+        self._count = count = graph.layout.variable_count
+        tops = np.maximum.reduceat(graph.theta, graph.layout.table_offsets[:-1])
+        filled = np.where(self._zeros, np.nan_to_num(tops, neginf=0)[graph.layout.entry_factors], graph.theta)
+        scale = _typical(*_weights(graph, filled)[:2])
+        lows = np.minimum.reduceat(filled, graph.layout.table_offsets[:-1])
+        self._penalty = float(np.ceil(np.maximum(tops - lows, 0).sum() + scale))
+        filled[self._zeros] -= self._penalty
+
+        fields, weights, messages = _weights(graph, filled)
+        ground = self._zeros.any() or np.abs(fields).sum() > NEGLIGIBLE_FIELDS * np.abs(weights).sum()
+        self._projection = ProjectionGraph(graph.layout, bool(ground))
+        constant = graph.constant + filled[graph.layout.table_offsets[:-1]].sum()
+        weights = np.append(fields[: count * ground], weights)
+        self.maxcut = MaxCut(self._projection.network, weights, constant, scale)
+        self.problem = shift(problem, *graph.arcs, messages) if messages.any() else problem
+
+    def relaxation(self) -> Relaxation:
+        """A start whose multipliers cancel the penalties, which would take many steps to do.
+
+        A coupling's entry is half the slack of one inequality on the triangle with the ground.
+        """
+        layout = self.problem.layout
+        pairs, entries = np.nonzero(self._zeros[2 * self._count :].reshape(-1, 4))
+        variables = layout.scope_variables[self._count :].reshape(-1, 2)[pairs]
+        links = np.stack([variables[:, 0], self._count + pairs, variables[:, 1]], axis=1)
+        first, second = entries >= 2, entries % 2 == 1
+        odd = np.stack([~first, first == second, ~second], axis=1)
+        triangles = Cycles(np.full(len(pairs), 3), links.ravel(), odd.ravel())
+        return Relaxation(self.maxcut, triangles, np.full(len(pairs), self._penalty / 2))
+
+    def assignment(self, sides: Bools) -> Ints:
+        return (sides[: self._count] != sides[-1:]).astype(np.int64)
+
+    def tightened(self, problem: Problem, cycles: Cycles, multipliers: Floats) -> Problem:
+        """`self.problem`, or a part of it, with the inequalities added, ready for `factorwise`."""
+        used = multipliers > 0
+        return add_cycles(problem, *self._projection.describe(cycles[used]), multipliers[used])
+
+    def split(self, problem: Problem, link: int) -> Split:
+        """Part 0 leaves the link whole, and part 1 cuts it."""
+        labels = self._projection.cut_entries(np.array([link])).astype(np.int64)
+        return branch(problem, self._projection.link_factors[link], labels)
+
+
+def _weights(graph: FactorGraph, theta: Floats) -> tuple[Floats, Floats, Floats]:
+    """The fields, the couplings' weights, and the messages that leave each coupling with only its weight."""
+    count = graph.layout.variable_count
+    own, tables = theta[: 2 * count].reshape(-1, 2), theta[2 * count :].reshape(-1, 4)
+    tilt, rise = (tables[:, 2] - tables[:, 1]) / 2, (tables[:, 3] - tables[:, 0]) / 2
+    moved = np.stack([rise + tilt, rise - tilt], axis=1).ravel()
+    fields = own[:, 1] - own[:, 0] + np.bincount(graph.arcs[1], moved, count)
+    weights = (tables[:, 1] + tables[:, 2] - tables[:, 0] - tables[:, 3]) / 2
+    return fields, weights, np.stack([np.zeros(len(moved)), moved], axis=1).ravel()
+
+
+def _typical(fields: Floats, weights: Floats) -> float:
+    sizes = np.abs(np.append(fields, weights))
+    sizes = sizes[sizes > NEGLIGIBLE_FIELDS * sizes.max(initial=0)]
+    if not len(sizes):
+        return 1.0
+    rank = len(sizes) * 9 // 10
+    return float(np.minimum(sizes, OUTLIER * np.partition(sizes, rank)[rank]).mean())
