@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import polytope
+from polytope.cli import options
+from polytope.cli.output import SHOWN, show, table
+from polytope.cli.progress import live_count
+
+if TYPE_CHECKING:
+    from polytope.batching.running import Batch
+
+INTERRUPTED = 130
+
+
+def command(
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Model files, and any *.evid files.")],
+    output: Annotated[
+        Path, Option(metavar="DIR", help="The folder for results, certificates and summary.csv.")
+    ],
+    task: options.Task = "map",
+    evidence: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="Solve each model under this evidence. May be repeated."),
+    ] = None,
+    own_evidence: Annotated[bool, Option("--own-evidence", help="Use MODEL.evid where it exists.")] = False,
+    query: Annotated[Path | None, Option(metavar="FILE", help="For mmap. [default: MODEL.query]")] = None,
+    time_limit: Annotated[float, Option(metavar="SECONDS", help="For each job.")] = 60,
+    gap: options.Gap = None,
+    memory: options.Memory = None,
+    threads: Annotated[int, Option(metavar="N", help="Threads for each job.")] = 1,
+    workers: Annotated[int | None, Option(metavar="N", help="Local processes. [default: all cores]")] = None,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
+    format: options.Format = None,
+    as_json: options.Json = False,
+) -> None:
+    """Solve many models, or one under many evidence files. A second run resumes."""
+    with live_count() as advance:
+        result = polytope.batch(
+            [path for path in models if path.suffix != ".evid"],
+            output,
+            task=task,
+            # A shell expands `--evidence *.evid` into one option and many arguments.
+            evidence=[*(evidence or []), *(path for path in models if path.suffix == ".evid")],
+            own_evidence=own_evidence,
+            query=query,
+            time_limit=time_limit,
+            gap=gap,
+            memory=memory,
+            threads=threads,
+            workers=workers,
+            scheduler=scheduler,
+            format=format,
+            progress=lambda entry, total: advance(f"{entry.status}: {entry.model}", total),
+        )
+    show(result, as_json, lambda: _lines(result))
+    raise Exit(INTERRUPTED if result.interrupted else int(result.failed > 0))
+
+
+def _lines(result: Batch) -> Iterator[str]:
+    counts = Counter(entry.status for entry in result.results)
+    verdict = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+    yield f"interrupted: {verdict}; run it again to resume" if result.interrupted else verdict
+    kept = f", with {result.resumed:,} kept from an earlier run" * bool(result.resumed)
+    rows = [("summary", result.summary), ("time", f"{result.seconds:.2f} s{kept}")]
+    for entry in [entry for entry in result.results if entry.error][:SHOWN]:
+        error = str(entry.error)
+        rows.append(("failed", error if error.startswith(entry.model) else f"{entry.model}: {error}"))
+    yield from table(rows)

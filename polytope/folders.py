@@ -1,0 +1,59 @@
+"""Output folders: a distinct name for each input's files, and tables that a spreadsheet reads as data."""
+
+import csv
+import hashlib
+import io
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from messagepassing.errors import InputError
+from messagepassing.formats import require_writable, write_atomically
+
+MAX_NAME_BYTES = 160
+FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"{path}: cannot make this folder: {error.strerror}") from None
+    require_writable(path / ".probe")
+
+
+def distinct_names(inputs: Sequence[Sequence[Path]]) -> list[str]:
+    """For each group of files, their names joined by +, with a hash of their paths if that is not enough.
+
+    Names that differ only in letter case count as equal, as they do on some file systems.
+    """
+    names = ["+".join(path.name for path in paths) for paths in inputs]
+    counts = Counter(name.casefold() for name in names)
+
+    def distinct(name: str, paths: Sequence[Path]) -> str:
+        short = os.fsencode(name)[:MAX_NAME_BYTES].decode(errors="ignore")
+        if counts[name.casefold()] == 1 and short == name:
+            return name
+        places = b"\0".join(os.fsencode(os.path.abspath(path)) for path in paths)
+        return f"{short}-{hashlib.sha256(places).hexdigest()[:12]}"
+
+    return list(map(distinct, names, inputs))
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Text that would run as a formula gets a leading apostrophe. A number that is not finite is left out."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    write_atomically(path, text.getvalue().encode(errors="replace"))
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
+        return f"'{value}"
+    return value
