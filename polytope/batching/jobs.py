@@ -7,6 +7,7 @@ import itertools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,7 +30,7 @@ class Parcel:
     format: str | None
     options: dict[str, Any]  # for `solve`
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Changes with anything that could change the result. A file's name counts: it gives the format."""
         contents = [

@@ -60,6 +60,11 @@ class Records:
         write_atomically(result_path, json.dumps(solved.result | {"seal": _seal(digest, solved)}))
         return self._entry(job, solved.result)
 
+    def discard(self, job: Job) -> None:
+        """Remove any earlier result, which answers an input that is no more."""
+        for name in _files(job):
+            (self.folder / name).unlink(missing_ok=True)
+
     def failure(self, job: Job, reason: str) -> Entry:
         return replace(self.pending(job), status="failed", error=" ".join(reason.split()))
 

@@ -14,7 +14,7 @@ from typing import Any
 from messagepassing.budget import MAX_THREADS, Budget
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike
-from polytope.batching.jobs import Job, plan_jobs
+from polytope.batching.jobs import Job, Parcel, plan_jobs
 from polytope.batching.records import Entry, Records
 from polytope.batching.workers import ClusterPool, LocalPool, WorkerDied
 from polytope.display import Displayed
@@ -120,16 +120,19 @@ class _Run:
     def _finish(self, job: Job) -> Entry:
         try:
             parcel = job.packed(self._format, self._options)
-            digest = parcel.digest
-            if earlier := self._records.find(job, digest):
-                return earlier
-            try:
-                solved = self._pool.run(parcel)
-            except WorkerDied:
-                # Second tries go one at a time, so that a job that kills its worker takes no other with it.
-                with self._retrying:
-                    solved = self._pool.run(parcel)
-            return self._records.store(job, digest, solved)
+            return self._records.find(job, parcel.digest) or self._solve(job, parcel)
         except Exception as error:
             expected = isinstance(error, InputError | WorkerDied)
             return self._records.failure(job, str(error) if expected else f"{type(error).__name__}: {error}")
+
+    def _solve(self, job: Job, parcel: Parcel) -> Entry:
+        try:
+            solved = self._pool.run(parcel)
+        except WorkerDied:
+            # Second tries go one at a time, so that a job that kills its worker takes no other with it.
+            with self._retrying:
+                solved = self._pool.run(parcel)
+        except InputError:
+            self._records.discard(job)
+            raise
+        return self._records.store(job, parcel.digest, solved)
