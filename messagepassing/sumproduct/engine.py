@@ -1,0 +1,193 @@
+"""Messages in logs on a two-layer region graph, of which a factor graph is the simplest."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
+from messagepassing.budget import Budget
+from messagepassing.errors import InputError
+from messagepassing.layout import Layout
+from messagepassing.sumproduct.tables import finite, normalised
+from messagepassing.sumproduct.updates import (
+    GAP,
+    Stars,
+    State,
+    rebuild_tables,
+    update_most_pending,
+    update_stars,
+)
+
+WORK_PER_CALL = 4_000_000  # table entries
+WORK_PER_ARC = 8  # its fixed cost, in entries
+BYTES_PER_CELL = 40  # at the peak, while the cells are built
+LOG_TINY = -745.0  # exp of anything less is 0
+
+
+class Engine:
+    """The messages ν on arcs that are sorted by parent; see `updates`.
+
+    On a factor graph, a reduction maximises over the `maximised` variables after summing over the others.
+    If `selective`, only the reductions to a maximised variable do so.
+    """
+
+    def __init__(
+        self,
+        layout: Layout,
+        arcs: tuple[Ints, Ints],
+        theta: Floats,
+        counting: Floats,
+        budget: Budget,
+        maximised: Bools | None = None,
+        selective: bool = False,
+    ) -> None:
+        self.layout, self.counting, self.budget = layout, counting, budget
+        self.parents, self.children = parents, children = np.array(arcs)
+        Budget(memory=budget.memory).require(BYTES_PER_CELL * layout.sizes[parents].sum(dtype=float))
+        self.is_outer = np.bincount(parents, minlength=layout.factor_count) > 0
+        self.stars = _stars(layout, parents, children, maximised, selective)
+        self.sweeps = 0
+        self._divisors = np.repeat(np.where(self.is_outer, counting, 1.0), layout.sizes)
+        scaled, cells = theta / self._divisors, layout.sizes.max(initial=0)
+        # No message on a tree spans more than this.
+        span = 2 * np.maximum.reduceat(np.abs(finite(scaled)), layout.table_offsets[:-1]).sum()
+        self.state = State(
+            potentials=scaled,
+            weights=counting + np.bincount(children, counting[parents], layout.factor_count),
+            tables=np.zeros(layout.entry_count),
+            messages=np.zeros(self.stars.message_offsets[-1]),
+            changes=np.zeros(len(parents)),
+            residuals=np.zeros(2),
+            floor=float(LOG_TINY - span - np.log(layout.cardinalities).sum()),
+            reduced=np.zeros(self.stars.message_offsets[-1]),
+            peaks=np.zeros(cells),
+            sums=np.zeros(cells),
+        )
+
+    @property
+    def messages(self) -> Floats:
+        return self.state.messages.copy()
+
+    def start_from(self, messages: Floats) -> None:
+        """Take any messages. Their zeros become small numbers, since only the model may rule a state out."""
+        self.state.messages[:] = starting_messages(messages, self.stars.message_offsets, self.state.floor)
+
+    def set_theta(self, theta: Floats) -> None:
+        """Change the potentials, keeping their zeros."""
+        np.divide(theta, self._divisors, out=self.state.potentials)
+
+    def sweep(self, damping: float, *, sequential: bool = True, among: Bools | None = None) -> float:
+        """Update each inner region, and return the residual. Sweeps alternate in direction."""
+        self._begin_sweep()
+        step = -1 if self.sweeps % 2 else 1
+        for piece in self._pieces[::step]:
+            order = piece if among is None else piece[among[piece]]
+            update_stars(self.stars, self.state, order[::step].copy(), damping, sequential)
+            if self.budget.spent and len(self._pieces) > 1:
+                return math.inf
+        return self._residual()
+
+    def sweep_by_residual(self, damping: float, tolerance: float) -> float:
+        """A sweep's worth of updates, each where messages have changed most. A full sweep confirms."""
+        self._begin_sweep()
+        work = math.ceil(np.diff(self.stars.star_offsets)[~self.is_outer].clip(1).sum() / len(self._pieces))
+        for _ in self._pieces:
+            update_most_pending(self.stars, self.state, self.children, self._pending, damping, True, work)
+            if self.budget.spent:
+                break
+        return self.sweep(damping) if self._residual() <= tolerance else self._residual()
+
+    @property
+    def gap(self) -> float:
+        """The largest disagreement between beliefs in the last sweep, relative to each one's peak."""
+        return float(self.state.residuals[GAP])
+
+    def log_beliefs(self) -> Floats | None:
+        """Normalised, for each entry; None if the zeros leave some region no state."""
+        rebuild_tables(self.stars, self.state)
+        tables = self.state.tables
+        peaks = np.maximum.reduceat(tables, self.layout.table_offsets[:-1])
+        return None if (peaks == -np.inf).any() else normalised(self.layout, tables)
+
+    def beliefs(self) -> Floats | None:
+        logs = self.log_beliefs()
+        return None if logs is None else np.exp(logs)
+
+    def _begin_sweep(self) -> None:
+        self.sweeps += 1
+        self.state.residuals[:] = 0
+        rebuild_tables(self.stars, self.state)
+
+    def _residual(self) -> float:
+        # An improbable state may sink for ever, but one that is rising may come to matter.
+        return max(self.state.residuals.tolist())
+
+    @cached_property
+    def _pieces(self) -> list[Ints]:
+        """The inner regions in breadth-first order, which makes two sweeps exact on a tree."""
+        order = _breadth_first(self.layout.factor_count, self.parents, self.children)
+        order = order[~self.is_outer[order]]
+        costs = np.bincount(self.children, self.layout.sizes[self.parents] + WORK_PER_ARC, len(self.is_outer))
+        return np.split(order, np.flatnonzero(np.diff(np.cumsum(costs[order]) // WORK_PER_CALL)) + 1)
+
+    @cached_property
+    def _pending(self) -> Floats:
+        leaves = 1 << len(self.is_outer).bit_length()
+        tree = np.zeros(2 * leaves)
+        nodes = leaves + np.flatnonzero(~self.is_outer)
+        for height in range(leaves.bit_length()):
+            tree[nodes >> height] = np.inf
+        return tree
+
+
+def starting_messages(messages: Floats, offsets: Ints, floor: float) -> Floats:
+    """A caller's messages, checked, with each peak at 0 and nothing below the floor."""
+    logs = np.asarray(messages, np.float64)
+    if logs.shape != (offsets[-1],) or not (logs < np.inf).all():
+        raise InputError(f"a warm start needs the {offsets[-1]} messages of a run on the same graph, as logs")
+    peaks = finite(np.maximum.reduceat(logs, offsets[:-1]))
+    return np.where(logs > -np.inf, np.maximum(logs - np.repeat(peaks, np.diff(offsets)), floor), LOG_TINY)
+
+
+def _stars(layout: Layout, parents: Ints, children: Ints, maximised: Bools | None, selective: bool) -> Stars:
+    if maximised is None:
+        extended, targets = layout, children
+    else:
+        extended = _with_cells(layout, parents, children, maximised, selective)
+        targets = layout.factor_count + np.arange(len(parents))
+    cell_counts, sizes = extended.sizes[targets], layout.sizes[parents]
+    cells = extended.projection(parents, targets) - np.repeat(offsets_of(cell_counts)[:-1], sizes)
+    return Stars(
+        table_offsets=layout.table_offsets,
+        star_offsets=offsets_of(np.bincount(children, minlength=layout.factor_count)),
+        star_arcs=np.argsort(children, kind="stable"),
+        parents=parents,
+        message_offsets=offsets_of(layout.sizes[children]),
+        cell_offsets=offsets_of(sizes),
+        cell_counts=cell_counts,
+        cells=cells.astype(np.int32),
+    )
+
+
+def _with_cells(layout: Layout, factors: Ints, variables: Ints, maximised: Bools, selective: bool) -> Layout:
+    """A factor graph's layout, and then a scope for each arc: the other maximised variables, and its own."""
+    arcs, others = owners_of(layout.arities[factors]), layout.scope_variables[layout.slots_of(factors)]
+    kept = maximised[others] & (others != variables[arcs]) & (maximised[variables[arcs]] | (not selective))
+    owners = np.append(arcs[kept], np.arange(len(factors)))
+    members = np.append(others[kept], variables)[np.argsort(owners, kind="stable")]
+    return layout.extended(np.bincount(owners), members)
+
+
+def _breadth_first(count: int, parents: Ints, children: Ints) -> Ints:
+    """All regions, from an extra root that is joined to the first of each component."""
+    from scipy.sparse.csgraph import breadth_first_order, connected_components
+
+    from messagepassing.regions.scopes import relation
+
+    labels = connected_components(relation(parents, children, count), directed=False)[1]
+    firsts = np.unique(labels, return_index=True)[1]
+    rooted = relation(np.append(parents, np.full(len(firsts), count)), np.append(children, firsts), count + 1)
+    return breadth_first_order(rooted, count, directed=False, return_predecessors=False)[1:].astype(np.int64)

@@ -1,0 +1,132 @@
+"""Loopy belief propagation on the factor graph, with sums, maxima or both."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from messagepassing import maxproduct
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.regions.forests import bethe_numbers
+from messagepassing.sumproduct.engine import Engine
+from messagepassing.sumproduct.iteration import Progress
+from messagepassing.sumproduct.pairwise import PairwiseEngine
+from messagepassing.sumproduct.tables import free_energy
+
+SCHEDULES = ("sequential", "parallel", "residual")
+
+
+def bp(
+    graph: FactorGraph,
+    settings: Settings,
+    *,
+    schedule: str = "sequential",
+    damping: float | None = None,
+    messages: Floats | None = None,
+) -> Beliefs:
+    """Sum-product: marginals and the Bethe estimate of ln Z, which are exact on a tree.
+
+    `messages` go from variables to couplings, as logs in the order of `graph.arcs`.
+    """
+    counting, progress = bethe_numbers(graph), Progress(settings)
+    engine: Engine | PairwiseEngine
+    if schedule != "residual" and PairwiseEngine.suits(graph, settings.budget):
+        engine = PairwiseEngine(graph)
+    else:
+        engine = Engine(graph.layout, graph.arcs, graph.theta, counting, settings.budget)
+    if messages is not None:
+        engine.start_from(messages)
+    progress.run(_sweeper(engine, schedule, progress.tolerance), damping)
+    beliefs = engine.beliefs()
+    if beliefs is None or graph.constant == -math.inf:
+        return contradiction(progress)
+    return Beliefs(
+        *progress.outcome,
+        log_z=graph.constant + free_energy(graph.layout, graph.theta, counting, beliefs),
+        marginals=beliefs[: graph.layout.state_count],
+        factor_beliefs=beliefs,
+        messages=engine.messages,
+        details={"damping": progress.damping},
+    )
+
+
+def max_product(
+    graph: FactorGraph,
+    settings: Settings,
+    *,
+    schedule: str = "sequential",
+    damping: float | None = None,
+    messages: Floats | None = None,
+) -> Beliefs:
+    """An assignment, which is optimal on a tree. The factor beliefs are normalised max-marginals."""
+    everything = np.ones(graph.layout.variable_count, bool)
+    result = propagate(graph, settings, everything, None, schedule, damping, messages)
+    value = None if result.assignment is None else graph.score(result.assignment)
+    return replace(result, marginals=None, value=value)
+
+
+def propagate(
+    graph: FactorGraph,
+    settings: Settings,
+    maximised: Bools,
+    appearance: Floats | None = None,
+    schedule: str = "sequential",
+    damping: float | None = None,
+    messages: Floats | None = None,
+) -> Beliefs:
+    """Send messages that sum over some variables and then maximise over the others, and decode those."""
+    counting, progress = bethe_numbers(graph, appearance), Progress(settings)
+    engine = Engine(graph.layout, graph.arcs, graph.theta, counting, settings.budget, maximised)
+    if messages is not None:
+        engine.start_from(messages)
+    progress.run(_sweeper(engine, schedule, progress.tolerance), damping)
+    return decoded_beliefs(graph, engine, progress, maximised)
+
+
+def decoded_beliefs(graph: FactorGraph, engine: Engine, progress: Progress, maximised: Bools) -> Beliefs:
+    logs = engine.log_beliefs()
+    if logs is None or graph.constant == -math.inf:
+        return contradiction(progress)
+    beliefs, layout = np.exp(logs), graph.layout
+    energy = graph.constant + free_energy(layout, graph.theta, engine.counting, beliefs)
+    return Beliefs(
+        *progress.outcome,
+        log_z=None if maximised.any() else energy,
+        marginals=beliefs[: layout.state_count],
+        assignment=decoded(graph, logs, maximised, progress.settings),
+        factor_beliefs=beliefs,
+        messages=engine.messages,
+        details={"damping": progress.damping},
+    )
+
+
+def decoded(graph: FactorGraph, log_beliefs: Floats, maximised: Bools, settings: Settings) -> Ints:
+    """The best state of each maximised variable, and −1 for the others.
+
+    The beliefs of couplings among maximised variables settle ties. The other factors lend only their zeros.
+    """
+    layout = graph.layout
+    if not maximised.any():
+        return np.full(layout.variable_count, -1)
+    summed = np.bincount(layout.slot_factors, ~maximised[layout.scope_variables]) > 0
+    tables = np.where(summed[layout.entry_factors] & (log_beliefs > -np.inf), 0.0, log_beliefs)
+    choice = maxproduct.decode(FactorGraph(layout, tables), settings.budget, settings.seed)
+    return np.where(maximised, choice, -1)
+
+
+def contradiction(progress: Progress) -> Beliefs:
+    """The result when the zeros leave no assignment."""
+    return Beliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf)
+
+
+def _sweeper(engine: Engine | PairwiseEngine, schedule: str, tolerance: float) -> Callable[[float], float]:
+    if schedule not in SCHEDULES:
+        raise InputError(f"the schedule must be one of {', '.join(SCHEDULES)}, not {schedule!r}")
+    if schedule == "residual" and isinstance(engine, Engine):
+        return partial(engine.sweep_by_residual, tolerance=tolerance)
+    return partial(engine.sweep, sequential=schedule == "sequential")

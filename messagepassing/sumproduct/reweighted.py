@@ -1,0 +1,87 @@
+"""Tree-reweighted belief propagation (Wainwright, Jaakkola and Willsky 2005)."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from messagepassing.arrays import Floats
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Settings, Stop
+from messagepassing.regions.constructions import bethe
+from messagepassing.regions.forests import Forests, greedy_cover, heaviest_forest
+from messagepassing.sumproduct.generalised import RegionBeliefs, gbp
+from messagepassing.sumproduct.tables import entropies
+
+FIRST_STEP = 0.3
+LEAST_GAP = 1e-6
+
+
+def trw(
+    graph: FactorGraph,
+    settings: Settings,
+    *,
+    forests: Forests | None = None,
+    optimise: int = 0,
+    damping: float | None = None,
+    messages: Floats | None = None,
+) -> RegionBeliefs:
+    """The maximum of the concave free energy whose couplings count as often as they appear in `forests`.
+
+    That maximum is at least ln Z, and `log_z` estimates it. The default forests are the greedy cover.
+    `optimise` is a number of rounds of `optimised_forests`.
+    """
+    forests = optimised_forests(graph, settings, optimise, forests)
+    return gbp(graph, settings, regions=bethe(graph, forests.appearance), damping=damping, messages=messages)
+
+
+def optimised_forests(
+    graph: FactorGraph, settings: Settings, rounds: int = 20, start: Forests | None = None
+) -> Forests:
+    """Lower the tree-reweighted maximum by Frank–Wolfe steps, within three quarters of the time left.
+
+    Its slope in ρ_f is minus the mutual information in f, so steps go towards the most informative forest.
+    """
+    forests = greedy_cover(graph) if start is None else _checked(graph, start)
+    if rounds < 0:
+        raise InputError(f"the rounds of optimisation must be 0 or more, not {rounds}")
+    if rounds == 0:
+        return forests
+    settings = replace(settings, budget=settings.budget.within(0.75 * settings.budget.seconds_left))
+    best, step = trw(graph, settings, forests=forests), FIRST_STEP
+    for _ in range(rounds):
+        if best.factor_beliefs is None or best.log_z is None or settings.budget.spent:
+            break
+        information = _mutual_information(graph, best.factor_beliefs)
+        forest = heaviest_forest(graph, information)
+        if information @ (forest - forests.appearance) < LEAST_GAP:
+            break
+        moved = forests.towards(forest, step)
+        trial = trw(graph, settings, forests=moved, messages=best.messages)
+        if trial.stop is not Stop.TIME_LIMIT and trial.log_z is not None and trial.log_z < best.log_z:
+            best, forests = trial, moved
+        else:
+            step /= 2
+    return forests
+
+
+def _mutual_information(graph: FactorGraph, beliefs: Floats) -> Floats:
+    """Σ_v H(b_v) − H(b_f) for each coupling."""
+    entropy, (couplings, variables) = entropies(graph.layout, beliefs), graph.arcs
+    return (np.bincount(couplings, entropy[variables], len(entropy)) - entropy)[graph.layout.variable_count :]
+
+
+def _checked(graph: FactorGraph, forests: Forests) -> Forests:
+    couplings = graph.layout.factor_count - graph.layout.variable_count
+    if forests.members.shape != (len(forests.weights), couplings):
+        raise InputError(
+            f"the forests need a weight for each row, and {couplings} columns, one for each coupling"
+        )
+    if not ((forests.weights >= 0).all() and np.isclose(forests.weights.sum(), 1, 0, 1e-9)):
+        raise InputError("the forests' weights must be 0 or more, and add up to 1")
+    for coupling in np.flatnonzero(forests.appearance == 0)[:1]:
+        raise InputError(f"coupling {coupling} is in none of the forests")
+    for row, members in enumerate(forests.members):
+        if (members > heaviest_forest(graph, members.astype(float))).any():
+            raise InputError(f"forest {row} has a cycle")
+    return forests

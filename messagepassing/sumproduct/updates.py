@@ -1,0 +1,192 @@
+"""The one update behind BP, max-product, their hybrids, and tree-reweighted and generalised BP.
+
+Outer regions α have counting numbers c_α > 0 and tables t_α = θ_α / c_α + Σ_β ν_βα, in logs. An inner
+region β and its arcs form a star, which is updated at once (Heskes, Albers and Kappen 2003). Up to constants:
+
+    q_α = t_α reduced to β
+    ln b_β = (θ_β + Σ_α c_α (q_α − ν_βα)) / (c_β + Σ_α c_α)
+    ν_βα += ln b_β − q_α
+
+A reduction sums entries into cells, and takes the maximum over the cells that share a state of β.
+A state gets −inf only when the zeros rule it out, and keeps it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.kernels import kernel, subroutine
+
+NEGLIGIBLE = -37.0  # exp of this is below half an ulp of 1
+GAP, RISE = 0, 1
+
+
+class Stars(NamedTuple):
+    table_offsets: Ints
+    star_offsets: Ints  # region β is the child of the arcs star_arcs[star_offsets[β] : star_offsets[β + 1]]
+    star_arcs: Ints
+    parents: Ints
+    message_offsets: Ints
+    cell_offsets: Ints  # for each arc, where `cells` starts to list a cell for each entry of its parent
+    cell_counts: Ints
+    cells: NDArray[np.int32]  # the child's state varies fastest
+
+
+class State(NamedTuple):
+    potentials: Floats  # θ / c for an outer region, and θ for an inner one
+    weights: Floats  # c_α for an outer region, and c_β + Σ_α c_α for an inner one
+    tables: Floats  # t_α, and ln b_β with its peak at 0
+    messages: Floats  # ν, with its peak at 0
+    changes: Floats  # for each arc, how far its message last moved
+    residuals: Floats  # the largest |q_α − b_β| as probabilities, and the largest relative rise of ln b_β
+    floor: float  # keeps messages finite where loops would square them without end
+    reduced: Floats  # scratch: q_α for each arc
+    peaks: Floats  # scratch: a value for each cell
+    sums: Floats  # scratch: a value for each cell
+
+
+@kernel
+def rebuild_tables(stars: Stars, state: State) -> None:
+    """Form each t_α afresh, so that rounding errors do not pile up."""
+    for arc in range(len(stars.parents)):
+        parent, first = stars.parents[arc], stars.message_offsets[arc]
+        if arc == 0 or parent != stars.parents[arc - 1]:
+            for entry in range(stars.table_offsets[parent], stars.table_offsets[parent + 1]):
+                state.tables[entry] = state.potentials[entry]
+        for k in range(stars.message_offsets[arc + 1] - first):
+            state.sums[k] = state.messages[first + k]
+        _spread(stars, state, arc)
+
+
+@kernel
+def update_stars(stars: Stars, state: State, order: Ints, damping: float, sequential: bool) -> None:
+    for region in order:
+        _update_star(stars, state, region, damping, sequential)
+
+
+@kernel
+def update_most_pending(
+    stars: Stars, state: State, children: Ints, pending: Floats, damping: float, sequential: bool, work: int
+) -> None:
+    """Residual scheduling (Elidan, McGraw and Koller 2006), until `work` arcs are done or none is pending.
+
+    `pending` is a binary tree of maxima. Its leaves hold the largest change near each star since its update.
+    """
+    leaves = len(pending) // 2
+    while work > 0 and pending[1] > 0:
+        node = 1
+        while node < leaves:
+            node = 2 * node + (pending[2 * node + 1] > pending[2 * node])
+        region = node - leaves
+        _update_star(stars, state, region, damping, sequential)
+        pending[node] = 0.0
+        while node > 1:
+            node //= 2
+            pending[node] = max(pending[2 * node], pending[2 * node + 1])
+        work -= max(1, stars.star_offsets[region + 1] - stars.star_offsets[region])
+        for place in range(stars.star_offsets[region], stars.star_offsets[region + 1]):
+            arc = other = stars.star_arcs[place]
+            while other > 0 and stars.parents[other - 1] == stars.parents[arc]:
+                other -= 1
+            while other < len(children) and stars.parents[other] == stars.parents[arc]:
+                node, change = leaves + children[other], state.changes[arc] * (damping if other == arc else 1)
+                while node > 0 and pending[node] < change:
+                    pending[node], node = change, node // 2
+                other += 1
+
+
+@subroutine
+def _update_star(stars: Stars, state: State, region: int, damping: float, sequential: bool) -> None:
+    start, belief, tables = stars.table_offsets[region], state.sums, state.tables
+    size = stars.table_offsets[region + 1] - start
+    first, end = stars.star_offsets[region], stars.star_offsets[region + 1]
+    for place in range(first, end):
+        _reduce(stars, state, stars.star_arcs[place])
+    for k in range(size):
+        belief[k] = state.potentials[start + k]
+    for place in range(first, end):
+        arc = stars.star_arcs[place]
+        weight, offset = state.weights[stars.parents[arc]], stars.message_offsets[arc]
+        for k in range(size):
+            reduced = state.reduced[offset + k]
+            belief[k] += weight * (reduced - state.messages[offset + k]) if reduced > -np.inf else reduced
+    peak = _peak(belief, size)
+    for k in range(size):
+        new = (belief[k] - peak) / state.weights[region]
+        if new > tables[start + k]:
+            state.residuals[RISE] = max(state.residuals[RISE], (new - tables[start + k]) / (1 - new))
+        tables[start + k] = new
+    for place in range(first, end):
+        _send(stars, state, stars.star_arcs[place], start, damping)
+        if sequential:
+            _spread(stars, state, stars.star_arcs[place])
+
+
+@subroutine
+def _reduce(stars: Stars, state: State, arc: int) -> None:
+    """Set q_α for one arc, with its peak at 0."""
+    parent, offset, count = stars.parents[arc], stars.message_offsets[arc], stars.cell_counts[arc]
+    size, peaks, sums = stars.message_offsets[arc + 1] - offset, state.peaks, state.sums
+    table = state.tables[stars.table_offsets[parent] : stars.table_offsets[parent + 1]]
+    cells = stars.cells[stars.cell_offsets[arc] :]
+    for cell in range(count):
+        peaks[cell], sums[cell] = -np.inf, 0.0
+    for entry in range(len(table)):
+        peaks[cells[entry]] = max(peaks[cells[entry]], table[entry])
+    if count < len(table):
+        for entry in range(len(table)):
+            below = table[entry] - peaks[cells[entry]]
+            if below > NEGLIGIBLE:
+                sums[cells[entry]] += np.exp(below) if below < 0 else 1.0
+        for cell in range(count):
+            if sums[cell] > 1:
+                peaks[cell] += np.log(sums[cell])
+    for cell in range(count - 1, size - 1, -1):
+        peaks[cell - size] = max(peaks[cell - size], peaks[cell])
+    peak = _peak(peaks, size)
+    for k in range(size):
+        state.reduced[offset + k] = peaks[k] - peak
+
+
+@subroutine
+def _send(stars: Stars, state: State, arc: int, start: int, damping: float) -> None:
+    """Move one message towards agreement with the belief at `start`, and leave its change in `sums`."""
+    offset, moved = stars.message_offsets[arc], state.peaks
+    size = stars.message_offsets[arc + 1] - offset
+    for k in range(size):
+        belief, reduced = state.tables[start + k], state.reduced[offset + k]
+        gap = min(abs(belief - reduced), 1.0)
+        if gap > state.residuals[GAP]:
+            state.residuals[GAP] = max(state.residuals[GAP], gap * np.exp(max(belief, reduced)))
+        step = (1 - damping) * (belief - reduced)
+        moved[k] = state.messages[offset + k] + step if belief > -np.inf else belief
+    peak, change = _peak(moved, size), 0.0
+    for k in range(size):
+        new = max(moved[k] - peak, state.floor) if moved[k] > -np.inf else moved[k]
+        old, state.messages[offset + k] = state.messages[offset + k], new
+        state.sums[k] = new - old if old > -np.inf else 0.0
+        change = max(change, abs(state.sums[k]) / (1 - old))
+    state.changes[arc] = change
+
+
+@subroutine
+def _spread(stars: Stars, state: State, arc: int) -> None:
+    """Add `sums`, a value for each state of the arc's child, to its parent's table."""
+    parent, size = stars.parents[arc], stars.message_offsets[arc + 1] - stars.message_offsets[arc]
+    table = state.tables[stars.table_offsets[parent] : stars.table_offsets[parent + 1]]
+    cells, amounts = stars.cells[stars.cell_offsets[arc] :], state.sums
+    for cell in range(size, stars.cell_counts[arc]):
+        amounts[cell] = amounts[cell - size]
+    for entry in range(len(table)):
+        table[entry] += amounts[cells[entry]]
+
+
+@subroutine
+def _peak(values: Floats, size: int) -> float:
+    """The largest of the first values, or 0 if they are all −inf."""
+    peak = -np.inf
+    for k in range(size):
+        peak = max(peak, values[k])
+    return peak if peak > -np.inf else 0.0
