@@ -1,0 +1,145 @@
+"""Likely causes of a wrong answer. One is named only if the answer is confirmed once it is allowed for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from messagepassing.arrays import Ints, offsets_of, ranges
+from messagepassing.budget import Budget
+from messagepassing.layout import Layout
+from messagepassing.model import Model
+from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, ModesClaim, Ruling, ValueClaim
+from polytope.auditing.judging import judge
+
+Suspect = tuple[str, Claim]  # a cause, and what would be right if it were the cause
+LN_10 = math.log(10)
+
+
+def likely_causes(claim: Claim, budget: Budget) -> tuple[str, ...]:
+    """Every suspect that fits, as far as the budget lets them be tried."""
+    causes, suspects = [], [(cause, suspect) for cause, suspect in _suspects(claim) if not suspect.flaw()]
+    for tried, (cause, suspect) in enumerate(suspects):
+        if budget.spent:
+            break
+        share = budget.seconds_left / min(2, len(suspects) - tried)
+        judgement = judge(suspect, budget.within(share))
+        if judgement.interrupted:
+            break
+        if judgement.ruling is Ruling.CONFIRMED:
+            causes.append(cause)
+    return tuple(causes)
+
+
+def _suspects(claim: Claim) -> Iterator[Suspect]:
+    if isinstance(claim, AssignmentClaim):
+        claim = replace(claim, worth=(-math.inf, math.inf))
+        yield from _other_tasks(claim)
+    if isinstance(claim, ValueClaim):
+        if claim.low != claim.high:
+            return  # a loose bound holds of too many other models to point at one
+        yield from _other_units(claim)
+    if isinstance(claim, MarginalsClaim):
+        yield from _normalised(claim)
+    if claim.evidence and not (isinstance(claim, AssignmentClaim) and _leans_on_evidence(claim)):
+        yield "the evidence was ignored", replace(claim, evidence={})
+    for cause, model in _misreadings(claim.model):
+        yield cause, replace(claim, model=model)
+
+
+def _leans_on_evidence(claim: AssignmentClaim) -> bool:
+    return len(claim.states) < len(claim.model.cardinalities if claim.query is None else claim.query)
+
+
+def _other_units(claim: ValueClaim) -> Iterator[Suspect]:
+    def scaled(factor: float) -> Claim:
+        value = claim.low * factor
+        return replace(claim, low=value, high=value, tolerance=claim.tolerance * abs(factor))
+
+    yield "a natural log was given where log10 is due", scaled(1 / LN_10)
+    yield "log10 was given where a natural log is due", scaled(LN_10)
+    yield "the sign is reversed, as in an energy or a cost", scaled(-1)
+    if 0 < claim.low < math.inf:
+        log = math.log(claim.low)
+        yield "a weight was given where its log is due", replace(claim, low=log, high=log)
+    if claim.task != "map":
+        yield (
+            "it is the MAP value: variables were maximised, not summed",
+            replace(claim, task="map", query=None),
+        )
+
+
+def _other_tasks(claim: AssignmentClaim) -> Iterator[Suspect]:
+    states = claim.model.layout.state_offsets[[*claim.states]] + np.array([*claim.states.values()], np.int64)
+    modes = ModesClaim(
+        model=claim.model, task="mar", evidence=claim.evidence, tolerance=claim.tolerance, states=states
+    )
+    yield "each variable was given its own most probable state, which is not the joint maximum", modes
+    if claim.task == "mmap":
+        yield (
+            "a MAP assignment was projected onto the query, with no sum over the rest",
+            replace(claim, task="map", query=None),
+        )
+
+
+def _normalised(claim: MarginalsClaim) -> Iterator[Suspect]:
+    owners = claim.model.layout.state_variables
+    with np.errstate(all="ignore"):
+        for cause, weights in (
+            ("the marginals were not normalised", claim.probabilities),
+            ("logs were given where probabilities are due", np.exp(claim.probabilities)),
+        ):
+            normalised = weights / np.bincount(owners, weights)[owners]
+            if claim.flaw():
+                yield cause, replace(claim, probabilities=normalised)
+
+
+def _misreadings(model: Model) -> Iterator[tuple[str, Model]]:
+    """The models that a faulty reader would see, where they differ from this one."""
+    layout = model.layout
+
+    def with_scopes(slots: Ints) -> Model:
+        return Model(
+            Layout(layout.cardinalities, layout.scope_offsets, layout.scope_variables[slots]),
+            model.entries,
+            model.is_log,
+        )
+
+    reversal = np.repeat(layout.scope_offsets[1:] - 1, layout.arities) - ranges(0, layout.arities)
+    ascending = np.lexsort((layout.scope_variables, layout.slot_factors))
+    if layout.arities.max(initial=0) > 1:
+        yield (
+            "tables were read transposed, with the first variable of a scope varying fastest",
+            with_scopes(reversal),
+        )
+    if not (np.array_equal(ascending, np.arange(len(ascending))) or np.array_equal(ascending, reversal)):
+        yield "tables were read transposed, as if each scope were in ascending order", with_scopes(ascending)
+    keys = _scope_keys(layout)
+    first, last = (np.unique(order, return_index=True)[1] for order in (keys, keys[::-1]))
+    if len(first) < len(keys):
+        yield "of the factors on one scope, only the first was kept", _with_factors(model, np.sort(first))
+        yield (
+            "of the factors on one scope, only the last was kept",
+            _with_factors(model, np.sort(len(keys) - 1 - last)),
+        )
+
+
+def _scope_keys(layout: Layout) -> Ints:
+    """A hash of each factor's set of variables. A collision could only hide a cause."""
+    codes = np.random.default_rng(0).integers(2**56, size=layout.variable_count)
+    keys = np.zeros(layout.factor_count, np.int64)
+    np.add.at(keys, layout.slot_factors, codes[layout.scope_variables])
+    return keys
+
+
+def _with_factors(model: Model, factors: Ints) -> Model:
+    layout = model.layout
+    kept = Layout(
+        layout.cardinalities,
+        offsets_of(layout.arities[factors]),
+        layout.scope_variables[layout.slots_of(factors)],
+    )
+    return Model(kept, model.entries[layout.entries_of(factors)], model.is_log)

@@ -1,0 +1,133 @@
+"""From a result file, or from Python values, to a claim that fits its model."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Floats
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike, as_evidence, read_result
+from messagepassing.formats.files import blaming
+from messagepassing.inference import Inference
+from messagepassing.model import Model
+from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, ValueClaim
+
+DEFAULT_TOLERANCE = 1e-6
+
+Assignment = Mapping[Any, int | str] | Iterable[int | str | None]
+MarginalTables = Mapping[Any, ArrayLike] | Iterable[ArrayLike]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What the caller says beside the claim itself. `task` and `tolerance` are None if left to the claim."""
+
+    model: Model
+    evidence: dict[int, int]
+    query: tuple[int, ...] | None
+    task: str | None
+    tolerance: float | None
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
+            raise InputError(f"the tolerance must be finite and 0 or more, not {self.tolerance}")
+
+    def result(self, result: PathLike | Inference) -> Claim:
+        if not isinstance(result, str | os.PathLike):
+            return self.beliefs(result)
+        answer = read_result(result, self.model)
+        with blaming(result):
+            context = self if self.task else replace(self, task=answer.task)
+            if answer.task != context.task:
+                raise InputError(f"it answers the task {answer.task}, not {context.task}")
+            if answer.log_z is not None:
+                return context.value(answer.log_z, answer.log_z, "pr", answer.rounding)
+            if answer.marginals is not None:
+                return MarginalsClaim(
+                    **context._fields("mar", answer.rounding), probabilities=answer.marginals
+                )
+            return context.assignment(answer.assignment or ())
+
+    def beliefs(self, beliefs: Inference | MarginalTables) -> Claim:
+        """An `infer` result's answer to `task`: by default its assignment, or else its marginals."""
+        if not isinstance(beliefs, Inference):
+            return self.marginals(beliefs)
+        if beliefs.assignment is not None and self.task in (None, "map", "mmap"):
+            return self.assignment(beliefs.assignment)
+        if beliefs.marginals is not None and self.task in (None, "mar"):
+            return self.marginals(beliefs.marginals)
+        if beliefs.log_z is not None and self.task in (None, "pr"):
+            return self.value(beliefs.log_z, beliefs.log_z, "pr")
+        raise InputError(
+            f"the result of {beliefs.method} has no answer to the task {self.task or 'of an audit'}"
+        )
+
+    def value(self, low: float, high: float, task: str | None, rounding: float | Floats = 0.0) -> Claim:
+        task = task or self.task or ("pr" if self.query is None else "mmap")
+        if task == "mar":
+            raise InputError("a value or a bound belongs to the task pr, map or mmap")
+        return ValueClaim(**self._fields(task, rounding), low=_number(low), high=_number(high))
+
+    def assignment(self, assignment: Assignment) -> Claim:
+        """Observed variables may be left out. With a query, the states of other variables are dropped."""
+        model, has_gaps = self.model, self.task == "mmap"
+        if not isinstance(assignment, Mapping):
+            listed = _listed(assignment, model, "an assignment needs a state")
+            assignment = {variable: state for variable, state in enumerate(listed) if state is not None}
+            has_gaps |= self.task is None and len(assignment.keys() | self.evidence.keys()) < len(listed)
+        states = as_evidence(model, assignment, "the assignment")
+        query = tuple(states) if self.query is None and has_gaps else self.query
+        wanted = range(model.layout.variable_count) if query is None else query
+        for variable in wanted:
+            if variable not in states and variable not in self.evidence:
+                raise InputError(f"the assignment gives no state to variable {model.variable_name(variable)}")
+        fields = replace(self, query=query)._fields("map" if query is None else "mmap")
+        return AssignmentClaim(**fields, states={v: states[v] for v in wanted if v in states})
+
+    def marginals(self, marginals: MarginalTables) -> Claim:
+        """A mapping may leave out the observed variables."""
+        model = self.model
+        if not isinstance(marginals, Mapping):
+            marginals = dict(enumerate(_listed(marginals, model, "marginals need a table")))
+        given = {model.variable_index(key): table for key, table in marginals.items()}
+        tables = [np.zeros(0)]
+        for variable, count in enumerate(model.cardinalities.tolist()):
+            if variable not in given and variable in self.evidence:
+                given[variable] = np.arange(count) == self.evidence[variable]
+            try:
+                tables.append(np.asarray(given[variable], np.float64).reshape(count))
+            except (KeyError, TypeError, ValueError):
+                name = model.variable_name(variable)
+                raise InputError(f"the marginals need {count} probabilities for variable {name}") from None
+        return MarginalsClaim(**self._fields("mar"), probabilities=np.concatenate(tables))
+
+    def _fields(self, task: str, rounding: float | Floats = 0.0) -> dict[str, Any]:
+        if self.task not in (None, task):
+            raise InputError(f"the claim answers the task {task}, not {self.task}")
+        if (task == "mmap") != (self.query is not None):
+            raise InputError("a claim about marginal MAP needs a query, and no other takes one")
+        tolerance = DEFAULT_TOLERANCE + rounding if self.tolerance is None else self.tolerance
+        return vars(self) | {"task": task, "tolerance": tolerance}
+
+
+def _listed(values: Iterable[Any], model: Model, need: str) -> list[Any]:
+    if not isinstance(values, Iterable) or isinstance(values, str):
+        raise InputError(f"{need} for each variable, but this is {values!r:.60}")
+    listed = values.tolist() if hasattr(values, "tolist") else list(values)
+    if len(listed) != model.layout.variable_count:
+        raise InputError(f"{need} for each of {model.layout.variable_count} variables, not {len(listed)}")
+    return listed
+
+
+def _number(value: Any) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise InputError(f"a claimed value must be a number, not {value!r:.60}") from None

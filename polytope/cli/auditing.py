@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import messagepassing
+import polytope
+from polytope.cli import options
+from polytope.cli.output import assignment_text, live_bounds, show, table
+from polytope.decimals import QUANTITIES, interval
+
+if TYPE_CHECKING:
+    from messagepassing.model import Model
+    from polytope.auditing import Audit
+
+EXIT_STATUSES = {"confirmed": 0, "refuted": 1, "undecided": 3}
+
+
+def command(
+    model_file: options.ModelFile,
+    result_file: Annotated[Path, Argument(metavar="RESULT_FILE", help="A UAI result: PR, MAR, MAP or MMAP.")],
+    evidence: options.EvidenceFile = None,
+    observe: options.Observe = None,
+    query: options.QueryFile = None,
+    tolerance: Annotated[
+        float | None,
+        Option(metavar="T", help="The error allowed. [default: 1e-6 plus half the file's last digit]"),
+    ] = None,
+    time_limit: options.TimeLimit = 60,
+    memory: options.Memory = None,
+    threads: options.Threads = None,
+    certificate: Annotated[Path | None, Option(metavar="FILE", help="Write the proof here.")] = None,
+    format: options.Format = None,
+    as_json: options.Json = False,
+) -> None:
+    """Confirm or refute another solver's answer."""
+    options.require_distinct([model_file, result_file, evidence, query], [certificate])
+    model = messagepassing.read(model_file, format)
+    with live_bounds() as progress:
+        result = polytope.audit(
+            model,
+            result_file,
+            evidence=options.evidence(model, evidence, observe),
+            query=query,
+            tolerance=tolerance,
+            time_limit=time_limit,
+            memory=memory,
+            threads=threads,
+            certificate=certificate,
+            progress=progress,
+        )
+    show(result, as_json, lambda: _lines(model, result, certificate))
+    raise Exit(EXIT_STATUSES[result.verdict])
+
+
+def _lines(model: Model, result: Audit, certificate: Path | None) -> Iterator[str]:
+    yield f"{result.verdict}: {result.reason}"
+    rows = [("likely cause", cause) for cause in result.causes]
+    if result.task == "pr" and result.claimed_lower is not None:
+        rows.append(("claimed ln Z", f"{result.claimed_lower:.12g} (the file holds log10)"))
+    elif result.claimed_lower is not None and result.claimed_upper is not None:
+        rows.append(("its value", interval(result.claimed_lower, result.claimed_upper)))
+    rows.append((QUANTITIES[result.task], interval(result.lower, result.upper)))
+    if result.verdict == "refuted" and result.assignment is not None:
+        rows.append(("better assignment", assignment_text(model, result.assignment)))
+    rows.append(("tolerance", f"{result.tolerance:.3g}"))
+    rows.append(("time", f"{result.seconds:.2f} s" + ", interrupted" * result.interrupted))
+    if certificate:
+        rows.append(("certificate", str(certificate)))
+    yield from table(rows)
