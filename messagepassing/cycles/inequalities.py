@@ -60,6 +60,8 @@ class Cycles:
 
     @staticmethod
     def joined(*parts: Cycles) -> Cycles:
+        if len(parts) == 1:
+            return parts[0]
         return Cycles(
             np.concatenate([np.zeros(0, np.int64), *(part.lengths for part in parts)]),
             np.concatenate([np.zeros(0, np.int64), *(part.links for part in parts)]),
@@ -94,8 +96,14 @@ class Cycles:
 
     def without(self, known: Cycles) -> Cycles:
         """Those that are not among the known ones, each once."""
-        _, firsts = np.unique(np.concatenate([known.keys, self.keys]), return_index=True)
-        return self[np.sort(firsts[firsts >= len(known)]) - len(known)]
+        if not len(self):
+            return self
+        keys = np.concatenate([known.keys, self.keys]) if len(known) else self.keys
+        order = np.argsort(keys)
+        keys = keys[order]
+        firsts = np.minimum.reduceat(order, np.flatnonzero(np.append(True, keys[1:] != keys[:-1])))
+        new = firsts[firsts >= len(known)] - len(known)
+        return self if len(new) == len(self) else self[np.sort(new)]
 
     def nodes(self, network: Network) -> Ints:
         """For each item, the node at which its link starts. It ends at the node of the next item."""

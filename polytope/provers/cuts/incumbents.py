@@ -25,12 +25,12 @@ class Incumbent:
     def __init__(self, maxcut: MaxCut) -> None:
         self.maxcut = maxcut
         self.sides = np.zeros(maxcut.network.node_count, bool)
-        self.value = maxcut.value(self.sides)
+        self.value = -np.inf  # until the first search
         self._tries = 0
         self._lock = threading.Lock()
 
-    def improve(self, cut: Floats, budget: Budget) -> bool:
-        """Search once near a relaxed solution, and say whether that found a better cut."""
+    def improve(self, cut: Floats, budget: Budget) -> None:
+        """Search once near a relaxed solution, and cross what that finds with the best cut."""
         maxcut, rng, doubt = (
             self.maxcut,
             np.random.default_rng(self._tries),
@@ -44,10 +44,8 @@ class Incumbent:
         sides = crossed(maxcut, annealed(maxcut, sides, 0, rng, budget), self.sides, rng, budget)
         value = maxcut.value(sides)
         with self._lock:
-            improved = value > self.value
             if value >= self.value:
                 self.sides, self.value = sides, value
-        return improved
 
 
 def crossed(maxcut: MaxCut, first: Bools, second: Bools, rng: np.random.Generator, budget: Budget) -> Bools:

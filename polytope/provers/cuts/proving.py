@@ -7,27 +7,33 @@ import numpy as np
 from messagepassing.budget import Budget, clock
 from messagepassing.model import Model
 from polytope.proof.derivation import Problem
+from polytope.proof.rounding import EPSILON
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import inherit, part
 from polytope.proof.verdict import Question, pose, tolerance
 from polytope.provers.cuts.incumbents import Incumbent
 from polytope.provers.cuts.relaxation import Relaxation
 from polytope.provers.cuts.symmetric import SymmetricForm
-from polytope.provers.cuts.tree import Leaf, Node, Tree
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import tidy
+from polytope.provers.tree import Leaf, Node, Tree
 
-ROUNDS_PER_SEARCH = 6  # for a better cut
+ROOT_SEARCHES, LEAF_SEARCHES = 6, 18  # rounds between searches for a better cut
 ROOT_WINDOW, LEAF_WINDOW = 30, 4  # rounds over which progress is measured
 STALL = 0.1  # a leaf is split when a window closes less than this share of its gap
-LEAST_DOUBT = 0.01  # how far from 0 and 1 a link must be to be split on
-CHECKING_SHARE = 0.1  # of the time, for the bounds that a long run shows on its way
-FIRST_CHECK_SECONDS = 0.5
-RULE = 1
+CHECKING_SHARE = 0.05  # of the time, for the bounds that a long run shows on its way
+MIN_SECONDS_BETWEEN_CHECKS = 0.5
+CHECK_RESERVE = 2  # rounds end this many checks' time before the deadline
+BYTES_PER_FACTOR = 1500  # of one relaxation at work
+BYTES_PER_ITEM, BYTES_PER_ENTRY = 12, 24  # of a leaf at rest
+MAX_TREE_BYTES = 2 * 10**9  # in memory, which keeps the certificate well under its own limit
 
 
 def prove_by_cuts(ledger: Ledger, problem: Problem) -> None:
-    """Close the ledger from a binary pairwise MAP problem derived from its own, within `problem.budget`."""
+    """Close the ledger from a binary pairwise MAP problem derived from its own, within `problem.budget`.
+
+    Infeasibility that spreading zeros does not show is left unproved.
+    """
     problem = tidy(problem)
     ledger.offer(factorwise(problem), "table maxima")
     if problem.layout.variable_count == 0:
@@ -37,16 +43,22 @@ def prove_by_cuts(ledger: Ledger, problem: Problem) -> None:
 
 
 class BranchAndCut:
-    """A search that `run` continues. Every variable needs two states, and every coupling two variables."""
+    """A search that `run` continues. It needs variables, each of two states, and couplings of two each."""
 
     def __init__(self, ledger: Ledger, problem: Problem) -> None:
-        self._ledger = ledger
+        started = clock()
         # The rules get no deadline, so that the last multipliers are still checked after a stop.
-        self._form = form = SymmetricForm(problem.under(Budget(memory=problem.budget.memory)))
-        self._incumbent = Incumbent(form.maxcut)
-        self._tree = Tree(Leaf(Node(factorwise(form.problem)), form.problem, form.relaxation()))
-        self._check_seconds = 0.0
+        problem = problem.under(Budget(memory=problem.budget.memory))
+        problem.budget.require(BYTES_PER_FACTOR * problem.layout.factor_count)
+        self._ledger, self._form = ledger, SymmetricForm(problem)
+        self._incumbent = Incumbent(self._form.maxcut)
+        self._rounding = EPSILON * float(np.abs(self._form.maxcut.weights).sum())
+        self._tree = Tree(
+            Leaf(Node(factorwise(self._form.problem)), self._form.problem, self._form.relaxation())
+        )
+        self._check_seconds = clock() - started
         self._rounds = 0
+        ledger.offer(self._tree.root.bound, "table maxima")
 
     def run(self, budget: Budget) -> None:
         """Work until the ledger closes, the budget is spent, or nothing is left to search."""
@@ -59,9 +71,10 @@ class BranchAndCut:
 
     @property
     def _cutoff(self) -> float:
-        """The ledger's, or the incumbent's own if that has a zero: nothing better is then left to find."""
-        value = self._incumbent.value
-        return max(self._ledger.cutoff, value + tolerance(value, self._ledger.gap) / 4)
+        """The ledger's, or the incumbent's own, which also ends a search that no witness can close."""
+        if (value := self._incumbent.value) == -np.inf:
+            return self._ledger.cutoff
+        return max(self._ledger.cutoff, value + max(tolerance(value, self._ledger.gap) / 4, self._rounding))
 
     def _work(self, budget: Budget) -> None:
         try:
@@ -70,46 +83,56 @@ class BranchAndCut:
         finally:
             budget.stop()
 
-    def _successors(self, leaf: Leaf, budget: Budget) -> list[Leaf]:
+    def _successors(self, leaf: Leaf[Relaxation], budget: Budget) -> list[Leaf[Relaxation]]:
         if leaf.node.bound.upper <= self._cutoff:
             return []
         link = self._tighten(leaf, budget)
+        if self._ledger.closed:
+            return []
         self._check(leaf)
-        if leaf.relaxation.bound <= self._cutoff:
+        if leaf.state.bound <= self._cutoff:
             return []
         if link is None:
             return [leaf]
-        split = self._form.split(leaf.problem, link)
-        parts = [part(split, cut) for cut in range(2)]
-        return [
-            Leaf(
-                Node(inherit(problem, leaf.node.bound), leaf.node), problem, leaf.relaxation.fixing(link, cut)
-            )
-            for cut, problem in enumerate(parts)
-        ]
+        if self._tree_bytes(leaf) > min(budget.memory / 2, MAX_TREE_BYTES):
+            return []
+        split, leaves = self._form.split(leaf.problem, link), []
+        for cut in range(2):
+            problem = part(split, cut)
+            node = Node(inherit(problem, leaf.node.bound), leaf.node)
+            leaves.append(Leaf(node, problem, leaf.state.fixing(link, cut)))
+        return leaves
 
-    def _tighten(self, leaf: Leaf, budget: Budget) -> int | None:
+    def _tree_bytes(self, typical: Leaf[Relaxation]) -> int:
+        """Roughly: each leaf's inequalities in its proof, and an open one's pool and tables."""
+        pool = BYTES_PER_ITEM * len(typical.state.cycles.links)
+        tables = BYTES_PER_ENTRY * typical.problem.layout.entry_count
+        return self._tree.branchings * (pool + tables // 4) + self._tree.open_count * (pool + tables)
+
+    def _tighten(self, leaf: Leaf[Relaxation], budget: Budget) -> int | None:
         """Run rounds until the leaf is finished or the time is over, or else return a link to split on."""
-        relaxation, window = leaf.relaxation, LEAF_WINDOW if leaf.node.parent else ROOT_WINDOW
-        bounds, checked_at = [np.inf], clock()
+        window, searches = (LEAF_WINDOW, LEAF_SEARCHES) if leaf.node.parent else (ROOT_WINDOW, ROOT_SEARCHES)
+        relaxation, checked_at = leaf.state, clock()
         while not self._ledger.closed:
-            if budget.seconds_left <= self._check_seconds:
-                budget.stop()
-                break
-            relaxation.tighten(budget)
-            if self._rounds % (ROUNDS_PER_SEARCH * (3 if leaf.node.parent else 1)) == 0:
+            if self._rounds % searches == 0:
                 self._search(relaxation, budget)
             self._rounds += 1
-            bounds.append(min(bounds[-1], relaxation.bound))
             gap = relaxation.bound - self._cutoff
             if gap <= 0:
                 break
-            stalled = len(bounds) > window and bounds[-window - 1] - bounds[-1] < STALL * gap
-            if stalled and (link := _branching_link(relaxation)) is not None:
+            if (
+                relaxation.progress(window) < STALL * gap
+                and (link := relaxation.branching_link()) is not None
+            ):
                 return link
-            if clock() - checked_at > max(FIRST_CHECK_SECONDS, self._check_seconds / CHECKING_SHARE):
+            working = budget.within(self._ledger.budget.seconds_left - CHECK_RESERVE * self._check_seconds)
+            if working.spent:
+                budget.stop()
+                break
+            if clock() - checked_at > max(MIN_SECONDS_BETWEEN_CHECKS, self._check_seconds / CHECKING_SHARE):
                 self._check(leaf)
                 checked_at = clock()
+            relaxation.tighten(working)
         return None
 
     def _search(self, relaxation: Relaxation, budget: Budget) -> None:
@@ -118,8 +141,11 @@ class BranchAndCut:
             assignment = self._form.assignment(self._incumbent.sides)
             self._ledger.offer_assignment(self._form.problem, assignment, "rounding the cycle relaxation")
 
-    def _check(self, leaf: Leaf) -> None:
-        started, relaxation = clock(), leaf.relaxation
+    def _check(self, leaf: Leaf[Relaxation]) -> None:
+        """Have the checker prove the leaf's bound, if that is better than what it has."""
+        started, relaxation = clock(), leaf.state
+        if relaxation.bound >= leaf.node.bound.upper:
+            return
         bound = factorwise(self._form.tightened(leaf.problem, relaxation.cycles, relaxation.multipliers))
         if self._tree.lower(leaf.node, bound):
             label = f"{np.count_nonzero(relaxation.multipliers):,} cycle inequalities"
@@ -127,32 +153,6 @@ class BranchAndCut:
                 label = f"branch and cut on {self._tree.branchings + 1:,} leaves"
             self._ledger.offer(self._tree.root.bound, label)
         self._check_seconds = clock() - started
-
-
-def _branching_link(relaxation: Relaxation) -> int | None:
-    maxcut, cut = relaxation.maxcut, relaxation.cut
-    network = maxcut.network
-    doubts = np.minimum(cut, 1 - cut)
-    if doubts.max(initial=0) < LEAST_DOUBT:
-        return None
-    sizes = np.abs(maxcut.weights)
-    if RULE == 0:
-        return int(np.argmax(doubts * (sizes + 1e-3 * maxcut.scale)))
-    load = sizes * doubts
-    if RULE in (3, 4):
-        load = doubts * np.bincount(
-            relaxation.cycles.links, np.repeat(relaxation.multipliers, relaxation.cycles.lengths), len(cut)
-        )
-    strengths = (
-        np.bincount(network.ends.ravel(), np.repeat(load, 2), network.node_count) + 1e-3 * maxcut.scale
-    )
-    if RULE in (1, 3):
-        roots, _ = maxcut.merged(np.flatnonzero(doubts < 1e-3), cut > 0.5)
-        strengths = np.bincount(roots, strengths)[roots]
-    if RULE == 5:
-        roots, _ = maxcut.merged(np.flatnonzero(~relaxation.free), cut > 0.5)
-        strengths = np.bincount(roots, strengths)[roots]
-    return int(np.argmax(doubts * strengths[network.ends].prod(axis=1)))
 
 
 def warm_up() -> None:

@@ -12,6 +12,7 @@ Unlike coordinate descent on the bound itself, the proximal term leaves no corne
 from __future__ import annotations
 
 import copy
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,13 +27,17 @@ from polytope.provers.cuts.maxcut import MaxCut
 Indices = NDArray[np.uint32]  # unsigned, so that the kernel tests no index for being negative
 
 STEP = 3.0  # the least τ, times a typical weight
-ADAPT = 0.3
-SWEEPS = 20  # in a round
+MAX_STEP = 1e9
+ADAPT = 0.3  # τ aims at this multiple of how far the point moves for each unit that the multipliers do
+SWEEPS = 25  # in a round
 ITEMS_PER_CALL = 20_000_000
-MAX_IDLE_ROUNDS = 2  # that an inequality stays in the pool with a multiplier of 0
+MAX_IDLE_ROUNDS = 4  # that an inequality stays in the pool with a multiplier of 0
 NEW_ITEMS_PER_LINK = 2  # the most that a round adds to the pool
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.3, 1e-6  # of separation
 FEW = 0.02  # the tolerance is halved when an exact search grows the pool by less than this share
+MAX_WINDOW = 100
+FRACTIONAL = 0.01  # how far from 0 and 1 a link must be to be branched on
+LEAST_STAKE = 0.01  # of a link, in typical weights
 
 
 class Relaxation:
@@ -45,7 +50,8 @@ class Relaxation:
         self.maxcut, self.cycles, self.multipliers = maxcut, cycles, multipliers
         self.cut = np.zeros(maxcut.network.link_count)
         self.free = np.ones(len(self.cut), bool)
-        self.rounds = 0
+        self._rounds = 0
+        self._history: tuple[float, ...] = ()  # the best bound after each of the last rounds
         self._idle = np.zeros(len(cycles), np.int64)
         self._step, self._tolerance = STEP / maxcut.scale, FIRST_TOLERANCE
         self._evaluate()
@@ -56,7 +62,24 @@ class Relaxation:
         self._renew_pool(budget)
         self._iterate(budget)
         self._evaluate()
-        self.rounds += 1
+        self._rounds += 1
+        self._history = (*self._history[-MAX_WINDOW:], min((self.bound, *self._history[-1:])))
+
+    def progress(self, window: int) -> float:
+        """How far the bound fell in the last rounds; infinite until there have been so many."""
+        return self._history[-window - 1] - self._history[-1] if len(self._history) > window else math.inf
+
+    def branching_link(self) -> int | None:
+        """A heavy fractional link between groups of nodes that each have much fractional weight at stake."""
+        maxcut, network = self.maxcut, self.maxcut.network
+        doubts = np.minimum(self.cut, 1 - self.cut)
+        if doubts.max(initial=0) < FRACTIONAL:
+            return None
+        stakes = doubts * (np.abs(maxcut.weights) / maxcut.scale + LEAST_STAKE)
+        roots, _ = maxcut.merged(np.flatnonzero(doubts < FRACTIONAL / 10), self.cut > 0.5)
+        groups = roots[network.ends]
+        at_stake = np.bincount(groups.ravel(), np.repeat(stakes, 2))[groups]
+        return int(np.argmax(doubts * (doubts >= FRACTIONAL) * stakes * at_stake.prod(axis=1)))
 
     def fixing(self, link: int, cut: int) -> Relaxation:
         """A copy in which one more link is held at 0 or 1."""
@@ -64,12 +87,15 @@ class Relaxation:
         child.cut, child.free = self.cut.copy(), self.free.copy()
         child.cut[link], child.free[link] = cut, False
         child._step, child._tolerance = STEP / self.maxcut.scale, FIRST_TOLERANCE
+        child.bound, child._history = math.inf, ()
         return child
 
     def _renew_pool(self, budget: Budget) -> None:
-        network, exact = self.maxcut.network, self.rounds % 2 == 1
+        network, exact = self.maxcut.network, self._rounds % 2 == 1
         idle = np.where(self.multipliers > 0, 0, self._idle + 1)
-        kept = idle <= MAX_IDLE_ROUNDS
+        kept = np.flatnonzero(idle <= MAX_IDLE_ROUNDS)
+        # Runs of equal length let the processor predict the kernel's loops.
+        kept = kept[np.argsort(self.cycles.lengths[kept].astype(np.uint8), kind="stable")]
         pool = self.cycles[kept]
         found = nearby_cycles(
             network, self.cut, self._tolerance, UNLIMITED if exact else NEARBY, budget=budget
@@ -97,9 +123,8 @@ class Relaxation:
     def _adapt_step(self, moved: Floats, changed: Floats) -> None:
         """Lengthen τ while the point creeps under multipliers that have settled, as it does near a tie."""
         primal, dual = np.sqrt(np.square(moved).sum()), np.sqrt(np.square(changed).sum())
-        least = STEP / self.maxcut.scale
         factor = 2.0 if ADAPT * primal > self._step * dual else 0.5
-        self._step = min(max(self._step * factor, least), least * 1e9)
+        self._step = min(max(self._step * factor, STEP / self.maxcut.scale), MAX_STEP / self.maxcut.scale)
 
     def _evaluate(self) -> None:
         cycles, weights = self.cycles, self.maxcut.weights

@@ -6,13 +6,15 @@ import heapq
 import itertools
 import threading
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from messagepassing.budget import Budget
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.splits import join
-from polytope.provers.cuts.relaxation import Relaxation
 
 POLL_SECONDS = 0.02
+
+State = TypeVar("State")
 
 
 @dataclass(eq=False)
@@ -23,18 +25,18 @@ class Node:
 
 
 @dataclass(frozen=True, eq=False)
-class Leaf:
+class Leaf(Generic[State]):
     """An open node, with what it takes to work on it."""
 
     node: Node
     problem: Problem
-    relaxation: Relaxation
+    state: State
 
 
-class Tree:
+class Tree(Generic[State]):
     """Threads `take` a leaf, and `give_back` the leaves that replace it."""
 
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf[State]) -> None:
         self.root = leaf.node
         self.branchings = 0
         self._order = itertools.count()
@@ -43,10 +45,14 @@ class Tree:
         self._changed = threading.Condition()
 
     @property
+    def open_count(self) -> int:
+        return len(self._open)
+
+    @property
     def exhausted(self) -> bool:
         return not self._open and not self._taken
 
-    def take(self, budget: Budget) -> Leaf | None:
+    def take(self, budget: Budget) -> Leaf[State] | None:
         """The leaf with the highest bound, once there is one; None if the work or the time is over."""
         with self._changed:
             while not self.exhausted and not budget.spent:
@@ -56,7 +62,7 @@ class Tree:
                 self._changed.wait(POLL_SECONDS)
         return None
 
-    def give_back(self, taken: Leaf, leaves: list[Leaf]) -> None:
+    def give_back(self, taken: Leaf[State], leaves: list[Leaf[State]]) -> None:
         """Replace a leaf by nothing if it is finished, by itself to go on later, or by its parts."""
         with self._changed:
             if len(leaves) > 1:

@@ -1,0 +1,140 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from messagepassing import generators
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.cycles import Network
+from messagepassing.model import Model
+from polytope.proof.checking import certify, check
+from polytope.proof.verdict import Question, Status, conclude, pose
+from polytope.provers.cuts import BranchAndCut, SymmetricForm, prove_by_cuts
+from polytope.provers.cuts.incumbents import crossed
+from polytope.provers.cuts.maxcut import MaxCut
+from polytope.provers.ledger import Ledger
+from tests.reference import cases, encloses, exact_weight, joint, random_model
+
+MAP = Question("map")
+PATIENCE = 60  # seconds, so that a search that never ends fails
+
+
+def posed(model, gap=None, **limits):
+    return Ledger(pose(model, MAP, Budget.of(PATIENCE).within(**limits)), gap)
+
+
+def replayed(model, ledger):
+    assert not ledger.budget.spent
+    return check(model, certify(model, conclude(model, MAP, ledger.interval), ledger.best()))
+
+
+def solved(model, **options):
+    ledger = posed(model, **options)
+    prove_by_cuts(ledger, ledger.problem)
+    return replayed(model, ledger), ledger.upper_label
+
+
+def max_cut(count, edges, weights):
+    tables = np.multiply.outer(weights, [[0, 1], [1, 0]])
+    return Model.from_tables([2] * count, [(edges, tables)], log=True)
+
+
+def dense_max_cut(seed, count=11):
+    """Nearly equal positive weights, for which the cycle relaxation is weak."""
+    rng, edges = np.random.default_rng(seed), list(itertools.combinations(range(count), 2))
+    return max_cut(count, edges, rng.uniform(2, 4, len(edges)).round(seed % 2 * 6))
+
+
+def test_intervals_hold_the_exact_maximum():
+    for seed in cases(100, 2000):
+        model = random_model(seed, variables=8, states=2, factors=24, arity=2)
+        verdict, weight = solved(model)[0], exact_weight(model, range(len(model.cardinalities)))
+        assert encloses(verdict.lower, verdict.upper, weight)
+        assert verdict.status is Status.SOLVED or weight == 0
+
+
+@pytest.mark.parametrize("seed", cases(4, 100))
+def test_branching_closes_what_cycles_cannot(seed):
+    model = dense_max_cut(seed)
+    verdict, label = solved(model, threads=1 + seed // 2 % 2)
+    assert label.startswith("branch and cut")
+    assert verdict.status is Status.SOLVED
+    assert verdict.lower == pytest.approx(joint(model).max(), abs=1e-6)
+
+
+@pytest.mark.parametrize("seed", cases(3, 100))
+def test_branching_with_fields_and_zeros(seed):
+    rng = np.random.default_rng(seed)
+    extras = [([v], rng.normal(0, 0.2, 2)) for v in range(11)]
+    extras += [(rng.permutation(11)[:2], [[0, 0], [-np.inf, 0]]) for _ in range(3)]
+    model = Model.from_tables([2] * 11, [*dense_max_cut(seed).factors, *extras], log=True)
+    verdict = solved(model)[0]
+    assert verdict.status is Status.SOLVED
+    assert verdict.lower == pytest.approx(joint(model).max(), abs=1e-6)
+
+
+@pytest.mark.parametrize("spread", ["glass", "ties", "near ties", "six decades"])
+def test_tori_are_solved_whatever_their_weights(spread):
+    layout, rng = generators.grid(12, periodic=True).layout, np.random.default_rng(0)
+    edges = layout.scope_variables[144:].reshape(-1, 2)
+    draws = rng.uniform(-1, 1, len(edges))
+    sizes = {"glass": 1 + draws, "ties": 0.37, "near ties": 1 + 1e-4 * draws, "six decades": 1000**draws}
+    model = max_cut(144, edges, rng.choice([-1, 1], len(edges)) * sizes[spread])
+    assert solved(model)[0].status is Status.SOLVED
+
+
+def test_a_search_ends_when_no_witness_can_close_it():
+    differ = [[-np.inf, 0.0], [0.5, -np.inf]]
+    infeasible = Model.from_tables([2] * 5, [([[v, (v + 1) % 5] for v in range(5)], differ)], log=True)
+    assert solved(infeasible)[0].lower == -math.inf
+    assert solved(generators.spin_glass(6), gap=0.0)[0].status is Status.SOLVED
+
+
+def test_a_stopped_search_goes_on_where_it_was():
+    model, budgets = dense_max_cut(1), []
+    ledger = Ledger(posed(model).problem, listener=lambda *_: budgets and budgets[-1].stop())
+    search = BranchAndCut(ledger, ledger.problem)
+    while not ledger.done:
+        budgets.append(ledger.budget.within())
+        search.run(budgets[-1])
+        assert ledger.lower <= joint(model).max() + 1e-9 <= ledger.upper + 2e-9
+    assert len(budgets) > 3
+    assert replayed(model, ledger).status is Status.SOLVED
+
+
+def test_memory_limits_the_relaxation_and_the_tree():
+    model = dense_max_cut(1, count=15)
+    with pytest.raises(OverBudget):
+        solved(model, memory=100_000)
+    verdict = solved(model, memory=200_000)[0]
+    assert verdict.status is Status.BOUNDED
+    assert verdict.lower <= joint(model).max() + 1e-9 < verdict.upper
+
+
+@given(st.integers(0, 10**6))
+@settings(derandomize=True, deadline=None, max_examples=25)
+def test_the_maximum_cut_scores_as_the_model_does(seed):
+    model = generators.random_factor_graph(5, 8, arity=2, zeros=0.2, seed=seed)
+    form, theta = SymmetricForm(posed(model).problem), joint(model)
+    for sides in np.random.default_rng(seed).random((20, form.maxcut.network.node_count)) < 0.5:
+        value, score = form.maxcut.value(sides), theta[tuple(form.assignment(sides))]
+        assert value == pytest.approx(score) if score > -np.inf else value < theta[theta > -np.inf].min()
+
+
+@given(st.integers(0, 10**6))
+@settings(derandomize=True, deadline=None, max_examples=25)
+def test_contracting_keeps_values_and_crossing_loses_none(seed):
+    rng = np.random.default_rng(seed)
+    network = Network(20, np.array([rng.permutation(20)[:2] for _ in range(40)]))
+    maxcut, (first, second) = MaxCut(network, rng.normal(size=40), 3.0, 1.0), rng.random((2, 20)) < 0.5
+    links, cut = rng.permutation(40)[:14], network.cut_by(first)
+    roots, sides = maxcut.merged(links, cut)
+    small, groups = maxcut.contracted(roots, sides)
+    flips = rng.random(small.network.node_count) < 0.5
+    assert (network.cut_by(sides ^ flips[groups]) == cut)[links].all()
+    assert small.value(flips) == pytest.approx(maxcut.value(sides ^ flips[groups]))
+    child = crossed(maxcut, first, second, rng, Budget())
+    assert maxcut.value(child) >= max(maxcut.value(first), maxcut.value(second)) - 1e-12
