@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import numbers
 import time
 from collections.abc import Callable
 from importlib import import_module
@@ -31,6 +32,7 @@ NEED_A_QUERY = {name for name, home in METHODS.items() if home == "marginalmap"}
     "monte-carlo-em",
     "annealed-mmap",
 }
+SCALARS = {"bool": bool, "float": numbers.Real, "int": numbers.Integral, "str": str}
 
 
 def method_named(name: str) -> Callable[..., Beliefs]:
@@ -96,8 +98,14 @@ def _check_options(
         raise InputError(
             f"method {method} takes no query; these do: exact, {', '.join(sorted(NEED_A_QUERY))}"
         )
-    known = list(inspect.signature(function).parameters)[2:]
-    for option in options.keys() - set(known):
-        raise InputError(
-            f"method {method} has no option {option!r}; its own are: {', '.join(known) or 'none'}"
-        )
+    parameters = dict(list(inspect.signature(function).parameters.items())[2:])
+    for option, value in options.items():
+        if option not in parameters:
+            raise InputError(
+                f"method {method} has no option {option!r}; it has: {', '.join(parameters) or 'none'}"
+            )
+        kinds = [*str(parameters[option].annotation).split(" | "), type(parameters[option].default).__name__]
+        if isinstance(value, str | numbers.Real) and not any(
+            isinstance(value, SCALARS.get(k, ())) for k in kinds
+        ):
+            raise InputError(f"method {method}: {option} cannot be {value!r}")

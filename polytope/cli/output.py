@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import TYPE_CHECKING, Any
+
+from polytope.decimals import QUANTITIES, interval
 
 if TYPE_CHECKING:
     from messagepassing.model import Model
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from polytope.provers.solving import Progress
 
 SHOWN = 20  # variables listed before the rest is left to --json
-QUANTITIES = {"map": "MAP value", "pr": "ln Z", "mar": "ln Z", "mmap": "marginal MAP value"}
 
 
 def show(result: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> None:
@@ -27,19 +26,6 @@ def show(result: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> None
     else:
         for line in lines():
             print("".join(character if character.isprintable() else "?" for character in line))
-
-
-def rounded(value: float, side: int, digits: int = 12) -> str:
-    """A bound in decimals, rounded up (side +1) or down (−1) so that it still holds."""
-    if not math.isfinite(value):
-        return str(value)
-    context = Context(digits, ROUND_CEILING if side > 0 else ROUND_FLOOR)
-    decimal = context.create_decimal_from_float(value + 0.0).normalize(context)
-    return f"{decimal:f}" if -5 < decimal.adjusted() < digits else f"{decimal:e}"
-
-
-def interval(lower: float, upper: float, digits: int = 12) -> str:
-    return f"[{rounded(lower, -1, digits)}, {rounded(upper, +1, digits)}]"
 
 
 def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:

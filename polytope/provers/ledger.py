@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from messagepassing.arrays import Ints
-from messagepassing.budget import Budget
+from messagepassing.budget import DEFAULT_MEMORY, Budget, OverBudget
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.rules.maxima import factorwise, round_down, score_lattice
 from polytope.proof.rules.reductions import fix
@@ -31,7 +31,11 @@ class Ledger:
         self._lock = threading.RLock()
         self._ends: dict[str, Bound] = {}
         self._marginals: list[Bound] = []
-        self._lattice = score_lattice(problem.under(Budget()))
+        self._untimed = problem.under(Budget(memory=max(problem.budget.memory, DEFAULT_MEMORY)))
+        try:
+            self._lattice = score_lattice(self._untimed)
+        except OverBudget:
+            self._lattice = None
         self.offer(factorwise(problem), "table maxima")
 
     @property
@@ -128,7 +132,7 @@ class Ledger:
         return ledgers
 
     def _rounded(self, bound: Bound) -> Bound:
-        return round_down(self.problem.under(Budget()), bound) if self._lattice else bound
+        return round_down(self._untimed, bound) if self._lattice else bound
 
     def _keep_marginals(self, bound: Bound, offered: Interval) -> bool:
         """Keep the bound if it narrows a marginal, and forget those that it leaves with nothing to add."""

@@ -163,7 +163,7 @@ def _supervise(prover: Prover, ledger: Ledger) -> tuple[Floats | None, bool]:
         finally:
             finished.set()
 
-    if ledger.upper == -math.inf:
+    if ledger.upper == -math.inf or ledger.budget.spent:
         return None, False
     with threadpool_limits(ledger.budget.threads):
         try:
