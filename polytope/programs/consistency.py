@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 
@@ -57,6 +57,18 @@ class Consistency:
     @cached_property
     def right_side(self) -> Floats:
         return (np.arange(self.matrix.shape[0]) >= self._arc_shape[0]).astype(np.float64)
+
+    def support(self, allowed: Bools) -> Bools:
+        """The allowed entries that arc consistency leaves. All others are 0 in any b that keeps to those."""
+        links, signs = abs(self.agreement), self.agreement
+        while not allowed.all():
+            # A row is dead if its child's entry is, or if all its parent's entries are.
+            counts, balances = links @ allowed, signs @ allowed
+            remaining = allowed & (links.T @ (counts == np.abs(balances)) == 0)
+            if np.array_equal(remaining, allowed):
+                break
+            allowed = remaining
+        return allowed
 
     def shift(self, duals: Floats) -> tuple[Ints, Ints, Floats]:
         """(parents, children, tables) for the checker's `shift`: each table moves from parent to child.

@@ -1,0 +1,115 @@
+"""Free energies as programs: max ⟨θ, b⟩ + Σ_r κ_r H(b_r) over consistent beliefs."""
+
+from dataclasses import replace
+
+import cvxpy as cp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Bools, Floats
+from messagepassing.budget import Budget
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike
+from messagepassing.graph import FactorGraph
+from messagepassing.model import Evidence
+from messagepassing.regions import Forests, bethe, greedy_cover
+from messagepassing.regions.structure import RegionGraph
+from polytope.programs.concavity import EntropySplit, free_energy, split_entropy
+from polytope.programs.families import ExponentialFamily
+from polytope.programs.linear import Source, as_graph
+from polytope.programs.program import Program
+from polytope.programs.solutions import SMALLEST_BELIEF, Solution, Termination
+
+LEAST_GAIN = 1e-10  # relative, of one concave-convex step
+MAX_STEPS = 1000
+
+
+def free_energy_program(
+    regions: RegionGraph, split: EntropySplit | None = None, *, budget: Budget | None = None
+) -> Program:
+    """The free energy in entropies and conditional entropies, if the counting numbers make it concave."""
+    split = split or split_entropy(regions, budget)
+    if not split.concave:
+        raise InputError("the counting numbers are not provably concave; use maximise_free_energy")
+    return _concave_part(regions, split, budget)
+
+
+def reweighted_program(
+    model: Source,
+    evidence: Evidence | PathLike | None = None,
+    *,
+    forests: Forests | None = None,
+    cycles: bool = False,
+    budget: Budget | None = None,
+) -> Program:
+    """The tree-reweighted free energy, whose optimum is at least ln Z, with or without cycle inequalities."""
+    graph = as_graph(model, evidence)
+    regions = bethe(graph, (forests or greedy_cover(graph)).appearance)
+    return replace(free_energy_program(regions, budget=budget), all_cycles=cycles)
+
+
+def maximum_entropy_program(family: ExponentialFamily, parameters: ArrayLike) -> Program:
+    """A(θ) = max ⟨θ, μ⟩ + H(p) over distributions p, the program's beliefs, with μ = statisticsᵀ p."""
+    return free_energy_program(bethe(family.graph(parameters)))
+
+
+def hybrid_regions(graph: FactorGraph, maximised: Bools) -> RegionGraph:
+    """The marginal-MAP objective of Jiang, Rai and Daumé (2011, supplement, equation 7) as counting numbers.
+
+    ⟨θ, b⟩ + Σ_{summed v} H(b_v) − Σ_f I(b_f), over the couplings f that have a summed variable, where
+    I(b_f) = Σ_{v in f} H(b_v) − H(b_f).
+    """
+    layout, count = graph.layout, graph.layout.variable_count
+    has_sum = np.bincount(layout.slot_factors, ~maximised[layout.scope_variables])[count:] > 0
+    regions = bethe(graph, has_sum.astype(np.float64))
+    return replace(regions, counting=regions.counting - np.append(maximised, np.zeros(len(has_sum))))
+
+
+def maximise_free_energy(
+    regions: RegionGraph,
+    split: EntropySplit | None = None,
+    start: Floats | None = None,
+    *,
+    steps: int = MAX_STEPS,
+    budget: Budget | None = None,
+) -> Solution:
+    """Solve outright where provably concave, and otherwise by the concave-convex procedure (Yuille 2002).
+
+    Each step replaces −H(b_r) in the deficit by its tangent ⟨b_r, ln a_r⟩ at the last point a, which lies
+    below it, so the free energy never falls. `start` is the first a, and uniform by default.
+    """
+    split, layout = split or split_entropy(regions, budget), regions.layout
+    program = _concave_part(regions, split, budget)
+    if split.concave:
+        return program.solve(budget)
+    deficits, best = split.deficit[layout.entry_factors], Solution(Termination.UNFINISHED)
+    point = 1 / layout.sizes[layout.entry_factors] if start is None else start
+    for step in range(1, steps + 1):
+        tangent = deficits * np.log(np.maximum(point, SMALLEST_BELIEF))
+        solution = program.plus(tangent @ program.beliefs).solve(budget)
+        if solution.beliefs is None:
+            return solution if step == 1 else replace(best, status=solution.status)
+        point, value = solution.beliefs, free_energy(regions, solution.beliefs)
+        # The surrogate lies between the last value and this one, and meets this one only at a fixed point.
+        settled = value - (solution.value or 0.0) <= LEAST_GAIN * (1 + abs(value))
+        stalled = best.value is not None and value <= best.value
+        best = replace(solution, value=value, rounds=step)
+        if settled or stalled:
+            return replace(best, status=Termination.STATIONARY) if solution.finished else best
+    return replace(best, status=Termination.UNFINISHED)
+
+
+def _concave_part(regions: RegionGraph, split: EntropySplit, budget: Budget | None) -> Program:
+    """⟨θ, b⟩ + Σ own · H(b_r) + Σ conditional · H(b_p | b_c), with H(b_p | b_c) = −Σ b_p ln(b_p / b_c)."""
+    program, layout = Program.over(regions, budget), regions.layout
+    beliefs, own = program.beliefs, split.own[layout.entry_factors]
+    if len(entries := np.flatnonzero(program.support & (own > 0))):
+        program = program.plus(own[entries] @ cp.entr(beliefs[entries]))
+    arcs = np.flatnonzero(split.conditional)
+    parents = regions.parents[arcs]
+    above, below, places = layout.arc_entries(parents, regions.children[arcs])
+    weights, kept = np.repeat(split.conditional[arcs], layout.sizes[parents]), program.support[above]
+    if kept.any():
+        divergences = cp.rel_entr(beliefs[above[kept]], beliefs[below[places[kept]]])
+        program = program.plus(-weights[kept] @ divergences)
+    return program

@@ -1,0 +1,48 @@
+"""Exponential families on finitely many outcomes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Floats, frozen
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.model import Model
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class ExponentialFamily:
+    """p_θ(x) = exp(⟨θ, τ(x)⟩ − A(θ)), where row x of `statistics` is τ(x)."""
+
+    statistics: Floats
+
+    def __init__(self, statistics: ArrayLike) -> None:
+        table = finite_array(statistics, "the statistics")
+        if table.ndim != 2 or not table.size:
+            raise InputError("the statistics need a row for each outcome and a column for each statistic")
+        object.__setattr__(self, "statistics", frozen(table))
+
+    def vector(self, values: ArrayLike, what: str) -> Floats:
+        """A number for each statistic, checked."""
+        vector, count = finite_array(values, what), self.statistics.shape[1]
+        if vector.shape != (count,):
+            raise InputError(f"{what} must be {count} numbers, one for each statistic")
+        return vector
+
+    def graph(self, parameters: ArrayLike) -> FactorGraph:
+        """p_θ as a model of one variable, whose states are the outcomes."""
+        scores = self.statistics @ self.vector(parameters, "the parameters")
+        return FactorGraph.of(Model.from_tables([len(scores)], [([0], scores)], log=True))[0]
+
+
+def finite_array(values: ArrayLike, what: str) -> Floats:
+    try:
+        array = np.array(values, np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be an array of numbers") from None
+    if not np.isfinite(array).all():
+        raise InputError(f"{what} must be finite")
+    return array

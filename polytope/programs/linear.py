@@ -1,0 +1,42 @@
+"""The linear programs for MAP. Their optima are ordered: MAP = marginal ≤ cycle ≤ local."""
+
+from dataclasses import replace
+
+from messagepassing.budget import Budget
+from messagepassing.formats import PathLike, as_evidence, as_model
+from messagepassing.graph import FactorGraph
+from messagepassing.model import Evidence, Model
+from messagepassing.regions import bethe, region_graph
+from polytope.programs.program import Program
+
+Source = Model | FactorGraph | PathLike
+
+
+def local_program(
+    model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
+) -> Program:
+    """max ⟨θ, b⟩ over beliefs in which each factor agrees with each of its variables."""
+    return Program.over(bethe(as_graph(model, evidence)), budget)
+
+
+def cycle_program(
+    model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
+) -> Program:
+    """The local program with every cycle inequality. `solve` adds those that it finds violated."""
+    return replace(local_program(model, evidence, budget=budget), all_cycles=True)
+
+
+def marginal_program(
+    model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
+) -> Program:
+    """max ⟨θ, b⟩ over the marginal polytope, written as consistency on a junction tree."""
+    return Program.over(region_graph(as_graph(model, evidence), "junction-tree", budget), budget)
+
+
+def as_graph(source: Source, evidence: Evidence | PathLike | None) -> FactorGraph:
+    if isinstance(source, FactorGraph):
+        if evidence:
+            raise TypeError("evidence goes with a model; a factor graph has had it applied")
+        return source
+    model = as_model(source)
+    return FactorGraph.of(model, as_evidence(model, evidence))[0]

@@ -1,0 +1,253 @@
+"""`relax`: solve a convex relaxation, and have the checker turn its duals into a bound."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.cycles import ProjectionGraph
+from messagepassing.cycles.separation import NEARBY, UNLIMITED
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike, as_model, require_writable
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Settings
+from messagepassing.model import Evidence, Model
+from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph, scopes
+from messagepassing.regions.specs import DEFAULT_REGIONS
+from messagepassing.sumproduct import double_loop
+from polytope import programs
+from polytope.display import Displayed
+from polytope.programs.concavity import is_acyclic
+from polytope.programs.solutions import SMALLEST_BELIEF, Solution, Termination
+from polytope.proof.certificate import Certificate
+from polytope.proof.checking import certify
+from polytope.proof.derivation import Bound, Problem
+from polytope.proof.rules.cycles import add_cycles
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.shifts import add_factors, propagate, shift
+from polytope.proof.rules.splits import meet
+from polytope.proof.verdict import conclude, pose
+from polytope.provers.reweighted import MAX_LINKS, Descent
+from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
+
+TASKS = {"local": "map", "cycle": "map", "marginal": "map", "trw": "pr", "trw-cycle": "pr", "region": "pr"}
+SOLVING_SHARE = 0.8  # of the time; the rest is for the bound
+UNTIL_STABLE = 2**30  # rounds or iterations
+POLISHING_ITERATIONS = 100
+GATHERING_SHARE = 0.4
+GATHERING_VIOLATIONS = np.geomspace(0.1, 1e-4, 10)
+SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
+LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
+
+Result = tuple[Solution, Bound | None, RegionGraph]
+
+
+@dataclass(frozen=True, eq=False)
+class Relaxation(Displayed):
+    """A relaxation of the MAP value (task `map`) or of ln Z (task `pr`)."""
+
+    relaxation: str
+    task: str
+    status: Termination
+    value: float | None  # the program's optimum, an estimate; where unfinished, the last one reached
+    upper: float | None  # proved by the checker; None where no rule proves a bound
+    marginals: tuple[Floats, ...] | None  # the optimal pseudo-marginals
+    inequalities: int  # the number of cycle inequalities with a positive multiplier
+    rounds: int
+    seconds: float
+    cycles: tuple[tuple[int, ...], ...] = field(repr=False, metadata={"json": False})  # their variables
+    factor_beliefs: Floats | None = field(repr=False, metadata={"json": False})  # as in `Beliefs`
+    certificate: Certificate | None = field(repr=False, metadata={"json": False})
+
+    @property
+    def finished(self) -> bool:
+        return self.status.finished
+
+
+def relax(
+    model: Model | PathLike,
+    relaxation: str = "local",
+    *,
+    evidence: Evidence | PathLike | None = None,
+    regions: RegionSpec | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    memory: int | str | None = None,
+    certificate: PathLike | None = None,
+) -> Relaxation:
+    """Solve `local`, `cycle` or `marginal` for MAP, or `trw`, `trw-cycle` or `region` for ln Z."""
+    name = relaxation.lower()
+    if name not in TASKS:
+        raise InputError(f"there is no relaxation {relaxation!r}; choose from {', '.join(TASKS)}")
+    if regions is not None and name != "region":
+        raise InputError(f"regions go with the relaxation `region`, not with `{name}`")
+    if certificate:
+        require_writable(certificate)
+    model = as_model(model)
+    started, question = time.perf_counter(), ask(model, TASKS[name], evidence)
+    budget = Budget.of(time_limit, memory)
+    root = pose(model, question, Budget(memory=budget.memory))
+    solution, bound, built = _solved(name, root, regions or DEFAULT_REGIONS, budget)
+
+    upper = proof = marginals = beliefs = None
+    if bound is not None:
+        bound = meet(root, bound)
+        verdict = conclude(model, question, bound.interval)
+        upper, proof = verdict.upper, certify(model, verdict, bound)
+    if certificate:
+        if proof is None:
+            raise InputError(f"{certificate} was not written: no rule proves a bound from this relaxation")
+        proof.write(certificate)
+    if solution.beliefs is not None:
+        beliefs, way_back = (
+            built.factor_beliefs(solution.beliefs),
+            FactorGraph.of(model, dict(question.evidence))[1],
+        )
+        marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
+    cycles = _variables_round(ProjectionGraph(root.layout), solution)
+    answer = (
+        name,
+        question.task,
+        solution.status,
+        solution.value,
+        upper,
+        marginals,
+        len(cycles),
+        solution.rounds,
+    )
+    return Relaxation(*answer, time.perf_counter() - started, cycles, beliefs, proof)
+
+
+def _solved(name: str, root: Problem, regions: RegionSpec, budget: Budget) -> Result:
+    routes: dict[str, Callable[[Problem], Result]] = {
+        "local": lambda problem: _linear(problem, programs.local_program, budget),
+        "cycle": lambda problem: _linear(problem, programs.cycle_program, budget),
+        "marginal": lambda problem: _linear(problem, programs.marginal_program, budget),
+        "trw": lambda problem: _reweighted(problem, False, budget),
+        "trw-cycle": lambda problem: _reweighted(problem, True, budget),
+        "region": lambda problem: _regional(problem, regions, budget),
+    }
+    try:
+        solution, bound, built = routes[name](propagate(root, UNTIL_STABLE))
+    except OverBudget as error:
+        if not budget.spent:
+            raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
+        return Solution(Termination.UNFINISHED, rounds=0), None, bethe(root.graph)
+    if solution.status is Termination.INFEASIBLE:
+        bound = _contradiction(root, budget)
+    return solution, bound, built
+
+
+def _linear(problem: Problem, build: Callable[..., programs.Program], budget: Budget) -> Result:
+    program = build(problem.graph, budget=budget)
+    solution, regions = program.solve(budget), program.regions
+    if solution.beliefs is None:
+        return solution, None, regions
+    if (active := solution.multipliers > 0).any():
+        cycles = program.projection.describe(solution.cycles[active])
+        problem = add_cycles(problem, *cycles, solution.multipliers[active])
+    problem, factors = _onto(regions, problem)
+    parents, children, messages = program.consistency.shift(solution.duals[0])
+    return solution, factorwise(shift(problem, factors[parents], factors[children], messages)), regions
+
+
+def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
+    """The problem with its tables moved into regions and its zeros spread, and the factor of each region."""
+    layout, count = regions.layout, problem.layout.factor_count
+    if layout is problem.layout:
+        return problem, np.arange(count)
+    wide, theta = layout.arities > 1, problem.graph.theta
+    added = scopes.chosen(layout, np.flatnonzero(wide))
+    factors = np.where(wide, count + np.cumsum(wide) - 1, layout.scope_variables[layout.scope_offsets[:-1]])
+    homes, own = factors[regions.homes], np.arange(count)
+    problem = add_factors(problem, added.arities, added.scope_variables)
+    problem = shift(problem, homes, own, np.where(theta > -np.inf, -theta, 0.0))
+    arcs = np.append(homes, factors[regions.parents]), np.append(own, factors[regions.children])
+    return propagate(problem, UNTIL_STABLE, *arcs), factors
+
+
+def _contradiction(root: Problem, budget: Budget) -> Bound | None:
+    """Prove that no assignment is possible, by spreading zeros over the factors or a junction tree."""
+    bound = factorwise(propagate(root, UNTIL_STABLE))
+    if bound.upper > -math.inf:
+        try:
+            bound = factorwise(
+                _onto(region_graph(root.graph, "junction-tree", budget), root.under(budget))[0]
+            )
+        except (InputError, OverBudget):
+            return None
+    return bound
+
+
+def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
+    forests, seconds = greedy_cover(problem.graph), budget.seconds_left
+    regions, solving = bethe(problem.graph, forests.appearance), budget.within(SOLVING_SHARE * seconds)
+    split = programs.split_entropy(regions, budget)
+    program = replace(programs.free_energy_program(regions, split, budget=budget), all_cycles=all_cycles)
+    if not len(regions.parents) or factorwise(problem).upper == -math.inf:
+        return program.solve(solving), factorwise(problem), regions
+    descent = Descent(problem, forests)
+    if all_cycles:
+        _gather_cycles(descent, budget.within(GATHERING_SHARE * seconds))
+    solution = program.solve(solving, descent.cycles)
+    if solution.status is Termination.INFEASIBLE:
+        return solution, None, regions
+    if solution.beliefs is not None:
+        descent.cycles, descent.multipliers = solution.cycles, solution.multipliers
+        descent.messages = _messages(program, split, solution.beliefs, solution.duals[0])
+    descent.minimise(
+        POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE, budget.within(budget.seconds_left / 2)
+    )
+    return solution, descent.bound(), regions
+
+
+def _gather_cycles(descent: Descent, budget: Budget) -> None:
+    """Find most of the inequalities on the dual, where a round costs far less than a conic program."""
+    for violation in GATHERING_VIOLATIONS:
+        descent.minimise(POLISHING_ITERATIONS, budget)
+        if budget.spent or descent.projection.link_count > MAX_LINKS:
+            return
+        descent.separate(NEARBY, budget, violation, SPARE_SLACK)
+        descent.separate(UNLIMITED, budget, violation, SPARE_SLACK)
+
+
+def _messages(
+    program: programs.Program, split: programs.EntropySplit, beliefs: Floats, duals: Floats
+) -> Floats:
+    """Messages that give every forest the optimum's marginals, from the duals y of consistency.
+
+    At the optimum θ_f − Σ_v (y_fv + (ρ_f − c_fv) ln b_v) = ρ_f ln(b_f / Π_v b_v) up to a constant,
+    where c weighs the conditional entropies.
+    """
+    regions, layout = program.regions, program.regions.layout
+    logs = np.log(np.maximum(beliefs[layout.entries_of(regions.children)], SMALLEST_BELIEF))
+    weights = regions.counting[regions.parents] - split.conditional
+    return program.consistency.shift(duals)[2] + np.repeat(weights, layout.sizes[regions.children]) * logs
+
+
+def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
+    """Concavity proves no bound. But the free energy of a junction tree is ln Z, which elimination bounds."""
+    from polytope.provers.sums import exact_sum
+
+    regions = region_graph(problem.graph, spec, budget)
+    split, start = programs.split_entropy(regions, budget), None
+    if not split.concave:
+        settings = Settings(budget=budget.within(budget.seconds_left / 3))
+        start = double_loop(problem.graph, settings, regions=regions).region_beliefs
+    solution = programs.maximise_free_energy(regions, split, start, budget=budget)
+    exact = solution.beliefs is not None and not regions.reweighted and is_acyclic(regions)
+    return solution, exact_sum(problem, budget=budget) if exact else None, regions
+
+
+def _variables_round(projection: ProjectionGraph, solution: Solution) -> tuple[tuple[int, ...], ...]:
+    """The variables round each cycle that has a positive multiplier."""
+    cycles = solution.cycles[solution.multipliers > LEAST_MULTIPLIER]
+    if not len(cycles):
+        return ()
+    variables = projection.node_variables[cycles.nodes(projection.network)]
+    return tuple(tuple(cycle.tolist()) for cycle in np.split(variables, cycles.offsets[1:-1]))
