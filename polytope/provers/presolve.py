@@ -31,7 +31,7 @@ def presolve(problem: Problem, *, max_neighbours: int = 2, least_share: float = 
     problem = tidy(problem)
     try:
         while problem.layout.variable_count and problem.graph.constant > -np.inf:
-            chosen = _independent(problem.layout, _cheap(problem, max_neighbours))
+            chosen = independent(problem.layout, _cheap(problem, max_neighbours))
             if not chosen.any() or chosen.mean() < least_share:
                 break
             problem = tidy(eliminate(problem, chosen))
@@ -76,7 +76,7 @@ def _cheap(problem: Problem, max_neighbours: int) -> Bools:
     return allowed & ((couplings <= 1) | (few & small))
 
 
-def _independent(layout: Layout, candidates: Bools) -> Bools:
+def independent(layout: Layout, candidates: Bools) -> Bools:
     """A maximal set of candidates of which no two share a factor, by Luby's rounds on fixed priorities."""
     priorities = np.random.default_rng(0).permutation(layout.variable_count) + 1
     chosen, starts = np.zeros(layout.variable_count, bool), layout.scope_offsets[:-1]

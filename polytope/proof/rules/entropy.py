@@ -1,0 +1,62 @@
+"""The variational lower bound ln Σ exp θ ≥ E_q θ + H(q), applied to some of the variables."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Ints
+from messagepassing.layout import Layout
+from messagepassing.restriction import Restriction, restrict, states_allowed
+from polytope.proof.derivation import Problem, lower_only, require, require_indices, rule
+from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, Balls, accumulate, magnitudes
+from polytope.proof.rules.shifts import arc_entries
+
+CERTAIN = 2**24  # a probability is its share of this, so that probabilities add up exactly
+UNDERFLOW = 2.0**-1000
+PRODUCT_ERROR = 64 * EPSILON  # of an entry times the probability of each of its states
+
+
+def averaging(layout: Layout, averaged: Bools) -> tuple[Restriction, Ints]:
+    """The layout without some variables, and where each old entry goes; one past the end is the constant."""
+    restriction = restrict(layout, states_allowed(layout, np.where(averaged, 0, -1)), drop_fixed=True)
+    targets = np.zeros(layout.entry_count, np.int64)
+    targets[restriction.sources] = restriction.targets
+    steps = layout.weighted_states(
+        np.arange(layout.factor_count), layout.strides * averaged[layout.scope_variables]
+    )
+    return restriction, targets[np.arange(layout.entry_count) - steps]
+
+
+@rule
+def average(problem: Problem, shares: Ints) -> Problem:
+    """Replace θ by E_q θ + H(q) over the variables that have a distribution q = shares / CERTAIN.
+
+    They are independent under q, and summed; the others have shares of 0. V can only fall. Summing the
+    rest exactly gives the structured mean-field bound (Saul and Jordan 1996).
+    """
+    layout = problem.layout
+    require(len(shares) == layout.state_count, "each state needs a share")
+    require_indices(shares, CERTAIN + 1, "a share")
+    totals = np.add.reduceat(shares, layout.state_offsets[:-1])
+    averaged = totals > 0
+    require(np.all(totals[averaged] == CERTAIN), "a distribution does not sum to 1")
+    require(not problem.maximised[averaged].any(), "a maximised variable is averaged")
+    chances = np.where(averaged[layout.state_variables], shares / CERTAIN, 1.0)
+
+    # A table has under 2^40 entries, so no product of its probabilities underflows.
+    above, below, places = arc_entries(problem, *problem.graph.arcs)
+    weights = np.append(chances, np.ones(layout.entry_count - layout.state_count))
+    np.multiply.at(weights, above, chances[below[places]])
+    used, uncertain = np.flatnonzero(weights), chances[(chances > 0) & (chances < 1)]
+    weights, entries = weights[used], problem.entries.at(used)
+    middle = weights * entries.middle
+    radius = (1 + PRODUCT_ERROR) * weights * entries.radius + PRODUCT_ERROR * magnitudes(middle) + UNDERFLOW
+    entropies = -uncertain * np.log(uncertain)
+    terms = Balls.joined(
+        Balls(middle, radius), Balls(entropies, 2 * LIBRARY_ERROR * entropies), problem.constant
+    )
+    restriction, targets = averaging(layout, averaged)
+    constant = restriction.new.entry_count
+    tables = accumulate(constant + 1, np.append(targets[used], np.full(len(uncertain) + 1, constant)), terms)
+    maximised = problem.maximised[restriction.variables]
+    return problem.child(tables, lower_only, restriction.new, maximised, restriction.assignment)
