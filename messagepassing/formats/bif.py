@@ -23,9 +23,8 @@ _PLAIN = rf'(?:{_QUOTED}|[^{{}};"]++)'
 _COMMENT = re.compile(rf"({_QUOTED})|(?<![^\s{{}};,()\d])(?://.*|/\*(?s:.*?)(?:\*/|\Z))")
 _SPACE = re.compile(r"[\s;]*+")
 _HEAD = re.compile(rf"(network|variable|probability)\b({_PLAIN}*+)\{{", re.IGNORECASE)
-_STATEMENT = re.compile(
-    rf"(?i:property\b[^;]*+)(?=;)|(?:{_PLAIN}|\{{{_PLAIN}*+\}})++(?:(?=;)|(?<=\}})|(?<=\s)(?=\}}))"
-)
+_PROPERTY = re.compile(rf"property\b(?:{_QUOTED}|[^;])*+;", re.IGNORECASE)
+_STATEMENT = re.compile(rf"(?:{_PLAIN}|\{{{_PLAIN}*+\}})++(?=[;}}])")
 _TYPE = re.compile(r"type\s++discrete\s*+\[\s*+([0-9]{1,9})\s*+\]\s*+\{(.*)\}", re.IGNORECASE | re.DOTALL)
 _ROW = re.compile(r"\((.*)\)([^()]*+)|(table|default)(?![a-z_])(.*)", re.IGNORECASE | re.DOTALL)
 _NAME_PART = re.compile(rf'{_QUOTED}|[,|]|[^\s,|"]++')
@@ -89,10 +88,10 @@ def _blocks(text: str) -> Iterator[_Block]:
             raise _Misread(position, f"expected a network, variable or probability block, not {found}")
         block, position = _Block(head[1].lower(), _Text(head[2].strip(), position), []), skip(head.end())
         while not text.startswith("}", position):
-            statement = _STATEMENT.match(text, position)
+            statement = _PROPERTY.match(text, position) or _STATEMENT.match(text, position)
             if not statement:
                 raise _Misread(min(position, len(text) - 1), "expected a statement that ends in ';', or '}'")
-            if not statement[0].lower().startswith("property"):
+            if statement.re is _STATEMENT:
                 block.statements.append(_Text(statement[0].strip(), position))
             position = skip(statement.end())
         yield block

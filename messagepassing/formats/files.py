@@ -22,6 +22,7 @@ MAX_TEXT = 4 * 10**9  # characters in a plain file
 MAX_EXPANDED = 500 * 10**6  # characters that a compressed file may expand to
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 BLOCK = 2**20
+MAX_CAUSE = 300  # characters of a message, which may quote a file
 
 notices = logging.getLogger("messagepassing")
 
@@ -32,7 +33,8 @@ def blaming(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{place}: {error}") from None
+        cause = "".join(sign if sign.isprintable() else "?" for sign in str(error)[:MAX_CAUSE])
+        raise InputError(f"{place}: {cause}") from None
 
 
 def quoted(word: str) -> str:

@@ -13,13 +13,15 @@ from numpy.typing import ArrayLike
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.formats.files import line_at, quoted
+from messagepassing.formats.short_decimals import WIDTH, short_decimals
 from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE
 
-CHUNK = 2**18  # characters converted at once
+CHUNK = 2**16  # characters converted at once
 NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII)
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
 _WORD = re.compile(r"\S+")
 _SPACE = re.compile(r"\s")
+_RARE_SPACES = "\r\v\f\x1c\x1d\x1e\x1f"
 _NOT_ZERO = re.compile(r"[-+0.]*+[1-9]")
 _LONG_EXPONENT = re.compile(r"-\d\d\d")
 
@@ -123,8 +125,23 @@ class Numbers:
 
 def _convert(chunk: str, log: bool) -> Floats:
     """`number` of each word."""
-    if chunk.isspace():
-        return np.zeros(0)
+    if chunk.isascii() and not any(space in chunk for space in _RARE_SPACES):
+        return _convert_ascii(chunk, log)
+    return np.array([number(word, log=log) for word in chunk.split()])
+
+
+def _convert_ascii(chunk: str, log: bool) -> Floats:
+    codes = np.frombuffer(f"{' ' * WIDTH}{chunk} ".encode(), np.uint8)
+    in_word = (codes != ord(" ")) & (codes != ord("\n")) & (codes != ord("\t"))
+    starts, ends = 1 + np.flatnonzero(in_word[1:] != in_word[:-1]).reshape(-1, 2).T.copy()
+    values, is_short = short_decimals(codes, starts, ends)
+    if not is_short.all():
+        others = codes[: ends[-1]][np.repeat(~is_short, np.diff(ends, prepend=0))]
+        values[~is_short] = _convert_long(others.tobytes().decode(), log)
+    return values
+
+
+def _convert_long(chunk: str, log: bool) -> Floats:
     try:
         values = np.loadtxt([chunk.replace("\n", " ")], comments=None, ndmin=1)
     except ValueError:

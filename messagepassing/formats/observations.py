@@ -23,7 +23,9 @@ class _Word(NamedTuple):
         return int(self.text) if _INDEX.fullmatch(self.text) else self.text
 
 
-def as_evidence(model: Model, evidence: Evidence | PathLike | None) -> dict[int, int]:
+def as_evidence(
+    model: Model, evidence: Evidence | PathLike | None, what: str = "the evidence"
+) -> dict[int, int]:
     """Variable index → state index, in ascending order, and checked against the model."""
     if isinstance(evidence, str | os.PathLike):
         with blaming(evidence):
@@ -31,7 +33,7 @@ def as_evidence(model: Model, evidence: Evidence | PathLike | None) -> dict[int,
     if evidence is not None and not isinstance(evidence, Mapping):
         raise InputError(f"evidence must map variables to states, or be a file's path, not {evidence!r:.60}")
     observed: dict[int, int] = {}
-    with blaming("the evidence"):
+    with blaming(what):
         for variable, state in (evidence or {}).items():
             _observe(model, observed, variable, state)
     return dict(sorted(observed.items()))
@@ -66,7 +68,7 @@ def _words(model: Model, text: str) -> list[_Word]:
 
 def _parse_evidence(model: Model, text: str) -> dict[int, int]:
     words, observed = _words(model, text), dict[int, int]()
-    if words and isinstance(words[0].key, str):
+    if words and (isinstance(words[0].key, str) or any(word.text.startswith("=") for word in words[1:2])):
         for number, line in _lines(model, text):
             with blaming(f"line {number}"):
                 name, equals, value = line.partition("=")

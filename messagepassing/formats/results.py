@@ -12,13 +12,13 @@ from numpy.typing import ArrayLike
 from messagepassing.arrays import Floats, offsets_of, ranges
 from messagepassing.errors import InputError
 from messagepassing.formats.files import PathLike, blaming, line_at, quoted, read_text, write_compressed
-from messagepassing.formats.numbers import NUMBER, Numbers, spelled
+from messagepassing.formats.numbers import NUMBER, Numbers
 from messagepassing.formats.uai import without_comments
 from messagepassing.model import Model
 
 LN_10 = math.log(10)
 _MARK = re.compile(r"(?<!\S)(?:PR|MAR|MPE|MAP|MMAP|-BEGIN-)(?!\S)", re.IGNORECASE | re.ASCII)
-_REMARK = re.compile(r"\([^()\n]*+\)|^STATUS\s*+\n.*", re.MULTILINE)  # Merlin's, such as Z itself
+_REMARK = re.compile(r"\([^()\n]*+\)|^STATUS\s++.*", re.MULTILINE)  # Merlin's, such as Z itself
 _NAN = re.compile(r"[-+]?nan", re.IGNORECASE)
 
 
@@ -60,21 +60,25 @@ def write_result(
     marginals: Iterable[ArrayLike] | None = None,
 ) -> None:
     """Write the answer that `task` calls for. `log_z` is a natural log."""
-    row: ArrayLike
+    words: list[object]
     if task == "pr" and log_z is not None:
-        write_compressed(path, [f"PR\n{log_z / LN_10:#.17g}\n".encode()])  # a short number reads as rounded
-        return
-    if task == "mar" and marginals is not None:
-        tables = [np.asarray(table, np.float64) for table in marginals]
-        row = np.concatenate([[len(tables)], *(part for table in tables for part in ([len(table)], table))])
+        words = [_in_full(log_z / LN_10)]
+    elif task == "mar" and marginals is not None:
+        tables = [np.ravel(table).tolist() for table in marginals]
+        words = [len(tables), *(word for table in tables for word in (len(table), *map(_in_full, table)))]
     elif task == "map" and assignment is not None:
-        row = np.array([len(assignment), *assignment])
+        words = [len(assignment), *assignment]
     elif task == "mmap" and assignment is not None:
-        pairs = [(variable, state) for variable, state in enumerate(assignment) if state is not None]
-        row = np.append(len(pairs), pairs)
+        pairs = [f"{variable} {state}" for variable, state in enumerate(assignment) if state is not None]
+        words = [len(pairs), *pairs]
     else:
         raise InputError(f"{path}: there is no answer to the task {task} to write")
-    write_compressed(path, [f"{task.upper()}\n".encode(), *spelled(row, [np.size(row)])])
+    write_compressed(path, [f"{task.upper()}\n{' '.join(map(str, words))}\n".encode()])
+
+
+def _in_full(value: float) -> str:
+    """With trailing zeros, since a short number would be taken as rounded."""
+    return f"{value:#.17g}"
 
 
 def _skip_sample_count(numbers: Numbers, is_there: bool) -> None:

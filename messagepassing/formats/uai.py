@@ -1,7 +1,6 @@
 """The UAI model format, with weights or with natural logs (.LG) as entries."""
 
 import re
-from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,6 +15,8 @@ from messagepassing.layout import Layout
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, check_layout
 
+SCOPE_BLOCK = 1024
+_STEPS = {float(arity): arity + 1 for arity in range(MAX_ARITY + 1)}  # words in a scope
 _COMMENT = re.compile(r"^[ \t]*c(?!\S).*|#.*", re.MULTILINE | re.IGNORECASE)
 
 
@@ -75,17 +76,30 @@ def _layout(numbers: Numbers) -> Layout:
 
 
 def _scope_starts(numbers: Numbers, count: int) -> Ints:
-    """The word that holds each scope's length. Each depends on the last, so this cannot be vectorised."""
-    values, position, starts = numbers.values.data, numbers.position, array("q")
-    steps = {float(arity): arity + 1 for arity in range(MAX_ARITY + 1)}
+    """The word that holds each scope's length. Each depends on the last, but most come in equal runs."""
+    blocks = [np.zeros(0, np.int64)]
+    for first in range(0, count, SCOPE_BLOCK):
+        factors = range(first, min(first + SCOPE_BLOCK, count))
+        step = _STEPS.get(numbers.values[numbers.position], 0) if numbers.left else 0
+        guess = numbers.position + step * np.arange(len(factors))
+        if 0 < step * len(factors) <= numbers.left and (numbers.values[guess] == step - 1).all():
+            numbers.position += step * len(factors)
+            blocks.append(guess)
+        else:
+            blocks.append(_walk_scopes(numbers, factors))
+    return np.concatenate(blocks)
+
+
+def _walk_scopes(numbers: Numbers, factors: range) -> Ints:
+    values, position, starts = numbers.values.data, numbers.position, []
     try:
-        for _ in range(count):
+        for _ in factors:
             starts.append(position)
-            position += steps[values[position]]
+            position += _STEPS[values[position]]
     except (IndexError, KeyError):
         if position <= len(values):
             numbers.position = position
-            numbers.count(f"factor {len(starts) - 1}'s number of variables", MAX_ARITY)
+            numbers.count(f"factor {factors[len(starts) - 1]}'s number of variables", MAX_ARITY)
     numbers.skip(position - numbers.position, "the list of scopes")
     return np.array(starts, np.int64)
 

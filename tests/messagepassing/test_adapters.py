@@ -89,26 +89,29 @@ def test_pgmax_energies():
     from pgmax import factor, fgraph, fgroup, vgroup
 
     rng = np.random.default_rng(0)
-    bits, others = vgroup.NDVarArray(2, (2, 2)), vgroup.VarDict(3, ("p", "q"))
+    bits, others = vgroup.NDVarArray(2, (2, 2)), vgroup.NDVarArray(3, (2,))
     graph = fgraph.FactorGraph([bits, others])
-    pairs = [[bits[1, 0], others["p"]], [bits[0, 0], others["q"]]]
-    configs = np.array([[0, 1], [2, 2], [1, 0]])
+    pairs = [[bits[1, 0], others[0]], [bits[0, 0], others[1]]]
     graph.add_factors(fgroup.PairwiseFactorGroup(pairs, rng.normal(size=(2, 2, 3))))
-    graph.add_factors(factor.EnumFactor([others["q"], others["p"]], np.array([0.5, 1.0, 2.0]), configs))
+    configs = np.array([[0, 1], [2, 2], [1, 0]])
+    graph.add_factors(factor.EnumFactor([others[1], others[0]], np.array([0.5, 1.0, 2.0]), configs))
     updates = {
         bits: rng.normal(size=(2, 2, 2)),
-        others: {"q": rng.normal(size=3), "p": np.ones(3)},
+        others[1]: rng.normal(size=3),
         bits[0, 1]: np.array([0.0, 4.0]),
     }
-    joint, arrays = (
-        reference.joint(from_pgmax(graph, updates)),
-        infer.BP(graph.bp_state).init(evidence_updates=updates),
-    )
+    joint = reference.joint(from_pgmax(graph, updates))
+    arrays = infer.BP(graph.bp_state).init(evidence_updates=updates)
     assert np.isfinite(joint).sum() == 16 * 3
     for x in np.argwhere(np.isfinite(joint))[::5]:
-        states = {bits: x[:4].reshape(2, 2), others: {"p": x[4], "q": x[5]}}
-        energy = infer.compute_energy(graph.bp_state, arrays, states, debug_mode=True)[0]
-        assert joint[tuple(x)] == pytest.approx(-energy, abs=1e-5)
+        energy = infer.compute_energy(graph.bp_state, arrays, {bits: x[:4].reshape(2, 2), others: x[4:]})[0]
+        assert joint[tuple(x)] == pytest.approx(-float(energy), abs=1e-5)
+
+    named = vgroup.VarDict(2, ("p", "q"))
+    model = from_pgmax(
+        fgraph.FactorGraph(named), {named: {"q": np.array([0.1, 0.2]), "p": np.array([1.0, 2.0])}}
+    )
+    np.testing.assert_allclose(reference.joint(model), [[1.1, 1.2], [2.1, 2.2]])
 
 
 @pytest.mark.parametrize(
