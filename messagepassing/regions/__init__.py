@@ -9,6 +9,7 @@ __all__, __getattr__ = lazy_exports(
         "RegionGraph": "structure",
         "RegionSpec": "specs",
         "bethe": "constructions",
+        "checked_forests": "forests",
         "cluster_graph": "constructions",
         "convex": "constructions",
         "faults": "validity",

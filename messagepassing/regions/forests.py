@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 
@@ -65,6 +66,23 @@ def greedy_cover(graph: FactorGraph) -> Forests:
         forests.append(heaviest_forest(graph, -uses))
         uses += forests[-1]
     return Forests(np.array(forests), np.full(len(forests), 1 / len(forests)))
+
+
+def checked_forests(graph: FactorGraph, forests: Forests) -> Forests:
+    """A caller's forests, once they are known to be a convex combination that covers the graph."""
+    couplings = graph.layout.factor_count - graph.layout.variable_count
+    if forests.members.shape != (len(forests.weights), couplings):
+        raise InputError(
+            f"the forests need a weight for each row, and {couplings} columns, one for each coupling"
+        )
+    if not ((forests.weights >= 0).all() and np.isclose(forests.weights.sum(), 1, 0, 1e-9)):
+        raise InputError("the forests' weights must be 0 or more, and add up to 1")
+    for coupling in np.flatnonzero(forests.appearance == 0)[:1]:
+        raise InputError(f"coupling {coupling} is in none of the forests")
+    for row, members in enumerate(forests.members):
+        if (members > heaviest_forest(graph, members.astype(float))).any():
+            raise InputError(f"forest {row} has a cycle")
+    return forests
 
 
 @kernel

@@ -11,6 +11,7 @@ __all__, __getattr__ = lazy_exports(
         "gbp": "generalised",
         "max_product": "propagation",
         "mean_field": "meanfield",
+        "mutual_information": "reweighted",
         "optimised_forests": "reweighted",
         "trw": "reweighted",
         "warm_up": "meanfield",

@@ -20,6 +20,7 @@ from messagepassing.sumproduct.updates import (
     update_most_pending,
     update_stars,
 )
+from messagepassing.validation import MAX_LOG_MAGNITUDE
 
 WORK_PER_CALL = 4_000_000  # table entries
 WORK_PER_ARC = 8  # its fixed cost, in entries
@@ -49,7 +50,7 @@ class Engine:
         Budget(memory=budget.memory).require(BYTES_PER_CELL * layout.sizes[parents].sum(dtype=float))
         self.is_outer = np.bincount(parents, minlength=layout.factor_count) > 0
         self.stars = _stars(layout, parents, children, maximised, selective)
-        self.sweeps = 0
+        self._turns = 0
         self._divisors = np.repeat(np.where(self.is_outer, counting, 1.0), layout.sizes)
         scaled, cells = theta / self._divisors, layout.sizes.max(initial=0)
         # No message on a tree spans more than this.
@@ -73,16 +74,27 @@ class Engine:
 
     def start_from(self, messages: Floats) -> None:
         """Take any messages. Their zeros become small numbers, since only the model may rule a state out."""
-        self.state.messages[:] = starting_messages(messages, self.stars.message_offsets, self.state.floor)
+        logs, held = checked_messages(messages, self.stars.message_offsets), self.state.messages
+        floor = min(self.state.floor, 2 * finite(logs).min(initial=0))
+        np.maximum(logs, floor, out=held, where=held > -np.inf)
+        self.state = self.state._replace(floor=float(floor))
 
     def set_theta(self, theta: Floats) -> None:
         """Change the potentials, keeping their zeros."""
         np.divide(theta, self._divisors, out=self.state.potentials)
 
-    def sweep(self, damping: float, *, sequential: bool = True, among: Bools | None = None) -> float:
-        """Update each inner region, and return the residual. Sweeps alternate in direction."""
+    def absorb(self, shifts: Floats) -> None:
+        """Share a table for each inner region among its messages, so that Σ_α c_α ν_βα grows by it."""
+        shares = (self.state.weights - self.counting)[self.children].repeat(self.layout.sizes[self.children])
+        self.state.messages[:] += shifts[self.layout.entries_of(self.children)] / shares
+
+    def sweep(
+        self, damping: float, *, sequential: bool = True, among: Bools | None = None, turn: bool = True
+    ) -> float:
+        """Update each inner region, and return the residual. With `turn`, the next sweep goes back."""
         self._begin_sweep()
-        step = -1 if self.sweeps % 2 else 1
+        step = -1 if self._turns % 2 == 0 else 1
+        self._turns += turn
         for piece in self._pieces[::step]:
             order = piece if among is None else piece[among[piece]]
             update_stars(self.stars, self.state, order[::step].copy(), damping, sequential)
@@ -117,7 +129,6 @@ class Engine:
         return None if logs is None else np.exp(logs)
 
     def _begin_sweep(self) -> None:
-        self.sweeps += 1
         self.state.residuals[:] = 0
         rebuild_tables(self.stars, self.state)
 
@@ -143,13 +154,12 @@ class Engine:
         return tree
 
 
-def starting_messages(messages: Floats, offsets: Ints, floor: float) -> Floats:
-    """A caller's messages, checked, with each peak at 0 and nothing below the floor."""
+def checked_messages(messages: Floats, offsets: Ints) -> Floats:
+    """A caller's messages, with each peak at 0."""
     logs = np.asarray(messages, np.float64)
-    if logs.shape != (offsets[-1],) or not (logs < np.inf).all():
+    if logs.shape != (offsets[-1],) or not (logs <= MAX_LOG_MAGNITUDE).all():
         raise InputError(f"a warm start needs the {offsets[-1]} messages of a run on the same graph, as logs")
-    peaks = finite(np.maximum.reduceat(logs, offsets[:-1]))
-    return np.where(logs > -np.inf, np.maximum(logs - np.repeat(peaks, np.diff(offsets)), floor), LOG_TINY)
+    return logs - np.repeat(finite(np.maximum.reduceat(logs, offsets[:-1])), np.diff(offsets))
 
 
 def _stars(layout: Layout, parents: Ints, children: Ints, maximised: Bools | None, selective: bool) -> Stars:

@@ -20,7 +20,9 @@ from messagepassing.sumproduct.tables import finite, free_energy
 ITERATIONS = 5000
 INNER_ACCURACY = 0.1  # of the last outer step
 MOST_INNER_SWEEPS = 200
-SHARE = 1.0
+TANGENT_SHARE = (
+    0.5  # of each negative counting number, in GBP; with none it often diverges, with all it crawls
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,14 +79,14 @@ class _Solver:
         self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, settings.budget)
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.has_tangents = bool(self.excess.any())
-        self.anchors = np.zeros(regions.layout.entry_count)
-        self.newton_steps = False
+        self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
+        self.jumped = False
         if messages is not None:
             self.engine.start_from(messages)
 
     def sweep(self, damping: float) -> float:
         residual = self.engine.sweep(damping)
-        residual = self.engine.gap if self.newton_steps and residual < math.inf else residual
+        residual = self.engine.gap if self.jumped and residual < math.inf else residual
         return max(residual, self._move_tangents()) if self.has_tangents else residual
 
     def maximise_bound(self, damping: float) -> float:
@@ -99,11 +101,13 @@ class _Solver:
         """Go to the fixed point that Newton's method finds, if it finds one."""
         found = solved_messages(self.engine, self.regions.theta, self.regions.counting)
         if found is not None:
-            self.engine.state.messages[:] = found[0]
+            self.engine.start_from(found[0])
             self._anchor_at(found[1])
-            self.newton_steps = True
+            self.jumped = True
 
     def result(self) -> RegionBeliefs:
+        if self.progress.stop is Stop.CONVERGED:  # the last move of the tangents shows in improbable states
+            self.engine.absorb(self.shifts)
         regions, logs = self.regions, self.engine.log_beliefs()
         graph = regions.graph
         if logs is None or graph.constant == -math.inf:
@@ -121,7 +125,7 @@ class _Solver:
             details={
                 "regions": regions.layout.factor_count,
                 "damping": self.progress.damping,
-                "newton": self.newton_steps,
+                "newton": self.jumped,
             },
             regions=regions,
             log_region_beliefs=logs,
@@ -133,7 +137,8 @@ class _Solver:
         if logs is None:
             return 0.0
         self._anchor_at(logs)
-        return float((self.excess * np.abs(self.anchors - before) * np.exp(logs)).max())
+        self.shifts = self.excess * (self.anchors - before)
+        return float((np.abs(self.shifts) * np.exp(logs)).max())
 
     def _anchor_at(self, logs: Floats) -> None:
         self.anchors = finite(logs).clip(self.engine.state.floor)
@@ -155,5 +160,5 @@ def _stable_numbers(regions: RegionGraph) -> Floats:
         np.bincount(ends, minlength=count) > 0 for ends in (regions.parents, children)
     )
     layered = (has_children & has_parents).any()
-    soft = regions.counting + SHARE * (concave - regions.counting)
+    soft = regions.counting + TANGENT_SHARE * (concave - regions.counting)
     return np.where((totals <= 0) | ~has_parents, concave, soft if layered else regions.counting)

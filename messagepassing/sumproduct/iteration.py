@@ -34,15 +34,6 @@ class Progress:
         residual = float(self.residual) if self.residual < math.inf else None
         return self.stop or Stop.ITERATION_LIMIT, self.iterations, residual
 
-    def record(self, residual: float) -> None:
-        self.iterations, self.residual = self.iterations + 1, residual
-        if residual <= self.tolerance and residual < math.inf:
-            self.stop = Stop.CONVERGED
-        elif self.settings.budget.spent:
-            self.stop = Stop.TIME_LIMIT
-        elif self.iterations >= (self.settings.iterations or self.default_iterations):
-            self.stop = Stop.ITERATION_LIMIT
-
     def run(
         self,
         sweep: Callable[[float], float],
@@ -52,12 +43,17 @@ class Progress:
         """Call `sweep(damping)`, which returns a residual, until there is a reason to stop.
 
         If `damping` is None it is 0 until the residual stalls. At the next stall `rescue` is called, once.
+        An undamped sweep must confirm convergence, since damping hides how far improbable states would move.
         """
         if damping is not None and not 0 <= damping < 1:
             raise InputError(f"damping must be at least 0 and below 1, not {damping}")
-        self.damping, milestone, waited = float(damping or 0), math.inf, 0
+        self.damping, threshold = float(damping or 0), self.tolerance
+        milestone, waited = math.inf, 0
         while self.stop is None:
-            self.record(sweep(self.damping))
+            applied = self.damping
+            if applied and self.residual <= threshold:
+                applied, threshold = 0.0, threshold / 10
+            self._record(sweep(applied), may_converge=applied == 0)
             milestone, waited = (
                 (self.residual, 0) if self.residual < milestone / 2 else (milestone, waited + 1)
             )
@@ -69,3 +65,12 @@ class Progress:
             elif rescue:
                 rescue()
                 rescue = None
+
+    def _record(self, residual: float, may_converge: bool) -> None:
+        self.iterations, self.residual = self.iterations + 1, residual
+        if may_converge and residual <= self.tolerance and residual < math.inf:
+            self.stop = Stop.CONVERGED
+        elif self.settings.budget.spent:
+            self.stop = Stop.TIME_LIMIT
+        elif self.iterations >= (self.settings.iterations or self.default_iterations):
+            self.stop = Stop.ITERATION_LIMIT

@@ -18,7 +18,8 @@ from messagepassing.sumproduct.engine import Engine
 MOST_STEPS = 120
 MOST_NONZEROS = 10**7  # of the linear system
 MOST_OPERATIONS = 2e10  # of one factorisation, as its envelope bounds them
-REGULARISATION = 1e-14  # relative to the diagonal, since the constraints are redundant
+REGULARISATION = 1e-11  # relative to the diagonal, since the constraints are redundant
+PIVOT_THRESHOLD = 0.01
 TO_BOUNDARY = 0.99
 FINAL_BARRIER = 1e-13
 FINAL_ERROR = 1e-11
@@ -54,9 +55,7 @@ def solved_messages(engine: Engine, theta: Floats, counting: Floats) -> tuple[Fl
         return None
     multipliers, logs[possible] = found[0], np.log(found[1])
     weights = np.repeat(engine.counting[engine.parents], layout.sizes[engine.children])
-    messages = np.where(engine.state.messages > -np.inf, multipliers[:count] / weights, -np.inf)
-    peaks = np.maximum.reduceat(messages, engine.stars.message_offsets[:-1])
-    return messages - np.repeat(peaks, layout.sizes[engine.children]), logs
+    return np.where(engine.state.messages > -np.inf, multipliers[:count] / weights, -np.inf), logs
 
 
 def _peaks(engine: Engine, theta: Floats, logs: Floats) -> Floats:
@@ -128,7 +127,9 @@ def _direction(
     )
     sizes = np.append(diagonal, np.abs(curvature[~outer]) + abs(below.T) @ (1 / diagonal))
     scale = sparse.diags_array(sizes**-0.5)
-    factors = splu((scale @ system @ scale).tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    factors = splu(
+        (scale @ system @ scale).tocsc(), "MMD_AT_PLUS_A", PIVOT_THRESHOLD, options={"SymmetricMode": True}
+    )
     solution = scale @ factors.solve(
         scale @ np.append(violation - scaled @ gradient[outer], -gradient[~outer])
     )

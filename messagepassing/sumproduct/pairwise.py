@@ -12,7 +12,7 @@ from messagepassing.arrays import Floats, offsets_of
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
-from messagepassing.sumproduct.engine import starting_messages
+from messagepassing.sumproduct.engine import checked_messages
 
 Indices = NDArray[np.uint32]
 SAFE_SPAN = 600.0  # nats between a belief's peak and its least entry, well clear of underflow
@@ -69,10 +69,9 @@ class PairwiseEngine:
 
     def start_from(self, messages: Floats) -> None:
         arcs, states = self._messages.shape
-        weights = np.exp(
-            starting_messages(messages, states * np.arange(arcs + 1), -SAFE_SPAN).clip(-SAFE_SPAN)
-        )
-        self._messages[self._places] = _distributions(weights.reshape(arcs, states))
+        logs = checked_messages(messages, states * np.arange(arcs + 1)).reshape(arcs, states)
+        weights = np.exp(logs.clip(-SAFE_SPAN))
+        self._messages[self._places] = weights / weights.sum(axis=1, keepdims=True)
 
     def sweep(self, damping: float, *, sequential: bool = True) -> float:
         """Update each variable, and return the largest relative change of a message."""
@@ -97,10 +96,6 @@ class PairwiseEngine:
 
 def _extremes(graph: FactorGraph, extreme: np.ufunc) -> Floats:
     return extreme.reduceat(graph.theta, graph.layout.table_offsets[:-1])
-
-
-def _distributions(rows: Floats) -> Floats:
-    return rows / rows.sum(axis=1, keepdims=True)
 
 
 @kernel

@@ -9,7 +9,7 @@ from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings, Stop
 from messagepassing.regions.constructions import bethe
-from messagepassing.regions.forests import Forests, greedy_cover, heaviest_forest
+from messagepassing.regions.forests import Forests, checked_forests, greedy_cover, heaviest_forest
 from messagepassing.sumproduct.generalised import RegionBeliefs, gbp
 from messagepassing.sumproduct.tables import entropies
 
@@ -42,7 +42,7 @@ def optimised_forests(
 
     Its slope in ρ_f is minus the mutual information in f, so steps go towards the most informative forest.
     """
-    forests = greedy_cover(graph) if start is None else _checked(graph, start)
+    forests = greedy_cover(graph) if start is None else checked_forests(graph, start)
     if rounds < 0:
         raise InputError(f"the rounds of optimisation must be 0 or more, not {rounds}")
     if rounds == 0:
@@ -52,7 +52,7 @@ def optimised_forests(
     for _ in range(rounds):
         if best.factor_beliefs is None or best.log_z is None or settings.budget.spent:
             break
-        information = _mutual_information(graph, best.factor_beliefs)
+        information = mutual_information(graph, best.factor_beliefs)
         forest = heaviest_forest(graph, information)
         if information @ (forest - forests.appearance) < LEAST_GAP:
             break
@@ -65,23 +65,7 @@ def optimised_forests(
     return forests
 
 
-def _mutual_information(graph: FactorGraph, beliefs: Floats) -> Floats:
+def mutual_information(graph: FactorGraph, beliefs: Floats) -> Floats:
     """Σ_v H(b_v) − H(b_f) for each coupling."""
     entropy, (couplings, variables) = entropies(graph.layout, beliefs), graph.arcs
     return (np.bincount(couplings, entropy[variables], len(entropy)) - entropy)[graph.layout.variable_count :]
-
-
-def _checked(graph: FactorGraph, forests: Forests) -> Forests:
-    couplings = graph.layout.factor_count - graph.layout.variable_count
-    if forests.members.shape != (len(forests.weights), couplings):
-        raise InputError(
-            f"the forests need a weight for each row, and {couplings} columns, one for each coupling"
-        )
-    if not ((forests.weights >= 0).all() and np.isclose(forests.weights.sum(), 1, 0, 1e-9)):
-        raise InputError("the forests' weights must be 0 or more, and add up to 1")
-    for coupling in np.flatnonzero(forests.appearance == 0)[:1]:
-        raise InputError(f"coupling {coupling} is in none of the forests")
-    for row, members in enumerate(forests.members):
-        if (members > heaviest_forest(graph, members.astype(float))).any():
-            raise InputError(f"forest {row} has a cycle")
-    return forests

@@ -1,0 +1,119 @@
+"""Marginal MAP by one run of message passing. None of these methods is exact, even on a tree."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats
+from messagepassing.budget import OverBudget
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Settings
+from messagepassing.marginalmap.splitting import Split, query_of
+from messagepassing.regions.forests import bethe_numbers, greedy_cover
+from messagepassing.sumproduct.engine import Engine
+from messagepassing.sumproduct.iteration import Progress
+from messagepassing.sumproduct.propagation import bp, decoded, decoded_beliefs, max_product, propagate
+from messagepassing.sumproduct.reweighted import trw
+
+PASSING_SHARE = 0.8  # of the time; the rest is for the assignment's value
+TIE = 1e-9  # beliefs this close to their peak, in logs, count as maximal
+
+
+def hybrid(
+    graph: FactorGraph,
+    settings: Settings,
+    *,
+    schedule: str = "sequential",
+    damping: float | None = None,
+    messages: Floats | None = None,
+) -> Beliefs:
+    """Jiang, Rai and Daumé (2011): a maximised variable sends max messages, and a summed one sum messages.
+
+    A larger factor sums over its other summed variables, and then maximises over its other maximised ones.
+    """
+    query = query_of(graph, settings)
+    return _valued(
+        graph, settings, propagate(graph, _early(settings), query, None, schedule, damping, messages)
+    )
+
+
+def hybrid_trw(
+    graph: FactorGraph, settings: Settings, *, damping: float | None = None, messages: Floats | None = None
+) -> Beliefs:
+    """`hybrid`, reweighted by the appearance probabilities of a greedy cover by spanning forests."""
+    query, early = query_of(graph, settings), _early(settings)
+    if query.any():
+        result = propagate(
+            graph, early, query, greedy_cover(graph).appearance, "sequential", damping, messages
+        )
+    else:  # the same sweeps, which `trw` can speed up since their objective is concave
+        result = trw(graph, early, damping=damping, messages=messages)
+        result = replace(result, assignment=None if result.marginals is None else np.full(len(query), -1))
+    return _valued(graph, settings, result)
+
+
+def mixed_product(
+    graph: FactorGraph, settings: Settings, *, damping: float | None = None, messages: Floats | None = None
+) -> Beliefs:
+    """Liu and Ihler (2013): as `hybrid`, but a message to a summed variable sums over argmax b_v for each v.
+
+    The other states of the maximised variables v get a penalty that makes them vanish, unless the zeros
+    leave nothing else.
+    """
+    layout, query, progress = graph.layout, query_of(graph, settings), Progress(_early(settings))
+    budget = progress.settings.budget
+    engine = Engine(layout, graph.arcs, graph.theta, bethe_numbers(graph), budget, query, selective=True)
+    if messages is not None:
+        engine.start_from(messages)
+    couplings, variables = (ends[query[graph.arcs[1]]] for ends in graph.arcs)
+    entries, states = layout.entries_of(couplings), layout.entries_of(variables)
+    states, penalty = states[layout.projection(couplings, variables)], engine.state.floor
+
+    def sweep(damping: float) -> float:
+        residual = engine.sweep(damping, among=query, turn=False)
+        beaten = entries[engine.state.tables[states] < -TIE]
+        engine.set_theta(graph.theta + penalty * np.bincount(beaten, minlength=layout.entry_count))
+        residual = max(residual, engine.sweep(damping, among=~query))
+        engine.set_theta(graph.theta)
+        return residual
+
+    progress.run(sweep, damping)
+    return _valued(graph, settings, decoded_beliefs(graph, engine, progress, query))
+
+
+def sum_decoding(graph: FactorGraph, settings: Settings) -> Beliefs:
+    """A baseline: each maximised variable takes its most probable state under sum-product."""
+    query, result = query_of(graph, settings), bp(graph, _early(settings))
+    if result.factor_beliefs is None:
+        return result
+    with np.errstate(divide="ignore"):
+        unary = np.log(result.factor_beliefs[: graph.layout.state_count])
+    logs = np.append(unary, np.where(graph.theta > -np.inf, 0.0, -np.inf)[len(unary) :])
+    return _valued(graph, settings, replace(result, assignment=decoded(graph, logs, query, settings)))
+
+
+def max_decoding(graph: FactorGraph, settings: Settings) -> Beliefs:
+    """A baseline: each maximised variable takes its state in max-product's assignment of all variables."""
+    query, result = query_of(graph, settings), max_product(graph, _early(settings))
+    return _valued(graph, settings, _hiding(result, ~query))
+
+
+def _hiding(result: Beliefs, summed: Bools) -> Beliefs:
+    if result.assignment is None:
+        return result
+    return replace(result, assignment=np.where(summed, -1, result.assignment), value=None)
+
+
+def _early(settings: Settings) -> Settings:
+    return replace(settings, budget=settings.budget.within(PASSING_SHARE * settings.budget.seconds_left))
+
+
+def _valued(graph: FactorGraph, settings: Settings, result: Beliefs) -> Beliefs:
+    """With the value of its assignment: exact if that is cheap, by BP if not, and None if time runs out."""
+    if result.assignment is not None and not settings.budget.spent:
+        split = Split(graph, settings)
+        with suppress(OverBudget):
+            value = split.expectation(result.assignment).log_z
+            return replace(result, value=value, details={**result.details, "exact_value": split.sums_exactly})
+    return result

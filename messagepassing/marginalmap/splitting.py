@@ -1,0 +1,149 @@
+"""A model split into its summed and its maximised variables, and the two steps of EM between them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from messagepassing import elimination, sumproduct
+from messagepassing.arrays import Bools, Floats, Ints, ranges
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Settings
+from messagepassing.layout import Layout
+from messagepassing.restriction import merge_scopes
+
+EXACT_ENTRIES = 2**22  # by default, a step is exact if its elimination forms no more entries than this
+BYTES_PER_ENTRY = 16
+STEP_ITERATIONS, STEP_TOLERANCE = 200, 1e-7
+
+
+def query_of(graph: FactorGraph, settings: Settings) -> Bools:
+    if settings.maximised is None:
+        raise InputError("marginal MAP needs a query: the variables to maximise")
+    return np.asarray(settings.maximised, bool).reshape(graph.layout.variable_count)
+
+
+class Solver:
+    """Inference on graphs of one layout: by elimination if `exact` (by default, if cheap), or else by BP."""
+
+    def __init__(
+        self, layout: Layout, settings: Settings, exact: bool | None = None, entries: float = EXACT_ENTRIES
+    ) -> None:
+        budget, self.tree = settings.budget, None
+        self.settings = Settings(STEP_ITERATIONS, STEP_TOLERANCE, settings.seed, None, budget)
+        if exact is False:
+            return
+        limit = min(np.inf if exact else entries, budget.memory / BYTES_PER_ENTRY)
+        order = elimination.elimination_order(layout, budget=budget, widest=np.log2(max(limit, 2)))
+        if order.total <= limit:
+            self.tree = elimination.bucket_tree(layout, order)
+        elif exact:
+            raise InputError(
+                f"exact steps need a table of 2^{order.log_largest:.0f} entries: too many for memory"
+            )
+
+    def sums(self, graph: FactorGraph) -> Beliefs:
+        """ln Z and the marginals. Raises OverBudget if an elimination is cut short."""
+        if self.tree is None:
+            return sumproduct.bp(graph, self.settings)
+        return elimination.eliminate(graph, self.tree, None, True, self.settings.budget)
+
+    def best(self, graph: FactorGraph) -> Ints | None:
+        if self.tree is None:
+            return sumproduct.max_product(graph, self.settings).assignment
+        everything = np.ones(graph.layout.variable_count, bool)
+        return elimination.eliminate(graph, self.tree, everything, False, self.settings.budget).assignment
+
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """Some of the variables, renumbered, with each factor's scope cut down to them."""
+
+    variables: Bools
+    layout: Layout
+    places: Ints  # for each entry of the whole graph, its entry here; one past the end for the constant
+
+    @staticmethod
+    def of(whole: Layout, variables: Bools) -> Side:
+        slots = np.flatnonzero(variables[whole.scope_variables])
+        arities = np.bincount(whole.slot_factors[slots], minlength=whole.factor_count)
+        numbers = (np.cumsum(variables) - 1)[whole.scope_variables[slots]]
+        layout, homes = merge_scopes(whole.cardinalities[variables], arities, numbers)
+        strides = np.zeros(len(whole.scope_variables), np.int64)
+        strides[slots] = layout.strides[ranges(layout.scope_offsets[homes], arities)]
+        within = whole.weighted_states(np.arange(whole.factor_count), strides)
+        return Side(variables, layout, np.repeat(layout.table_offsets[homes], whole.sizes) + within)
+
+    def expected(self, graph: FactorGraph, weights: Floats) -> FactorGraph:
+        """The graph on this side whose tables add up weights · θ, with 0 · (−inf) = 0."""
+        used = np.flatnonzero(weights)
+        sums = np.bincount(self.places[used], weights[used] * graph.theta[used], self.layout.entry_count + 1)
+        return FactorGraph(self.layout, sums[:-1].astype(np.float64), graph.constant + float(sums[-1]))
+
+    def spread(self, beliefs: Floats) -> Floats:
+        """For each entry of the whole graph, the belief in its part on this side."""
+        return np.append(beliefs, 1.0)[self.places]
+
+    def frequencies(self, assignments: Ints) -> Floats:
+        """How often the rows of `assignments`, which give all variables, select each entry here."""
+        counts = np.zeros(self.layout.entry_count)
+        for assignment in assignments:
+            counts[self.layout.selected_entries(assignment[self.variables])] += 1
+        return counts / len(assignments)
+
+
+class Split:
+    """Assignments give all the graph's variables, with −1 for the summed ones; `exact` is as for `Solver`."""
+
+    def __init__(self, graph: FactorGraph, settings: Settings, exact: bool | None = None) -> None:
+        self.graph, self.settings, self.exact = graph, settings, exact
+        query = query_of(graph, settings)
+        self.maximised, self.summed = Side.of(graph.layout, query), Side.of(graph.layout, ~query)
+
+    def conditioned(self, assignment: Ints) -> FactorGraph:
+        """θ(x, ·): the graph of the summed variables. Its layout is the same for every assignment."""
+        chosen = self.maximised.frequencies(assignment[None])
+        return self.summed.expected(self.graph, self.maximised.spread(chosen))
+
+    def expectation(self, assignment: Ints) -> Beliefs:
+        """The E-step: p(z | x) on the summed side, with ln Σ_z exp θ(x, z) as `log_z`."""
+        return self._summing.sums(self.conditioned(assignment))
+
+    def expected(self, posterior: Floats) -> FactorGraph:
+        """E θ(·, z): the graph of the maximised variables, given a belief for each entry of the summed side.
+
+        A factor is averaged under the joint posterior of its summed variables. In a pairwise model this is
+        equation 17 of Jiang, Rai and Daumé's supplement.
+        """
+        return self.maximised.expected(self.graph, self.summed.spread(posterior))
+
+    def maximisation(self, posterior: Floats) -> Ints | None:
+        """The M-step: the best assignment of `expected(posterior)`; None if that has no possible one."""
+        best = self._maximising.best(self.expected(posterior))
+        if best is None:
+            return None
+        assignment = np.full(self.graph.layout.variable_count, -1)
+        assignment[self.maximised.variables] = best
+        return assignment
+
+    def marginals(self, assignment: Ints, summed_marginals: Floats) -> Floats:
+        """For each state of the whole graph."""
+        layout = self.graph.layout
+        marginals = (assignment[layout.state_variables] == ranges(0, layout.cardinalities)).astype(np.float64)
+        marginals[self.summed.variables[layout.state_variables]] = summed_marginals
+        return marginals
+
+    @property
+    def sums_exactly(self) -> bool:
+        return self._summing.tree is not None
+
+    @cached_property
+    def _summing(self) -> Solver:
+        return Solver(self.summed.layout, self.settings, self.exact)
+
+    @cached_property
+    def _maximising(self) -> Solver:
+        return Solver(self.maximised.layout, self.settings, self.exact)
