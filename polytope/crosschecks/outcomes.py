@@ -22,3 +22,10 @@ def identity(difference: float, tolerance: float, note: str) -> Outcome:
 
 def finding(difference: float, note: str) -> Outcome:
     return Outcome(True, float(difference), note, finding=True)
+
+
+def at_least(excess: float, tolerance: float, note: str, otherwise: str, *, tight: bool = False) -> Outcome:
+    """One route must not fall below the other. To lie above is a finding, unless it must be tight."""
+    if excess > tolerance and not tight:
+        return finding(excess, otherwise)
+    return identity(abs(excess), tolerance, note)

@@ -15,6 +15,7 @@ __all__, __getattr__ = lazy_exports(
         "free_energy": "concavity",
         "free_energy_program": "entropies",
         "hybrid_regions": "entropies",
+        "is_acyclic": "concavity",
         "local_program": "linear",
         "marginal_program": "linear",
         "maximise_free_energy": "entropies",

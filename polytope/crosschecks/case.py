@@ -1,0 +1,127 @@
+"""The model that the pairs are run on, and the results that several of them share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from messagepassing.arrays import Bools
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.elimination import bucket_tree, eliminate, elimination_order
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.methods import method_named
+from messagepassing.regions import RegionGraph, bethe, region_graph
+from polytope.crosschecks.outcomes import Skip
+from polytope.programs.concavity import is_acyclic
+from polytope.programs.solutions import Solution, Termination
+
+TOLERANCE = 1e-6  # on values, relative to their size; and on residuals
+ENTRIES_PER_SECOND = 10**8  # what exact elimination is expected to manage
+LARGEST_JUNCTION_TREE = 30_000  # entries
+Result = TypeVar("Result")
+
+
+@dataclass(eq=False)
+class Case:
+    """`graph` has the evidence applied and impossible states removed. `budget` is the current pair's."""
+
+    graph: FactorGraph
+    maximised: Bools | None = None
+    seed: int = 0
+    budget: Budget = field(default_factory=Budget)
+    _known: dict[object, Any] = field(default_factory=dict)
+
+    def settings(self, **fields: Any) -> Settings:
+        return Settings(**{"seed": self.seed, "budget": self.budget, **fields})
+
+    def shared(self, key: object, compute: Callable[[], Result]) -> Result:
+        """Compute once. A failure is remembered too, so that it costs time only once."""
+        if key not in self._known:
+            try:
+                self._known[key] = compute()
+            except (Skip, OverBudget, InputError) as reason:
+                self._known[key] = Skip(str(reason))
+        if isinstance(known := self._known[key], Skip):
+            raise known
+        return known
+
+    def run(self, method: str, maximised: Bools | None = None, **options: Any) -> Beliefs:
+        """A method's result with these options, which may be unconverged or cut short."""
+
+        def compute() -> Beliefs:
+            settings = self.settings(
+                maximised=maximised, budget=self.budget.within(self.budget.seconds_left / 2)
+            )
+            beliefs = method_named(method)(self.graph, settings, **options)
+            if beliefs.stop is Stop.CONTRADICTION:
+                raise Skip(f"{method} found no assignment of positive weight")
+            return beliefs
+
+        return self.shared((method, *options.items()), compute)
+
+    @property
+    def exact(self) -> Beliefs:
+        """ln Z and the marginals."""
+        return self.shared("ln Z", lambda: self.eliminated(None))
+
+    @property
+    def best(self) -> float:
+        """The MAP value."""
+        everything = np.ones(self.graph.layout.variable_count, bool)
+        return number(self.shared("MAP", lambda: self.eliminated(everything)).value)
+
+    def eliminated(self, maximised: Bools | None) -> Beliefs:
+        layout, searching = self.graph.layout, self.budget.within(self.budget.seconds_left / 4)
+        order = elimination_order(layout, last=maximised, seed=self.seed, budget=searching, widest=32)
+        if order.total > ENTRIES_PER_SECOND * self.budget.seconds_left:
+            raise Skip(f"exact inference needs a table of 2^{order.log_largest:.0f} entries")
+        result = eliminate(self.graph, bucket_tree(layout, order), maximised, maximised is None, self.budget)
+        if result.value == -math.inf:
+            raise Skip("no assignment has positive weight")
+        return result
+
+    @property
+    def junction_tree(self) -> RegionGraph:
+        def build() -> RegionGraph:
+            order = elimination_order(self.graph.layout, budget=self.budget, widest=20)
+            if order.total > LARGEST_JUNCTION_TREE:
+                raise Skip(f"a junction tree has 2^{order.log_total:.0f} entries, too many for a program")
+            return region_graph(self.graph, "junction-tree", self.budget)
+
+        return self.shared("junction tree", build)
+
+    @cached_property
+    def is_forest(self) -> bool:
+        return is_acyclic(bethe(self.graph))
+
+    @cached_property
+    def _largest_entry(self) -> float:
+        return float(np.abs(self.graph.theta[self.graph.theta > -np.inf]).max(initial=0))
+
+    def excess(self, value: float | None, over: float | None) -> float:
+        """value − over, relative to the size of the values and of the model's entries."""
+        value, over = number(value), number(over)
+        sizes = [abs(each) for each in (value, over) if math.isfinite(each)]
+        return (value - over) / max(1.0, self._largest_entry, *sizes)
+
+
+def number(value: float | None) -> float:
+    """NaN, which fails every identity, in place of a value that a method should have given."""
+    return math.nan if value is None else value
+
+
+def solved(solution: Solution) -> Solution:
+    if solution.status is Termination.INFEASIBLE:
+        raise Skip("no beliefs fit the model's zeros")
+    if solution.status is Termination.UNFINISHED:
+        raise Skip("the program was not solved in time")
+    if not solution.finished:
+        raise Skip(f"the solver's result is {solution.status}")
+    return solution

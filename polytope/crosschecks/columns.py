@@ -1,0 +1,67 @@
+"""Column generation: is a point in the convex hull of vertices that only an oracle can list?"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from messagepassing.arrays import Floats
+from messagepassing.budget import Budget
+from polytope.programs.cutting import add_rows, quiet_highs, run_highs
+
+Oracle = Callable[[Floats], tuple[Any, Floats]]  # direction → the farthest vertex: its name, and itself
+ACCURACY = 1e-10
+PROBES, PROBE_NOISE = 10, 0.3  # vertices sought in each round, in directions this far from the dual's
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The nearest mixture found. If `direction` is set, the point lies beyond every vertex along it."""
+
+    names: list[Any]
+    weights: Floats
+    error: float  # the largest difference between the mixture and the point
+    finished: bool
+    direction: Floats | None = None
+
+
+def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Budget) -> Search:
+    """Minimise ‖Σ p_k v_k − point‖₁ over distributions p on known vertices; add those its dual y favours.
+
+    The distance to the hull is at least y·point − max_v y·v.
+    """
+    count, rng = len(point), np.random.default_rng(0)
+    solver, target = quiet_highs(), np.append(point, 1.0)
+    for option in ("primal_feasibility_tolerance", "dual_feasibility_tolerance"):
+        solver.setOptionValue(option, ACCURACY)
+    solver.setOptionValue("simplex_strategy", 4)  # primal, since new columns leave the basis feasible
+    solver.addVars(2 * count, np.zeros(2 * count), np.full(2 * count, np.inf))
+    solver.changeColsCost(2 * count, np.arange(2 * count), np.ones(2 * count))
+    slack = sparse.eye_array(count + 1, count)
+    add_rows(solver, sparse.hstack([slack, -slack], format="csr"), target, target)
+    names: list[Any] = []
+    search, found = Search([], np.zeros(0), np.inf, False), [oracle(point)]
+    while True:
+        for name, vertex in found:
+            rows = np.flatnonzero(column := np.append(vertex, 1.0))
+            solver.addCol(0.0, 0.0, np.inf, len(rows), rows, column[rows])
+            names.append(name)
+        if not run_highs(solver, budget):
+            return search
+        solution, distance = solver.getSolution(), solver.getObjectiveValue()
+        errors, weights = np.split(np.array(solution.col_value), [2 * count])
+        direction, used = np.array(solution.row_dual[:count]), np.flatnonzero(weights > 0)
+        mixture = [names[k] for k in used], weights[used] / weights[used].sum(), float(errors.max(initial=0))
+        if mixture[2] <= tolerance:
+            return Search(*mixture, finished=True)
+        search, best = Search(*mixture, finished=False), oracle(direction)
+        proved = direction @ (point - best[1])
+        if proved > tolerance * np.abs(direction).sum() and proved >= distance / 2:
+            return Search(*mixture, finished=True, direction=direction)
+        if proved >= distance - 10 * ACCURACY:
+            return Search(*mixture, finished=True)
+        probes = (direction + PROBE_NOISE * rng.normal(size=count) for _ in range(PROBES - 1))
+        others = (oracle(probe) for probe in probes if not budget.spent)
+        found = [best, *(other for other in others if direction @ (point - other[1]) < distance - ACCURACY)]

@@ -1,0 +1,103 @@
+"""Pairs for MAP: dual message passing against the linear programs, and those against elimination."""
+
+from functools import partial
+
+from messagepassing.inference import Beliefs
+from polytope import programs
+from polytope.crosschecks.case import TOLERANCE, Case, number, solved
+from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
+
+STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optimum, and look converged
+
+
+def _local(case: Case) -> float:
+    return _optimum(case, "local_program")
+
+
+def _cycle(case: Case) -> float:
+    return _optimum(case, "cycle_program")
+
+
+def _optimum(case: Case, program: str) -> float:
+    def solve() -> programs.Solution:
+        return solved(getattr(programs, program)(case.graph, budget=case.budget).solve(case.budget))
+
+    return number(case.shared(program, solve).value)
+
+
+def _misvalued(case: Case, result: Beliefs) -> Outcome | None:
+    """A broken identity if the assignment does not have the value claimed, or beats the dual."""
+    if result.assignment is None:
+        return identity(float("nan"), TOLERANCE, "it gave no assignment")
+    score = case.graph.score(result.assignment)
+    if score != result.value and not abs(error := case.excess(result.value, score)) <= TOLERANCE:
+        return identity(abs(error), TOLERANCE, "its assignment does not have the value that it claims")
+    if (excess := case.excess(score, result.dual)) > TOLERANCE:
+        return identity(excess, TOLERANCE, "its assignment is worth more than its dual")
+    return None
+
+
+def dual_against_local(method: str, case: Case) -> Outcome:
+    """Weak duality. Coordinate descent is sure to reach the optimum only on binary pairwise models."""
+    optimum, result = _local(case), case.run(method)
+    excess = case.excess(result.dual, optimum)
+    reaches = method == "primal-dual" or (case.graph.is_binary and case.graph.is_pairwise)
+    how = "stalled" if result.converged else f"stopped at its {result.stop}"
+    tight = result.converged and reaches and excess > STALLED
+    note = f"dual {result.dual:.8g}, optimum {optimum:.8g}"
+    return _misvalued(case, result) or at_least(
+        excess, TOLERANCE, note, f"it {how} above the optimum: {note}", tight=tight
+    )
+
+
+def tightened_dual_against_cycle(case: Case) -> Outcome:
+    """On a binary pairwise model its clusters enforce just the cycle inequalities; on others, more."""
+    optimum, result = _cycle(case), case.run("mplp-cycle")
+    excess, note = case.excess(result.dual, optimum), f"dual {result.dual:.8g}, optimum {optimum:.8g}"
+    if broken := _misvalued(case, result):
+        return broken
+    if excess < -TOLERANCE and not (case.graph.is_binary and case.graph.is_pairwise):
+        if (shortfall := case.excess(case.best, result.dual)) > TOLERANCE:
+            return identity(shortfall, TOLERANCE, f"its dual is below the MAP value {case.best:.8g}")
+        return finding(-excess, f"its clusters are tighter than the inequalities: {note}")
+    return at_least(excess, TOLERANCE, note, f"it stopped above the optimum: {note}")
+
+
+def local_against_cycle(case: Case) -> Outcome:
+    note = f"local {_local(case):.8g}, cycle {_cycle(case):.8g}"
+    excess = case.excess(_local(case), _cycle(case))
+    return at_least(excess, TOLERANCE, note, f"the local optimum is fractional: {note}", tight=case.is_forest)
+
+
+def cycle_against_exact(case: Case) -> Outcome:
+    note = f"cycle {_cycle(case):.8g}, MAP {case.best:.8g}"
+    excess = case.excess(_cycle(case), case.best)
+    return at_least(excess, TOLERANCE, note, f"the cycle optimum is fractional: {note}", tight=case.is_forest)
+
+
+def marginal_against_exact(case: Case) -> Outcome:
+    optimum = solved(programs.Program.over(case.junction_tree, case.budget).solve(case.budget)).value
+    return identity(
+        abs(case.excess(optimum, case.best)), TOLERANCE, f"optimum {optimum:.8g}, MAP {case.best:.8g}"
+    )
+
+
+def max_product_against_exact(case: Case) -> Outcome:
+    best, result = case.best, case.run("max-product")
+    if result.assignment is None:
+        raise Skip("max-product gave no assignment")
+    score = case.graph.score(result.assignment)
+    note, tight = f"its assignment {score:.8g}, MAP {best:.8g}", case.is_forest and result.converged
+    return at_least(case.excess(best, score), TOLERANCE, note, f"it misses the optimum: {note}", tight=tight)
+
+
+PAIRS = {
+    "mplp vs local LP": partial(dual_against_local, "mplp"),
+    "trws vs local LP": partial(dual_against_local, "trws"),
+    "primal-dual vs local LP": partial(dual_against_local, "primal-dual"),
+    "local LP vs cycle LP": local_against_cycle,
+    "mplp-cycle vs cycle LP": tightened_dual_against_cycle,
+    "cycle LP vs exact MAP": cycle_against_exact,
+    "marginal LP vs exact MAP": marginal_against_exact,
+    "max-product vs exact MAP": max_product_against_exact,
+}

@@ -1,0 +1,174 @@
+"""Read beliefs in the forms that users have them, into the flat layout of a graph or of its regions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Inference
+from messagepassing.layout import Layout
+from messagepassing.model import Evidence, Model
+from messagepassing.regions import RegionGraph, scopes
+from messagepassing.restriction import restrict, states_allowed
+from polytope.programs.consistency import Consistency
+from polytope.programs.families import finite_array
+from polytope.provers.relaxing import Relaxation
+
+AGREEMENT = 1e-6  # between two tables on one scope, and between the beliefs and the evidence
+FITTING_SWEEPS, FITTING_ACCURACY = 5000, 1e-12
+FORMS = "a result of `infer`, a dict of tables by scope, or an array for each variable, each factor or both"
+
+Scoped = list[tuple[tuple[int, ...], Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pseudomarginals:
+    """Tables on any scopes of a model, and the states that its evidence allows."""
+
+    layout: Layout
+    entries: Floats
+    allowed: Bools
+
+    @staticmethod
+    def read(model: Model, beliefs: Any, evidence: Evidence) -> Pseudomarginals:
+        allowed = states_allowed(model.layout, model.observed_states(evidence))
+        if isinstance(beliefs, Inference | Relaxation):
+            return Pseudomarginals(*_from_result(model, beliefs, evidence), allowed)
+        tables = [(scope, _table(model, scope, table)) for scope, table in _scoped(model, beliefs)]
+        arities = np.array([len(scope) for scope, _ in tables], np.int64)
+        variables = np.array([variable for scope, _ in tables for variable in scope], np.int64)
+        entries = np.concatenate([np.zeros(0), *(table for _, table in tables)])
+        return Pseudomarginals(Layout(model.cardinalities, offsets_of(arities), variables), entries, allowed)
+
+    def on(self, target: Layout) -> Floats:
+        """A belief for each entry of a layout that has the evidence applied; NaN where none was given."""
+        merging = restrict(scopes.joined(self.layout, target), self.allowed)
+        given = merging.sources < len(self.entries)
+        places, values = merging.targets[given], self.entries[merging.sources[given]]
+        if np.abs(np.delete(self.entries, merging.sources[given])).max(initial=0) > AGREEMENT:
+            raise InputError("the beliefs give weight to a state that the evidence rules out")
+        merged = np.full(merging.new.entry_count + 1, np.nan)
+        merged[places] = values
+        merged[-1] = 1.0  # the one entry of a table whose variables are all observed
+        for place in places[np.abs(merged[places] - values) > AGREEMENT][:1]:
+            if place == merging.new.entry_count:
+                raise InputError("a table with a single possible entry must give it the belief 1")
+            scope = tuple(merging.new.scope(merging.new.entry_factors[place]).tolist())
+            raise InputError(f"two tables on the variables {scope} disagree; give one table for each scope")
+        return merged[merging.targets[~given]]
+
+
+def marginalised(consistency: Consistency, beliefs: Floats) -> Floats:
+    """Each missing table that lies below a known one, filled in with its marginal."""
+    beliefs, below = beliefs.copy(), consistency.layout.entries_of(consistency.children)
+    while True:
+        sums = consistency.marginalisation @ beliefs
+        fillable = np.isnan(beliefs[below]) & ~np.isnan(sums)
+        if not fillable.any():
+            return beliefs
+        beliefs[below[fillable]] = sums[fillable]
+
+
+def completed(regions: RegionGraph, beliefs: Floats) -> Floats:
+    """Beliefs for all regions. A missing outer one gets the table that is best for the free energy, given
+    its children: exp(θ/κ) scaled to their beliefs by iterative proportional fitting."""
+    layout = regions.layout
+    beliefs = marginalised(Consistency(layout, regions.parents, regions.children), beliefs)
+    missing = np.isnan(beliefs[layout.table_offsets[:-1]])
+    if not missing.any():
+        return beliefs
+    has_children = np.bincount(regions.parents, minlength=len(missing)) > 0
+    has_parents = np.bincount(regions.children, minlength=len(missing)) > 0
+    for region in np.flatnonzero(missing & (has_parents | ~has_children | (regions.counting <= 0)))[:1]:
+        raise InputError(f"the beliefs have no table on the variables {tuple(layout.scope(region).tolist())}")
+    entries, factors = np.isnan(beliefs), layout.entry_factors
+    tops = np.maximum.reduceat(regions.theta, layout.table_offsets[:-1]).clip(-1e300)
+    beliefs[entries] = np.exp((regions.theta - tops[factors])[entries] / regions.counting[factors][entries])
+    arcs = np.flatnonzero(missing[regions.parents])
+    return _fitted(layout, regions.parents[arcs], regions.children[arcs], beliefs)
+
+
+def _fitted(layout: Layout, parents: Ints, children: Ints, beliefs: Floats) -> Floats:
+    order = np.argsort(parents, kind="stable")
+    parents, children = parents[order], children[order]
+    turns = np.arange(len(parents)) - np.searchsorted(parents, parents)
+    groups = [layout.arc_entries(parents[turns == k], children[turns == k]) for k in range(turns.max() + 1)]
+    for _ in range(FITTING_SWEEPS):
+        error = 0.0
+        for above, below, places in groups:
+            sums = np.bincount(places, beliefs[above], len(below))
+            error = max(error, np.abs(sums - beliefs[below]).max())
+            beliefs[above] = beliefs[above] / np.maximum(sums, 1e-300)[places] * beliefs[below][places]
+        if error <= FITTING_ACCURACY:
+            return beliefs
+    raise InputError("the factors' beliefs cannot be rebuilt from these marginals; give them as well")
+
+
+def _from_result(model: Model, result: Inference | Relaxation, evidence: Evidence) -> tuple[Layout, Floats]:
+    flat = result.beliefs.factor_beliefs if isinstance(result, Inference) else result.factor_beliefs
+    if result.marginals is None:
+        raise InputError("this result has no marginals")
+    graph, count = FactorGraph.of(model, evidence)[0], model.layout.variable_count
+    singles = np.concatenate([np.zeros(0), *result.marginals])
+    if len(singles) != model.layout.state_count or (flat is not None and len(flat) != len(graph.theta)):
+        raise InputError("this result is from another model, or from other evidence")
+    if flat is None:
+        return scopes.singletons(model.cardinalities, np.arange(count)), singles
+    layout = Layout(model.cardinalities, graph.layout.scope_offsets, graph.layout.scope_variables)
+    return layout, np.append(singles, flat[graph.layout.state_count :])
+
+
+def _scoped(model: Model, beliefs: Any) -> Scoped:
+    """(scope, table) pairs, from a dict, from a list that fits the model, or from a pair of those."""
+    if isinstance(beliefs, Mapping):
+        return [(_scope(model, key), table) for key, table in beliefs.items()]
+    if isinstance(beliefs, str) or not isinstance(beliefs, Iterable):
+        raise InputError(f"the beliefs must be {FORMS}")
+    tables = list(beliefs)
+    singles: list[tuple[int, ...]] = [(variable,) for variable in range(model.layout.variable_count)]
+    factors = [tuple(model.layout.scope(factor).tolist()) for factor in range(model.layout.factor_count)]
+    for listed in (singles, factors, singles + factors):
+        if len(listed) == len(tables) and all(map(partial(_fits, model), listed, tables)):
+            return list(zip(listed, tables, strict=True))
+    if len(tables) == 2 and all(isinstance(part, Iterable) for part in tables):
+        return [*_part(model, tables[0], singles), *_part(model, tables[1], factors)]
+    raise InputError(f"the beliefs do not fit the model; they must be {FORMS}")
+
+
+def _part(model: Model, tables: Any, listed: list[tuple[int, ...]]) -> Scoped:
+    if isinstance(tables, Mapping):
+        return _scoped(model, tables)
+    if len(tables := list(tables)) != len(listed):
+        raise InputError(f"the beliefs do not fit the model; they must be {FORMS}")
+    return list(zip(listed, tables, strict=True))
+
+
+def _scope(model: Model, key: Any) -> tuple[int, ...]:
+    scope = tuple(map(model.variable_index, key if isinstance(key, tuple) else [key]))
+    if len(set(scope)) < len(scope):
+        raise InputError(f"the scope {key} lists a variable twice")
+    return scope
+
+
+def _fits(model: Model, scope: tuple[int, ...], table: Any) -> bool:
+    try:
+        return np.shape(table) == tuple(model.cardinalities[list(scope)])
+    except ValueError:  # ragged
+        return False
+
+
+def _table(model: Model, scope: tuple[int, ...], values: Any) -> Floats:
+    table = finite_array(values, f"the beliefs on the variables {scope}")
+    shape = tuple(model.cardinalities[list(scope)].tolist())
+    if table.shape != shape:
+        raise InputError(f"the beliefs on the variables {scope} have shape {table.shape}, not {shape}")
+    if np.abs(table).max(initial=0) > 1e6:
+        raise InputError(f"the beliefs on the variables {scope} are far from being probabilities")
+    return table.ravel()

@@ -1,0 +1,233 @@
+"""`membership`: do pseudo-marginals lie in the local, the cycle and the marginal polytope?"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.elimination import bucket_tree, eliminate, elimination_order
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike, as_evidence, as_model
+from messagepassing.graph import FactorGraph
+from messagepassing.model import Evidence, Model
+from messagepassing.regions import scopes
+from messagepassing.restriction import Restriction, restrict
+from polytope.crosschecks.columns import Oracle, nearest_mixture
+from polytope.crosschecks.pseudomarginals import Pseudomarginals, marginalised
+from polytope.display import Displayed
+from polytope.programs.consistency import Consistency
+from polytope.programs.cutting import require_room_for_cycles
+from polytope.programs.families import ExponentialFamily
+from polytope.provers.solving import DEFAULT_TIME_LIMIT, solve
+
+SCALES = (1, 2, 12, 2**10, 2**30)  # a separating direction is rounded to whole numbers, as small as will do
+WIDEST_ELIMINATION = 22  # log2 of the entries; the oracle of a wider model is `solve`
+ORACLE_SECONDS = 1.0  # the least that `solve` is given
+
+
+@dataclass(frozen=True, eq=False)
+class Inequality:
+    """⟨coefficients, μ⟩ ≥ `least` holds for the marginals μ of every distribution. The beliefs give `value`.
+
+    For a model, the coefficients are a table of whole numbers for each scope that has any. For an
+    exponential family, they are a whole number for each statistic, times a power of two.
+    """
+
+    kind: str  # "local", "cycle" or "marginal": the largest polytope that it holds on
+    coefficients: Mapping[tuple[int, ...], Ints] | Floats
+    least: float
+    value: float
+    violation: Fraction = field(metadata={"json": False})  # least − value, exactly
+
+
+@dataclass(frozen=True, eq=False)
+class Distribution:
+    outcomes: Ints  # an assignment in each row; for an exponential family, the outcomes' indices
+    probabilities: Floats
+    error: float  # the largest difference between its marginals and the beliefs
+
+
+@dataclass(frozen=True, eq=False)
+class Membership(Displayed):
+    """None where the time ran out first, or for the polytopes that an exponential family does not have."""
+
+    local: bool | None
+    cycle: bool | None
+    marginal: bool | None
+    distribution: Distribution | None = None  # realises the beliefs
+    inequality: Inequality | None = None  # shows that none does
+
+
+def membership(
+    model: Model | PathLike | ExponentialFamily,
+    beliefs: Any,
+    *,
+    evidence: Evidence | PathLike | None = None,
+    tolerance: float = 1e-7,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+) -> Membership:
+    """A distribution with these marginals, or a valid inequality that they violate in exact arithmetic.
+
+    `beliefs` is a result of `infer` or `relax`, a dict from scopes to tables, or an array for each variable,
+    each factor or both; for an exponential family, the mean parameters. Beliefs are outside only if they
+    would still be after each moved by `tolerance`. The model's tables play no part.
+    """
+    if not 1e-9 <= tolerance < 1:
+        raise InputError(f"the tolerance must be at least 1e-9 and below 1, not {tolerance}")
+    budget = Budget.of(time_limit)
+    if isinstance(model, ExponentialFamily):
+        if evidence:
+            raise InputError("an exponential family takes no evidence")
+        return _in_family(model, model.vector(beliefs, "the mean parameters"), tolerance, budget)
+    model = as_model(model)
+    given = Pseudomarginals.read(model, beliefs, as_evidence(model, evidence))
+    way_back = restrict(given.layout, given.allowed)
+    layout = way_back.new
+    consistency = Consistency.of(FactorGraph(layout, np.zeros(layout.entry_count)))
+    point = marginalised(consistency, given.on(layout))
+    point = np.where(np.isnan(point), 1 / layout.sizes[layout.entry_factors], point)  # in no table, so free
+    return _Question(consistency, point, tolerance, budget).answer(way_back)
+
+
+@dataclass(frozen=True, eq=False)
+class _Question:
+    consistency: Consistency
+    point: Floats
+    tolerance: float
+    budget: Budget
+
+    def answer(self, way_back: Restriction) -> Membership:
+        if inequality := self._against_local():
+            return Membership(False, False, False, inequality=inequality)
+        cycle = None
+        try:
+            if inequality := self._against_cycles():
+                return Membership(True, False, False, inequality=inequality)
+            cycle = True
+            search = nearest_mixture(self.point, self._oracle(), self.tolerance, self.budget)
+        except OverBudget:
+            return Membership(True, cycle, None)
+        if search.direction is not None:
+            rounded = (self._witness("marginal", -np.rint(scale * search.direction)) for scale in SCALES)
+            inequality = next(filter(None, rounded), None)
+            return Membership(True, True, False if inequality else None, inequality=inequality)
+        if not search.finished:
+            return Membership(True, True, None)
+        outcomes = np.array([way_back.assignment(assignment) for assignment in search.names])
+        return Membership(True, True, True, Distribution(outcomes, search.weights, search.error))
+
+    def _against_local(self) -> Inequality | None:
+        """The worst of b ≥ 0 and of the equations, each as the inequality on the side where it fails."""
+        matrix, point = self.consistency.matrix, self.point
+        if point.min(initial=0) < -self.tolerance:
+            return self._witness("local", (np.arange(len(point)) == point.argmin()) * 1.0, 0)
+        errors = matrix @ point - self.consistency.right_side
+        excess = np.abs(errors) - self.tolerance * np.diff(matrix.indptr)
+        if excess.max(initial=0) <= 0:
+            return None
+        row = excess.argmax()
+        sign = -np.sign(errors[row])
+        return self._witness(
+            "local", sign * matrix[[row]].toarray()[0], int(sign * self.consistency.right_side[row])
+        )
+
+    def _against_cycles(self) -> Inequality | None:
+        projection = ProjectionGraph(self.consistency.layout)
+        require_room_for_cycles(projection, self.budget)
+        cut = projection.cut_probabilities(self.point)
+        # Noise may violate short cycles slightly, and hide a long one that is violated in earnest.
+        for least in np.geomspace(0.1, self.tolerance, 4):
+            cycles = violated_cycles(projection.network, cut, least, budget=self.budget)
+            self.budget.require()
+            if len(cycles):
+                rows = projection.rows(cycles[np.argsort(cycles.slacks(cut))[:1]])[0]
+                if inequality := self._witness("cycle", rows.toarray()[0]):
+                    return inequality
+        return None
+
+    def _witness(self, kind: str, coefficients: Floats, least: int | None = None) -> Inequality | None:
+        """The inequality with these whole coefficients, if the point violates it beyond the tolerance.
+
+        Unless `least` is given, the checker proves it, as a bound on the MAP value of the negated tables.
+        """
+        layout = self.consistency.layout
+        coefficients = coefficients * (layout.sizes > 1)[layout.entry_factors]
+        factors = np.unique(layout.entry_factors[coefficients != 0])
+        if least is None:
+            negated = Model(scopes.chosen(layout, factors), -coefficients[layout.entries_of(factors)], True)
+            least = -math.floor(solve(negated, gap=0.5, time_limit=self._seconds).upper)
+        value = _exact_product(coefficients, self.point)
+        if least - value <= self.tolerance * np.abs(coefficients).sum():
+            return None
+        whole = coefficients.astype(np.int64)
+        tables = {tuple(layout.scope(factor).tolist()): layout.table(whole, factor) for factor in factors}
+        return Inequality(kind, tables, least, float(value), least - value)
+
+    @property
+    def _seconds(self) -> float:
+        return max(self.budget.seconds_left / 4, ORACLE_SECONDS)
+
+    def _oracle(self) -> Oracle:
+        """MAP with the direction as its tables."""
+        layout = self.consistency.layout
+        order = elimination_order(layout, budget=self.budget, widest=WIDEST_ELIMINATION + 1)
+        tree = bucket_tree(layout, order) if order.total <= 2**WIDEST_ELIMINATION else None
+
+        def farthest(direction: Floats) -> tuple[Ints, Floats]:
+            if tree is not None:
+                everything = np.ones(layout.variable_count, bool)
+                assignment = eliminate(FactorGraph(layout, direction.copy()), tree, everything).assignment
+            else:
+                solution = solve(Model(layout, direction.copy(), True), time_limit=self._seconds)
+                if solution.status != "solved":
+                    raise OverBudget("the time ran out")
+                assignment = np.array(solution.assignment)
+            assert assignment is not None
+            return assignment, np.bincount(
+                layout.selected_entries(assignment), minlength=len(direction)
+            ) * 1.0
+
+        return farthest
+
+
+def _in_family(family: ExponentialFamily, mean: Floats, tolerance: float, budget: Budget) -> Membership:
+    """Each statistic is measured in the power of two just above its size, which loses no digit."""
+    exponents = np.frexp(np.maximum(np.abs(family.statistics).max(axis=0), np.abs(mean)))[1].clip(-900)
+    vertices, point = np.ldexp(family.statistics, -exponents), np.ldexp(mean, -exponents)
+
+    def farthest(direction: Floats) -> tuple[int, Floats]:
+        outcome = int(np.argmax(vertices @ direction))
+        return outcome, vertices[outcome]
+
+    search = nearest_mixture(point, farthest, tolerance, budget)
+    if search.direction is None:
+        outcomes = np.array(search.names, np.int64)
+        error = float(np.abs(search.weights @ family.statistics[outcomes] - mean).max())
+        found = Distribution(outcomes, search.weights, error) if search.finished else None
+        return Membership(None, None, search.finished or None, found)
+    for scale in SCALES:
+        whole = -np.rint(scale * search.direction)
+        coefficients, scores = np.ldexp(whole, -exponents), vertices @ whole
+        margin = tolerance * np.abs(whole).sum()  # far above the rounding error of the scores
+        lowest = np.unique(family.statistics[scores <= scores.min() + margin], axis=0)
+        least = min(_exact_product(coefficients, statistics) for statistics in lowest)
+        below = float(least) if float(least) <= least else math.nextafter(float(least), -math.inf)
+        value = _exact_product(coefficients, mean)
+        if (violation := Fraction(below) - value) > margin:
+            inequality = Inequality("marginal", coefficients, below, float(value), violation)
+            return Membership(None, None, False, inequality=inequality)
+    return Membership(None, None, None)
+
+
+def _exact_product(coefficients: Floats, values: Floats) -> Fraction:
+    used = coefficients != 0
+    pairs = zip(coefficients[used].tolist(), values[used].tolist(), strict=True)
+    return sum((Fraction(coefficient) * Fraction(value) for coefficient, value in pairs), Fraction(0))

@@ -1,0 +1,195 @@
+"""Pairs for ln Z and marginals: message passing against free-energy programs and exact inference."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from scipy import special
+
+from messagepassing.arrays import Floats
+from messagepassing.inference import Beliefs, Stop
+from messagepassing.methods import method_named
+from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
+from messagepassing.sumproduct import RegionBeliefs
+from polytope import programs
+from polytope.crosschecks.case import TOLERANCE, Case, number, solved
+from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
+from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
+from polytope.crosschecks.uniqueness import contraction_rate
+
+BELIEF_TOLERANCE = 1e-4
+MOST_ASSIGNMENTS = 2**16
+MOST_WALKS = 10**6  # of three steps, from which the loops of four are found
+STARTS, START_SPREAD = 4, 3.0  # random messages from which BP starts again
+
+
+def _distance(first: Floats | None, second: Floats | None) -> float:
+    return np.nan if first is None or second is None else float(np.abs(first - second).max(initial=0))
+
+
+def _loops(case: Case) -> RegionGraph:
+    def build() -> RegionGraph:
+        layout = case.graph.layout
+        degrees = np.bincount(layout.scope_variables, layout.arities[layout.slot_factors] - 1)
+        if not case.is_forest and (degrees**3).sum() > MOST_WALKS:
+            raise Skip("the graph is too dense to list its loops of four")
+        return region_graph(case.graph, "loops:4", case.budget)
+
+    return case.shared("loops:4", build)
+
+
+def _regions(case: Case, name: str) -> RegionGraph:
+    builders = {
+        "bethe": lambda: bethe(case.graph),
+        "trw": lambda: bethe(case.graph, greedy_cover(case.graph).appearance),
+        "loops:4": lambda: _loops(case),
+        "convex:4": lambda: convex(_loops(case)),
+        "junction-tree": lambda: case.junction_tree,
+    }
+    return case.shared(("regions", name), builders[name])
+
+
+def _passed(case: Case, method: str, name: str) -> tuple[Beliefs, Floats]:
+    """A method's result on the named regions, and its belief in each of their entries."""
+    result = case.run(method) if method in ("bp", "trw") else case.run(method, regions=_regions(case, name))
+    beliefs = result.region_beliefs if isinstance(result, RegionBeliefs) else result.factor_beliefs
+    if result.stop is Stop.TIME_LIMIT or beliefs is None:
+        raise Skip(f"{method} did not converge in time")
+    return result, beliefs
+
+
+def _unconverged(result: Beliefs) -> Outcome:
+    return finding(number(result.residual), f"it did not converge in {result.iterations:,} iterations")
+
+
+def elimination_against_enumeration(case: Case) -> Outcome:
+    graph, layout = case.graph, case.graph.layout
+    if np.log2(layout.cardinalities).sum() > np.log2(MOST_ASSIGNMENTS):
+        raise Skip(f"there are more than {MOST_ASSIGNMENTS:,} assignments")
+    strides = np.cumprod(np.append(1, layout.cardinalities))
+    assignments, scores = np.arange(strides[-1])[:, None], np.full(strides[-1], graph.constant)
+    for factor in range(layout.factor_count):
+        case.budget.require()
+        scope = layout.scope(factor)
+        states = assignments // strides[scope] % layout.cardinalities[scope]
+        scores += layout.table(graph.theta, factor)[tuple(states.T)]
+    log_z, best = special.logsumexp(scores), scores.max()
+    errors = case.excess(case.exact.log_z, log_z), case.excess(case.best, best)
+    return identity(np.abs(errors).max(), TOLERANCE, f"ln Z {log_z:.8g}, MAP {best:.8g}")
+
+
+def against_lagrangian(method: str, name: str, case: Case) -> Outcome:
+    """Fixed points are stationary points (Yedidia, Freeman and Weiss 2005)."""
+    (result, beliefs), regions = _passed(case, method, name), _regions(case, name)
+    if not result.converged:
+        return _unconverged(result)
+    errors = {
+        "consistency": consistency_residual(regions, beliefs),
+        "stationarity": stationarity_residual(regions, beliefs),
+        "value": abs(case.excess(result.log_z, programs.free_energy(regions, beliefs))),
+    }
+    note = ", ".join(f"{what} {error:.1g}" for what, error in errors.items())
+    return identity(np.max(list(errors.values())), TOLERANCE, note)
+
+
+def against_program(method: str, name: str, case: Case) -> Outcome:
+    """A concave program is solved from nothing. Otherwise a concave-convex step must stay where it is."""
+    (result, beliefs), regions = _passed(case, method, name), _regions(case, name)
+    if not result.converged:
+        return _unconverged(result)
+    split = programs.split_entropy(regions, case.budget)
+    solution = programs.maximise_free_energy(regions, split, beliefs, steps=1, budget=case.budget)
+    if split.concave or solution.value is None:
+        solved(solution)
+    error, distance = abs(case.excess(result.log_z, solution.value)), _distance(beliefs, solution.beliefs)
+    what = "optimum" if split.concave else "after a concave-convex step"
+    note = f"{result.log_z:.8g}, {what} {solution.value:.8g}; beliefs within {distance:.1g}"
+    if error <= TOLERANCE and split.strictly_concave and not distance <= BELIEF_TOLERANCE:
+        # A strictly concave program has one stationary point, so the Lagrangian says which side is right.
+        if not against_lagrangian(method, name, case).passed:
+            return identity(distance, BELIEF_TOLERANCE, note)
+        return finding(distance, f"the objective is too flat for the solver to place the beliefs: {note}")
+    return identity(error, TOLERANCE, note)
+
+
+def against_exact(method: str, name: str, case: Case) -> Outcome:
+    """Exact where the regions form a tree."""
+    exact, (result, _) = case.exact, _passed(case, method, name)
+    if not result.converged:
+        return _unconverged(result)
+    error, distance = (
+        abs(case.excess(result.log_z, exact.log_z)),
+        _distance(result.marginals, exact.marginals),
+    )
+    note = f"{result.log_z:.8g}, ln Z {exact.log_z:.8g}; marginals within {distance:.1g}"
+    outcome = identity(np.max([error, distance]), TOLERANCE, note)
+    if outcome.passed or programs.is_acyclic(_regions(case, name)):
+        return outcome
+    return finding(outcome.difference, f"loops make it inexact: {note}")
+
+
+def bp_against_other_starts(case: Case) -> Outcome:
+    first, _ = _passed(case, "bp", "bethe")
+    rng, size = np.random.default_rng(case.seed), case.graph.layout.cardinalities[case.graph.arcs[1]].sum()
+    rate = contraction_rate(case.graph, case.budget)
+    starts = (START_SPREAD * rng.normal(size=size) for _ in range(STARTS))
+    runs = [first, *(method_named("bp")(case.graph, case.settings(), messages=start) for start in starts)]
+    points = [run.marginals for run in runs if run.converged]
+    if len(points) < 2:
+        raise Skip(f"bp converged from {len(points)} of {len(runs)} starts")
+    distance = np.max([_distance(point, points[0]) for point in points])
+    if rate is not None and rate < 1:
+        return identity(distance, BELIEF_TOLERANCE, f"one fixed point, by contraction at rate {rate:.2g}")
+    if distance > BELIEF_TOLERANCE:
+        return finding(distance, "it has several fixed points")
+    return identity(distance, BELIEF_TOLERANCE, f"{len(points)} starts reach one fixed point")
+
+
+def reweighted_against_exact(case: Case) -> Outcome:
+    """ln Z ≤ the tree-reweighted optimum with cycle inequalities ≤ that without."""
+    log_z, program = case.exact.log_z, programs.free_energy_program(_regions(case, "trw"), budget=case.budget)
+    plain = solved(program.solve(case.budget)).value
+    tightened = replace(program, all_cycles=True).solve(case.budget)
+    value = (tightened if tightened.value is not None else solved(tightened)).value
+    note = f"trw {plain:.8g}, with {len(tightened.cycles):,} cycle inequalities {value:.8g}, ln Z {log_z:.8g}"
+    if (rise := case.excess(value, plain)) > TOLERANCE:
+        return identity(rise, TOLERANCE, note)
+    return at_least(
+        case.excess(value, log_z), TOLERANCE, note, f"the bound is loose: {note}", tight=case.is_forest
+    )
+
+
+def mean_field_against_exact(case: Case) -> Outcome:
+    """Its value is Bethe's free energy at a product of marginals, which is at most ln Z."""
+    result, log_z, layout = case.run("mean-field"), case.exact.log_z, case.graph.layout
+    assert result.marginals is not None
+    entries, states, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
+    products = np.ones(layout.entry_count)
+    np.multiply.at(products, entries, result.marginals[states[places]])
+    value = programs.free_energy(bethe(case.graph), products)
+    if not abs(error := case.excess(result.log_z, value)) <= TOLERANCE:
+        return identity(
+            abs(error), TOLERANCE, f"it claims {result.log_z:.8g}, but its marginals give {value:.8g}"
+        )
+    note = f"{value:.8g}, ln Z {log_z:.8g}"
+    return at_least(case.excess(log_z, value), TOLERANCE, note, f"the variables are not independent: {note}")
+
+
+PAIRS = {
+    "elimination vs enumeration": elimination_against_enumeration,
+    "bp vs Lagrangian": partial(against_lagrangian, "bp", "bethe"),
+    "bp vs Bethe program": partial(against_program, "bp", "bethe"),
+    "bp vs exact": partial(against_exact, "bp", "bethe"),
+    "bp vs other starts": bp_against_other_starts,
+    "trw vs its program": partial(against_program, "trw", "trw"),
+    "trw programs vs exact": reweighted_against_exact,
+    "mean-field vs exact": mean_field_against_exact,
+    "junction-tree gbp vs exact": partial(against_exact, "gbp", "junction-tree"),
+    "junction-tree gbp vs its program": partial(against_program, "gbp", "junction-tree"),
+    "gbp vs Lagrangian": partial(against_lagrangian, "gbp", "loops:4"),
+    "gbp vs exact": partial(against_exact, "gbp", "loops:4"),
+    "convex gbp vs its program": partial(against_program, "gbp", "convex:4"),
+    "double-loop vs Kikuchi program": partial(against_program, "double-loop", "loops:4"),
+}

@@ -1,0 +1,73 @@
+"""A condition under which belief propagation is a contraction (Mooij and Kappen 2007)."""
+
+import itertools
+
+import numpy as np
+from scipy import sparse
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.graph import FactorGraph
+from messagepassing.regions import bethe
+from polytope.programs.concavity import is_acyclic
+
+ITERATIONS = 200
+SMALLEST = 1e-9  # keeps the iterate positive
+
+
+def contraction_rate(graph: FactorGraph, budget: Budget) -> float | None:
+    """An estimate from above of the rate. Below 1, BP has one fixed point, and reaches it from any start.
+
+    The rate is the spectral radius of the matrix that says how strongly the message from coupling g to
+    variable j moves that from another coupling f on j to a variable i. None if a coupling has zeros.
+    """
+    if is_acyclic(bethe(graph)):
+        return 0.0
+    if graph.theta[graph.layout.state_count :].min() == -np.inf:
+        return None
+    strengths, variables = _strengths(graph, budget), graph.arcs[1]
+    sizes, rate = np.ones(len(variables)), np.inf
+    for _ in range(ITERATIONS):
+        budget.require()
+        moved = strengths @ (np.bincount(variables, sizes)[variables] - sizes)
+        rate = min(rate, (moved / sizes).max())  # above the radius for any positive vector (Collatz–Wielandt)
+        sizes = np.maximum((sizes + moved) / (sizes + moved).max(), SMALLEST)
+    return float(rate)
+
+
+def _strengths(graph: FactorGraph, budget: Budget) -> sparse.csr_array:
+    """[arc f–i, arc f–j]: tanh of a quarter of the most that x_j changes the effect of changing x_i."""
+    layout, count = graph.layout, graph.layout.variable_count
+    rows, columns, values = [], [], []
+    for factors, shape in _by_shape(graph):
+        tables = graph.theta[layout.entries_of(factors)].reshape(len(factors), *shape)
+        for i, j in itertools.permutations(range(len(shape)), 2):
+            paired = np.moveaxis(tables, (i + 1, j + 1), (1, 2)).reshape(len(factors), shape[i], shape[j], -1)
+            rows.append(layout.scope_offsets[factors] + i - count)
+            columns.append(layout.scope_offsets[factors] + j - count)
+            values.append(np.tanh(_interaction(paired, budget) / 4))
+    places = np.concatenate(rows), np.concatenate(columns)
+    return sparse.csr_array((np.concatenate(values), places), shape=(len(graph.arcs[0]),) * 2)
+
+
+def _interaction(tables: Floats, budget: Budget) -> Floats:
+    """max of θ(a, b, c) − θ(a', b, c) − θ(a, b', c') + θ(a', b', c') over a ≠ a', b ≠ b', c and c'."""
+    largest = np.zeros(len(tables))
+    for state in range(1, tables.shape[1]):
+        budget.require()
+        effects = tables[:, state, None] - tables[:, :state]
+        highs, lows = effects.max(axis=-1), effects.min(axis=-1)
+        least, second = np.split(np.sort(lows)[..., :2], 2, axis=-1)
+        others = np.where(lows == least, second, least)  # the least over the other states b'
+        largest = np.maximum(largest, (highs - others).max(axis=(1, 2)))
+    return largest
+
+
+def _by_shape(graph: FactorGraph) -> list[tuple[Ints, Ints]]:
+    layout, groups = graph.layout, []
+    for arity in np.unique(layout.arities[layout.variable_count :]):
+        factors = np.flatnonzero(layout.arities == arity)
+        shapes = layout.cardinalities[layout.scope_variables[layout.slots_of(factors)]].reshape(-1, arity)
+        distinct, labels = np.unique(shapes, axis=0, return_inverse=True)
+        groups += [(factors[labels == label], shape) for label, shape in enumerate(distinct)]
+    return groups
