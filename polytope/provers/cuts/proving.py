@@ -23,7 +23,7 @@ ROOT_WINDOW, LEAF_WINDOW = 30, 4  # rounds over which progress is measured
 STALL = 0.1  # a leaf is split when a window closes less than this share of its gap
 CHECKING_SHARE = 0.05  # of the time, for the bounds that a long run shows on its way
 MIN_SECONDS_BETWEEN_CHECKS = 0.5
-CHECK_RESERVE = 2  # rounds end this many checks' time before the deadline
+CHECK_RESERVE = 3  # rounds end this many checks' time before the deadline
 BYTES_PER_FACTOR = 1500  # of one relaxation at work
 BYTES_PER_ITEM, BYTES_PER_ENTRY = 12, 24  # of a leaf at rest
 MAX_TREE_BYTES = 2 * 10**9  # in memory, which keeps the certificate well under its own limit
@@ -56,9 +56,14 @@ class BranchAndCut:
         self._tree = Tree(
             Leaf(Node(factorwise(self._form.problem)), self._form.problem, self._form.relaxation())
         )
-        self._check_seconds = clock() - started
+        self._checking_rate = (clock() - started) / problem.layout.entry_count  # a guess, until one is timed
         self._rounds = 0
         ledger.offer(self._tree.root.bound, "table maxima")
+
+    def run_root(self, budget: Budget) -> None:
+        """Work only until the cycle relaxation stalls, from where other provers may do better."""
+        if not self._tree.branchings and (leaf := self._tree.take(budget)):
+            self._tree.give_back(leaf, self._successors(leaf, budget.within()))
 
     def run(self, budget: Budget) -> None:
         """Work until the ledger closes, the budget is spent, or nothing is left to search."""
@@ -125,11 +130,12 @@ class BranchAndCut:
                 and (link := relaxation.branching_link()) is not None
             ):
                 return link
-            working = budget.within(self._ledger.budget.seconds_left - CHECK_RESERVE * self._check_seconds)
+            check_seconds = self._checking_rate * _terms(leaf)
+            working = budget.within(self._ledger.budget.seconds_left - CHECK_RESERVE * check_seconds)
             if working.spent:
                 budget.stop()
                 break
-            if clock() - checked_at > max(MIN_SECONDS_BETWEEN_CHECKS, self._check_seconds / CHECKING_SHARE):
+            if clock() - checked_at > max(MIN_SECONDS_BETWEEN_CHECKS, check_seconds / CHECKING_SHARE):
                 self._check(leaf)
                 checked_at = clock()
             relaxation.tighten(working)
@@ -152,7 +158,12 @@ class BranchAndCut:
             if self._tree.branchings:
                 label = f"branch and cut on {self._tree.branchings + 1:,} leaves"
             self._ledger.offer(self._tree.root.bound, label)
-        self._check_seconds = clock() - started
+        self._checking_rate = (clock() - started) / _terms(leaf)
+
+
+def _terms(leaf: Leaf[Relaxation]) -> int:
+    """What the time to check a leaf's bound is proportional to."""
+    return len(leaf.state.cycles.links) + leaf.problem.layout.entry_count
 
 
 def warm_up() -> None:

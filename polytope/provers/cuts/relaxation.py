@@ -34,6 +34,7 @@ ITEMS_PER_CALL = 20_000_000
 MAX_IDLE_ROUNDS = 4  # that an inequality stays in the pool with a multiplier of 0
 NEW_ITEMS_PER_LINK = 2  # the most that a round adds to the pool
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.3, 1e-6  # of separation
+LOCAL_ROUNDS = 4  # before the first exact search; from then on every other search is exact
 FEW = 0.02  # the tolerance is halved when an exact search grows the pool by less than this share
 MAX_WINDOW = 100
 FRACTIONAL = 0.01  # how far from 0 and 1 a link must be to be branched on
@@ -91,7 +92,7 @@ class Relaxation:
         return child
 
     def _renew_pool(self, budget: Budget) -> None:
-        network, exact = self.maxcut.network, self._rounds % 2 == 1
+        network, exact = self.maxcut.network, self._rounds % 2 == 1 and self._rounds > LOCAL_ROUNDS
         idle = np.where(self.multipliers > 0, 0, self._idle + 1)
         kept = np.flatnonzero(idle <= MAX_IDLE_ROUNDS)
         # Runs of equal length let the processor predict the kernel's loops.

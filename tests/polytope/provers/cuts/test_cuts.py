@@ -105,6 +105,14 @@ def test_a_stopped_search_goes_on_where_it_was():
     assert replayed(model, ledger).status is Status.SOLVED
 
 
+def test_the_root_alone_stalls_near_the_value_of_the_cycle_relaxation():
+    edges = list(itertools.combinations(range(7), 2))
+    ledger = posed(max_cut(7, edges, np.full(len(edges), 1.5)))
+    BranchAndCut(ledger, ledger.problem).run_root(ledger.budget)
+    assert ledger.lower == pytest.approx(1.5 * 3 * 4)
+    assert ledger.upper == pytest.approx(1.5 * len(edges) * 2 / 3, abs=1e-3)
+
+
 def test_memory_limits_the_relaxation_and_the_tree():
     model = dense_max_cut(1, count=15)
     with pytest.raises(OverBudget):
