@@ -137,12 +137,12 @@ def _assembled(graph: FactorGraph, family: Layout, parents: Ints, children: Ints
     alone = np.setdiff1d(np.arange(family.variable_count), np.append(family.scope_variables, graph.arcs[1]))
     family = scopes.joined(family, scopes.singletons(family.cardinalities, alone))
     factors, regions = scopes.inclusions(graph.layout, family)
-    order = np.lexsort((family.arities[regions], factors))
+    ancestors = ancestry(parents, children, family.factor_count)
+    order = np.lexsort((-np.diff(ancestors.indptr)[regions], family.arities[regions], factors))
     housed, smallest = np.unique(factors[order], return_index=True)
     homes = np.full(graph.layout.factor_count, -1)
     homes[housed] = regions[order[smallest]]
-    counting = moebius_numbers(ancestry(parents, children, family.factor_count))
-    return RegionGraph(graph, family, parents.copy(), children.copy(), counting, homes)
+    return RegionGraph(graph, family, parents.copy(), children.copy(), moebius_numbers(ancestors), homes)
 
 
 def _pairs(pairs: Scopes, limit: int, kind: str) -> Ints:

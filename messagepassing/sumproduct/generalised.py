@@ -19,6 +19,7 @@ from messagepassing.sumproduct.tables import finite, free_energy
 
 ITERATIONS = 5000
 INNER_ACCURACY = 0.1  # of the last outer step
+ALLOWED_FALL = 1e-3  # relative, since the free energy of beliefs that still disagree is only that exact
 MOST_INNER_SWEEPS = 200
 TANGENT_SHARE = (
     0.5  # of each negative counting number, in GBP; with none it often diverges, with all it crawls
@@ -48,7 +49,7 @@ def gbp(
     """Generalised belief propagation, whose fixed points are the stationary points of the free energy."""
     built = region_graph(graph, regions, settings.budget)
     solver = _Solver(built, _stable_numbers(built), settings, messages)
-    solver.progress.run(solver.sweep, damping, solver.jump)
+    solver.progress.run(solver.sweep, damping, solver.jump_or_restart)
     return solver.result()
 
 
@@ -65,7 +66,7 @@ def double_loop(
     """
     built = region_graph(graph, regions, settings.budget)
     solver = _Solver(built, _concave_numbers(built), settings, messages)
-    solver.progress.run(solver.maximise_bound, 0.0, solver.jump)
+    solver.progress.run(solver.maximise_bound, 0.0, solver.jump_higher)
     return solver.result()
 
 
@@ -76,18 +77,16 @@ class _Solver:
         self, regions: RegionGraph, counting: Floats, settings: Settings, messages: Floats | None
     ) -> None:
         self.regions, self.progress = regions, Progress(settings, ITERATIONS)
-        self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, settings.budget)
-        self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
-        self.has_tangents = bool(self.excess.any())
-        self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
         self.jumped = False
+        self._start(counting)
         if messages is not None:
             self.engine.start_from(messages)
 
     def sweep(self, damping: float) -> float:
         residual = self.engine.sweep(damping)
-        residual = self.engine.gap if self.jumped and residual < math.inf else residual
-        return max(residual, self._move_tangents()) if self.has_tangents else residual
+        if self.jumped and residual < math.inf:  # Newton's method has shown that no improbable state matters
+            residual = self.engine.gap
+        return max(residual, self._move_tangents()) if self.excess.any() else residual
 
     def maximise_bound(self, damping: float) -> float:
         accuracy = INNER_ACCURACY * min(self.progress.residual, INNER_ACCURACY)
@@ -97,13 +96,23 @@ class _Solver:
                 break
         return self.sweep(damping)
 
-    def jump(self) -> None:
-        """Go to the fixed point that Newton's method finds, if it finds one."""
-        found = solved_messages(self.engine, self.regions.theta, self.regions.counting)
-        if found is not None:
-            self.engine.start_from(found[0])
-            self._anchor_at(found[1])
-            self.jumped = True
+    def jump_or_restart(self) -> None:
+        """Take Newton's fixed point or, failing that, start again with the slowest and safest numbers."""
+        if found := solved_messages(self.engine, self.regions.theta, self.regions.counting):
+            self._jump(*found)
+        elif self.excess.any() and (self.engine.counting < 0).any():
+            self._start(_concave_numbers(self.regions))
+
+    def jump_higher(self) -> None:
+        """Take Newton's fixed point, unless it is a lower one than the beliefs are heading for."""
+        found, logs = (
+            solved_messages(self.engine, self.regions.theta, self.regions.counting),
+            self.engine.log_beliefs(),
+        )
+        if found and logs is not None:
+            reached = self._value(np.exp(logs))
+            if self._value(np.exp(found[1])) >= reached - ALLOWED_FALL * (1 + abs(reached)):
+                self._jump(*found)
 
     def result(self) -> RegionBeliefs:
         if self.progress.stop is Stop.CONVERGED:  # the last move of the tangents shows in improbable states
@@ -118,7 +127,7 @@ class _Solver:
         factor_beliefs = regions.factor_beliefs(beliefs)
         return RegionBeliefs(
             *self.progress.outcome,
-            log_z=graph.constant + free_energy(regions.layout, regions.theta, regions.counting, beliefs),
+            log_z=graph.constant + self._value(beliefs),
             marginals=factor_beliefs[: graph.layout.state_count],
             factor_beliefs=factor_beliefs,
             messages=self.engine.messages,
@@ -130,6 +139,20 @@ class _Solver:
             regions=regions,
             log_region_beliefs=logs,
         )
+
+    def _start(self, counting: Floats) -> None:
+        regions, budget = self.regions, self.progress.settings.budget
+        self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, budget)
+        self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
+        self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
+
+    def _jump(self, messages: Floats, logs: Floats) -> None:
+        self.engine.start_from(messages)
+        self._anchor_at(logs)
+        self.jumped = True
+
+    def _value(self, beliefs: Floats) -> float:
+        return free_energy(self.regions.layout, self.regions.theta, self.regions.counting, beliefs)
 
     def _move_tangents(self) -> float:
         """Touch at the current beliefs, and return how far that moves θ, weighted by them."""

@@ -20,6 +20,9 @@ MOST_NONZEROS = 10**7  # of the linear system
 MOST_OPERATIONS = 2e10  # of one factorisation, as its envelope bounds them
 REGULARISATION = 1e-11  # relative to the diagonal, since the constraints are redundant
 PIVOT_THRESHOLD = 0.01
+LEAST_SHARE = 4.0**-3
+LEAST_CURVATURE = 1e-6
+FIRST_SHRINK, FASTEST_SHRINK, CAUTIOUS_SHRINK = 0.3, 0.1, 0.9  # of μ; the last, where F is not concave
 TO_BOUNDARY = 0.99
 FINAL_BARRIER = 1e-13
 FINAL_ERROR = 1e-11
@@ -85,7 +88,7 @@ def _operations(pattern: sparse.sparray) -> float:
 def _follow_path(equations: _Equations, beliefs: Floats, budget: Budget) -> tuple[Floats, Floats] | None:
     matrix, multipliers = equations.matrix, np.zeros(equations.matrix.shape[0])
     slacks = (1 + np.abs(equations.theta).mean() + np.abs(equations.counting).max()) / beliefs
-    shrink = 0.3
+    shrink, share = FIRST_SHRINK, 0.0
     for _ in range(MOST_STEPS):
         if budget.spent:
             break
@@ -95,9 +98,10 @@ def _follow_path(equations: _Equations, beliefs: Floats, budget: Budget) -> tupl
         if barrier < 2 * FINAL_BARRIER and error < FINAL_ERROR:
             return multipliers, beliefs
         target = max(shrink * barrier, FINAL_BARRIER) / beliefs
-        curvature = (equations.counting + slacks) / beliefs
         try:
-            step, multiplier_step = _direction(equations, curvature, gradient + target, violation)
+            step, multiplier_step, share = _ascent(
+                equations, beliefs, slacks, gradient + target, violation, share
+            )
         except RuntimeError:  # SuperLU's word for a singular matrix
             break
         slack_step = target - slacks - slacks * step / beliefs
@@ -106,8 +110,21 @@ def _follow_path(equations: _Equations, beliefs: Floats, budget: Budget) -> tupl
             break
         beliefs, slacks = beliefs + length * step, slacks + length * slack_step
         multipliers += length * multiplier_step
-        shrink = max(0.1, (1 - length) ** 2)
+        shrink = CAUTIOUS_SHRINK if share else max(FASTEST_SHRINK, (1 - length) ** 2)
     return None
+
+
+def _ascent(
+    equations: _Equations, beliefs: Floats, slacks: Floats, gradient: Floats, violation: Floats, share: float
+) -> tuple[Floats, Floats, float]:
+    """A step along which F curves down, and the share of the negative entropies left out to get one."""
+    curvature, negative = (equations.counting + slacks) / beliefs, (-equations.counting).clip(0) / beliefs
+    share = share / 4 if share > LEAST_SHARE else 0.0
+    while True:
+        step, multiplier_step = _direction(equations, curvature + share * negative, gradient, violation)
+        if share == 1 or (curvature + (share - LEAST_CURVATURE) * negative) @ step**2 >= 0:
+            return step, multiplier_step, share
+        share = max(4 * share, LEAST_SHARE)
 
 
 def _direction(
