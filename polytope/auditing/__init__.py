@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
 from messagepassing.budget import Budget, clock
 from messagepassing.errors import InputError
@@ -14,13 +15,14 @@ from messagepassing.model import Evidence, Model, Query
 from polytope.auditing.causes import likely_causes
 from polytope.auditing.claims import Ruling
 from polytope.auditing.findings import Audit, audit_of
-from polytope.auditing.judging import judge
+from polytope.auditing.judging import judge, sharpened
 from polytope.auditing.stating import Assignment, Context, MarginalTables
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, Progress
 
 __all__ = ["Audit", "Ruling", "audit"]
 
-DIAGNOSIS_SECONDS = 2.0  # or as long as the verdict took, if that is more
+SHARPENING_SECONDS = 0.5
+DIAGNOSIS_SECONDS = 1.5  # or as long as the verdict took, if that is more
 
 
 def audit(
@@ -33,7 +35,7 @@ def audit(
     lower: float | None = None,
     upper: float | None = None,
     marginals: MarginalTables | None = None,
-    beliefs: Inference | MarginalTables | None = None,
+    beliefs: Any = None,
     task: str | None = None,
     evidence: Evidence | PathLike | None = None,
     query: Query | PathLike | None = None,
@@ -47,8 +49,9 @@ def audit(
 ) -> Audit:
     """Confirm or refute one claim, and stop as soon as the verdict is known.
 
-    The claim is a UAI `result` file, an optimal `assignment`, `log_z`, the `value` of `task`, a `lower`
-    or `upper` bound on that value (or both), `marginals`, or `beliefs` from `infer`. Values are natural logs.
+    The claim is a `result` (a UAI file, or what `infer` returns), an optimal `assignment`, `log_z`, the
+    `value` of `task`, a `lower` or `upper` bound on that value (or both), the variables' `marginals`, or
+    `beliefs` on any scopes, in a form that `membership` takes. Values are natural logs.
     `task` is `pr` by default, and `mmap` with a query. `diagnose` looks for the cause of a refuted claim.
     """
     model = as_model(model)
@@ -78,8 +81,9 @@ def audit(
     if certificate:
         require_writable(certificate)
     judgement, causes = judge(claims[0], budget, progress), tuple[str, ...]()
+    if diagnose and judgement.ruling is Ruling.REFUTED:
+        judgement = sharpened(judgement, budget.within(SHARPENING_SECONDS))
+        causes = likely_causes(judgement.claim, budget.within(max(DIAGNOSIS_SECONDS, clock() - began)))
     if certificate:
         judgement.truth.certificate.write(certificate)
-    if diagnose and judgement.ruling is Ruling.REFUTED:
-        causes = likely_causes(judgement.claim, budget.within(max(DIAGNOSIS_SECONDS, clock() - began)))
     return audit_of(judgement, causes, time.perf_counter() - started)

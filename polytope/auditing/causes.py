@@ -42,16 +42,12 @@ def _suspects(claim: Claim) -> Iterator[Suspect]:
         if claim.low != claim.high:
             return  # a loose bound holds of too many other models to point at one
         yield from _other_units(claim)
-    if isinstance(claim, MarginalsClaim):
+    if isinstance(claim, MarginalsClaim) and claim.flaw():
         yield from _normalised(claim)
-    if claim.evidence and not (isinstance(claim, AssignmentClaim) and _leans_on_evidence(claim)):
+    if claim.evidence:
         yield "the evidence was ignored", replace(claim, evidence={})
     for cause, model in _misreadings(claim.model):
         yield cause, replace(claim, model=model)
-
-
-def _leans_on_evidence(claim: AssignmentClaim) -> bool:
-    return len(claim.states) < len(claim.model.cardinalities if claim.query is None else claim.query)
 
 
 def _other_units(claim: ValueClaim) -> Iterator[Suspect]:
@@ -85,16 +81,14 @@ def _other_tasks(claim: AssignmentClaim) -> Iterator[Suspect]:
         )
 
 
-def _normalised(claim: MarginalsClaim) -> Iterator[Suspect]:
-    owners = claim.model.layout.state_variables
+def _normalised(claim: MarginalsClaim) -> list[Suspect]:
+    owners, given = claim.model.layout.state_variables, claim.probabilities
     with np.errstate(all="ignore"):
-        for cause, weights in (
-            ("the marginals were not normalised", claim.probabilities),
-            ("logs were given where probabilities are due", np.exp(claim.probabilities)),
-        ):
-            normalised = weights / np.bincount(owners, weights)[owners]
-            if claim.flaw():
-                yield cause, replace(claim, probabilities=normalised)
+        normalised, exponentials = given / np.bincount(owners, given)[owners], np.exp(given)
+    return [
+        ("the marginals were not normalised", replace(claim, probabilities=normalised)),
+        ("logs were given where probabilities are due", replace(claim, probabilities=exponentials)),
+    ]
 
 
 def _misreadings(model: Model) -> Iterator[tuple[str, Model]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from messagepassing.model import Model
 from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, Ruling, ValueClaim
 from polytope.auditing.judging import Judgement
 from polytope.decimals import QUANTITIES, interval, rounded
@@ -37,6 +38,7 @@ class Audit(Displayed):
     marginals: Marginals | None
     seconds: float
     interrupted: bool
+    model: Model = field(repr=False, metadata={"json": False})  # with a variable for each joint belief
     certificate: Certificate = field(repr=False, metadata={"json": False})  # proves the true value's bounds
     claim_certificate: Certificate | None = field(repr=False, metadata={"json": False})  # and an assignment's
 
@@ -65,6 +67,7 @@ def audit_of(judgement: Judgement, causes: tuple[str, ...], seconds: float) -> A
         marginals=truth.marginals and Marginals(truth.marginals.lower, truth.marginals.upper),
         seconds=seconds,
         interrupted=judgement.interrupted,
+        model=claim.model,
         certificate=truth.certificate,
         claim_certificate=judgement.worth and judgement.worth.certificate,
     )

@@ -41,53 +41,58 @@ class Judgement:
 def judge(claim: Claim, budget: Budget, progress: Callable[[Progress], None] | None = None) -> Judgement:
     judgements: list[Judgement] = []
     for share in GAP_SHARES:
-        gap = share * float(np.min(claim.tolerance, initial=math.inf if np.size(claim.tolerance) else 0))
+        gap = share * float(np.min(claim.tolerance, initial=1))
         if isinstance(claim, AssignmentClaim):
             latest = _judge_assignment(claim, budget, gap, progress)
         else:
             latest = Judgement(claim, _truth(claim, budget, gap=gap, progress=progress))
-        if latest.ruling is not Ruling.UNDECIDED:
-            return latest
         judgements.append(latest)
-        if budget.spent or latest.truth.status is not Status.SOLVED:
+        if latest.ruling is not Ruling.UNDECIDED or latest.truth.status is not Status.SOLVED or budget.spent:
             break
-    return min(judgements, key=lambda judgement: judgement.largest_error)
+    return _best(*judgements)
+
+
+def sharpened(judgement: Judgement, budget: Budget) -> Judgement:
+    """A refutation with the true answer in place of the first bound that sufficed, if that comes in time."""
+    claim, old = judgement.claim, judgement.truth
+    if budget.spent or (old.status is not Status.BOUNDED and claim.task != "mar"):
+        return judgement
+    new = _solve(claim, claim.task, budget, 1, evidence=claim.evidence, query=claim.query)
+    is_sharper = claim.errors(new)[0].max(initial=0) >= claim.errors(old)[0].max(initial=0)
+    candidate = replace(judgement, truth=new)
+    return candidate if is_sharper and candidate.ruling is Ruling.REFUTED else judgement
 
 
 def _judge_assignment(
     claim: AssignmentClaim, budget: Budget, gap: float, progress: Callable[[Progress], None] | None
 ) -> Judgement:
-    """With summed variables the claim's own value is a hard sum too, so the two searches share the time."""
+    """The value of a partial assignment is a hard problem too, so the two searches share the time."""
     if claim.flaw():
         claim = replace(claim, worth=(-math.inf, -math.inf))
         return Judgement(claim, _truth(claim, budget, gap=gap, progress=progress))
-    worth = _worth(claim, budget, SIDE_SHARE, gap, lambda proved: proved.upper - proved.lower <= gap / 2)
-    claim, is_open = _valued(claim, worth), worth.status is Status.BOUNDED and claim.task == "mmap"
-    start = None
-    if claim.task == "map":
-        start = [state for _, state in sorted((claim.evidence | claim.states).items())]
-    truth = _truth(claim, budget, 0.5 if is_open else 1, gap=gap, progress=progress, start=start)
-    if is_open and claim.ruling(truth) is Ruling.UNDECIDED and not budget.spent:
-        again = _worth(
-            claim, budget, 1, gap, lambda now: _valued(claim, now).ruling(truth) is not Ruling.UNDECIDED
-        )
-        return min(
-            (Judgement(_valued(claim, each), truth, each) for each in (again, worth)),
-            key=lambda judgement: (judgement.ruling is Ruling.UNDECIDED, judgement.largest_error),
-        )
-    return Judgement(claim, truth, worth)
+    fixed = dict(sorted((claim.evidence | claim.states).items()))
+    is_full = len(fixed) == claim.model.layout.variable_count
+
+    def valued(worth: Verdict) -> AssignmentClaim:
+        return replace(claim, worth=(worth.lower, worth.upper))
+
+    def evaluate(share: float, until: Callable[[Verdict], bool]) -> Solution:
+        task = "map" if claim.task == "map" and not is_full else "pr"
+        return _solve(claim, task, budget, share, evidence=fixed, gap=gap / 2, until=until)
+
+    worth = evaluate(SIDE_SHARE, lambda _: is_full)
+    is_open = worth.status is Status.BOUNDED and not is_full
+    start = [*fixed.values()] if is_full and claim.task == "map" else None
+    truth = _truth(valued(worth), budget, 0.5 if is_open else 1, gap=gap, progress=progress, start=start)
+    judgement = Judgement(valued(worth), truth, worth)
+    if is_open and judgement.ruling is Ruling.UNDECIDED and not budget.spent:
+        worth = evaluate(1, lambda now: valued(now).ruling(truth) is not Ruling.UNDECIDED)
+        return _best(judgement, Judgement(valued(worth), truth, worth))
+    return judgement
 
 
-def _valued(claim: AssignmentClaim, worth: Verdict) -> AssignmentClaim:
-    return replace(claim, worth=(worth.lower, worth.upper))
-
-
-def _worth(
-    claim: AssignmentClaim, budget: Budget, share: float, gap: float, until: Callable[[Verdict], bool]
-) -> Solution:
-    return _solve(
-        claim, "pr", budget, share, evidence=claim.evidence | claim.states, gap=gap / 2, until=until
-    )
+def _best(*judgements: Judgement) -> Judgement:
+    return min(judgements, key=lambda each: (each.ruling is Ruling.UNDECIDED, each.largest_error))
 
 
 def _truth(claim: Claim, budget: Budget, share: float = 1, **options: Any) -> Solution:

@@ -41,7 +41,7 @@ class Context:
 
     def result(self, result: PathLike | Inference) -> Claim:
         if not isinstance(result, str | os.PathLike):
-            return self.beliefs(result)
+            return self._inference(result)
         answer = read_result(result, self.model)
         with blaming(result):
             context = self if self.task else replace(self, task=answer.task)
@@ -55,19 +55,11 @@ class Context:
                 )
             return context.assignment(answer.assignment or ())
 
-    def beliefs(self, beliefs: Inference | MarginalTables) -> Claim:
-        """An `infer` result's answer to `task`: by default its assignment, or else its marginals."""
-        if not isinstance(beliefs, Inference):
-            return self.marginals(beliefs)
-        if beliefs.assignment is not None and self.task in (None, "map", "mmap"):
-            return self.assignment(beliefs.assignment)
-        if beliefs.marginals is not None and self.task in (None, "mar"):
-            return self.marginals(beliefs.marginals)
-        if beliefs.log_z is not None and self.task in (None, "pr"):
-            return self.value(beliefs.log_z, beliefs.log_z, "pr")
-        raise InputError(
-            f"the result of {beliefs.method} has no answer to the task {self.task or 'of an audit'}"
-        )
+    def beliefs(self, beliefs: Any) -> Claim:
+        from polytope.auditing.joints import as_marginals  # it loads the programs, which no other claim needs
+
+        model, marginals = as_marginals(self.model, beliefs, self.evidence)
+        return replace(self, model=model).marginals(marginals)
 
     def value(self, low: float, high: float, task: str | None, rounding: float | Floats = 0.0) -> Claim:
         task = task or self.task or ("pr" if self.query is None else "mmap")
@@ -107,6 +99,20 @@ class Context:
                 name = model.variable_name(variable)
                 raise InputError(f"the marginals need {count} probabilities for variable {name}") from None
         return MarginalsClaim(**self._fields("mar"), probabilities=np.concatenate(tables))
+
+    def _inference(self, result: Inference) -> Claim:
+        """Its answer to `task`: by default its assignment, or else its marginals."""
+        if not isinstance(result, Inference):
+            raise InputError(
+                "a result is a file's path or what `infer` returns; give other claims by keyword"
+            )
+        if result.assignment is not None and self.task in (None, "map", "mmap"):
+            return self.assignment(result.assignment)
+        if result.marginals is not None and self.task in (None, "mar"):
+            return self.marginals(result.marginals)
+        if result.log_z is not None and self.task in (None, "pr"):
+            return self.value(result.log_z, result.log_z, "pr")
+        raise InputError(f"the result of {result.method} has no answer to the task {self.task}")
 
     def _fields(self, task: str, rounding: float | Floats = 0.0) -> dict[str, Any]:
         if self.task not in (None, task):

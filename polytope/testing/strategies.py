@@ -1,0 +1,73 @@
+"""Hypothesis strategies. They shrink towards few variables, few factors and weights of 1."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from hypothesis import strategies as st
+
+from messagepassing.model import Model
+from polytope.testing.enumeration import possible_assignments
+from polytope.testing.traits import acyclic_scopes
+
+LARGEST_EXPONENT = 300
+
+
+@st.composite
+def models(
+    draw: st.DrawFn,
+    *,
+    max_variables: int = 5,
+    min_states: int = 2,
+    max_states: int = 3,
+    max_factors: int = 7,
+    min_arity: int = 1,
+    max_arity: int = 3,
+    zeros: bool = True,
+    extreme: bool = False,
+    trees: bool = False,
+) -> Model:
+    """Feasible models of weights, with ties, repeated scopes and scopes in any order.
+
+    `extreme` adds weights from 1e-300 to 1e300, and `trees` allows no cycle in the factor graph.
+    """
+    states = st.integers(min_states, max_states)
+    cardinalities = draw(st.lists(states, min_size=max(1, min_arity), max_size=max_variables))
+    variables = st.integers(0, len(cardinalities) - 1)
+    weights: st.SearchStrategy[float] = st.integers(1, 4) | st.floats(0.01, 100)
+    if zeros:
+        weights |= st.integers(0, 1).map(lambda vanishes: 1 - vanishes)
+    if extreme:
+        weights |= st.integers(-LARGEST_EXPONENT, LARGEST_EXPONENT).map(lambda exponent: 10.0**exponent)
+
+    @st.composite
+    def factor(draw: st.DrawFn) -> tuple[list[int], np.ndarray]:
+        scope = draw(st.lists(variables, min_size=min_arity, max_size=max_arity, unique=True))
+        shape = [cardinalities[variable] for variable in scope]
+        entries = draw(st.lists(weights, min_size=math.prod(shape), max_size=math.prod(shape)))
+        return scope, np.array(entries, float).reshape(shape)
+
+    tables = draw(st.lists(factor(), max_size=max_factors))
+    if trees:
+        kept = acyclic_scopes((scope for scope, _ in tables), len(cardinalities))
+        tables = [table for table, keep in zip(tables, kept, strict=True) if keep]
+    possible = [draw(st.integers(0, count - 1)) for count in cardinalities]
+    for scope, table in tables:
+        entry = tuple(possible[variable] for variable in scope)
+        table[entry] = table[entry] or 1
+    return Model.from_tables(cardinalities, tables)
+
+
+@st.composite
+def evidence_for(draw: st.DrawFn, model: Model) -> dict[int, int]:
+    """Evidence of positive probability on a small feasible model."""
+    rows, _ = possible_assignments(model, {})
+    row = rows[draw(st.integers(0, len(rows) - 1))]
+    return {variable: int(row[variable]) for variable in draw(queries_for(model))}
+
+
+def queries_for(model: Model) -> st.SearchStrategy[tuple[int, ...]]:
+    """Any set of variables, from none to all, in ascending order."""
+    flags = st.tuples(*[st.booleans()] * model.layout.variable_count)
+    return flags.map(lambda chosen: tuple(np.flatnonzero(chosen).tolist()))
