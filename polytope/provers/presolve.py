@@ -31,7 +31,7 @@ def presolve(problem: Problem, *, max_neighbours: int = 2, least_share: float = 
     problem = tidy(problem)
     try:
         while problem.layout.variable_count and problem.graph.constant > -np.inf:
-            chosen = independent(problem.layout, _cheap(problem, max_neighbours))
+            chosen = independent(problem.layout, cheap(problem, max_neighbours))
             if not chosen.any() or chosen.mean() < least_share:
                 break
             problem = tidy(eliminate(problem, chosen))
@@ -61,7 +61,7 @@ def component_labels(layout: Layout) -> Ints:
     return np.maximum(ranks - max(count - MAX_PARTS, 0), 0)[labels]
 
 
-def _cheap(problem: Problem, max_neighbours: int) -> Bools:
+def cheap(problem: Problem, max_neighbours: int) -> Bools:
     layout, count = problem.layout, problem.layout.variable_count
     variables, neighbours = neighbour_pairs(layout)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from messagepassing.arrays import Bools, Ints, offsets_of, owners_of
@@ -68,6 +70,26 @@ def eliminate(problem: Problem, chosen: Bools) -> Problem:
 
     No two chosen variables share a factor, and a maximised one has only maximised neighbours.
     """
+    return eliminated(problem, chosen).child
+
+
+class Elimination(NamedTuple):
+    """Entry `sources[k]` went into `joint[targets[k]]`, and each run of that into one of the `messages`.
+
+    The restriction merged the `copied` entries, followed by the messages, into the child's.
+    """
+
+    child: Problem
+    joint: Balls
+    messages: Balls
+    runs: Ints
+    targets: Ints
+    sources: Ints
+    copied: Ints
+    restriction: Restriction
+
+
+def eliminated(problem: Problem, chosen: Bools) -> Elimination:
     layout, graph, count = problem.layout, problem.graph, problem.layout.variable_count
     require(len(chosen) == count, "each variable needs a flag")
     variables, slots = np.flatnonzero(chosen), np.flatnonzero(chosen[layout.scope_variables])
@@ -88,7 +110,8 @@ def eliminate(problem: Problem, chosen: Bools) -> Problem:
     parents, sizes = layout.factor_count + buckets, wide.sizes[layout.factor_count :]
     problem.budget.require(BYTES_PER_TERM * sizes[buckets].sum(dtype=float))
     above, below, places = wide.arc_entries(parents, factors)
-    joint = accumulate(sizes.sum(), above - layout.entry_count, problem.entries.at(below[places]))
+    targets, sources = above - layout.entry_count, below[places]
+    joint = accumulate(sizes.sum(), targets, problem.entries.at(sources))
 
     run_variables = variables[owners_of(sizes // layout.cardinalities[variables])]
     runs, summed = offsets_of(layout.cardinalities[run_variables]), ~problem.maximised[run_variables]
@@ -103,11 +126,13 @@ def eliminate(problem: Problem, chosen: Bools) -> Problem:
         np.append(layout.scope_variables[layout.slots_of(others)], members[~last]),
     )
     restriction = restrict(rest, np.ones(rest.state_count, bool), drop_fixed=True)
-    tables = Balls.joined(problem.entries.at(layout.entries_of(others)), messages, problem.constant)
-    return problem.child(
+    copied = layout.entries_of(others)
+    tables = Balls.joined(problem.entries.at(copied), messages, problem.constant)
+    child = problem.child(
         restricted_tables(tables, restriction),
         lambda interval: Interval(interval.lower, interval.upper),
         restriction.new,
         problem.maximised[restriction.variables],
         lambda assignment: graph.best_responses(restriction.assignment(assignment), variables),
     )
+    return Elimination(child, joint, messages, runs, targets, sources, copied, restriction)

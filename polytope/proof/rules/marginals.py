@@ -1,0 +1,151 @@
+"""Rules that carry bounds on marginals from derived problems back to the problem."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from polytope.proof.derivation import (
+    Bound,
+    Interval,
+    Problem,
+    Rejected,
+    Split,
+    require,
+    require_indices,
+    rule,
+)
+from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, reduce_runs
+from polytope.proof.rules.reductions import eliminated
+from polytope.proof.rules.shifts import without
+from polytope.proof.rules.splits import branch
+
+TINY = 2.0**-960  # more than all the underflows in one sum together
+
+
+@dataclass(frozen=True, eq=False)
+class Believed(Bound):
+    """A bound that also holds (lows, highs) for the probability of each entry, and of the constant."""
+
+    beliefs: tuple[Floats, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Reduced(Problem):
+    """A problem that can turn beliefs about itself into those about its parent."""
+
+    carry: Callable[[Believed], Believed] | None = None
+
+
+def with_beliefs(problem: Problem, interval: Interval, lows: Floats, highs: Floats) -> Believed:
+    states = problem.layout.state_count
+    marginals = lows[:states].copy(), highs[:states].copy()
+    return Believed(
+        problem.origin, Interval(interval.lower, interval.upper, marginals), beliefs=(lows, highs)
+    )
+
+
+def outward(values: Floats, error: Floats | float, side: Ints | int) -> Floats:
+    """Probabilities widened past a relative error, and past underflow. Side +1 is up, and −1 down."""
+    return np.clip(values * (1 + side * (error + 2 * EPSILON)) + side * TINY, 0, 1)
+
+
+def shares(parts: Floats, wholes: Floats | float, side: Ints | int) -> Floats:
+    """exp(part − whole), which is known to be at most 1, rounded to one side."""
+    logs = np.subtract(parts, wholes, out=np.full(parts.shape, -np.inf), where=parts > -np.inf)
+    # The subtraction errs by less than 400·EPSILON wherever exp does not underflow.
+    return outward(np.exp(np.minimum(logs, 0)), LIBRARY_ERROR + 400 * EPSILON, side)
+
+
+def normalised(lows: Floats, highs: Floats, offsets: Ints) -> tuple[Floats, Floats]:
+    """Bounds on each entry's share of its run, from bounds on their log-weights."""
+    counts, summed = np.diff(offsets), np.ones(len(offsets) - 1, bool)
+    most, least = reduce_runs(highs, offsets, summed, +1), reduce_runs(lows, offsets, summed, -1)
+    return shares(lows, np.repeat(most, counts), -1), shares(highs, np.repeat(least, counts), +1)
+
+
+@rule
+def sum_out(problem: Problem, chosen: Bools) -> Problem:
+    """`eliminate`, keeping what `carry_back` needs: P(v, neighbours) = P(neighbours)·joint / message."""
+    require(not problem.maximised.any(), "a variable is maximised")
+    child, joint, messages, runs, targets, sources, copied, restriction = eliminated(problem, chosen)
+
+    def one_side(beliefs: Floats, parts: Floats, wholes: Floats, side: int) -> Floats:
+        merged = np.bincount(restriction.sources, beliefs[restriction.targets], restriction.old.entry_count)
+        rows = owners_of(np.diff(runs))
+        terms = (merged[len(copied) + rows] * shares(parts, wholes[rows], side))[targets]
+        result = np.append(np.bincount(sources, terms, problem.layout.entry_count), 1.0)
+        result[copied] = merged[: len(copied)]
+        return outward(result, EPSILON * np.bincount(sources, minlength=len(result)), side)
+
+    def carry(bound: Believed) -> Believed:
+        lows = one_side(bound.beliefs[0], joint.lows(), messages.highs(), -1)
+        highs = one_side(bound.beliefs[1], joint.highs(), messages.lows(), +1)
+        return with_beliefs(problem, bound.interval, lows, highs)
+
+    return Reduced(**vars(child), carry=carry)
+
+
+@rule
+def carry_back(problem: Problem, bound: Bound) -> Bound:
+    """From the marginals of all entries of a problem that `sum_out` gave, those of its parent."""
+    if not (isinstance(problem, Reduced) and problem.carry and isinstance(bound, Believed)):
+        raise Rejected("the problem is not from sum_out, or the bound has no marginals of entries")
+    require(bound.origin is problem.origin, "the bound is about another problem")
+    problem.budget.require()
+    return problem.carry(bound)
+
+
+@rule
+def condition(problem: Problem, variable: int) -> Split:
+    """Branch on each state k of a variable, and bound P(s) = Σ_k Z_k·P_k(s) / Σ_k Z_k as well as ln Z.
+
+    That is A / (A + B) with A = Σ_k Z_k·P_k(s) and B = Σ_k Z_k·(1 − P_k(s)).
+    It rises with A and falls with B.
+    """
+    layout = problem.layout
+    require(not problem.maximised.any(), "a variable is maximised")
+    require_indices(variable, layout.variable_count, "the variable")
+    count, own = layout.cardinalities[variable], layout.state_variables == variable
+    split = branch(problem, variable, np.arange(count))
+
+    def combine(parts: Sequence[Interval]) -> Interval:
+        whole = split.junction.combine(parts)
+        if not math.isfinite(whole.upper):
+            return whole
+        least = shares(np.array([part.lower for part in parts]), whole.upper, -1)
+        most = shares(np.array([part.upper for part in parts]), whole.upper, +1)
+        sums = np.zeros((4, layout.state_count))
+        for state, part in enumerate(parts):
+            lows, highs = np.clip(part.marginals or [np.zeros(len(own)), np.ones(len(own))], 0, 1)
+            lows[own] = highs[own] = np.arange(count) == state
+            small, large = least[state], most[state]
+            sums += [small * lows, large * (1 - lows), large * highs, small * (1 - highs)]
+        error = 2 * (count + 4) * EPSILON
+        lows = outward(np.maximum(sums[0] - TINY, 0) / (sums[0] + sums[1] + TINY), error, -1)
+        highs = outward((sums[2] + 2 * TINY) / (sums[2] + sums[3] + TINY), error, +1)
+        return whole._replace(marginals=(lows, highs))
+
+    return Split(replace(split.junction, combine=combine), split.make)
+
+
+@rule
+def confine(problem: Problem, whole: Bound, kept: Bools) -> Problem:
+    """Zero the states that are not kept. If the rest hold a share w of Z, 0 ≤ P(s) − w·P'(s) ≤ 1 − w."""
+    require(not problem.maximised.any(), "a variable is maximised")
+    require(len(kept) == problem.layout.state_count, "each state needs a flag")
+    upper = whole.about(problem.origin).upper
+
+    def lift(interval: Interval) -> Interval:
+        if interval.marginals is None or not math.isfinite(upper):
+            return Interval(interval.lower)
+        lows, highs = np.clip(interval.marginals, 0, 1)
+        share = shares(np.array([interval.lower]), upper, -1)
+        marginals = outward(share * lows, 0, -1), outward(share * highs + (1 - share), EPSILON, +1)
+        return Interval(interval.lower, marginals=marginals)
+
+    return problem.child(without(problem, np.flatnonzero(~kept)), lift)

@@ -1,0 +1,196 @@
+"""Products of non-negative tables, summed over some variables, with a running bound on their error.
+
+A table stands for a true one times a positive scale. It holds weights if they fit a double's range with
+room to spare, so that nothing underflows and a sum of k products errs by a relative (k + 1)·EPSILON at
+most, in whatever order BLAS takes them. Otherwise it holds logs x ≤ 0, each right to within slope·|x|.
+All other errors are the same for every entry, and add up in `Arithmetic.error`.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
+from polytope.proof.rounding import EPSILON, LIBRARY_ERROR
+
+REACH = 650.0  # weights stay within e^±REACH; doubles are normal within e^±708
+BLOCK = 2**16  # large tables are worked on in blocks of about this many entries, which stay in cache
+LEAST_BLOCK = 2**10
+BLOCK_BYTES = 32  # the temporary arrays behind one entry of a block
+CACHE_LINE = 8  # entries
+MATRIX_WORK = 256  # below this a BLAS call for each matrix of a batch does not pay
+
+
+@dataclass(eq=False, slots=True)
+class Table:
+    variables: list[int]
+    values: Floats  # flat, with the last variable varying fastest
+    reach: float = 0.0  # of weights: no |ln weight| is larger, zeros apart
+    slope: float = 0.0  # positive for logs, and 0 for weights
+
+
+class Arithmetic:
+    """A true log is the computed one plus Σ shifts, within `error`, if each table enters it once."""
+
+    def __init__(self, cardinalities: Ints, budget: Budget) -> None:
+        self.states, self.budget = cardinalities.tolist(), budget
+        self.shifts: list[float] = []
+        self.error = 0.0
+
+    def size(self, variables: Iterable[int]) -> int:
+        return math.prod(map(self.states.__getitem__, variables))
+
+    def shaped(self, table: Table) -> Floats:
+        return table.values.reshape([self.states[variable] for variable in table.variables])
+
+    def product(self, a: Table, b: Table, kept: Set[int], bytes_held: int) -> Table:
+        """Σ a·b over the variables that are not kept. It may rescale a and b in place."""
+        a, b = (a, b) if len(a.values) >= len(b.values) else (b, a)
+        labels = {variable: label for label, variable in enumerate({*a.variables, *b.variables})}
+        work, size = self.size(labels), self.size(labels.keys() & kept)
+        self.budget.require(bytes_held + 8 * size)
+        log_terms = math.log(work // size)
+        if a.reach + b.reach + log_terms > REACH:
+            self._centre(a)
+            self._centre(b)
+        reach = a.reach + b.reach + log_terms
+        if a.slope or b.slope or reach > REACH:
+            self._take_logs(a)
+            self._take_logs(b)
+        elif work <= LEAST_BLOCK:
+            variables = [variable for variable in labels if variable in kept]
+            axes = [[labels[variable] for variable in axes] for axes in (a.variables, b.variables, variables)]
+            values = np.einsum(self.shaped(a), axes[0], self.shaped(b), axes[1], axes[2], order="C")
+            self.error += (work // size + 1) * EPSILON
+            return Table(variables, np.ravel(values), reach)
+        result, terms, repeats = self._by_blocks(a, b, kept, bytes_held + 8 * size)
+        if not a.slope:
+            self.error += (terms + repeats) * EPSILON
+            result.reach = reach
+            return result
+        # Errors of s·|x| in k terms x ≤ 0 move their ln Σ exp by at most s·(|ln Σ exp| + ln k).
+        result.slope = max(a.slope, b.slope) + 3 * repeats * EPSILON
+        self.error += 2 * (terms + 2 * repeats) * LIBRARY_ERROR + 4 * result.slope * log_terms
+        self._centre(result)
+        return result
+
+    def _by_blocks(self, a: Table, b: Table, kept: Set[int], bytes_held: int) -> tuple[Table, int, int]:
+        """The product; the number of terms that a block adds for an entry; the number of such blocks."""
+        every = list(dict.fromkeys([*a.variables, *b.variables]))
+        in_a, in_b, in_result = self._block(
+            a.variables, b.variables, [v for v in every if a.slope or v in kept]
+        )
+        outer = [v for v in every if v not in in_a + in_b and v in kept]
+        repeated = [v for v in every if v not in in_a + in_b and v not in kept]
+        summed = [v for v in every if v in in_a + in_b and v not in kept]
+        batch = [v for v in in_a if v in kept and v in in_b]
+        rows, columns = ([v for v in own if v in kept and v not in batch] for own in (in_b, in_a))
+        blocks = [in_a + summed, in_b + summed, in_result, outer + repeated]
+        self.budget.require(bytes_held + BLOCK_BYTES * sum(self.size(set(block)) for block in blocks))
+
+        by_blas = not a.slope and self.size(summed) > 1 and self.size(rows + summed + columns) >= MATRIX_WORK
+        a_places = self._places(a, *((batch, summed, columns) if by_blas else (summed, columns, batch)))
+        b_places = self._places(b, *((batch, rows, summed) if by_blas else (summed, rows, batch)))
+        axes = (outer, batch, rows, columns) if by_blas else (outer, rows, columns, batch)
+        result = np.empty([self.size(axis) for axis in axes])
+        left, right, spare = np.empty(b_places.shape), np.empty(a_places.shape), np.empty(result.shape[1:])
+        a_starts, b_starts = self._places(a, outer, repeated), self._places(b, outer, repeated)
+        for place, repeat in np.ndindex(a_starts.shape):
+            self.budget.require()
+            b.values[b_starts[place, repeat] :].take(b_places, out=left, mode="clip")
+            a.values[a_starts[place, repeat] :].take(a_places, out=right, mode="clip")
+            block = spare if repeat else result[place]
+            if a.slope:
+                block[:] = _log_sums(left[:, :, None] + right[:, None])
+            elif by_blas:
+                np.matmul(left, right, out=block)
+            else:
+                np.einsum("krb,kcb->rcb", left, right, out=block)
+            if repeat:
+                result[place] = (
+                    _log_sums(np.stack([result[place], block])) if a.slope else result[place] + block
+                )
+        return (
+            Table([v for axis in axes for v in axis], result.ravel()),
+            self.size(summed),
+            self.size(repeated),
+        )
+
+    def _block(self, *groups: list[int]) -> list[list[int]]:
+        """What is left of each table's variables when enough are looped over. It affects only speed."""
+        left = list(groups)
+        slow = [{v for i, v in enumerate(own) if self.size(own[i + 1 :]) >= CACHE_LINE} for own in groups[:2]]
+
+        def waste(variable: int) -> int:
+            """A block is fetched anew for each state of a variable that it lacks, or has in a cache line."""
+            return sum(
+                self.size(own) for own, far in zip(left, [*slow, left[2]], strict=True) if variable not in far
+            )
+
+        while self.size(widest := max(left, key=self.size)) > BLOCK:
+            looped = min(widest, key=waste)
+            if self.size(widest) < LEAST_BLOCK * self.states[looped]:
+                break
+            left = [[v for v in own if v != looped] for own in left]
+        return left
+
+    def _places(self, table: Table, *axes: list[int]) -> Ints:
+        """Where each joint state lies in the table, with an axis for each list of variables."""
+        strides, stride = {}, 1
+        for variable in reversed(table.variables):
+            strides[variable], stride = stride, stride * self.states[variable]
+        places = np.zeros(1, np.int64)
+        for variable in reversed([variable for axis in axes for variable in axis]):
+            places = (np.arange(self.states[variable])[:, None] * strides.get(variable, 0) + places).ravel()
+        return places.reshape([self.size(axis) for axis in axes])
+
+    def _pieces(self, table: Table) -> Iterator[Floats]:
+        for start in range(0, len(table.values), BLOCK):
+            self.budget.require()
+            yield table.values[start : start + BLOCK]
+
+    def _centre(self, table: Table) -> None:
+        """Rescale to weights centred on 1 or, if logs span too much for that, to logs with a maximum of 0."""
+        zero, low, high = -math.inf if table.slope else 0.0, math.inf, -math.inf
+        for piece in self._pieces(table):
+            low, high = min(low, np.where(piece > zero, piece, np.inf).min()), max(high, piece.max())
+        if high == zero:
+            table.values[:], table.reach, table.slope = 0.0, 0.0, 0.0
+            return
+        low, high = (low, high) if table.slope else (math.log(low), math.log(high))
+        wide = table.slope and high - low > REACH
+        shift = high if wide else (low + high) / 2
+        for piece in self._pieces(table):
+            if table.slope:
+                piece[:] = piece - shift if wide else np.exp(piece - shift)
+            else:
+                piece *= np.exp(-shift)
+        self.shifts.append(shift)
+        if wide:
+            table.slope += EPSILON
+            self.error += table.slope * abs(high)
+        else:
+            self.error += 2 * (LIBRARY_ERROR + table.slope * max(abs(low), abs(high)))
+            table.reach, table.slope = (high - low) / 2 + 1, 0.0
+
+    def _take_logs(self, table: Table) -> None:
+        if not table.slope:
+            top = table.reach + 1
+            for piece in self._pieces(table):
+                piece[:] = np.log(piece) - top
+            self.shifts.append(top)
+            self.error += 2 * LIBRARY_ERROR * top
+            table.reach, table.slope = 0.0, EPSILON
+
+
+def _log_sums(terms: Floats) -> Floats:
+    """ln Σ exp over the first axis, of length k. It errs by less than 2k·LIBRARY_ERROR and one rounding."""
+    tops = terms.max(axis=0)
+    tops[tops == -np.inf] = 0
+    terms -= tops
+    return tops + np.log(np.exp(terms, out=terms).sum(axis=0))

@@ -1,0 +1,105 @@
+"""`solve_rows`: many rows of evidence against one model."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike, as_model
+from messagepassing.graph import FactorGraph
+from messagepassing.model import Evidence, Model, Query
+from polytope.proof.verdict import Question, pose, require_gap
+from polytope.provers.ledger import Ledger
+from polytope.provers.presolve import tidy
+from polytope.provers.solving import DEFAULT_TIME_LIMIT, Solution, ask, solution_of, solve
+from polytope.provers.sums.exact import EXACT, follow
+from polytope.provers.sums.planning import Planner
+from polytope.provers.tasks import prover_for
+
+
+def solve_rows(
+    model: Model | PathLike,
+    rows: Iterable[Evidence | PathLike] | ArrayLike,
+    task: str = "pr",
+    *,
+    query: Query | PathLike | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    gap: float | None = None,
+    memory: int | str | None = None,
+    threads: int | None = None,
+) -> list[Solution]:
+    """What `solve` gives for each row, within `time_limit` each. Exact sums share one plan.
+
+    A row is evidence as `solve` takes it, or a state for each variable with −1 where it is not observed.
+    """
+    model = as_model(model)
+    require_gap(gap)
+    fresh_budget = functools.partial(Budget.of, time_limit, memory, threads)
+    fresh_budget()
+    questions = _questions(model, rows, ask(model, task, None, query))
+    distinct = dict.fromkeys(questions)
+    planner = None
+    if questions and questions[0].task in ("pr", "mar"):
+        prover_for(questions[0].task)
+        planner = _shared_plan(model, list(distinct), fresh_budget())
+
+    def answer(question: Question) -> Solution:
+        started, budget = time.perf_counter(), fresh_budget()
+        with suppress(OverBudget):
+            if planner and planner.tree:
+                ledger = Ledger(pose(model, question, budget.within(time_limit / 2)), gap)
+                problem = tidy(ledger.problem)
+                tree = planner.tree.restricted(problem, ledger.problem)
+                ledger.offer(follow(tree, problem, planner.marginals), EXACT)
+                return solution_of(model, question, ledger, None, started)
+        return solve(
+            model,
+            task,
+            evidence=dict(question.evidence),
+            query=question.query,
+            time_limit=max(budget.seconds_left, time_limit / 2),
+            gap=gap,
+            memory=memory,
+            threads=threads,
+        )
+
+    answers = {question: answer(question) for question in distinct}
+    return [answers[question] for question in questions]
+
+
+def _questions(model: Model, rows: object, blank: Question) -> list[Question]:
+    if isinstance(rows, str | dict) or not isinstance(rows, Iterable):
+        raise InputError("rows must be a list of rows of evidence, or an array with a row for each")
+    questions = []
+    for number, row in enumerate(rows):
+        try:
+            evidence = _observed(model, row) if isinstance(row, list | tuple | np.ndarray) else row
+            questions.append(ask(model, blank.task, evidence, blank.query))
+        except InputError as error:
+            raise InputError(f"row {number}: {error}") from None
+    return questions
+
+
+def _observed(model: Model, states: list | tuple | np.ndarray) -> Evidence:
+    if len(states) != len(model.cardinalities):
+        raise InputError(
+            f"it has {len(states)} states, but the model has {len(model.cardinalities)} variables"
+        )
+    return {variable: state for variable, state in enumerate(states) if state != -1}
+
+
+def _shared_plan(model: Model, questions: list[Question], budget: Budget) -> Planner:
+    """A plan for the model less the variables that every row observes. Each row needs only a part of it."""
+    first = dict(questions[0].evidence)
+    always = set(first).intersection(*(dict(question.evidence) for question in questions))
+    layout = FactorGraph.of(model, {variable: first[variable] for variable in always})[0].layout
+    planner = Planner(layout, questions[0].task == "mar", uses=len(questions))
+    planner.search(budget)
+    return planner

@@ -1,0 +1,159 @@
+"""Exact sums: reduce the problem, plan its contraction, and have the checker compute it."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.elimination import elimination_order
+from polytope.proof.derivation import Bound, Problem
+from polytope.proof.rules.contraction import contract
+from polytope.proof.rules.marginals import carry_back, condition, sum_out
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.pruning import flatten, probe
+from polytope.proof.rules.reductions import eliminate
+from polytope.proof.rules.splits import join, part
+from polytope.provers.ledger import Ledger
+from polytope.provers.presolve import cheap, independent, presolve, tidy
+from polytope.provers.sums.planning import Planner
+from polytope.provers.sums.trees import Tree
+
+EXACT = "exact summation"
+MEMORY_SHARE = 0.8
+SHORT_SECONDS, SHORT_SHARE = 2.0, 0.15  # a short sum takes no more than these seconds, or this share of them
+MANY_FACTORS = 200  # a vectorised round of elimination costs about as much as this many contractions
+LONG, THIN = 4000, 6  # with so many factors, and tables up to 2^THIN, rounds beat step-by-step contraction
+FLAT = 1e-4  # the spread of log-entries up to which a table counts as constant
+PROBE_SECONDS = 2e-8  # for each state and each entry
+
+
+def fraction(budget: Budget, share: float) -> Budget:
+    """A budget with a share of the time left."""
+    return budget.within(share * budget.seconds_left)
+
+
+def exact_sum(problem: Problem, *, marginals: bool = False, budget: Budget | None = None) -> Bound | None:
+    """ln Z to within rounding, as a bound that lifts to the problem; None if the budget is too small."""
+    budget = budget or problem.budget
+    plan = ExactSum(problem, marginals, budget)
+    plan.search(budget)
+    return plan.run(budget)
+
+
+class ExactSum:
+    """Ever smaller forms of a problem, and the best contraction tree found so far for the last."""
+
+    def __init__(self, problem: Problem, marginals: bool, budget: Budget) -> None:
+        self.stages, self.marginals = [problem.under(budget)], marginals
+        with suppress(OverBudget):
+            self.stages = [(tidy if marginals else presolve)(self.stages[0])]
+            if marginals:
+                self._sum_out(neighbours=2)
+            layout = self.stages[-1].layout
+            if layout.factor_count > LONG and elimination_order(layout, widest=0).log_largest <= THIN:
+                self._sum_out(neighbours=THIN)
+        self.planner = Planner(self.stages[-1].layout, marginals)
+
+    @property
+    def problem(self) -> Problem:
+        """The smallest form from which all that is asked for lifts by itself."""
+        return self.stages[0]
+
+    @property
+    def seconds(self) -> float:
+        return 0.0 if self.stages[-1].graph.constant == -math.inf else self.planner.seconds
+
+    def search(self, budget: Budget, limit: float = math.inf) -> None:
+        if self.seconds:
+            self.planner.search(budget, limit)
+
+    def run(self, budget: Budget) -> Bound | None:
+        """The sum, unless the budget is too small for it."""
+        tree = self.planner.tree
+        if not self.seconds:
+            return factorwise(self.stages[-1])
+        if tree and self.marginals and len(self.stages) > 1 and not _fits(tree, self.marginals, budget):
+            # Conditioning does not give the marginals of factors, which the way back needs.
+            self.stages, self.planner = [self.problem], Planner(self.problem.layout, self.marginals)
+            self.search(budget)
+            return self.run(budget)
+        with suppress(OverBudget):
+            if tree:
+                bound = follow(tree, self.stages[-1].under(budget), self.marginals)
+                for stage in self.stages[:0:-1] if self.marginals and bound.upper > -math.inf else ():
+                    bound = carry_back(stage.under(budget), bound)
+                return bound
+        return None
+
+    def offer(self, ledger: Ledger, budget: Budget) -> bool:
+        if bound := self.run(budget):
+            ledger.offer(bound, EXACT)
+        return bound is not None
+
+    def offer_if_short(self, ledger: Ledger, budget: Budget) -> bool:
+        """Offer the sum if it is too quick to need a rough bound to fall back on."""
+        short = min(SHORT_SECONDS, SHORT_SHARE * budget.seconds_left)
+        self.search(budget, limit=short / 2)
+        return self.seconds <= short and self.offer(ledger, fraction(budget, 4 * SHORT_SHARE))
+
+    def _sum_out(self, neighbours: int) -> None:
+        while (problem := self.stages[-1]).layout.factor_count > MANY_FACTORS:
+            chosen = independent(problem.layout, cheap(problem, neighbours))
+            if chosen.sum() < max(MANY_FACTORS / 2, problem.layout.variable_count / 50):
+                return
+            self.stages.append(sum_out(problem, chosen))
+
+
+def _fits(tree: Tree, marginals: bool, budget: Budget) -> bool:
+    return tree.memory(marginals) <= MEMORY_SHARE * budget.memory
+
+
+def follow(tree: Tree, problem: Problem, marginals: bool, ahead: float = 1) -> Bound:
+    """Contract along the tree, conditioning on variables until its tables fit in memory.
+
+    Raises OverBudget, without starting, if there is no time for `ahead` sums like this one.
+    """
+    budget = problem.budget
+    if problem.graph.constant == -math.inf:
+        return factorwise(problem)
+    if tree.seconds(marginals) * ahead > budget.seconds_left:
+        raise OverBudget("the exact sum would take too long")
+    if _fits(tree, marginals, budget) or not problem.layout.variable_count:
+        return contract(problem, *np.array(tree.steps, np.int64).reshape(-1, 2).T, marginals)
+    budget.require(tree.least_memory / MEMORY_SHARE)
+    split, bounds = condition(problem, tree.heaviest_variable()), []
+    for state in range(count := split.junction.count):
+        rest = tidy(part(split, state))
+        bounds.append(follow(tree.restricted(rest, problem), rest, marginals, ahead * (count - state)))
+    return join(*bounds)
+
+
+def without_barren(problem: Problem) -> Problem:
+    """Sum out variables of one coupling, and drop the couplings that this leaves nearly constant.
+
+    In a Bayesian network what remains is the evidence's ancestors, and rows that miss 1 widen the bounds.
+    """
+    with suppress(OverBudget):
+        while (chosen := independent(problem.layout, cheap(problem, 0))).any():
+            problem = eliminate(problem, chosen)
+            layout, theta = problem.layout, problem.graph.theta
+            lows, highs = (end.reduceat(theta, layout.table_offsets[:-1]) for end in (np.minimum, np.maximum))
+            problem = flatten(problem, (highs <= lows + FLAT) & (layout.arities > 1))
+    return problem
+
+
+def probed(problem: Problem) -> Problem:
+    """Remove the states that lead to a contradiction, until none does or there is no time for more."""
+    with suppress(OverBudget):
+        while problem.graph.theta.min(initial=0) == -np.inf < problem.graph.constant:
+            states = problem.layout.state_count
+            if PROBE_SECONDS * states * problem.layout.entry_count > problem.budget.seconds_left:
+                break
+            smaller = tidy(probe(problem, np.arange(states)))
+            if smaller.layout.state_count == states:
+                break
+            problem = smaller
+    return problem
