@@ -18,7 +18,7 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
 from messagepassing.regions import RegionGraph, bethe, region_graph
-from polytope.crosschecks.outcomes import Skip
+from polytope.crosschecks.outcomes import Broken, Skip
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.solutions import Solution, Termination
 
@@ -61,7 +61,9 @@ class Case:
             )
             beliefs = method_named(method)(self.graph, settings, **options)
             if beliefs.stop is Stop.CONTRADICTION:
-                raise Skip(f"{method} found no assignment of positive weight")
+                if method == "mean-field":  # its start is a guess
+                    raise Skip("mean-field found no assignment of positive weight")
+                raise Broken(f"{method} finds the model infeasible, but its MAP value is {self.best:.8g}")
             return beliefs
 
         return self.shared((method, *options.items()), compute)

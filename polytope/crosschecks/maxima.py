@@ -5,7 +5,7 @@ from functools import partial
 from messagepassing.inference import Beliefs
 from polytope import programs
 from polytope.crosschecks.case import TOLERANCE, Case, number, solved
-from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
+from polytope.crosschecks.outcomes import Broken, Outcome, Skip, at_least, finding, identity
 
 STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optimum, and look converged
 
@@ -28,7 +28,7 @@ def _optimum(case: Case, program: str) -> float:
 def _misvalued(case: Case, result: Beliefs) -> Outcome | None:
     """A broken identity if the assignment does not have the value claimed, or beats the dual."""
     if result.assignment is None:
-        return identity(float("nan"), TOLERANCE, "it gave no assignment")
+        raise Broken("it gave no assignment")
     score = case.graph.score(result.assignment)
     if score != result.value and not abs(error := case.excess(result.value, score)) <= TOLERANCE:
         return identity(abs(error), TOLERANCE, "its assignment does not have the value that it claims")

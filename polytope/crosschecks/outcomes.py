@@ -15,6 +15,10 @@ class Skip(Exception):
     """The pair does not apply. The message says why."""
 
 
+class Broken(Exception):
+    """A route gave an impossible answer, so there is nothing to measure. The message says what."""
+
+
 def identity(difference: float, tolerance: float, note: str) -> Outcome:
     """The routes must agree. NaN fails."""
     return Outcome(bool(difference <= tolerance), float(difference), note)

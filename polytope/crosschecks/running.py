@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -15,13 +16,13 @@ from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.model import Evidence, Model, Query
-from polytope.crosschecks import maxima, mixed, sums
+from polytope.crosschecks import maxima, mixed, sampling, sums
 from polytope.crosschecks.case import Case
-from polytope.crosschecks.outcomes import Outcome, Skip
+from polytope.crosschecks.outcomes import Broken, Outcome, Skip
 from polytope.display import Displayed
 from polytope.programs.consistency import Consistency
 
-PAIRS: dict[str, Callable[[Case], Outcome]] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS}
+PAIRS: dict[str, Callable[[Case], Outcome]] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS, **sampling.PAIRS}
 DEFAULT_TIME_LIMIT = 15.0
 SHARES = 5  # a pair may take this many equal shares of the time left, since most need far less than one
 
@@ -80,6 +81,8 @@ def crosscheck(
                 budget.require()
                 outcome = PAIRS[name](case)
                 checks.append(Check(name, outcome.passed, outcome.difference, outcome.finding, outcome.note))
+            except Broken as reason:
+                checks.append(Check(name, False, math.inf, False, str(reason)))
             except (Skip, OverBudget, InputError) as reason:
                 skipped.append(Skipped(name, str(reason)))
     passed = all(check.passed for check in checks)

@@ -15,7 +15,7 @@ from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
 from messagepassing.regions import Forests
-from messagepassing.sumproduct.reweighted import _mutual_information as mutual_information
+from messagepassing.sumproduct import mutual_information
 from polytope.programs.consistency import Consistency
 from polytope.programs.decomposition import Decomposition, tractable_cover, tractable_forest
 from polytope.proof.derivation import Bound, Problem
