@@ -10,6 +10,7 @@ __all__, __getattr__ = lazy_exports(
         "local_search": "annealing",
         "mplp": "descent",
         "mplp_cycle": "descent",
+        "neighbourhood_search": "neighbourhoods",
         "primal_dual": "descent",
         "trws": "descent",
     },

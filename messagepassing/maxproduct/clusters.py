@@ -1,5 +1,7 @@
 """Tighten the relaxation with clusters: factors of zeros that must agree with the factors inside them."""
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +22,11 @@ class Scopes(NamedTuple):
     arities: Ints
     variables: Ints
 
-    def at(self, chosen: Ints | Bools) -> "Scopes":
+    @staticmethod
+    def none() -> Scopes:
+        return Scopes(np.zeros(0, np.int64), np.zeros(0, np.int64))
+
+    def at(self, chosen: Ints | Bools) -> Scopes:
         arities = self.arities[chosen]
         return Scopes(arities, self.variables[ranges(offsets_of(self.arities)[:-1][chosen], arities)])
 

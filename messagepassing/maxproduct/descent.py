@@ -154,7 +154,7 @@ def _cycles_to_add(run: _Run) -> Scopes:
     layout, budget = run.dual.graph.layout, run.settings.budget
     projection = ProjectionGraph(layout)
     budget.require(BYTES_PER_LINK * projection.link_count)
-    scopes = Scopes(np.zeros(0, np.int64), np.zeros(0, np.int64))
+    scopes = Scopes.none()
     if run.gap > run.tolerance:
         preferences = projection.preferences(run.dual.tables)
         least = FRUSTRATION * min(run.dual.value - run.value, run.dual.spread) / layout.variable_count

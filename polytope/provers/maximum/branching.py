@@ -1,0 +1,96 @@
+"""Best-first branch and bound. A node keeps its reparameterised tables, which warm-start its children."""
+
+import math
+
+import numpy as np
+
+from messagepassing.arrays import Ints
+from messagepassing.budget import Budget
+from messagepassing.maxproduct.tables import slacks
+from polytope.proof.derivation import Problem, Step
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.splits import branch, join, part
+from polytope.provers.maximum.descending import descend
+from polytope.provers.maximum.portfolio import Focus
+from polytope.provers.maximum.reducing import reduce
+from polytope.provers.presolve import tidy
+from polytope.provers.tree import Leaf, Node, Tree
+
+OVERTAKEN = 0.7  # the tree starts again when the focus alone leaves less than this share of its gap
+CLOSE = 0.03  # of the gap: states within about so much of their variable's best are its contenders
+BYTES_PER_ENTRY = 120  # of an open leaf
+
+
+class Branching:
+    """A part. Its proof stays within `allowance` bytes."""
+
+    def __init__(self, focus: Focus, allowance: float) -> None:
+        self._focus, self._allowance = focus, allowance
+        self._plant()
+
+    def __call__(self, budget: Budget) -> bool | None:
+        ledger, improved = self._focus.ledger, False
+        gap = self._tree.root.bound.upper - ledger.lower
+        if (
+            not self._tree.branchings
+            or factorwise(self._focus.problem).upper - ledger.lower < OVERTAKEN * gap < math.inf
+        ):
+            self._plant()
+        while not ledger.closed and (leaf := self._tree.take(budget)):
+            self._open_entries -= leaf.problem.layout.entry_count
+            if leaf.node.bound.upper <= ledger.cutoff or not leaf.problem.layout.variable_count:
+                self._tree.give_back(leaf, [])
+            else:
+                self._split(leaf)
+                label = f"branch and bound on {self._tree.branchings + 1:,} leaves"
+                improved |= ledger.offer(self._tree.root.bound, label)
+            if self._proof_bytes > self._allowance or BYTES_PER_ENTRY * self._open_entries > budget.memory:
+                return None
+        return None if self._tree.exhausted else improved
+
+    def _plant(self) -> None:
+        problem = self._focus.problem
+        self._tree = Tree(Leaf(Node(factorwise(problem)), problem, None))
+        self._proof_bytes, self._open_entries = 0, problem.layout.entry_count
+
+    def _split(self, leaf: Leaf) -> None:
+        ledger, leaves = self._focus.ledger, []
+        split = branch(leaf.problem, *_choice(leaf.problem, leaf.node.bound.upper - ledger.cutoff))
+        for index in range(2):
+            problem = descend(ledger, tidy(part(split, index)), ledger.budget, rounds=0)[0]
+            if (bound := factorwise(problem)).upper > ledger.cutoff:
+                problem = reduce(ledger, problem)
+                bound = factorwise(problem)
+            leaves.append(Leaf(Node(bound, leaf.node), problem, None))
+            self._proof_bytes += _bytes_since(bound.step, split.step)
+            self._open_entries += problem.layout.entry_count
+        self._tree.give_back(leaf, leaves)
+        self._tree.lower(leaf.node, join(*(child.node.bound for child in leaves)))
+
+
+def _choice(problem: Problem, gap: float) -> tuple[int, Ints]:
+    """The best state against the rest, of a variable with a close contender, much at stake and few states."""
+    layout, states = problem.layout, problem.layout.state_count
+    starts = layout.state_offsets[:-1]
+    slack = slacks(layout, problem.graph.theta)
+    gap = min(gap, 1 + slack.sum(where=slack < math.inf))
+    loss = np.minimum(slack / gap, 1.0)
+    above, below, places = layout.arc_entries(*problem.graph.arcs)
+    least = np.ones(len(below))
+    np.minimum.at(least, places, loss[above])
+    closeness = np.exp(-np.minimum(loss[:states] + np.bincount(below, least, states), 1.0) / CLOSE)
+    stakes = np.bincount(below, np.bincount(places, loss[above]) / np.bincount(places), states)
+    ranked = np.lexsort((-stakes, -closeness.round(1), layout.state_variables))
+    stake = np.add.reduceat(closeness * stakes, starts) / np.add.reduceat(closeness, starts)
+    variable = int(np.argmax(closeness[ranked[starts + 1]] * stake / layout.cardinalities))
+    return variable, (
+        np.arange(*layout.state_offsets[variable : variable + 2]) != ranked[starts[variable]]
+    ) * 1
+
+
+def _bytes_since(step: Step | None, first: Step | None) -> int:
+    total = 0
+    while step is not None and step is not first:
+        total += sum(np.asarray(argument).nbytes for argument in step.arguments.values())
+        step = step.premises[0]
+    return total

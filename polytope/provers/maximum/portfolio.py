@@ -1,0 +1,79 @@
+"""Share time and threads among provers, in favour of those that have been closing the gap."""
+
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from messagepassing.budget import Budget, OverBudget, clock
+from polytope.proof.derivation import Problem
+from polytope.provers.ledger import Ledger
+
+FIRST_TURN = 0.1  # seconds; each later turn is as long as all the part's earlier ones together
+LAST_TURN = 0.6  # the share of the remaining time that one turn may take, so that its result gets checked
+FULL_REWARD, REWARD = 0.1, 6.0  # a turn that closes this share of the gap multiplies its part's claim by this
+
+# Works for about the budget's time, and says whether it improved the ledger; None once it never will.
+Part = Callable[[Budget], bool | None]
+
+
+@dataclass(eq=False)
+class Focus:
+    """A ledger, and the smallest and tightest problem so far whose solution would close it."""
+
+    ledger: Ledger
+    problem: Problem
+
+
+@dataclass(eq=False)
+class _Account:
+    part: Part
+    claim: float
+    seconds: float = 0.0
+    reward: float = 1.0
+
+
+class Portfolio:
+    """Each part comes with its claim on the time. Those that have not run yet go first, in order."""
+
+    def __init__(self, ledger: Ledger, parts: list[tuple[Part, float]]) -> None:
+        self._ledger, self._lock = ledger, threading.Lock()
+        self._idle = [_Account(part, claim) for part, claim in parts]
+
+    def __call__(self, budget: Budget) -> bool | None:
+        threads = max(1, min(budget.threads, len(self._idle)))
+        share = budget.within(memory=budget.memory // threads, threads=1)
+        with ThreadPoolExecutor(threads) as pool:
+            turns = [pool.submit(self._work, share) for _ in range(threads)]
+        improved = [turn.result() for turn in turns]
+        return any(improved) if self._idle and not self._ledger.closed else None
+
+    def _work(self, budget: Budget) -> bool:
+        improved = False
+        while not (self._ledger.closed or budget.spent):
+            with self._lock:
+                if not self._idle:
+                    return improved
+                account = min(self._idle, key=lambda one: one.seconds / (one.claim * one.reward))
+                self._idle.remove(account)
+            outcome = self._take_turn(account, budget)
+            if outcome is not None:
+                improved |= outcome
+                with self._lock:
+                    self._idle.append(account)
+        budget.stop()
+        return improved
+
+    def _take_turn(self, account: _Account, budget: Budget) -> bool | None:
+        ledger, started = self._ledger, clock()
+        gap = ledger.upper - ledger.lower
+        turn = budget.within(max(FIRST_TURN, min(account.seconds, LAST_TURN * budget.seconds_left)))
+        try:
+            outcome = account.part(turn)
+        except OverBudget:
+            outcome = False if turn.spent else None  # with time left, it was memory that ran out
+        closed = 1 - (ledger.upper - ledger.lower) / gap if 0 < gap < math.inf else 0.0
+        account.reward = 1 + (REWARD - 1) * min(closed / FULL_REWARD, 1) if outcome else 1.0
+        account.seconds += max(clock() - started, FIRST_TURN / 10)
+        return outcome

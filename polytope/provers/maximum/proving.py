@@ -1,0 +1,144 @@
+"""Choose the provers for a MAP problem from its structure."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from messagepassing import elimination, generators
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.maxproduct import decode, local_search
+from messagepassing.maxproduct.dual import Dual
+from messagepassing.maxproduct.splitting import PrimalDual
+from polytope.proof.derivation import Problem
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.verdict import Question, pose
+from polytope.provers import buckets, cuts
+from polytope.provers.ledger import Ledger
+from polytope.provers.maximum.branching import Branching
+from polytope.provers.maximum.descending import descend
+from polytope.provers.maximum.incumbents import Improvement, round_strictly
+from polytope.provers.maximum.portfolio import Focus, Part, Portfolio
+from polytope.provers.maximum.reducing import reduce, without_dominated
+from polytope.provers.maximum.semidefinite import Squaring, suits_semidefinite
+from polytope.provers.maximum.tightening import tighten
+from polytope.provers.presolve import component_labels, presolve
+
+FIRST_SHARE, LEAST_SECONDS = 0.25, 0.1  # of the time, for the local relaxation before the other parts join
+SHRUNK = 0.6  # of the entries: a problem reduced to so few is relaxed again at once
+NARROW = 45  # log2 of the largest table of an elimination, up to which mini-buckets get most of the time
+PROOF_BYTES_PER_SECOND, LEAST_PROOF_BYTES = 2.5e6, 1e7  # that branching may write
+
+Claims = list[tuple[Part, float]]
+
+
+def prove_maximum(ledger: Ledger) -> None:
+    """Improve both bounds until the ledger closes, its budget is spent, or no prover can do more."""
+    allowance = max(PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left, LEAST_PROOF_BYTES)
+    _Search(ledger, presolve(ledger.problem), allowance)(ledger.budget)
+
+
+class _Search:
+    """A whole prover as a part: it solves one relaxation, and gives what is left to a portfolio."""
+
+    def __init__(self, ledger: Ledger, problem: Problem, allowance: float) -> None:
+        self._focus, self._unshifted, self._allowance = Focus(ledger, problem), problem, allowance
+        self._cutting: cuts.BranchAndCut | None = None
+        self._portfolio: Portfolio | None = None
+
+    def __call__(self, budget: Budget) -> bool | None:
+        if self._portfolio is None:
+            with contextlib.suppress(OverBudget):
+                self._begin(budget)
+            if self._focus.ledger.closed:
+                return None
+            self._portfolio = Portfolio(self._focus.ledger, self._parts())
+        return self._portfolio(budget)
+
+    def _begin(self, budget: Budget) -> None:
+        focus = self._focus
+        focus.ledger.offer(factorwise(focus.problem), "elimination")
+        if not (focus.ledger.closed or _suits_cuts(focus.problem)):
+            _relax(focus, budget.within(max(FIRST_SHARE * budget.seconds_left, LEAST_SECONDS)))
+        if not focus.ledger.closed and _suits_cuts(focus.problem):
+            self._cutting = cuts.BranchAndCut(focus.ledger, focus.problem)
+            self._cutting.run_root(budget)
+
+    def _parts(self) -> Claims:
+        focus, ledger, problem = self._focus, self._focus.ledger, self._focus.problem
+        if not problem.layout.variable_count:
+            return []
+        if (labels := component_labels(problem.layout)).any():
+            pieces = ledger.split(problem, labels)
+            return [(_Search(piece, piece.problem, self._allowance / len(pieces)), 1) for piece in pieces]
+
+        order = elimination.elimination_order(problem.layout, tries=1, budget=ledger.budget, widest=NARROW)
+        narrow = order.log_largest <= NARROW
+        parts: Claims = [(_Buckets(ledger, problem, patience=16 if narrow else 2), 6 if narrow else 0.3)]
+        if self._cutting:
+            parts.append((_watched(ledger, self._cutting.run), 3))
+        if not self._cutting or problem.graph.theta.min() == -math.inf:
+            parts.append((Branching(focus, self._allowance), 1))
+            parts.append((functools.partial(tighten, focus), 1))
+            parts.append((Improvement(focus), 0.5))
+        pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
+        if suits_semidefinite(pairs.layout):
+            parts.append((Squaring(ledger, pairs), 2))
+        return parts
+
+
+class _Buckets:
+    """A part: one round of mini-buckets and search, which may last `patience` times its turn."""
+
+    def __init__(self, ledger: Ledger, problem: Problem, patience: float) -> None:
+        self._ledger, self._rounds, self._patience = ledger, buckets.maximum_rounds(ledger, problem), patience
+
+    def __call__(self, budget: Budget) -> bool | None:
+        longer = self._ledger.budget.within(self._patience * budget.seconds_left, memory=budget.memory)
+        improved = _watched(self._ledger, self._rounds.round)(longer)
+        return None if self._rounds.finished else improved
+
+
+def _relax(focus: Focus, budget: Budget) -> None:
+    """Pass messages and prune, for as long as that shrinks the problem fast."""
+    ledger, entries = focus.ledger, math.inf
+    with contextlib.suppress(OverBudget):
+        focus.problem = reduce(ledger, focus.problem)
+    while 0 < focus.problem.layout.entry_count < SHRUNK * entries and not ledger.closed:
+        entries = focus.problem.layout.entry_count
+        focus.problem = descend(ledger, focus.problem, budget)[0]
+        ledger.offer(factorwise(focus.problem), "message passing")
+        if ledger.closed:
+            return
+        round_strictly(ledger, focus.problem, budget)
+        focus.problem = reduce(ledger, focus.problem)
+    ledger.offer(factorwise(focus.problem), "pruning and elimination")
+
+
+def _watched(ledger: Ledger, prover: Callable[[Budget], object]) -> Part:
+    """A part from a prover that does not say what it achieved."""
+
+    def part(budget: Budget) -> bool:
+        before = ledger.interval
+        prover(budget)
+        return ledger.interval is not before
+
+    return part
+
+
+def _suits_cuts(problem: Problem) -> bool:
+    return problem.layout.variable_count > 0 and problem.graph.is_binary and problem.graph.is_pairwise
+
+
+def warm_up() -> None:
+    """Compile every kernel that `prove_maximum` can reach."""
+    for package in (buckets, cuts, elimination):
+        package.warm_up()
+    problem = pose(generators.complete(5, states=3), Question("map"), Budget())
+    PrimalDual(Dual(problem.graph, problem.budget)).advance().max_marginals()
+    local_search(problem.graph, decode(without_dominated(problem).graph))
+    network = ProjectionGraph(problem.layout).network
+    violated_cycles(network, np.ones(network.link_count))

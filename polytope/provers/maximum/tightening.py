@@ -1,0 +1,87 @@
+"""Tighten the relaxation with clusters, pruning as the gap falls."""
+
+import numpy as np
+
+from messagepassing.arrays import Floats
+from messagepassing.budget import Budget
+from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.graph import FactorGraph
+from messagepassing.maxproduct.clusters import (
+    Scopes,
+    cluster_gains,
+    cycle_clusters,
+    grown_clusters,
+    joined,
+    missing,
+)
+from messagepassing.maxproduct.tables import maxima
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.shifts import add_factors
+from polytope.provers.maximum.descending import descend
+from polytope.provers.maximum.portfolio import LAST_TURN, Focus
+from polytope.provers.maximum.reducing import reduce
+
+DECIDED = 0.98  # a variable with a belief this high takes no part in new clusters
+GROWTH, LEAST_ROOM = 0.3, 20_000  # the work that each kind of cluster may add to a sweep: a share, or this
+TRIALS = 40  # the work of scoring candidates, over that of those kept
+LEAST_GAIN = 0.02  # of the best cluster's
+VIOLATION = 0.02
+MOST_LINKS, MOST_CANDIDATES = 500_000, 300_000
+BYTES_PER_TRIAL = 50
+
+
+def tighten(focus: Focus, budget: Budget) -> bool | None:
+    """A part: solve the focus's relaxation, add the clusters that cut its optimum off, and reduce.
+
+    It overruns its turn rather than choose clusters from unsettled beliefs.
+    """
+    ledger = focus.ledger
+    budget = ledger.budget.within(LAST_TURN * ledger.budget.seconds_left, memory=budget.memory)
+    problem, beliefs = descend(ledger, focus.problem, budget)
+    clustered = (problem.layout.arities > 2).sum() > (ledger.problem.layout.arities > 2).sum()
+    improved = ledger.offer(
+        factorwise(problem), "message passing with clusters" if clustered else "message passing"
+    )
+    if beliefs is not None and not (budget.spent or ledger.closed):
+        layout = problem.layout
+        room = min(
+            max(LEAST_ROOM, GROWTH * layout.sizes @ layout.arities), budget.memory / TRIALS / BYTES_PER_TRIAL
+        )
+        both = (choose(problem.graph, beliefs, room, budget) for choose in (_by_gain, _across_cycles))
+        problem = add_factors(problem, *missing(layout, joined(*both)))
+    if not ledger.closed:
+        focus.problem = reduce(ledger, problem)
+        improved |= ledger.offer(factorwise(focus.problem), "pruning and elimination")
+    return improved if focus.problem.layout.variable_count else None
+
+
+def _by_gain(graph: FactorGraph, beliefs: Floats, room: float, budget: Budget) -> Scopes:
+    """Of a sample of the factors grown by one variable, those that lower the bound most for their size."""
+    layout = graph.layout
+    undecided = maxima(layout, beliefs)[: layout.variable_count] < DECIDED
+    open_factors = np.logical_and.reduceat(undecided[layout.scope_variables], layout.scope_offsets[:-1])
+    bases = np.random.default_rng(layout.entry_count).permutation(
+        np.flatnonzero(open_factors & (layout.arities > 1))
+    )
+    neighbours = np.add.reduceat(
+        np.diff(layout.incidence[0])[layout.scope_variables], layout.scope_offsets[:-1]
+    )
+    scopes = grown_clusters(layout, bases[np.cumsum(neighbours[bases]) <= 10 * MOST_CANDIDATES], undecided)
+    scopes = scopes.at(np.cumsum(scopes.sizes(layout) * scopes.arities**2) <= TRIALS * room)
+    gains, work = cluster_gains(graph, beliefs, scopes, budget), scopes.sizes(layout) * scopes.arities
+    order = np.argsort(-gains / np.sqrt(work))
+    order = order[
+        gains[order] > max(LEAST_GAIN * np.median(gains[gains > 1e-9]) if (gains > 1e-9).any() else 0, 1e-9)
+    ]
+    return scopes.at(order[np.cumsum(work[order]) <= room])
+
+
+def _across_cycles(graph: FactorGraph, beliefs: Floats, room: float, budget: Budget) -> Scopes:
+    """Triangles across the cycles whose inequalities are most violated for their length."""
+    projection = ProjectionGraph(graph.layout)
+    if projection.link_count > min(MOST_LINKS, TRIALS * room):
+        return Scopes.none()
+    cut = projection.cut_probabilities(beliefs)
+    cycles = violated_cycles(projection.network, cut, VIOLATION, budget=budget)
+    scopes = cycle_clusters(projection, cycles[np.argsort(cycles.slacks(cut) / cycles.lengths)])
+    return scopes.at(np.cumsum(scopes.sizes(graph.layout) * scopes.arities) <= room)
