@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+import polytope
+from messagepassing.errors import InputError
+from polytope.cli import options
+from polytope.cli.output import show, table
+from polytope.cli.progress import live_count
+
+if TYPE_CHECKING:
+    from polytope.reporting.results import Report
+
+
+def command(
+    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Model files. Several are compared.")],
+    output: Annotated[
+        Path, Option(metavar="DIR", help="The folder for index.html, its data and certificates.")
+    ],
+    evidence: options.EvidenceFile = None,
+    observe: options.Observe = None,
+    time_limit: Annotated[float, Option(metavar="SECONDS", help="For each model.")] = 25,
+    memory: options.Memory = None,
+    format: options.Format = None,
+    as_json: options.Json = False,
+) -> None:
+    """Write a page that shows which relaxations are tight, and how far each method is off."""
+    if evidence and observe:
+        raise InputError("a report takes --evidence or --observe, not both")
+    with live_count() as progress:
+        result = polytope.report(
+            models,
+            output,
+            evidence=evidence or options.assignments(observe, "--observe"),
+            time_limit=time_limit,
+            memory=memory,
+            format=format,
+            progress=progress,
+        )
+    show(result, as_json, lambda: _lines(result))
+
+
+def _lines(result: Report) -> Iterator[str]:
+    yield result.finding
+    rows = [(study.model, study.finding) for study in result.models] * (len(result.models) > 1)
+    for study in result.models:
+        rows += [("failed", f"{study.model}: {c.name}") for c in study.crosschecks if c.outcome == "failed"]
+    yield from table([*rows, ("page", result.page + ", cut short by Ctrl-C" * result.interrupted)])

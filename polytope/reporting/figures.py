@@ -1,0 +1,201 @@
+"""The report's figures, as inline SVG."""
+
+from __future__ import annotations
+
+import io
+import math
+import re
+import warnings
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+
+from polytope.reporting.measuring import Marks
+from polytope.reporting.placement import NEAR, lattice, neighbour_pairs, place
+from polytope.reporting.results import Ladder, Study
+
+BLUE, ORANGE, RED, GREY, INK = "#2563a8", "#d9822b", "#c0392b", "#b4bcc6", "#39424e"
+STYLE = {
+    "axes.edgecolor": GREY,
+    "axes.formatter.useoffset": False,
+    "axes.labelcolor": INK,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "font.family": ["sans-serif"],
+    "font.size": 10,
+    "legend.frameon": False,
+    "svg.fonttype": "none",
+    "text.color": INK,
+    "text.usetex": False,
+    "xtick.color": INK,
+    "ytick.color": INK,
+}
+MAX_PAIRS = 150_000
+MAX_VECTOR_PAIRS = 6000  # a larger graph is embedded as an image
+MAX_NAMED = 60  # variables in a graph whose names are shown
+NAME_LENGTH = 16
+FEWEST_CYCLES = 8  # that are drawn, however crowded the graph
+SHADED_SHARE = 0.6
+WIDTH, HEIGHT, LONGEST_LINK = 9.0, 6.0, 0.9  # of the graph, in inches
+SMALLEST_ERROR = 1e-9
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Each is None where there is nothing to show."""
+
+    map_history: Markup | None
+    log_z_history: Markup | None
+    errors: Markup | None
+    graph: Markup | None
+    graph_note: str
+
+
+def draw(study: Study, marks: Marks, key: str) -> Figures:
+    """`key` keeps the identifiers of this model's figures apart from those of others on the page."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text, in its own fonts
+        graph, note = _graph(study, marks)
+        figures = _history(study.map, "MAP value"), _history(study.log_z, "ln Z"), _errors(study), graph
+        first, second, third, fourth = (axes and _svg(axes, f"{key}-{n}") for n, axes in enumerate(figures))
+        return Figures(first, second, third, fourth, note)
+
+
+def _svg(axes: Axes, salt: str) -> Markup:
+    matplotlib.rcParams["svg.hashsalt"] = salt
+    text, figure = io.StringIO(), axes.figure
+    assert isinstance(figure, Figure)
+    blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+    figure.savefig(text, format="svg", dpi=170, transparent=True, metadata=blank)
+    svg = text.getvalue()
+    return Markup(re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))  # Matplotlib escapes all text
+
+
+def _plot() -> Axes:
+    return Figure((4.6, 2.8), layout="constrained").subplots()
+
+
+def _history(ladder: Ladder, quantity: str) -> Axes | None:
+    times, lowers, uppers = np.array([(m.seconds, m.lower, m.upper) for m in ladder.history]).reshape(-1, 3).T
+    if not np.isfinite(uppers).any() or ladder.status == "infeasible":
+        return None
+    times = np.append(times, max(times[-1], ladder.rungs[-1].seconds or 0) * 1.02)
+    lowers, uppers = (
+        np.where(np.isfinite(ends), ends, np.nan)[[*range(len(ends)), -1]] for ends in (lowers, uppers)
+    )
+    axes = _plot()
+    axes.fill_between(times, lowers, uppers, step="post", color=BLUE, alpha=0.08, linewidth=0)
+    for ends, colour, label in ((uppers, BLUE, "upper bound"), (lowers, ORANGE, "lower bound")):
+        axes.step(
+            times, ends, where="post", color=colour, label=label, marker="o", markersize=4, markevery=[-1]
+        )
+    axes.set(xlabel="seconds", ylabel=quantity, xlim=(0, None))
+    axes.locator_params(nbins=5)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
+    return axes
+
+
+def _errors(study: Study) -> Axes | None:
+    """A box for each method: the quartiles and the extremes of its variables' errors."""
+    methods = [method for method in study.methods if method.errors is not None and len(method.errors)]
+    if not any(method.error_at_least for method in methods):
+        return None
+    axes = _plot()
+    for row, method in enumerate(methods):
+        least, low, median, high, most = np.quantile(method.errors, np.linspace(0, 1, 5)).clip(SMALLEST_ERROR)
+        axes.plot([least, most], [row, row], color=GREY, linewidth=1.5)
+        axes.plot([low, high], [row, row], color=BLUE, linewidth=7, solid_capstyle="butt", alpha=0.55)
+        axes.plot(median, row, "o", color=INK, markersize=5)
+    axes.set(
+        xscale="log",
+        xlim=(None, 1.5),
+        ylim=(len(methods) - 0.4, -0.6),
+        xlabel="error of a variable's marginal",
+    )
+    axes.set_yticks(range(len(methods)), [method.method for method in methods])
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+    return axes
+
+
+def _graph(study: Study, marks: Marks) -> tuple[Axes | None, str]:
+    """The drawing, and a note of what it leaves out."""
+    layout = marks.layout
+    links = int((layout.arities * (layout.arities - 1) // 2).sum())
+    if not links:
+        return None, "No factor joins two free variables, so there is no graph to draw."
+    if links > MAX_PAIRS:
+        return None, f"The graph is not drawn: it has {links:,} links, and the limit is {MAX_PAIRS:,}."
+    pairs = neighbour_pairs(layout)
+    grid = lattice(layout.variable_count, pairs)
+    points, reach = (place(layout.variable_count, pairs), np.inf) if grid is None else (grid, NEAR)
+    shown = np.flatnonzero(np.isfinite(points))
+    named = len(shown) <= MAX_NAMED and shown[-1] < len(study.variables)
+    canvas = _Canvas(points[shown], stretch=named and grid is None, raster=len(pairs) > MAX_VECTOR_PAIRS)
+
+    lengths = np.abs(np.subtract(*points[pairs.T]))
+    canvas.link(points[pairs[lengths < reach]])
+    cycles = [points[cycle] for cycle in marks.cycles or []]
+    shaded = canvas.shade([cycle for cycle in cycles if (np.abs(cycle - np.roll(cycle, 1)) < reach).all()])
+    fractional = np.zeros(len(points), bool) if marks.fractional is None else marks.fractional
+    canvas.dot(points[~fractional], INK)
+    canvas.dot(points[fractional], ORANGE)
+    for variable in shown if named else []:
+        canvas.label(points[variable], study.variables[variable].name)
+
+    omitted = {
+        "variables that are observed, alone or in small components": len(points) - len(shown),
+        "links that wrap round or cross the grid": int((lengths >= reach).sum()),
+        "cycles": len(cycles) - shaded,
+    }
+    listed = "; ".join(f"{what} ({count:,})" for what, count in omitted.items() if count)
+    return canvas.axes, listed and f"Not drawn: {listed}."
+
+
+class _Canvas:
+    """Bare axes that fit some complex points. Stretching them sideways makes room for names."""
+
+    def __init__(self, points: np.ndarray, stretch: bool, raster: bool) -> None:
+        margin = 0.6 + 0.02 * np.ptp(points.real)
+        width, height = np.ptp(points.real) + 2 * margin, np.ptp(points.imag) + 2 * margin
+        scale = min(WIDTH / width, HEIGHT / height, LONGEST_LINK)
+        size = min(WIDTH, width * scale * (1 + stretch)), height * scale
+        self.axes = Figure(size).add_axes((0, 0, 1, 1))
+        self.axes.set_xlim(points.real.min() - margin, points.real.max() + margin)
+        self.axes.set_ylim(points.imag.min() - margin, points.imag.max() + margin)
+        self.axes.set_axis_off()
+        self._count, self._area, self._raster = len(points), width * height, raster
+        self._spacing = 72 * scale * min(1, math.sqrt(self._area / self._count))  # in printer's points
+
+    def link(self, ends: np.ndarray) -> None:
+        path = np.column_stack([ends, np.full(len(ends), complex(np.nan, np.nan))]).ravel()
+        width = min(1.1, self._spacing / 14) / max(1, len(ends) / self._count / 4) ** 0.5
+        self.axes.plot(path.real, path.imag, color=GREY, linewidth=width, rasterized=self._raster, zorder=1)
+
+    def shade(self, cycles: list[np.ndarray]) -> int:
+        """Shade the first cycles, until more would hide each other, and return how many that is."""
+        areas = np.cumsum([max(np.ptp(cycle.real), np.ptp(cycle.imag)) ** 2 for cycle in cycles])
+        count = max(FEWEST_CYCLES, int(np.searchsorted(areas, SHADED_SHARE * self._area)))
+        corners = [np.column_stack([cycle.real, cycle.imag]) for cycle in cycles[:count]]
+        shapes = PolyCollection(
+            corners, facecolor=(RED, 0.16), edgecolor=(RED, 0.7), linewidth=0.7, zorder=1.5
+        )
+        shapes.set_rasterized(self._raster)
+        self.axes.add_collection(shapes, autolim=False)
+        return len(corners)
+
+    def dot(self, points: np.ndarray, colour: str) -> None:
+        size = min(9, self._spacing / 2.8)
+        self.axes.plot(points.real, points.imag, "o", color=colour, ms=size, mew=0, rasterized=self._raster)
+
+    def label(self, point: complex, name: str) -> None:
+        text = "".join(filter(str.isprintable, name[:NAME_LENGTH])) + "…" * (len(name) > NAME_LENGTH)
+        anchor = point.real, point.imag
+        self.axes.annotate(
+            text, anchor, (0, 6), textcoords="offset points", ha="center", size=8, parse_math=False
+        )

@@ -1,0 +1,202 @@
+"""Run everything on one model, within a time limit."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import polytope
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Inference
+from messagepassing.layout import Layout
+from messagepassing.model import Model
+from polytope.provers.tasks import prover_for
+from polytope.reporting.ladders import Filing, is_tight, ladder
+from polytope.reporting.results import Accuracy, Comparison, Ladder, Study, Variable
+from polytope.reporting.schedule import Schedule, Skipped
+from polytope.reporting.sentences import model_finding
+
+METHODS = ("bp", "trw", "mean-field", "gbp", "double-loop", "gibbs", "ais")
+STAGES = {  # in order, each with its claim on the time
+    "MAP": 5.0,
+    "ln Z and marginals": 7.0,
+    "local relaxation": 3.0,
+    "violated cycles": 0.5,
+    "cycle relaxation": 5.0,
+    "marginal relaxation": 1.0,
+    "trw relaxation": 3.0,
+    "trw-cycle relaxation": 2.0,
+    **dict.fromkeys(METHODS, 0.7),
+    "cross-checks": 4.0,
+}
+METHOD_SHARE = 0.05  # of the time limit, at most, since a method that does not converge uses all it gets
+FRACTIONAL = 1e-4  # how far below 1 a variable's largest pseudo-marginal must be
+MAX_LINKS = 10**6  # in the graph that is searched for violated cycles
+LISTED_VARIABLES = 5000
+
+
+class Marks(NamedTuple):
+    """What the drawing of the graph shows. None where the local relaxation gave no optimum."""
+
+    layout: Layout
+    fractional: Bools | None
+    cycles: list[Ints] | None  # the variables round each, the most violated first
+
+
+def study(
+    name: str,
+    model: Model,
+    evidence: dict[int, int],
+    schedule: Schedule,
+    memory: int,
+    file: Filing,
+) -> tuple[Study, Marks]:
+    started, layout = time.perf_counter(), FactorGraph.of(model, evidence)[0].layout
+
+    def stage(title: str, function: str, *arguments: str, unless: str = "") -> Any:
+        def work(time_limit: float) -> Any:
+            seconds = min(time_limit, METHOD_SHARE * schedule.seconds) if title in METHODS else time_limit
+            run: Callable[..., Any] = getattr(polytope, function)
+            return run(model, *arguments, evidence=evidence, time_limit=seconds, memory=memory)
+
+        return schedule.run(title, work, unless)
+
+    prover_for("map")  # so that no rung is charged for loading it
+    maximum = stage("MAP", "solve", "map")
+    infeasible = getattr(maximum, "status", None) == "infeasible"
+    undefined = "the model is infeasible, so it has no distribution" * infeasible
+    sums = stage("ln Z and marginals", "solve", "mar")
+
+    def climb(solution: Any, names: list[str], below: dict[str, Any]) -> dict[str, Any]:
+        for relaxation in names:
+            reason = _already_tight(below, getattr(solution, "lower", -math.inf))
+            below[relaxation] = stage(f"{relaxation} relaxation", "relax", relaxation, unless=reason)
+        return below
+
+    linear = climb(maximum, ["local"], {})
+    fractional, cycles = _marks_of(linear["local"], layout, schedule)
+    maximum_ladder = ladder("map", maximum, climb(maximum, ["cycle", "marginal"], linear), file)
+    sum_ladder = ladder("mar", sums, climb(sums, ["trw", "trw-cycle"], {}), file, maximum_ladder.lower)
+    bounds = getattr(sums, "marginals", None)
+    flat = bounds and (_flat(bounds.lower), _flat(bounds.upper))
+    methods = tuple(
+        _accuracy(method, stage(method, "infer", method, unless=undefined), model.layout, flat, sum_ladder)
+        for method in METHODS
+    )
+    comparisons = _comparisons(stage("cross-checks", "crosscheck"))
+    found = Study(
+        model=name,
+        finding=model_finding(maximum_ladder, bool(evidence)),
+        variable_count=model.layout.variable_count,
+        factor_count=model.layout.factor_count,
+        observed_count=len(evidence),
+        map=maximum_ladder,
+        log_z=sum_ladder,
+        fractional_count=None if fractional is None else int(fractional.sum()),
+        violated_cycle_count=None if cycles is None else len(cycles),
+        marginal_width=float((flat[1] - flat[0]).max(initial=0)) if flat else None,
+        methods=methods,
+        crosschecks=comparisons,
+        variables=_variables(model, evidence, getattr(maximum, "assignment", None), fractional, bounds),
+        seconds=time.perf_counter() - started,
+    )
+    return found, Marks(layout, fractional, cycles)
+
+
+def _already_tight(below: dict[str, Any], lower: float) -> str:
+    for name, result in below.items():
+        if getattr(result, "upper", None) is not None and is_tight(result.upper, lower):
+            return f"the {name} relaxation is already tight"
+    return ""
+
+
+def _marks_of(local: Any, layout: Layout, schedule: Schedule) -> tuple[Bools | None, list[Ints] | None]:
+    beliefs = None if isinstance(local, Skipped) or not local.finished else local.factor_beliefs
+    search = partial(_violated_cycles, layout, beliefs)
+    cycles = schedule.run("violated cycles", search, unless="there is no optimum" * (beliefs is None))
+    if beliefs is None:
+        return None, None
+    largest = np.maximum.reduceat(beliefs[: layout.state_count], layout.state_offsets[:-1])
+    return largest < 1 - FRACTIONAL, None if isinstance(cycles, Skipped) else cycles
+
+
+def _violated_cycles(layout: Layout, beliefs: Floats, time_limit: float) -> list[Ints] | Skipped:
+    projection, budget = ProjectionGraph(layout), Budget.of(time_limit)
+    if projection.link_count > MAX_LINKS:
+        return Skipped("the model has too many states")
+    network, cut = projection.network, projection.cut_probabilities(beliefs)
+    cycles = violated_cycles(network, cut, tolerance=FRACTIONAL, budget=budget)
+    if not len(cycles):
+        return Skipped("the time ran out") if budget.spent else []
+    cycles = cycles[np.argsort(cycles.slacks(cut), kind="stable")]
+    rounds = np.split(projection.node_variables[cycles.nodes(network)], cycles.offsets[1:-1])
+    return list({frozenset(cycle.tolist()): cycle for cycle in rounds}.values())
+
+
+def _flat(per_variable: tuple[Floats, ...]) -> Floats:
+    return np.concatenate([np.zeros(0), *per_variable])
+
+
+def _accuracy(
+    method: str,
+    result: Inference | Skipped,
+    layout: Layout,
+    bounds: tuple[Floats, Floats] | None,
+    sums: Ladder,
+) -> Accuracy:
+    if isinstance(result, Skipped):
+        return Accuracy(method, skipped=str(result))
+    if result.marginals is None:
+        return Accuracy(
+            method, str(result.stop), seconds=result.seconds, skipped=f"it gave no answer ({result.stop})"
+        )
+    estimate, (lows, highs) = _flat(result.marginals), bounds or (0.0, 1.0)
+    outside = np.abs(estimate - np.clip(estimate, lows, highs))
+    at_most = float(np.maximum(estimate - lows, highs - estimate).max(initial=0))
+    log_z = result.log_z if result.log_z is not None and math.isfinite(result.log_z) else None
+    excess = None if log_z is None else log_z - min(max(log_z, sums.lower), sums.upper)
+    errors = np.maximum.reduceat(outside, layout.state_offsets[:-1])[layout.cardinalities > 1]
+    at_least = float(outside.max(initial=0))
+    return Accuracy(method, str(result.stop), at_least, at_most, log_z, excess, result.seconds, errors=errors)
+
+
+def _comparisons(result: Any) -> tuple[Comparison, ...]:
+    if isinstance(result, Skipped):
+        return (Comparison("all", "skipped", None, str(result)),)
+    made = [
+        Comparison(
+            c.name, "failed" if not c.passed else "differs" if c.finding else "passed", c.difference, c.note
+        )
+        for c in result.checks
+    ]
+    return (*made, *(Comparison(skip.name, "skipped", None, skip.reason) for skip in result.skipped))
+
+
+def _variables(
+    model: Model,
+    evidence: dict[int, int],
+    assignment: tuple[int, ...] | None,
+    fractional: Bools | None,
+    bounds: Any,
+) -> tuple[Variable, ...]:
+    def describe(variable: int) -> Variable:
+        state = int(bounds.estimate[variable].argmax()) if bounds else 0
+        return Variable(
+            name=model.variable_name(variable),
+            observed=variable in evidence,
+            map_state=model.state_name(variable, assignment[variable]) if assignment else None,
+            fractional=None if fractional is None else bool(fractional[variable]),
+            likeliest_state=model.state_name(variable, state) if bounds else None,
+            probability_lower=float(bounds.lower[variable][state]) if bounds else None,
+            probability_upper=float(bounds.upper[variable][state]) if bounds else None,
+        )
+
+    return tuple(map(describe, range(min(model.layout.variable_count, LISTED_VARIABLES))))

@@ -1,0 +1,69 @@
+"""The findings in words. A relaxation is called loose only if its optimum was reached, and lies too high."""
+
+import math
+from collections.abc import Sequence
+
+from polytope.reporting.ladders import is_tight
+from polytope.reporting.results import Ladder, Study
+
+
+def model_finding(ladder: Ladder, has_evidence: bool) -> str:
+    if ladder.status == "infeasible":
+        fitting = " that fits the evidence" * has_evidence
+        return f"The model is infeasible: every assignment{fitting} has weight zero."
+    local = ladder.rung("local")
+    if local.tight:
+        return "The local relaxation is tight: it proves the MAP value by itself."
+    if ladder.lower == -math.inf:
+        return (
+            "No assignment of positive weight was found in the time allowed, nor a proof that there is none."
+        )
+    if local.value is None:
+        return f"The local relaxation was not solved; {_remainder(ladder, 'the gap')}."
+    if is_tight(local.value, ladder.upper):
+        return f"The local relaxation gives the best upper bound found; {_remainder(ladder, 'the gap')}."
+    excess = local.value - ladder.upper
+    size = _share(excess / abs(ladder.upper)) if excess < abs(ladder.upper) else f"{excess:.3g} nats"
+    hedge = "at least " * (ladder.status != "solved")
+    return f"The local relaxation is loose by {hedge}{size}; {_closing(ladder, local.value)}."
+
+
+def _closing(ladder: Ladder, local_value: float) -> str:
+    cycle = ladder.rung("cycle")
+    if cycle.upper is None or not cycle.inequalities or is_tight(local_value, cycle.upper):
+        useless = "cycle inequalities do not help, and " * (cycle.value is not None)
+        return useless + _remainder(ladder, "it")
+    subject = (
+        "1 cycle inequality closes"
+        if cycle.inequalities == 1
+        else f"{cycle.inequalities:,} cycle inequalities close"
+    )
+    if cycle.tight:
+        return f"{subject} it"
+    closed = (local_value - cycle.upper) / (local_value - ladder.lower)
+    return f"{subject} {_share(min(closed, 0.99))} of the gap, and {_remainder(ladder, 'the rest')}"
+
+
+def _remainder(ladder: Ladder, gap: str) -> str:
+    if ladder.status == "solved":
+        return f"the solver closes {gap}"
+    return f"the MAP value stays open by {ladder.upper - ladder.lower:.3g} nats"
+
+
+def _share(fraction: float) -> str:
+    return f"{float(f'{100 * fraction:.2g}'):g}%"
+
+
+def overall_finding(studies: Sequence[Study]) -> str:
+    if len(studies) == 1:
+        return studies[0].finding
+    feasible = [study.map for study in studies if study.map.status != "infeasible"]
+    counts = {
+        "the local relaxation is tight on {}": sum(ladder.rung("local").tight for ladder in feasible),
+        "cycle inequalities close the gap on {}": sum(ladder.rung("cycle").tight for ladder in feasible),
+        "the MAP value is proved on {} in all": sum(ladder.status == "solved" for ladder in feasible),
+        "the MAP value stays open on {}": sum(ladder.status == "bounded" for ladder in feasible),
+        "no assignment is possible on {}": len(studies) - len(feasible),
+    }
+    clauses = [clause.format(count) for clause, count in counts.items() if count]
+    return f"Of {len(studies)} models, {'; '.join(clauses)}."

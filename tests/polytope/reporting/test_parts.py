@@ -1,0 +1,86 @@
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+from messagepassing import FactorGraph, Model, generators
+from polytope.display import Displayed
+from polytope.reporting.placement import lattice, neighbour_pairs, place
+from polytope.reporting.results import Ladder, Rung
+from polytope.reporting.sentences import model_finding
+
+LOOSE = Rung("local", 114.0, value=114.0)
+
+
+@pytest.mark.parametrize(
+    ("lower", "upper", "local", "cycle", "words"),
+    [
+        (
+            100,
+            100,
+            LOOSE,
+            Rung("cycle", 100, tight=True, inequalities=212),
+            "14%; 212 cycle inequalities close it.",
+        ),
+        (
+            100,
+            100,
+            LOOSE,
+            Rung("cycle", 107, inequalities=9),
+            "close 50% of the gap, and the solver closes the rest.",
+        ),
+        (
+            100,
+            100,
+            LOOSE,
+            Rung("cycle", 114, value=114),
+            "cycle inequalities do not help, and the solver closes it.",
+        ),
+        (90, 100, LOOSE, Rung("cycle"), "loose by at least 14%; the MAP value stays open by 10 nats."),
+        (0, 0, LOOSE, Rung("cycle"), "loose by 114 nats"),
+        (90, 114, LOOSE, Rung("cycle"), "gives the best upper bound found"),
+        (100, 100, Rung("local", 114.0), Rung("cycle"), "was not solved"),
+        (-math.inf, 100, LOOSE, Rung("cycle"), "No assignment of positive weight was found"),
+    ],
+)
+def test_a_finding_claims_no_more_than_is_known(lower, upper, local, cycle, words):
+    ladder = Ladder("map", "solved" if lower == upper else "bounded", lower, upper, "", (local, cycle), ())
+    assert words in model_finding(ladder, has_evidence=False)
+
+
+def test_a_grid_is_drawn_in_rows_even_if_it_wraps():
+    torus, clique = (
+        FactorGraph.of(model)[0].layout
+        for model in (generators.grid(20, 30, periodic=True), generators.complete(6))
+    )
+    assert lattice(600, neighbour_pairs(torus))[[1, 30, 599]].tolist() == [1, -1j, 29 - 19j]
+    assert lattice(6, neighbour_pairs(clique)) is None
+
+
+@pytest.mark.parametrize("length", [30, 1200])
+def test_a_ring_is_drawn_round(length):
+    points = place(length, neighbour_pairs(generators.chain(length, periodic=True).layout))
+    assert abs(points - points.mean()) == pytest.approx(length / 2 / math.pi, rel=0.2)
+
+
+def test_components_do_not_overlap_and_lone_variables_are_left_out():
+    model = Model.from_tables([2] * 8, [([0, 1, 2], np.ones((2, 2, 2))), ([[3, 4], [6, 7]], np.ones((2, 2)))])
+    points = place(8, neighbour_pairs(model.layout))
+    assert np.flatnonzero(np.isnan(points)).tolist() == [5]
+    assert np.nanmin(abs(points[:, None] - points) + np.eye(8)) > 0.9
+
+
+def test_a_notebook_shows_fields_as_text_and_cuts_long_lists():
+    @dataclass
+    class Result(Displayed):
+        status: str
+        values: np.ndarray
+        hidden: str = field(metadata={"json": False})
+
+    shown = Result("<b>x</b>", np.arange(1000) / 2, "secret")._repr_html_()
+    assert "Result: &lt;b&gt;x&lt;/b&gt;" in shown
+    assert "[0, 0.5, 1, " in shown
+    assert "988 more" in shown
+    assert "<b>" not in shown
+    assert "secret" not in shown
