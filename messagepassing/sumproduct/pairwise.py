@@ -15,37 +15,29 @@ from messagepassing.kernels import kernel
 from messagepassing.sumproduct.engine import checked_messages
 
 Indices = NDArray[np.uint32]
-SAFE_SPAN = 600.0  # nats between a belief's peak and its least entry, well clear of underflow
+SAFE_SPAN = 230.0  # nats within a belief; a product of three such ratios is still a normal double
 LEAST_ENTRIES = 2000  # a smaller model does not repay compiling
 MOST_STATES = 256
 BYTES_PER_ENTRY = 48
 
 
 class PairwiseEngine:
-    """Arcs are sorted by variable. `tables[a, i, j]` has a's variable in state j, and the other in i."""
+    """Messages and beliefs are ratios to state 0, which is left out. Coupling c has arcs 2c and 2c + 1."""
 
     def __init__(self, graph: FactorGraph) -> None:
         self.graph = graph
         layout, variables = graph.layout, graph.arcs[1]
-        states = int(layout.cardinalities[variables[0]])
+        self._states = states = int(layout.cardinalities[variables[0]])
         degrees = np.bincount(variables, minlength=layout.variable_count)
-        self._coupled = np.repeat(degrees > 0, layout.cardinalities)
         self._offsets = offsets_of(degrees[degrees > 0]).astype(np.uint32)
-        order = np.argsort(variables, kind="stable")
-        self._places = np.empty(len(order), np.uint32)
-        self._places[order] = np.arange(len(order))
-        self._opposites = self._places[order ^ 1]
-        weights = np.exp(graph.theta - np.repeat(_extremes(graph, np.maximum), layout.sizes))
-        self._all_unary = weights[: layout.state_count].copy()
-        self._unary = self._all_unary[self._coupled].reshape(-1, states)
-        couplings = weights[layout.state_count :].reshape(-1, states, states)
-        self._tables = np.empty((len(order), states, states))
-        self._tables[self._places[0::2]] = couplings.transpose(0, 2, 1)
-        self._tables[self._places[1::2]] = couplings
-        self._messages = np.full((len(order), states), 1 / states)
+        self._arcs = np.argsort(variables, kind="stable").astype(np.uint32)
+        self._incoming = np.empty(degrees.max() * states)
+        self._weights = graph.theta - np.repeat(graph.theta[layout.table_offsets[:-1]], layout.sizes)
+        np.exp(self._weights, out=self._weights)
+        self._coupled = (layout.state_offsets[:-1][degrees > 0, None] + np.arange(1, states)).ravel()
+        self._unary, self._beliefs = self._weights[self._coupled], np.empty(len(self._coupled))
+        self._messages = np.ones(len(variables) * (states - 1))
         self._spare = np.empty_like(self._messages)
-        self._beliefs = np.empty_like(self._unary)
-        self._widest = int(degrees.max())
 
     @staticmethod
     def suits(graph: FactorGraph, budget: Budget) -> bool:
@@ -60,86 +52,83 @@ class PairwiseEngine:
             and graph.theta.min() > -np.inf
         ):
             return False
-        spans, count = _extremes(graph, np.maximum) - _extremes(graph, np.minimum), layout.variable_count
+        starts, count = layout.table_offsets[:-1], layout.variable_count
+        spans = np.maximum.reduceat(graph.theta, starts) - np.minimum.reduceat(graph.theta, starts)
         return bool((spans[:count] + np.bincount(variables, spans[couplings], count)).max() < SAFE_SPAN)
 
     @property
     def messages(self) -> Floats:
-        return np.log(self._messages[self._places]).ravel()
+        return np.log(self._whole_messages()).ravel()
 
     def start_from(self, messages: Floats) -> None:
-        arcs, states = self._messages.shape
-        logs = checked_messages(messages, states * np.arange(arcs + 1)).reshape(arcs, states)
-        weights = np.exp(logs.clip(-SAFE_SPAN))
-        self._messages[self._places] = weights / weights.sum(axis=1, keepdims=True)
+        offsets = self._states * np.arange(len(self._arcs) + 1)
+        logs = checked_messages(messages, offsets).clip(-SAFE_SPAN).reshape(-1, self._states)
+        self._messages = np.exp(logs[:, 1:] - logs[:, :1]).ravel()
 
     def sweep(self, damping: float, *, sequential: bool = True) -> float:
         """Update each variable, and return the largest relative change of a message."""
-        target, shape = self._messages if sequential else self._spare, (0,) * self._unary.shape[1]
-        graph = self._offsets, self._opposites, self._unary, self._tables
-        residual = _sweep(shape, *graph, self._messages, target, self._beliefs, damping, self._widest)
+        source, target = self._messages, self._messages if sequential else self._spare
+        model = self._offsets, self._arcs, self._unary, self._weights[self.graph.layout.state_count :]
+        residual = _sweep((0,) * self._states, model, source, target, self._beliefs, self._incoming, damping)
         if not sequential:
-            self._messages, self._spare = target, self._messages
+            self._messages, self._spare = target, source
         return residual
 
     def beliefs(self) -> Floats:
-        layout, firsts, seconds = self.graph.layout, self._places[0::2], self._places[1::2]
-        beliefs = np.empty(layout.entry_count)
-        unary, pairs = beliefs[: layout.state_count], beliefs[layout.state_count :]
-        unary[:] = self._all_unary
-        unary[self._coupled] = self._beliefs.ravel()
-        factors = self._messages[firsts], self._tables[seconds], self._messages[seconds]
-        np.einsum("ai,aij,aj->aij", *factors, out=pairs.reshape(factors[1].shape))
+        layout, beliefs, messages = self.graph.layout, self._weights.copy(), self._whole_messages()
+        beliefs[self._coupled] = self._beliefs
+        pairs = beliefs[layout.state_count :].reshape(-1, self._states, self._states)
+        pairs *= messages[0::2, :, None]
+        pairs *= messages[1::2, None, :]
         beliefs /= np.repeat(np.add.reduceat(beliefs, layout.table_offsets[:-1]), layout.sizes)
         return beliefs
 
-
-def _extremes(graph: FactorGraph, extreme: np.ufunc) -> Floats:
-    return extreme.reduceat(graph.theta, graph.layout.table_offsets[:-1])
+    def _whole_messages(self) -> Floats:
+        return np.column_stack([np.ones(len(self._arcs)), self._messages.reshape(len(self._arcs), -1)])
 
 
 @kernel
 def _sweep(
     shape: tuple[int, ...],
-    offsets: Indices,
-    opposites: Indices,
-    unary: Floats,
-    tables: Floats,
+    model: tuple[Indices, Indices, Floats, Floats],
     source: Floats,
     target: Floats,
     beliefs: Floats,
+    incoming: Floats,
     damping: float,
-    widest: int,
 ) -> float:
-    states = len(shape)  # a tuple's length is part of its type, so the loops below have constant lengths
-    incoming, belief, outgoing = np.empty((widest, states)), np.empty(states), np.empty(states)
-    residual = 0.0
-    for variable in range(len(offsets) - 1):
-        first = offsets[variable]
-        degree = offsets[variable + 1] - first
-        for j in range(states):
-            belief[j] = unary[variable, j]
-        for k in range(degree):
-            arc = first + k
-            for j in range(states):
-                outgoing[j] = source[opposites[arc], 0] * tables[arc, 0, j]
-            for i in range(1, states):
+    """A tuple's length is part of its type, so loops over states unroll. Unsigned indices never wrap."""
+    offsets, arcs, unary, tables = model
+    one, states, ratios = np.uint64(1), np.uint64(len(shape)), np.uint64(len(shape) - 1)
+    sums, residual = np.empty(len(shape)), 0.0
+    for variable in range(np.uint64(len(offsets) - 1)):
+        first, end = np.uint64(offsets[variable]), np.uint64(offsets[variable + one])
+        for place in range(first, end):
+            arc = np.uint64(arcs[place])
+            other, table = (arc ^ one) * ratios, (arc >> one) * states * states
+            if arc & one:  # each orientation has its own loop, so that its strides are constants
                 for j in range(states):
-                    outgoing[j] += source[opposites[arc], i] * tables[arc, i, j]
-            for j in range(states):
-                incoming[k, j] = outgoing[j]
-                belief[j] *= outgoing[j]
-        for j in range(states):
-            beliefs[variable, j] = belief[j]
-        for k in range(degree):
-            arc, total = first + k, 0.0
-            for j in range(states):
-                outgoing[j] = belief[j] / incoming[k, j]
-                total += outgoing[j]
-            scale = 1 / total
-            for j in range(states):
-                new, old = outgoing[j] * scale, source[arc, j]
-                if abs(new - old) > residual * new:
-                    residual = abs(new - old) / new
-                target[arc, j] = (1 - damping) * new + damping * old
+                    total = tables[table + j]
+                    for i in range(ratios):
+                        total += source[other + i] * tables[table + (i + one) * states + j]
+                    sums[j] = total
+            else:
+                for j in range(states):
+                    total = tables[table + j * states]
+                    for i in range(ratios):
+                        total += source[other + i] * tables[table + j * states + i + one]
+                    sums[j] = total
+            scale = 1 / sums[0]
+            for j in range(ratios):
+                incoming[(place - first) * ratios + j] = sums[j + one] * scale
+        for j in range(ratios):
+            belief, change = unary[variable * ratios + j], 0.0
+            for place in range(first, end):
+                belief *= incoming[(place - first) * ratios + j]
+            beliefs[variable * ratios + j], inverse = belief, 1 / belief
+            for place in range(first, end):
+                entry, received = arcs[place] * ratios + j, incoming[(place - first) * ratios + j]
+                change = max(change, abs(source[entry] * received * inverse - 1))
+                target[entry] = (1 - damping) * belief / received + damping * source[entry]
+            residual = max(residual, change)
     return residual

@@ -142,10 +142,10 @@ def test_probabilities_agree_with_logs(states, side, schedule):
     assert gbp(graph, Settings(tolerance=1e-7), regions="bethe", messages=fast.messages).iterations <= 2
 
 
-@pytest.mark.parametrize("coupling", [70, 1e4, 1e90])
+@pytest.mark.parametrize("coupling", [28, 1e4, 1e90])
 def test_wide_ranges_give_no_nan(coupling):
     graph = graph_of(generators.grid(20, coupling=coupling, distribution="constant"))
-    assert PairwiseEngine.suits(graph, Budget()) == (coupling == 70)
+    assert PairwiseEngine.suits(graph, Budget()) == (coupling == 28)
     for method in METHODS:
         assert np.isfinite(method(graph, Settings(iterations=3)).factor_beliefs).all()
 
