@@ -27,8 +27,8 @@ def kernel(function: Function) -> Function:
 
 
 def subroutine(function: Function) -> Function:
-    """A function that only kernels call. It compiles faster than a kernel, and Python cannot call it."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+    """A function that only kernels call. It is inlined, counts no references, and so cannot allocate."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **OPTIONS)(function)
 
 
 class _Compilation(event.Listener):

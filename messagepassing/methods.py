@@ -105,7 +105,6 @@ def _check_options(
                 f"method {method} has no option {option!r}; it has: {', '.join(parameters) or 'none'}"
             )
         kinds = [*str(parameters[option].annotation).split(" | "), type(parameters[option].default).__name__]
-        if isinstance(value, str | numbers.Real) and not any(
-            isinstance(value, SCALARS.get(k, ())) for k in kinds
-        ):
+        accepted = tuple(SCALARS[kind] for kind in kinds if kind in SCALARS)
+        if isinstance(value, str | numbers.Real) and not isinstance(value, accepted):
             raise InputError(f"method {method}: {option} cannot be {value!r}")

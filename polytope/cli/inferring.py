@@ -45,7 +45,8 @@ def command(
     own = {
         name.replace("-", "_"): _value(text) for name, text in options.assignments(option, "--option").items()
     }
-    own |= {"regions": regions, "damping": damping, "schedule": schedule}
+    named = {"regions": regions, "damping": damping, "schedule": schedule}
+    own |= {name: value for name, value in named.items() if value is not None}
     result = messagepassing.infer(
         model,
         method,
@@ -57,7 +58,7 @@ def command(
         time_limit=time_limit,
         memory=memory,
         threads=threads,
-        **{name: value for name, value in own.items() if value is not None},
+        **own,
     )
     show(result, as_json, lambda: _lines(model, result))
 

@@ -95,7 +95,8 @@ def solve(
         history.append(Progress(clock() - began, ledger.lower, ledger.upper, label))
         if progress:
             progress(history[-1])
-        if until and until(conclude(model, question, ledger.interval, gap)):
+        answered = ledger.closed and question.task != "mar"
+        if answered or (until and until(conclude(model, question, ledger.interval, gap))):
             budget.stop()
 
     ledger = Ledger(pose(model, question, budget), gap, record)

@@ -124,9 +124,10 @@ def inherit(problem: Problem, bound: Bound) -> Bound:
 
 @rule
 def meet(problem: Problem, *bounds: Bound) -> Bound:
-    """All that several bounds prove of a problem. A lower bound with a witness goes before one without."""
+    """All that several bounds prove of a problem. On a maximum, a lower bound needs a witness."""
     intervals = [Interval(), *(bound.about(problem.origin) for bound in bounds)]
-    best = max(intervals, key=lambda interval: (interval.assignment is not None, interval.lower))
+    eligible = [i for i in intervals if i.assignment is not None or not problem.maximised.any()]
+    best = max(eligible, key=lambda interval: interval.lower, default=Interval())
     marginals: tuple[Floats, Floats] | None = None
     if known := [interval.marginals for interval in intervals if interval.marginals]:
         marginals = np.max([lows for lows, _ in known], axis=0), np.min([highs for _, highs in known], axis=0)
