@@ -4,18 +4,21 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from messagepassing.budget import Budget, OverBudget, clock
 from polytope.proof.derivation import Problem
 from polytope.provers.ledger import Ledger
 
 FIRST_TURN = 0.1  # seconds; each later turn is as long as all the part's earlier ones together
+HEAD_START = 0.3  # seconds charged to every part, so that those with small claims start late
+LEAST_REWARD = 0.15  # each fruitless turn halves a part's claim, down to this share
 LAST_TURN = 0.6  # the share of the remaining time that one turn may take, so that its result gets checked
 FULL_REWARD, REWARD = 0.1, 6.0  # a turn that closes this share of the gap multiplies its part's claim by this
 
 # Works for about the budget's time, and says whether it improved the ledger; None once it never will.
 Part = Callable[[Budget], bool | None]
+Claims = list[tuple[Part, float]]  # each part with its claim on the time
 
 
 @dataclass(eq=False)
@@ -24,6 +27,12 @@ class Focus:
 
     ledger: Ledger
     problem: Problem
+
+
+def overtime(ledger: Ledger, turn: Budget, seconds: float | None = None) -> Budget:
+    """The turn with a later deadline, for work that is useless if it is cut short."""
+    left = ledger.budget.seconds_left
+    return replace(turn, deadline=clock() + (LAST_TURN * left if seconds is None else min(seconds, left)))
 
 
 @dataclass(eq=False)
@@ -35,9 +44,9 @@ class _Account:
 
 
 class Portfolio:
-    """Each part comes with its claim on the time. Those that have not run yet go first, in order."""
+    """A part made of rivals. Each turn goes to the one furthest behind its claim."""
 
-    def __init__(self, ledger: Ledger, parts: list[tuple[Part, float]]) -> None:
+    def __init__(self, ledger: Ledger, parts: Claims) -> None:
         self._ledger, self._lock = ledger, threading.Lock()
         self._idle = [_Account(part, claim) for part, claim in parts]
 
@@ -55,7 +64,9 @@ class Portfolio:
             with self._lock:
                 if not self._idle:
                     return improved
-                account = min(self._idle, key=lambda one: one.seconds / (one.claim * one.reward))
+                account = min(
+                    self._idle, key=lambda one: (one.seconds + HEAD_START) / (one.claim * one.reward)
+                )
                 self._idle.remove(account)
             outcome = self._take_turn(account, budget)
             if outcome is not None:
@@ -74,6 +85,26 @@ class Portfolio:
         except OverBudget:
             outcome = False if turn.spent else None  # with time left, it was memory that ran out
         closed = 1 - (ledger.upper - ledger.lower) / gap if 0 < gap < math.inf else 0.0
-        account.reward = 1 + (REWARD - 1) * min(closed / FULL_REWARD, 1) if outcome else 1.0
+        if outcome:
+            account.reward = 1 + (REWARD - 1) * min(closed / FULL_REWARD, 1)
+        else:
+            account.reward = max(min(account.reward / 2, 1.0), LEAST_REWARD)
         account.seconds += max(clock() - started, FIRST_TURN / 10)
         return outcome
+
+
+class InOrder:
+    """A part made of parts that must all finish. Each in turn gets every thread and its share of the time."""
+
+    def __init__(self, ledger: Ledger, parts: Claims) -> None:
+        self._ledger, self._open = ledger, parts
+
+    def __call__(self, budget: Budget) -> bool | None:
+        before = self._ledger.interval
+        while self._open and not (self._ledger.closed or budget.spent):
+            waiting, self._open = self._open, []
+            for place, (part, claim) in enumerate(waiting):
+                share = claim / sum(later for _, later in waiting[place:])
+                if self._ledger.closed or part(budget.within(share * budget.seconds_left)) is not None:
+                    self._open.append((part, claim))
+        return self._ledger.interval is not before if self._open and not self._ledger.closed else None

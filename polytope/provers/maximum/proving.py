@@ -21,7 +21,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.maximum.branching import Branching
 from polytope.provers.maximum.descending import descend
 from polytope.provers.maximum.incumbents import Improvement, round_strictly
-from polytope.provers.maximum.portfolio import Focus, Part, Portfolio
+from polytope.provers.maximum.portfolio import Claims, Focus, InOrder, Part, Portfolio, overtime
 from polytope.provers.maximum.reducing import reduce, without_dominated
 from polytope.provers.maximum.semidefinite import Squaring, suits_semidefinite
 from polytope.provers.maximum.tightening import tighten
@@ -29,10 +29,9 @@ from polytope.provers.presolve import component_labels, presolve
 
 FIRST_SHARE, LEAST_SECONDS = 0.25, 0.1  # of the time, for the local relaxation before the other parts join
 SHRUNK = 0.6  # of the entries: a problem reduced to so few is relaxed again at once
+ONE_PIECE = 0.8  # with this share of the variables in one component, splitting is not worth losing the cutoff
 NARROW = 45  # log2 of the largest table of an elimination, up to which mini-buckets get most of the time
 PROOF_BYTES_PER_SECOND, LEAST_PROOF_BYTES = 2.5e6, 1e7  # that branching may write
-
-Claims = list[tuple[Part, float]]
 
 
 def prove_maximum(ledger: Ledger) -> None:
@@ -47,16 +46,16 @@ class _Search:
     def __init__(self, ledger: Ledger, problem: Problem, allowance: float) -> None:
         self._focus, self._unshifted, self._allowance = Focus(ledger, problem), problem, allowance
         self._cutting: cuts.BranchAndCut | None = None
-        self._portfolio: Portfolio | None = None
+        self._rest: Part | None = None
 
     def __call__(self, budget: Budget) -> bool | None:
-        if self._portfolio is None:
+        if self._rest is None:
             with contextlib.suppress(OverBudget):
                 self._begin(budget)
             if self._focus.ledger.closed:
                 return None
-            self._portfolio = Portfolio(self._focus.ledger, self._parts())
-        return self._portfolio(budget)
+            self._rest = self._by_components() or Portfolio(self._focus.ledger, self._parts())
+        return self._rest(budget)
 
     def _begin(self, budget: Budget) -> None:
         focus = self._focus
@@ -67,26 +66,31 @@ class _Search:
             self._cutting = cuts.BranchAndCut(focus.ledger, focus.problem)
             self._cutting.run_root(budget)
 
+    def _by_components(self) -> Part | None:
+        ledger, problem = self._focus.ledger, self._focus.problem
+        labels = component_labels(problem.layout) if problem.layout.variable_count else np.zeros(1, np.int64)
+        if np.bincount(labels).max() > ONE_PIECE * len(labels):
+            return None
+        pieces = ledger.split(problem, labels)
+        searches = [_Search(piece, piece.problem, self._allowance / len(pieces)) for piece in pieces]
+        return InOrder(ledger, list(zip(searches, np.sqrt(np.bincount(labels)), strict=True)))
+
     def _parts(self) -> Claims:
         focus, ledger, problem = self._focus, self._focus.ledger, self._focus.problem
         if not problem.layout.variable_count:
             return []
-        if (labels := component_labels(problem.layout)).any():
-            pieces = ledger.split(problem, labels)
-            return [(_Search(piece, piece.problem, self._allowance / len(pieces)), 1) for piece in pieces]
-
         order = elimination.elimination_order(problem.layout, tries=1, budget=ledger.budget, widest=NARROW)
         narrow = order.log_largest <= NARROW
         parts: Claims = [(_Buckets(ledger, problem, patience=16 if narrow else 2), 6 if narrow else 0.3)]
         if self._cutting:
             parts.append((_watched(ledger, self._cutting.run), 3))
         if not self._cutting or problem.graph.theta.min() == -math.inf:
-            parts.append((Branching(focus, self._allowance), 1))
-            parts.append((functools.partial(tighten, focus), 1))
-            parts.append((Improvement(focus), 0.5))
+            parts.append((Branching(focus, self._allowance), 2))
+            parts.append((functools.partial(tighten, focus), 0.7))
+            parts.append((Improvement(focus), 1))
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
         if suits_semidefinite(pairs.layout):
-            parts.append((Squaring(ledger, pairs), 2))
+            parts.append((Squaring(ledger, pairs), 1))
         return parts
 
 
@@ -97,7 +101,7 @@ class _Buckets:
         self._ledger, self._rounds, self._patience = ledger, buckets.maximum_rounds(ledger, problem), patience
 
     def __call__(self, budget: Budget) -> bool | None:
-        longer = self._ledger.budget.within(self._patience * budget.seconds_left, memory=budget.memory)
+        longer = overtime(self._ledger, budget, self._patience * budget.seconds_left)
         improved = _watched(self._ledger, self._rounds.round)(longer)
         return None if self._rounds.finished else improved
 

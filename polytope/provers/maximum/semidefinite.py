@@ -8,6 +8,7 @@ The multiplier of Y ⪰ 0 is a sum of squares. Added to θ, it makes the local r
 import math
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
@@ -21,6 +22,7 @@ from polytope.proof.rules.shifts import BYTES_PER_TERM
 from polytope.proof.rules.squares import MAX_COEFFICIENT, MAX_EXPONENT, add_squares, pair_states
 from polytope.provers.ledger import Ledger
 from polytope.provers.maximum.descending import descend
+from polytope.provers.maximum.portfolio import overtime
 from polytope.provers.maximum.reducing import reduce
 
 PENALTY = 0.25  # ADMM's, over the size of the costs
@@ -28,13 +30,13 @@ CORNER = 0.35  # the weight of the constant coordinate, over the root of the num
 STEP = 0.9  # of each half of the multiplier's update
 COEFFICIENT_BITS = 14
 CONVERGED = 2e-3  # the size of a step of ADMM
-LEAST_ITERATIONS, MOST_ITERATIONS = 25, 2000  # the former before the multiplier is worth checking
+LEAST_ITERATIONS, MOST_ITERATIONS = 40, 2000  # the former before the multiplier is worth checking
 ITERATING_SHARE = 0.75  # of a turn
 MOST_STATES, LEAST_DENSITY = 2000, 4  # the latter in pairs for each variable
 
 
 class Semidefinite:
-    """Tables of three or more variables are left to the local relaxation. Single precision is enough."""
+    """Tables of three or more variables are left to the local relaxation."""
 
     def __init__(self, graph: FactorGraph) -> None:
         layout, states = graph.layout, graph.layout.state_count
@@ -42,34 +44,29 @@ class Semidefinite:
         sums = np.vstack(
             [np.eye(layout.variable_count)[layout.state_variables], -np.ones(layout.variable_count)]
         )
-        self._normals = np.linalg.qr(sums / self._scales[:, None])[0].astype(np.float32)
+        self._normals = np.linalg.qr(sums / self._scales[:, None])[0]
 
         costs, scales = _cost_matrix(graph), np.outer(self._scales, self._scales)
-        self._ceilings = (np.isfinite(costs) * scales).astype(np.float32)
+        self._ceilings = np.isfinite(costs) * scales
         costs = np.nan_to_num(costs, neginf=0.0) / scales
         size = np.linalg.norm(self._tangent(costs)) / math.sqrt(layout.variable_count)
         self._penalty = float(PENALTY * max(size, -1e-3 * costs.min(), 1e-30))
-        self._costs = (costs / self._penalty).astype(np.float32)
+        self._costs = costs / self._penalty
         uniform = np.append(1 / layout.cardinalities[layout.state_variables], 1.0)
-        self._moments = (np.outer(uniform, uniform) * self._ceilings).astype(np.float32)
+        self._moments = np.outer(uniform, uniform) * self._ceilings
         self._multipliers = np.zeros_like(self._moments)
-        self._forms = np.zeros((states + 1, 0), np.float32)
+        self._forms = np.zeros((states + 1, 0))
         self.iterations, self.residual = 0, math.inf
-
-    @property
-    def beliefs(self) -> Floats:
-        """The relaxed indicator of each state."""
-        return self._moments[-1, :-1] / self._scales[-1]
 
     @property
     def finished(self) -> bool:
         return self.residual <= CONVERGED or self.iterations >= MOST_ITERATIONS
 
-    def advance(self, budget: Budget) -> None:
-        from scipy.linalg import eigh
-
-        while not (self.finished or budget.spent):
-            values, vectors = eigh(self._tangent(self._moments + self._multipliers), driver="evd")
+    def advance(self, iterations: int, budget: Budget) -> None:
+        for _ in range(iterations):
+            if self.finished or budget.spent:
+                return
+            values, vectors = np.linalg.eigh(self._tangent(self._moments + self._multipliers))
             roots = vectors * np.sqrt(np.abs(values))
             self._forms, positive = roots[:, values < 0], roots[:, values > 0]
             cone, before = positive @ positive.T, self._moments
@@ -92,7 +89,7 @@ class Semidefinite:
         )
         return compact(add_squares(problem, coefficients[coefficients.any(axis=1)].ravel(), 2 * exponent))
 
-    def _tangent(self, matrix: np.ndarray) -> np.ndarray:
+    def _tangent(self, matrix: Floats) -> Floats:
         """P M P, where P projects onto the vectors z that sum right."""
         across = matrix @ self._normals
         half = (across - self._normals @ (self._normals.T @ across) / 2) @ self._normals.T
@@ -135,9 +132,11 @@ class Squaring:
                 return None
             self._relaxation = Semidefinite(self._problem.graph)
         relaxation = self._relaxation
-        relaxation.advance(budget.within(ITERATING_SHARE * budget.seconds_left))
-        if relaxation.iterations < LEAST_ITERATIONS and not relaxation.finished:
-            return False
-        squared = descend(ledger, relaxation.with_squares(self._problem), budget)[0]
+        with threadpool_limits(budget.threads):
+            relaxation.advance(LEAST_ITERATIONS - relaxation.iterations, overtime(ledger, budget))
+            relaxation.advance(MOST_ITERATIONS, budget.within(ITERATING_SHARE * budget.seconds_left))
+        squared = descend(ledger, relaxation.with_squares(self._problem), overtime(ledger, budget), rounds=2)[
+            0
+        ]
         improved = ledger.offer(factorwise(squared), "the semidefinite relaxation")
         return None if relaxation.finished else improved

@@ -18,7 +18,7 @@ from messagepassing.maxproduct.tables import maxima
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import LAST_TURN, Focus
+from polytope.provers.maximum.portfolio import Focus, overtime
 from polytope.provers.maximum.reducing import reduce
 
 DECIDED = 0.98  # a variable with a belief this high takes no part in new clusters
@@ -36,7 +36,7 @@ def tighten(focus: Focus, budget: Budget) -> bool | None:
     It overruns its turn rather than choose clusters from unsettled beliefs.
     """
     ledger = focus.ledger
-    budget = ledger.budget.within(LAST_TURN * ledger.budget.seconds_left, memory=budget.memory)
+    budget = overtime(ledger, budget)
     problem, beliefs = descend(ledger, focus.problem, budget)
     clustered = (problem.layout.arities > 2).sum() > (ledger.problem.layout.arities > 2).sum()
     improved = ledger.offer(
