@@ -7,6 +7,7 @@ __all__, __getattr__ = lazy_exports(
     {
         "Split": "splitting",
         "beam": "searching",
+        "best_of": "searching",
         "em": "searching",
         "feasible_point": "searching",
         "hybrid": "hybrids",

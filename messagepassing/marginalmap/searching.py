@@ -1,6 +1,7 @@
 """Marginal MAP by moving between assignments: expectation-maximisation, and beam search."""
 
 import math
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -88,11 +89,17 @@ def beam(graph: FactorGraph, settings: Settings, *, width: int = 4) -> Beliefs:
         steps += 1
         if len(remaining) and early.budget.spent:
             kept, stop = [np.where(split.maximised.variables, x, -1) for x in completed], Stop.TIME_LIMIT
-    valued = [(posterior, x) for x in kept if (posterior := _posterior(split, x))]
+    return best_of(split, kept, stop, steps)
+
+
+def best_of(split: Split, assignments: Iterable[Ints], stop: Stop, iterations: int) -> Beliefs:
+    """The result for the assignment of greatest value."""
+    valued = [(posterior, x) for x in assignments if (posterior := _posterior(split, x))]
     if not valued:
-        return Beliefs(Stop.TIME_LIMIT if early.budget.spent else Stop.CONTRADICTION, steps)
+        late = stop is Stop.TIME_LIMIT or split.settings.budget.spent
+        return Beliefs(Stop.TIME_LIMIT if late else Stop.CONTRADICTION, iterations)
     posterior, assignment = max(valued, key=lambda pair: _value(pair[0]))
-    return _result(split, stop, steps, assignment, posterior)
+    return _result(split, stop, iterations, assignment, posterior)
 
 
 def _extended(
