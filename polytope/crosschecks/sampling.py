@@ -12,7 +12,7 @@ from functools import partial
 
 import numpy as np
 
-from messagepassing.inference import Beliefs
+from messagepassing.inference import Beliefs, Stop
 from messagepassing.model import Model
 from messagepassing.sampling.annealing import anneal
 from messagepassing.sampling.chains import run_chains
@@ -26,7 +26,7 @@ ERROR_RATE = 1e-9
 STANDARD_ERRORS = 6  # that an estimate may lie outside a certified interval
 SWEEPS, STEPS, SAMPLES = 4096, 500, 2000
 MOST_ASSIGNMENTS = 256
-WIDEST_MARGINAL = 0.5
+WIDEST_MARGINAL = 0.1
 ROUNDING = 1e-9
 
 
@@ -47,6 +47,8 @@ def _certified(case: Case) -> Solution:
 
 def _compared(outside: float, result: Beliefs, resolution: float, what: str) -> Outcome:
     allowed = STANDARD_ERRORS * (result.residual or 0) + resolution
+    if outside <= allowed and result.stop is Stop.NOT_MIXED:
+        return finding(outside, f"{what}: it has not mixed, so its standard error says little")
     if outside <= allowed:
         return identity(
             outside, allowed, f"{what}: within {STANDARD_ERRORS} standard errors of what is certified"
@@ -59,8 +61,9 @@ def chains_against_certified_marginals(name: str, case: Case) -> Outcome:
     sampler, bounds = SAMPLERS[name](case.graph), _certified(case).marginals
     assert bounds is not None
     lows, highs = (np.concatenate([np.zeros(0), *ends]) for ends in (bounds.lower, bounds.upper))
-    if (highs - lows).min(initial=1) > WIDEST_MARGINAL:
-        raise Skip("no marginal was certified in time")
+    layout = case.graph.layout
+    if not (highs - lows < WIDEST_MARGINAL)[layout.cardinalities[layout.state_variables] > 1].any():
+        raise Skip("no free variable's marginal was certified in time")
     result = run_chains(sampler, case.settings(iterations=SWEEPS))
     if result.marginals is None:
         raise Skip(f"the chains gave no estimate ({result.stop})")

@@ -48,7 +48,7 @@ def ladder(
     rungs = [proved("table maxima", first.upper, first.seconds, None) for first in history[:1]]
     for name, result in relaxed.items():
         if isinstance(result, Skipped):
-            rungs.append(Rung(name, skipped=str(result)))
+            rungs.append(Rung(name, skipped=result.reason))
         elif result.upper is None:
             cause = (
                 "it proved no bound" if result.finished else "it reached no bound in its share of the time"
@@ -62,7 +62,7 @@ def ladder(
                 )
             )
     if isinstance(solution, Skipped):
-        rungs.append(Rung("solve", skipped=str(solution)))
+        rungs.append(Rung("solve", skipped=solution.reason))
     else:
         rungs.append(proved("solve", solution.upper, solution.seconds, solution.certificate))
 

@@ -15,16 +15,16 @@ from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.graph import FactorGraph
-from messagepassing.inference import Inference
 from messagepassing.layout import Layout
 from messagepassing.model import Model
 from polytope.provers.tasks import prover_for
+from polytope.reporting.errors import Yardstick
 from polytope.reporting.ladders import Filing, is_tight, ladder
-from polytope.reporting.results import Accuracy, Comparison, Ladder, Study, Variable
+from polytope.reporting.results import Comparison, Study, Variable
 from polytope.reporting.schedule import Schedule, Skipped
 from polytope.reporting.sentences import model_finding
 
-METHODS = ("bp", "trw", "mean-field", "gbp", "double-loop", "gibbs", "ais")
+METHODS = ("bp", "trw", "mean-field", "gibbs", "ais", "gbp", "double-loop")
 STAGES = {  # in order, each with its claim on the time
     "MAP": 5.0,
     "ln Z and marginals": 7.0,
@@ -86,11 +86,8 @@ def study(
     maximum_ladder = ladder("map", maximum, climb(maximum, ["cycle", "marginal"], linear), file)
     sum_ladder = ladder("mar", sums, climb(sums, ["trw", "trw-cycle"], {}), file, maximum_ladder.lower)
     bounds = getattr(sums, "marginals", None)
-    flat = bounds and (_flat(bounds.lower), _flat(bounds.upper))
-    methods = tuple(
-        _accuracy(method, stage(method, "infer", method, unless=undefined), model.layout, flat, sum_ladder)
-        for method in METHODS
-    )
+    yardstick = Yardstick(model.layout, layout.cardinalities > 1, bounds, sum_ladder)
+    methods = tuple(yardstick.judge(m, stage(m, "infer", m, unless=undefined)) for m in METHODS)
     comparisons = _comparisons(stage("cross-checks", "crosscheck"))
     found = Study(
         model=name,
@@ -102,7 +99,8 @@ def study(
         log_z=sum_ladder,
         fractional_count=None if fractional is None else int(fractional.sum()),
         violated_cycle_count=None if cycles is None else len(cycles),
-        marginal_width=float((flat[1] - flat[0]).max(initial=0)) if flat else None,
+        marginal_width=float(yardstick.widths.max(initial=0)) if bounds else None,
+        judged_count=int(yardstick.judged.sum()),
         methods=methods,
         crosschecks=comparisons,
         variables=_variables(model, evidence, getattr(maximum, "assignment", None), fractional, bounds),
@@ -141,36 +139,9 @@ def _violated_cycles(layout: Layout, beliefs: Floats, time_limit: float) -> list
     return list({frozenset(cycle.tolist()): cycle for cycle in rounds}.values())
 
 
-def _flat(per_variable: tuple[Floats, ...]) -> Floats:
-    return np.concatenate([np.zeros(0), *per_variable])
-
-
-def _accuracy(
-    method: str,
-    result: Inference | Skipped,
-    layout: Layout,
-    bounds: tuple[Floats, Floats] | None,
-    sums: Ladder,
-) -> Accuracy:
-    if isinstance(result, Skipped):
-        return Accuracy(method, skipped=str(result))
-    if result.marginals is None:
-        return Accuracy(
-            method, str(result.stop), seconds=result.seconds, skipped=f"it gave no answer ({result.stop})"
-        )
-    estimate, (lows, highs) = _flat(result.marginals), bounds or (0.0, 1.0)
-    outside = np.abs(estimate - np.clip(estimate, lows, highs))
-    at_most = float(np.maximum(estimate - lows, highs - estimate).max(initial=0))
-    log_z = result.log_z if result.log_z is not None and math.isfinite(result.log_z) else None
-    excess = None if log_z is None else log_z - min(max(log_z, sums.lower), sums.upper)
-    errors = np.maximum.reduceat(outside, layout.state_offsets[:-1])[layout.cardinalities > 1]
-    at_least = float(outside.max(initial=0))
-    return Accuracy(method, str(result.stop), at_least, at_most, log_z, excess, result.seconds, errors=errors)
-
-
 def _comparisons(result: Any) -> tuple[Comparison, ...]:
     if isinstance(result, Skipped):
-        return (Comparison("all", "skipped", None, str(result)),)
+        return (Comparison("all", "skipped", None, result.reason),)
     made = [
         Comparison(
             c.name, "failed" if not c.passed else "differs" if c.finding else "passed", c.difference, c.note

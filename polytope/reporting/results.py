@@ -45,6 +45,10 @@ class Ladder:
     rungs: tuple[Rung, ...]
     history: tuple[Moment, ...]
 
+    @property
+    def best(self) -> Rung:
+        return next((rung for rung in self.rungs if rung.upper == self.upper), self.rungs[-1])
+
     def rung(self, name: str) -> Rung:
         return next(rung for rung in self.rungs if rung.name == name)
 
@@ -55,13 +59,13 @@ class Accuracy:
 
     method: str
     stop: str | None = None
-    error_at_least: float | None = None  # the largest over all variables lies between these two
+    error_at_least: float | None = None  # the largest over the judged variables lies between these two
     error_at_most: float | None = None
     log_z: float | None = None  # an estimate
     log_z_excess: float | None = None  # how far it lies above the certified interval, or below if negative
     seconds: float | None = None
     skipped: str | None = None
-    errors: Any = field(default=None, repr=False, metadata={"json": False})  # at least, for each variable
+    errors: Any = field(default=None, repr=False, metadata={"json": False})  # at least, for each of those
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,7 @@ class Study:
     fractional_count: int | None
     violated_cycle_count: int | None
     marginal_width: float | None  # of the widest certified interval
+    judged_count: int  # the free variables whose intervals are narrow enough to judge methods by
     methods: tuple[Accuracy, ...]
     crosschecks: tuple[Comparison, ...]
     variables: tuple[Variable, ...] = field(repr=False)

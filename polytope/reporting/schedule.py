@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 from messagepassing.budget import OverBudget, clock
@@ -11,8 +13,11 @@ from messagepassing.errors import InputError
 LEAST_SECONDS = 0.05
 
 
-class Skipped(str):
-    """In place of a stage's result: why there is none."""
+@dataclass(frozen=True)
+class Skipped:
+    """In place of a stage's result."""
+
+    reason: str
 
 
 INTERRUPTED = Skipped("the run was interrupted")
@@ -36,7 +41,10 @@ class Schedule:
             result = work(time_limit=max(share, LEAST_SECONDS))
             self.interrupted = getattr(result, "interrupted", False)
         except (InputError, OverBudget) as refusal:
-            result = Skipped(refusal)
+            result = Skipped(str(refusal).replace("`", ""))
+        except Exception as error:  # the other stages' results still hold
+            warnings.warn(f"the report's stage {stage!r} failed: {error!r}", RuntimeWarning, 2, source=error)
+            result = Skipped(f"it failed with {error!r}")
         except KeyboardInterrupt:
             result, self.interrupted = INTERRUPTED, True
         return result

@@ -58,12 +58,11 @@ def overall_finding(studies: Sequence[Study]) -> str:
     if len(studies) == 1:
         return studies[0].finding
     feasible = [study.map for study in studies if study.map.status != "infeasible"]
-    counts = {
-        "the local relaxation is tight on {}": sum(ladder.rung("local").tight for ladder in feasible),
-        "cycle inequalities close the gap on {}": sum(ladder.rung("cycle").tight for ladder in feasible),
-        "the MAP value is proved on {} in all": sum(ladder.status == "solved" for ladder in feasible),
-        "the MAP value stays open on {}": sum(ladder.status == "bounded" for ladder in feasible),
-        "no assignment is possible on {}": len(studies) - len(feasible),
-    }
-    clauses = [clause.format(count) for clause, count in counts.items() if count]
-    return f"Of {len(studies)} models, {'; '.join(clauses)}."
+    local, cycle = (sum(ladder.rung(name).tight for ladder in feasible) for name in ("local", "cycle"))
+    unsolved = sum(ladder.status == "bounded" for ladder in feasible)
+    clauses = [
+        f"The local relaxation is tight on {local} of {len(studies)} models",
+        f"cycle inequalities close {cycle}{' more' * bool(local)}" * bool(cycle),
+        f"the MAP value stays open on {unsolved}" * bool(unsolved),
+    ]
+    return "; ".join(filter(None, clauses)) + "."
