@@ -100,7 +100,7 @@ class _Solver:
         """Take Newton's fixed point or, failing that, start again with the slowest and safest numbers."""
         if found := solved_messages(self.engine, self.regions.theta, self.regions.counting):
             self._jump(*found)
-        elif self.excess.any() and (self.engine.counting < 0).any():
+        elif self.excess.any() and (self.engine.counting < 0).any() and not self.engine.budget.spent:
             self._start(_concave_numbers(self.regions))
 
     def jump_higher(self) -> None:
