@@ -15,6 +15,8 @@ from messagepassing.kernels import kernel, subroutine
 
 NEARBY = 60  # arcs that a cheap search scans, enough for a grid's triangles and squares
 ARCS_PER_CALL = 2_000_000
+ITEMS_PER_LINK = 16  # a search ends once it has found so much
+WEAKEST = 1 / 16  # the search for frustrated cycles ends at this share of the strongest
 TOLL = 1e-3  # the most that a path is charged for each link, so that short cycles win ties
 UNLIMITED = 2**62
 UNSEEN, QUEUED, SETTLED, RETIRED = range(4)
@@ -41,14 +43,14 @@ def nearby_cycles(
     marks = np.zeros(count, np.int64), np.zeros(count, bool), np.zeros(network.link_count, bool)
     tree = np.empty(count), np.empty((5, count), np.int64)
     heap = np.empty(len(links) + 1), np.empty(len(links) + 1, np.int64)
-    roots, parts = network.by_degree, []
-    while len(roots) and not (budget and budget.spent):
-        lengths, items = np.empty(network.link_count, np.int64), np.empty(8 * len(links) + count, np.int64)
+    roots, parts, room = network.by_degree, [], ITEMS_PER_LINK * network.link_count
+    while len(roots) and room > 0 and not (budget and budget.spent):
+        lengths, items = np.empty(network.link_count, np.int64), np.empty(room + 2 * count, np.int64)
         done, found, used = _search(
             roots, reach, tolerance, toll, *graph, *marks, *tree, *heap, lengths, items
         )
         parts.append(Cycles(lengths[:found], items[:used] >> 1, items[:used] & 1 == 1))
-        roots = roots[done:]
+        roots, room = roots[done:], room - used
     return Cycles.joined(*parts).without(Cycles.joined())
 
 
@@ -69,7 +71,7 @@ def frustrated_cycles(
         if len(anywhere := _wholly_violated(network, cut, UNLIMITED, budget)):
             short = _wholly_violated(network, cut, 4 * NEARBY, budget)
             found = Cycles.joined(found, (short if len(short) else anywhere).without(found))
-        if len(found) and threshold < sizes[found[:1].links].min() / 16:
+        if len(found) and threshold < WEAKEST * sizes[found[:1].links].min():
             break
     strengths = np.minimum.reduceat(sizes[found.links], found.offsets[:-1])
     best = np.lexsort((found.lengths, -strengths))[:limit]
@@ -112,7 +114,7 @@ def _search(
     found = used = work = 0
     for done in range(len(roots)):
         root = roots[done]
-        if work > ARCS_PER_CALL or 2 * used > len(items):
+        if work > ARCS_PER_CALL or used + 2 * len(status) > len(items):
             return done, found, used
         full = reach == UNLIMITED or offsets[root + 1] - offsets[root] > reach
         if status[root] == RETIRED or (covered[root] and not full):
@@ -167,7 +169,7 @@ def _search(
 
 
 @subroutine
-def _sift(keys: Floats, heap: Ints, size: int, hole: int, key: float, node: int) -> None:
+def _sift(keys: Floats, heap: Ints, size: int, hole: np.int64 | int, key: float, node: int) -> None:
     """Fill a hole in a binary heap of the given size with (key, node)."""
     while hole > 0 and keys[(hole - 1) >> 1] > key:
         keys[hole], heap[hole] = keys[(hole - 1) >> 1], heap[(hole - 1) >> 1]

@@ -12,7 +12,7 @@ from polytope.provers.cuts.maxcut import MaxCut
 DOUBTS = (0.0, 0.15, 0.02, 0.3, 0.08, 0.45)  # a link nearer than this to 0 or 1 is contracted; each in turn
 EFFORT = 30  # of annealing a contraction, in sweeps of the whole network
 MIN_VISITS = 50_000  # an effort so small that the calls around it take longer
-MAX_SWEEPS = 1000
+SWEEPS_PER_LINK, MAX_SWEEPS = 10, 1000  # more than these is wasted on a small contraction
 COLD = 0.1  # the last temperature, in typical weights
 GREEDY_SWEEPS = 4
 NOISE_SHIFTS = 1024
@@ -58,10 +58,10 @@ def crossed(maxcut: MaxCut, first: Bools, second: Bools, rng: np.random.Generato
 
 def annealed(maxcut: MaxCut, sides: Bools, sweeps: int, rng: np.random.Generator, budget: Budget) -> Bools:
     """Metropolis sweeps from the mean-field freezing point down, and then a greedy descent."""
-    network, spins = maxcut.network, 1.0 - 2.0 * sides
+    network, spins = maxcut.network, np.where(sides, -1.0, 1.0)
     offsets, neighbours, links = network.adjacency
     gains = np.where(network.cut_by(sides), -maxcut.weights, maxcut.weights)
-    fields = spins * np.bincount(network.ends.ravel(), np.repeat(gains, 2), len(sides))
+    fields = np.multiply(spins, np.bincount(network.ends.ravel(), np.repeat(gains, 2), len(sides)))
     hot = np.sqrt(len(links) / len(sides)) / 2
     temperatures = np.append(np.linspace(hot, COLD, sweeps) * maxcut.scale, np.zeros(GREEDY_SWEEPS))
     noise, weights = np.log1p(-rng.random(len(sides) + NOISE_SHIFTS)), maxcut.weights[links]
@@ -79,7 +79,9 @@ def _regrouped(
 ) -> Bools:
     """Anneal with the nodes of each root flipping as one, for about so many visits to links."""
     small, groups = maxcut.contracted(roots, sides)
-    sweeps = min(visits // (small.network.link_count + 1), 10 * small.network.link_count, MAX_SWEEPS)
+    sweeps = min(
+        visits // (small.network.link_count + 1), SWEEPS_PER_LINK * small.network.link_count, MAX_SWEEPS
+    )
     return sides ^ annealed(small, np.zeros(small.network.node_count, bool), sweeps, rng, budget)[groups]
 
 

@@ -168,6 +168,6 @@ def _terms(leaf: Leaf[Relaxation]) -> int:
 
 def warm_up() -> None:
     """Compile every kernel that `prove_by_cuts` uses."""
-    triangle = Model.from_tables([2, 2, 2], [([[0, 1], [1, 2], [0, 2]], [[0, 1], [1, 0]])], log=True)
+    triangle = Model.from_tables([2, 2, 2], [([[0, 1], [1, 2], [0, 2]], [[1, 2], [2, 1]])])
     problem = pose(triangle, Question("map", (), None), Budget())
     prove_by_cuts(Ledger(problem), problem)

@@ -6,7 +6,8 @@ With the pool's inequalities A·cut ≥ b, any multipliers λ ≥ 0 bound the ma
 
 They come from the proximal method of multipliers. A step maximises w·x − |x − cut|²/2τ over the pool,
 roughly: by one sweep of coordinate descent on λ (Hildreth 1957), with x = clip(cut + τ·(w + Aᵀλ)).
-Unlike coordinate descent on the bound itself, the proximal term leaves no corner to stall in.
+Unlike coordinate descent on the bound itself, the proximal term leaves no corner to stall in. A sweep
+goes forwards and then backwards, since one direction alone can diverge where many cycles share a link.
 """
 
 from __future__ import annotations
@@ -27,10 +28,12 @@ from polytope.provers.cuts.maxcut import MaxCut
 Indices = NDArray[np.uint32]  # unsigned, so that the kernel tests no index for being negative
 
 STEP = 3.0  # the least τ, times a typical weight
+CROWDED = 2  # a link in more than this many times its share of the pool takes shorter steps
 MAX_STEP = 1e9
 ADAPT = 0.3  # τ aims at this multiple of how far the point moves for each unit that the multipliers do
-SWEEPS = 25  # in a round
-ITEMS_PER_CALL = 20_000_000
+OVERSHOOT = 1.5  # of each step
+SWEEPS = 12  # in a round
+ITEMS_PER_CALL = 10_000_000
 MAX_IDLE_ROUNDS = 4  # that an inequality stays in the pool with a multiplier of 0
 NEW_ITEMS_PER_LINK = 2  # the most that a round adds to the pool
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.3, 1e-6  # of separation
@@ -61,8 +64,10 @@ class Relaxation:
     def tighten(self, budget: Budget) -> None:
         """One round: drop idle inequalities, add violated ones, and take some steps."""
         self._renew_pool(budget)
+        cut, multipliers = self.cut, self.multipliers
         self._iterate(budget)
         self._evaluate()
+        self._adapt_step(self.cut - cut, self.multipliers - multipliers)
         self._rounds += 1
         self._history = (*self._history[-MAX_WINDOW:], min((self.bound, *self._history[-1:])))
 
@@ -109,17 +114,19 @@ class Relaxation:
         self._idle = np.append(idle[kept], np.zeros(len(found), np.int64))
 
     def _iterate(self, budget: Budget) -> None:
-        cycles, steps = self.cycles, self._step * self.free
+        cycles = self.cycles
+        uses = np.bincount(cycles.links, minlength=len(self.cut))
+        steps = self._step * self.free / np.maximum(uses / (CROWDED * (1 + uses.mean())), 1)
         pool = cycles.offsets.astype(np.uint32), (2 * cycles.links + cycles.odd).astype(np.uint32)
-        rates = 1 / np.maximum(cycles.totals(steps[cycles.links]), self._step)
+        curvatures = cycles.totals(steps[cycles.links])
+        rates = 1 / np.where(curvatures > 0, curvatures, self._step)
         cut, multipliers, aim = self.cut.copy(), self.multipliers.copy(), self.cut + steps * self._reduced
         batch = max(1, ITEMS_PER_CALL // (len(cycles.links) + len(cut) + 1))
         for done in range(0, SWEEPS, batch):
             _sweep(min(batch, SWEEPS - done), *pool, rates, steps, multipliers, cut, aim)
             if budget.spent:
                 break
-        self._adapt_step(cut - self.cut, multipliers - self.multipliers)
-        self.cut, self.multipliers = cut, multipliers
+        self.cut, self.multipliers = np.clip(cut, 0.0, 1.0), multipliers
 
     def _adapt_step(self, moved: Floats, changed: Floats) -> None:
         """Lengthen τ while the point creeps under multipliers that have settled, as it does near a tie."""
@@ -160,9 +167,10 @@ def _sweep(
     aim: Floats,
 ) -> None:
     """Proximal steps, which keep aim = cut + steps · (w + Aᵀλ). An item is 2 · link + odd."""
-    one = np.uint32(1)
+    one, count = np.uint32(1), len(multipliers)
     for _ in range(sweeps):
-        for cycle in range(len(multipliers)):
+        for turn in range(2 * count):
+            cycle = min(turn, 2 * count - 1 - turn)
             slack = -1.0
             for index in range(offsets[cycle], offsets[cycle + 1]):
                 item = items[index]
@@ -174,6 +182,6 @@ def _sweep(
                     item = items[index]
                     aim[item >> one] += (1.0 - 2.0 * (item & one)) * change * steps[item >> one]
         for link in range(len(cut)):
-            moved = min(1.0, max(0.0, aim[link]))
-            aim[link] += moved - cut[link]
-            cut[link] = moved
+            move = OVERSHOOT * (min(1.0, max(0.0, aim[link])) - cut[link])
+            aim[link] += move
+            cut[link] += move

@@ -86,6 +86,14 @@ def test_tori_are_solved_whatever_their_weights(spread):
     assert solved(model)[0].status is Status.SOLVED
 
 
+def test_the_relaxation_converges_where_thousands_of_cycles_share_a_link():
+    rim = np.arange(1, 3000)
+    edges = np.concatenate([np.stack([0 * rim, rim], axis=1), np.stack([rim[:-1], rim[1:]], axis=1)])
+    ledger = posed(generators.on_graph(3000, edges, coupling=3))
+    BranchAndCut(ledger, ledger.problem).run_root(ledger.budget)
+    assert ledger.closed
+
+
 def test_a_search_ends_when_no_witness_can_close_it():
     differ = [[-np.inf, 0.0], [0.5, -np.inf]]
     infeasible = Model.from_tables([2] * 5, [([[v, (v + 1) % 5] for v in range(5)], differ)], log=True)
