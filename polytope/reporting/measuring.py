@@ -26,7 +26,7 @@ from polytope.reporting.sentences import model_finding
 
 METHODS = ("bp", "trw", "mean-field", "gibbs", "ais", "gbp", "double-loop")
 STAGES = {  # in order, each with its claim on the time
-    "MAP": 5.0,
+    "MAP": 9.0,
     "ln Z and marginals": 7.0,
     "local relaxation": 3.0,
     "violated cycles": 0.5,

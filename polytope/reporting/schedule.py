@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from messagepassing.budget import OverBudget, clock
 from messagepassing.errors import InputError
 
-LEAST_SECONDS = 0.05
+LEAST_SECONDS = POLL_SECONDS = 0.05
+GRACE_SECONDS = 0.5
+OVERRUN_SHARE = 1 / 3  # of the time left, by which a stage may pass its own share
 
 
 @dataclass(frozen=True)
@@ -37,14 +42,31 @@ class Schedule:
             return INTERRUPTED
         if reason := unless or "the time limit left no room for it" * (left < LEAST_SECONDS):
             return Skipped(reason)
+        patience = min(share + max(left * OVERRUN_SHARE, GRACE_SECONDS), left + GRACE_SECONDS)
         try:
-            result = work(time_limit=max(share, LEAST_SECONDS))
-            self.interrupted = getattr(result, "interrupted", False)
+            return _within(patience, partial(work, time_limit=max(share, LEAST_SECONDS)))
         except (InputError, OverBudget) as refusal:
-            result = Skipped(str(refusal).replace("`", ""))
+            return Skipped(str(refusal).replace("`", ""))
         except Exception as error:  # the other stages' results still hold
             warnings.warn(f"the report's stage {stage!r} failed: {error!r}", RuntimeWarning, 2, source=error)
-            result = Skipped(f"it failed with {error!r}")
+            return Skipped(f"it failed with {error!r}")
         except KeyboardInterrupt:
-            result, self.interrupted = INTERRUPTED, True
-        return result
+            self.interrupted = True
+            return INTERRUPTED
+
+
+def _within(seconds: float, work: Callable[[], Any]) -> Any:
+    """Work on another thread, which is left behind if a library call keeps it far past its time."""
+    deadline, future = clock() + seconds, Future[Any]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="polytope-prover", daemon=True).start()
+    while not wait([future], POLL_SECONDS).done:
+        if clock() > deadline:
+            raise OverBudget("it overran its share of the time")
+    return future.result()

@@ -1,13 +1,15 @@
 import math
+import threading
 from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
 
-from messagepassing import FactorGraph, Model, generators
+from messagepassing import FactorGraph, InputError, Model, generators
 from polytope.display import Displayed
 from polytope.reporting.placement import lattice, neighbour_pairs, place
 from polytope.reporting.results import Ladder, Rung
+from polytope.reporting.schedule import Schedule
 from polytope.reporting.sentences import model_finding
 
 LOOSE = Rung("local", 114.0, value=114.0)
@@ -69,6 +71,26 @@ def test_components_do_not_overlap_and_lone_variables_are_left_out():
     points = place(8, neighbour_pairs(model.layout))
     assert np.flatnonzero(np.isnan(points)).tolist() == [5]
     assert np.nanmin(abs(points[:, None] - points) + np.eye(8)) > 0.9
+
+
+def test_a_stage_that_hangs_or_fails_spoils_no_other(monkeypatch):
+    now, release = [0], threading.Event()
+    monkeypatch.setattr("polytope.reporting.schedule.clock", lambda: now[0])
+    schedule = Schedule(12, {"fails": 1, "refuses": 1, "hangs": 1, "works": 1, "last": 2}, print)
+
+    def hang(time_limit):
+        now[0] += 9
+        release.wait()
+
+    def refuse(time_limit):
+        raise InputError("too wide")
+
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
+        assert "failed" in schedule.run("fails", lambda time_limit: 1 / 0).reason
+    assert schedule.run("refuses", refuse).reason == "too wide"
+    assert "overran" in schedule.run("hangs", hang).reason
+    assert schedule.run("works", lambda time_limit: time_limit) == 1
+    release.set()
 
 
 def test_a_notebook_shows_fields_as_text_and_cuts_long_lists():
