@@ -1,5 +1,6 @@
 """Search for an elimination order, and measure what one costs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -52,8 +53,9 @@ def elimination_order(
     tries: int = 3,
     budget: Budget | None = None,
     widest: float = WIDEST,
+    cost: Callable[[Order], float] = lambda order: order.log_total,
 ) -> Order:
-    """The order of least total size among randomised min-fill runs and sweeps, with `last` at its end.
+    """The order of least cost among randomised min-fill runs and sweeps, with `last` at its end.
 
     The order is always whole. Where min-fill meets tables of 2^widest entries, or the end of the budget,
     a sweep orders the remaining variables. The search ends early when the order is cheaper than a try.
@@ -69,7 +71,7 @@ def elimination_order(
 
     def consider(variables: Ints) -> None:
         candidates.append(measure_order(layout, variables[np.argsort(late[variables], kind="stable")]))
-        candidates[:] = [min(candidates, key=lambda order: order.log_total)]
+        candidates[:] = [min(candidates, key=cost)]
 
     # A graph that can be eliminated within the limit has no more edges than this.
     for attempt in range(max(tries, 1) if len(pairs) <= limit * count else 0):

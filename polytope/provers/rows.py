@@ -99,7 +99,7 @@ def _shared_plan(model: Model, questions: list[Question], budget: Budget) -> Pla
     """A plan for the model less the variables that every row observes. Each row needs only a part of it."""
     first = dict(questions[0].evidence)
     always = set(first).intersection(*(dict(question.evidence) for question in questions))
-    layout = FactorGraph.of(model, {variable: first[variable] for variable in always})[0].layout
-    planner = Planner(layout, questions[0].task == "mar", uses=len(questions))
+    graph = FactorGraph.of(model, {variable: first[variable] for variable in always})[0]
+    planner = Planner(graph, questions[0].task == "mar", uses=len(questions))
     planner.search(budget)
     return planner

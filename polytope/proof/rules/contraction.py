@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -19,39 +20,84 @@ SPARE = 1 + 2.0**-16  # covers the roundings in the error formulas themselves
 
 
 @rule
-def contract(problem: Problem, left: Ints, right: Ints, marginals: bool) -> Bound:
+def contract(problem: Problem, left: Ints, right: Ints, marginals: bool, segment: int = 1) -> Bound:
     """ln Z. Step k multiplies tables left[k] and right[k], and sums out each variable that no other has.
 
-    The tables are the factors, then the constant, and then the steps' results.
+    The tables are the factors, then the constant, and then the steps' results. For marginals, a table made
+    and used within one `segment` of steps is not kept for the way back, but made again.
     """
     layout = problem.layout.extended(np.zeros(1, np.int64), np.zeros(0, np.int64))
     count, steps = layout.factor_count, np.column_stack([left, right])
     require(not problem.maximised.any(), "a variable is maximised")
     require(np.array_equal(np.sort(steps.ravel()), np.arange(2 * count - 2)), "a table is not used just once")
     require(np.all(count + np.arange(count - 1) > steps.T), "a table is used before it is made")
-    held = ENTRY_BYTES * layout.entry_count + TABLE_BYTES * count
-    problem.budget.require(held)
-    arithmetic, entries = Arithmetic(layout.cardinalities, problem.budget), problem.tables
-    tables = dict(enumerate(_leaves(layout, entries, arithmetic)))
-    holders = Counter(layout.scope_variables.tolist())
-    for step, pair in enumerate(steps.tolist(), count):
-        a, b = tables[pair[0]], tables[pair[1]]
-        holders.subtract(set(a.variables).intersection(b.variables))
-        kept = {variable for variable in (*a.variables, *b.variables) if holders[variable] > 1}
-        tables[step] = arithmetic.product(a, b, kept, held)
-        held += tables[step].values.nbytes
-        if not marginals:
-            held -= sum(tables.pop(used).values.nbytes for used in pair if used >= count)
-
-    root = tables[2 * count - 2]
-    total, shifts = _logs(root.values, root.slope, arithmetic.error), arithmetic.shifts
+    require(segment >= 1, "a segment is empty")
+    tree = _Contraction(layout, problem, dict(enumerate(steps.tolist(), count)))
+    root = tree.up(segment if marginals else count)
+    total, shifts = _logs(root.values, root.slope, tree.arithmetic.error), tree.arithmetic.shifts
     bound = problem.bound(sum_down([*total.lows(), *shifts]), sum_up([*total.highs(), *shifts]))
     if not marginals or bound.upper == -np.inf:
         return bound
-    outside, places = _outsides(layout, arithmetic, steps, tables, held), np.arange(layout.entry_count)
-    weights = accumulate(len(places), np.append(places, places), Balls.joined(outside, entries))
+    places = np.tile(np.arange(layout.entry_count), 2)
+    weights = accumulate(layout.entry_count, places, Balls.joined(tree.down(segment), problem.tables))
     beliefs = normalised(weights.lows(), weights.highs(), layout.table_offsets)
     return with_beliefs(problem, bound.interval, *beliefs)
+
+
+class _Contraction:
+    def __init__(self, layout: Layout, problem: Problem, steps: dict[int, list[int]]) -> None:
+        self.layout, self.count, self.steps = layout, layout.factor_count, steps
+        self.held = ENTRY_BYTES * layout.entry_count + TABLE_BYTES * self.count
+        problem.budget.require(self.held)
+        self.arithmetic = Arithmetic(layout.cardinalities, problem.budget)
+        self.tables = dict(enumerate(_leaves(layout, problem.tables, self.arithmetic)))
+        self.scopes = [table.variables for table in self.tables.values()]
+
+    def up(self, segment: int) -> Table:
+        holders = Counter(self.layout.scope_variables.tolist())
+        for step, (a, b) in self.steps.items():
+            first, second = set(self.scopes[a]), set(self.scopes[b])
+            holders.subtract(first & second)
+            self.scopes.append([variable for variable in first | second if holders[variable] > 1])
+            self.tables[step] = self._product(self.tables[a], self.tables[b], step)
+            self._drop(used for used in (a, b) if used >= step - (step - self.count) % segment)
+        return self.tables[2 * self.count - 2]
+
+    def down(self, segment: int) -> Balls:
+        """For each entry, ln Σ of the product of all the other factors, up to a shift for each factor.
+
+        A table's outside is its parent's outside times its sibling, summed down to its own variables.
+        """
+        layout, tables, starts = self.layout, self.tables, self.layout.table_offsets.tolist()
+        values, slopes = np.ones(layout.entry_count), np.zeros(self.count)
+        outsides = {2 * self.count - 2: Table([], np.ones(1))}
+        for step, (a, b) in reversed(self.steps.items()):
+            if a not in tables or b not in tables:
+                for lost in (k for k in range(step - (step - self.count) % segment, step) if k not in tables):
+                    tables[lost] = self._product(
+                        tables[self.steps[lost][0]], tables[self.steps[lost][1]], lost
+                    )
+            for child, sibling in ((a, b), (b, a)):
+                outsides[child] = outside = self._product(outsides[step], tables[sibling], child)
+                if child < self.count:  # its outside has all of its variables, unless no other factor has one
+                    axes = [outside.variables.index(v) for v in self.scopes[child] if v in outside.variables]
+                    values[starts[child] : starts[child + 1]] = (
+                        self.arithmetic.shaped(outside).transpose(axes).ravel()
+                    )
+                    slopes[child] = outside.slope
+                    self.held -= outsides.pop(child).values.nbytes
+            self.held -= outsides.pop(step).values.nbytes
+            self._drop(used for used in (a, b) if used >= self.count)
+        return _logs(values, slopes[layout.entry_factors], self.arithmetic.error)
+
+    def _product(self, a: Table, b: Table, table: int) -> Table:
+        result = self.arithmetic.product(a, b, set(self.scopes[table]), self.held)
+        self.held += result.values.nbytes
+        return result
+
+    def _drop(self, tables: Iterable[int]) -> None:
+        for table in tables:
+            self.held -= self.tables.pop(table).values.nbytes
 
 
 def _leaves(layout: Layout, entries: Balls, arithmetic: Arithmetic) -> list[Table]:
@@ -79,33 +125,6 @@ def _leaves(layout: Layout, entries: Balls, arithmetic: Arithmetic) -> list[Tabl
         )
         for f, span in enumerate(spans.tolist())
     ]
-
-
-def _outsides(
-    layout: Layout, arithmetic: Arithmetic, steps: Ints, tables: dict[int, Table], held: int
-) -> Balls:
-    """For each entry, the log of the sum of the product of all other factors, up to a shift for each factor.
-
-    A table's outside is its parent's outside times its sibling, summed down to its own variables.
-    """
-    count = layout.factor_count
-    values, slopes, starts = np.ones(layout.entry_count), np.zeros(count), layout.table_offsets.tolist()
-    outsides = {2 * count - 2: Table([], np.ones(1))}
-    for step in reversed(range(count, 2 * count - 1)):
-        first, second = steps[step - count].tolist()
-        for child, sibling in ((first, second), (second, first)):
-            own = tables[child].variables
-            outside = arithmetic.product(outsides[step], tables[sibling], set(own), held)
-            if child >= count:
-                outsides[child] = outside
-                held += outside.values.nbytes
-            else:  # its outside has all of a factor's variables, unless it is the only factor of one
-                axes = [outside.variables.index(v) for v in own if v in outside.variables]
-                values[starts[child] : starts[child + 1]] = arithmetic.shaped(outside).transpose(axes).ravel()
-                slopes[child] = outside.slope
-        held -= outsides.pop(step).values.nbytes
-        held -= sum(tables.pop(used).values.nbytes for used in (first, second) if used >= count)
-    return _logs(values, slopes[layout.entry_factors], arithmetic.error)
 
 
 def _logs(values: Floats, slopes: Floats | float, error: float) -> Balls:

@@ -12,12 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
+from polytope.proof.derivation import Problem
 from polytope.provers.buckets import bound_sum
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import component_labels
-from polytope.provers.reweighted import prove_by_reweighting
 from polytope.provers.sums.exact import EXACT, ExactSum, exact_sum, fraction, without_barren
-from polytope.provers.sums.narrowing import estimate_marginals, narrow, narrow_enough
+from polytope.provers.sums.narrowing import estimate_marginals, narrow
 
 # The shares of the time left that each stage may take.
 ESTIMATE_SHARE = 0.08
@@ -27,52 +27,60 @@ REWEIGHTING_SHARE = 0.4
 
 
 def prove_hard_sum(ledger: Ledger, plan: ExactSum) -> Floats | None:
-    budget = ledger.budget
+    """The exact sum if it is in reach, and otherwise bounds on each component.
+
+    A rough bound comes first, so that both ends are finite whatever is cut off later.
+    """
+    budget, problem = ledger.budget, plan.problem.under(ledger.budget)
+    bound_sum(ledger, problem, fraction(budget, ROUGH_SHARE), quick=True)
+    if ledger.upper == -math.inf or (ledger.closed and not plan.marginals):
+        return None
     estimate = (
         estimate_marginals(ledger.problem, fraction(budget, ESTIMATE_SHARE)) if plan.marginals else None
     )
     with suppress(OverBudget):
-        if (labels := component_labels(plan.problem.layout)).any():
-            _prove_parts(ledger.split(plan.problem.under(budget), labels), plan.marginals, budget)
-        else:
-            _prove_connected(ledger, plan, budget)
+        plan.search(budget)
+        if not plan.offer(ledger, budget):
+            _prove_components(ledger, problem, plan.marginals)
     return estimate
 
 
-def _prove_parts(ledgers: list[Ledger], marginals: bool, budget: Budget) -> None:
-    """Finish the easy components, give each other one a rough bound, and then share out the time."""
-    hard = []
-    for index, ledger in enumerate(ledgers):
+def _prove_components(whole: Ledger, problem: Problem, marginals: bool) -> None:
+    """Finish the easy ones, give each other one a rough bound, and then share out the time."""
+    budget, hard = problem.budget, []
+    labels = component_labels(problem.layout)
+    if not labels.any():
+        # Marginals are narrowed on a ledger's own problem, so the reduced one needs a ledger.
+        _bound(whole.split(problem, labels)[0] if marginals else whole, problem, marginals, budget)
+        return
+    for index, ledger in enumerate(ledgers := whole.split(problem, labels)):
         share = fraction(budget, 1 / (len(ledgers) - index))
         plan = ExactSum(ledger.problem, marginals, share)
         if not plan.offer_if_short(ledger, share):
             bound_sum(ledger, plan.problem, fraction(share, ROUGH_SHARE), quick=True)
             hard.append((ledger, plan))
     for index, (ledger, plan) in enumerate(hard):
-        with suppress(OverBudget):
-            _prove_connected(ledger, plan, fraction(budget, 1 / (len(hard) - index)))
+        share = fraction(budget, 1 / (len(hard) - index))
+        plan.search(share)
+        if not plan.offer(ledger, share):
+            _bound(ledger, plan.problem, marginals, share)
 
 
-def _prove_connected(ledger: Ledger, plan: ExactSum, budget: Budget) -> None:
-    """A rough bound; then the exact sum if it is in reach, and otherwise ever tighter bounds."""
-    problem = plan.problem
-    if ledger.lower == -math.inf:
-        bound_sum(ledger, problem, fraction(budget, ROUGH_SHARE), quick=True)
-    if narrow_enough(ledger) if plan.marginals else ledger.closed:
-        return
-    plan.search(budget)
-    if plan.offer(ledger, budget):
-        return
+def _bound(ledger: Ledger, problem: Problem, marginals: bool, budget: Budget) -> None:
+    """Tighten the bounds on a problem that is out of exact reach."""
+    problem = ledger.problem if marginals else problem
     ancestors = without_barren(problem.under(fraction(budget, VALUE_SHARE)))
-    easier = plan.marginals or ancestors.layout.variable_count < problem.layout.variable_count
+    easier = marginals or ancestors.layout.variable_count < problem.layout.variable_count
     if easier and (bound := exact_sum(ancestors)):
         ledger.offer(bound, EXACT)
 
     def by_reweighting(share: Budget) -> None:
-        unfrustrated = prove_by_reweighting(ledger, problem.under(share), fraction(share, REWEIGHTING_SHARE))
-        bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
+        from polytope.provers.reweighted import prove_by_reweighting  # SciPy is slow to load
 
-    other = functools.partial(narrow if plan.marginals else bound_sum, ledger, problem)
+        unfrustrated = prove_by_reweighting(ledger, problem.under(share), fraction(share, REWEIGHTING_SHARE))
+        bound_sum(ledger, problem if marginals else unfrustrated, share)
+
+    other = functools.partial(narrow, ledger) if marginals else functools.partial(bound_sum, ledger, problem)
     _side_by_side([other] if ledger.closed else [by_reweighting, other], budget)
 
 

@@ -55,7 +55,7 @@ class ExactSum:
             layout = self.stages[-1].layout
             if layout.factor_count > LONG and elimination_order(layout, widest=0).log_largest <= THIN:
                 self._sum_out(neighbours=THIN)
-        self.planner = Planner(self.stages[-1].layout, marginals)
+        self.planner = Planner(self.stages[-1].graph, marginals)
 
     @property
     def problem(self) -> Problem:
@@ -75,9 +75,9 @@ class ExactSum:
         tree = self.planner.tree
         if not self.seconds:
             return factorwise(self.stages[-1])
-        if tree and self.marginals and len(self.stages) > 1 and not _fits(tree, self.marginals, budget):
+        if tree and self.marginals and len(self.stages) > 1 and not _segment(tree, self.marginals, budget):
             # Conditioning does not give the marginals of factors, which the way back needs.
-            self.stages, self.planner = [self.problem], Planner(self.problem.layout, self.marginals)
+            self.stages, self.planner = [self.problem], Planner(self.problem.graph, self.marginals)
             self.search(budget)
             return self.run(budget)
         with suppress(OverBudget):
@@ -107,8 +107,8 @@ class ExactSum:
             self.stages.append(sum_out(problem, chosen))
 
 
-def _fits(tree: Tree, marginals: bool, budget: Budget) -> bool:
-    return tree.memory(marginals) <= MEMORY_SHARE * budget.memory
+def _segment(tree: Tree, marginals: bool, budget: Budget) -> int | None:
+    return tree.segment_within(MEMORY_SHARE * budget.memory, marginals)
 
 
 def follow(tree: Tree, problem: Problem, marginals: bool, ahead: float = 1) -> Bound:
@@ -121,8 +121,8 @@ def follow(tree: Tree, problem: Problem, marginals: bool, ahead: float = 1) -> B
         return factorwise(problem)
     if tree.seconds(marginals) * ahead > budget.seconds_left:
         raise OverBudget("the exact sum would take too long")
-    if _fits(tree, marginals, budget) or not problem.layout.variable_count:
-        return contract(problem, *np.array(tree.steps, np.int64).reshape(-1, 2).T, marginals)
+    if (segment := _segment(tree, marginals, budget)) or not problem.layout.variable_count:
+        return contract(problem, *np.array(tree.steps, np.int64).reshape(-1, 2).T, marginals, segment or 1)
     budget.require(tree.least_memory / MEMORY_SHARE)
     split, bounds = condition(problem, tree.heaviest_variable()), []
     for state in range(count := split.junction.count):
@@ -132,16 +132,18 @@ def follow(tree: Tree, problem: Problem, marginals: bool, ahead: float = 1) -> B
 
 
 def without_barren(problem: Problem) -> Problem:
-    """Sum out variables of one coupling, and drop the couplings that this leaves nearly constant.
+    """Drop couplings that are nearly constant and sum out variables of one coupling, in turn.
 
     In a Bayesian network what remains is the evidence's ancestors, and rows that miss 1 widen the bounds.
     """
     with suppress(OverBudget):
-        while (chosen := independent(problem.layout, cheap(problem, 0))).any():
-            problem = eliminate(problem, chosen)
+        while problem.layout.variable_count:
             layout, theta = problem.layout, problem.graph.theta
             lows, highs = (end.reduceat(theta, layout.table_offsets[:-1]) for end in (np.minimum, np.maximum))
             problem = flatten(problem, (highs <= lows + FLAT) & (layout.arities > 1))
+            if not (chosen := independent(problem.layout, cheap(problem, 0))).any():
+                break
+            problem = eliminate(problem, chosen)
     return problem
 
 

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +19,18 @@ from polytope.proof.derivation import Problem
 from polytope.proof.rules.contraction import ENTRY_BYTES, TABLE_BYTES
 from polytope.proof.rules.tensors import BLOCK, BLOCK_BYTES
 
-STEP_SECONDS, ENTRY_SECONDS, PRODUCT_SECONDS = 3e-5, 4.5e-9, 1e-10  # a step, an entry made and read, a·b + c
+STEP_SECONDS, ENTRY_SECONDS = 3e-5, 4.5e-9  # a step, and an entry made and then read
+PRODUCT_SECONDS, LOG_PRODUCT_SECONDS = 1e-10, 1e-8  # a·b + c, by BLAS and in logs
 MARGINAL_PASSES = 3
 SPARE_LEGS = 8
 MOVES_PER_CALL = 200_000
 IN_TOP, IN_B, KEPT = 1, 2, 4  # marks on variables
+
+
+class Schedule(NamedTuple):
+    steps: list[tuple[int, int]]
+    sizes: Floats  # of their results
+    peak: float  # the most entries held at once, if each table is dropped when used
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +46,14 @@ class Tree:
     widths: Ints
     sizes: Floats  # the entries in a node's table
     products: Floats  # the multiplications that make it
+    product_seconds: float
 
     @staticmethod
-    def of(layout: Layout, steps: Sequence[tuple[int, int]]) -> Tree:
-        states, holders = (
-            layout.cardinalities.astype(float).tolist(),
-            Counter(layout.scope_variables.tolist()),
-        )
+    def of(
+        layout: Layout, steps: Sequence[tuple[int, int]], product_seconds: float = PRODUCT_SECONDS
+    ) -> Tree:
+        states = layout.cardinalities.astype(float).tolist()
+        holders = Counter(layout.scope_variables.tolist())
         legs, leaves = [*map(set, scopes_of(layout)), set()], layout.factor_count + 1
         products = [0.0] * leaves
         for a, b in steps:
@@ -56,10 +65,10 @@ class Tree:
         padded[np.arange(padded.shape[1]) < widths[:, None]] = [variable for own in legs for variable in own]
         sizes = np.array([math.prod(map(states.__getitem__, own)) for own in legs], float)
         children = np.array([(-1, -1)] * leaves + list(steps))
-        return Tree(layout, children, padded, widths, sizes, np.array(products))
+        return Tree(layout, children, padded, widths, sizes, np.array(products), product_seconds)
 
     @staticmethod
-    def of_order(layout: Layout, variables: Ints) -> Tree:
+    def of_order(layout: Layout, variables: Ints, product_seconds: float = PRODUCT_SECONDS) -> Tree:
         """Bucket elimination, after each variable's own table has gone into a factor of that variable."""
         count, position = layout.factor_count + 1, np.argsort(variables).tolist()
         scopes, tables, steps = scopes_of(layout), list(range(layout.factor_count)), []
@@ -88,7 +97,7 @@ class Tree:
                     buckets[min(waiting)].append((waiting, table))
                 else:
                     root = multiply(root, table)
-        return Tree.of(layout, steps)
+        return Tree.of(layout, steps, product_seconds)
 
     def restricted(self, problem: Problem, ancestor: Problem) -> Tree:
         """This tree, which is on the ancestor's variables, less those that were dropped. It costs no more."""
@@ -107,22 +116,30 @@ class Tree:
                 nodes.append(layout.factor_count + len(steps))
             else:
                 nodes.append(max(nodes[a], nodes[b]))
-        return Tree.of(layout, steps)
+        return Tree.of(layout, steps, self.product_seconds)
 
     @property
     def steps(self) -> list[tuple[int, int]]:
         """The arguments of `contract`."""
-        return self._schedule[0]
+        return self._schedule.steps
 
     def seconds(self, marginals: bool = False) -> float:
         """About how long `contract` takes on one core."""
-        work = ENTRY_SECONDS * self.sizes.sum() + PRODUCT_SECONDS * self.products.sum()
+        work = ENTRY_SECONDS * self.sizes.sum() + self.product_seconds * self.products.sum()
         return float(STEP_SECONDS * len(self.sizes) / 2 + work) * (MARGINAL_PASSES if marginals else 1)
 
-    def memory(self, marginals: bool) -> float:
-        """The bytes that `contract` holds at most."""
-        entries = self.sizes.sum() + self._schedule[1] if marginals else self._schedule[1]
-        return 8 * entries + 3 * BLOCK_BYTES * min(BLOCK, self.products.max()) + self.least_memory
+    def segment_within(self, memory: float, marginals: bool) -> int | None:
+        """The shortest segment, of those tried, with which `contract` keeps within so many bytes."""
+        steps, sizes, peak = self._schedule
+        room = (memory - self.least_memory - 3 * BLOCK_BYTES * min(BLOCK, self.sizes.max())) / 8 - peak
+        if room < 0 or not marginals or sizes.sum() <= room:
+            return None if room < 0 else 1
+        made, users = np.arange(len(steps)), np.argsort(np.ravel(steps))[len(steps) + 1 :] // 2
+        for segment in np.unique(np.geomspace(1, len(steps), 40).astype(int)):
+            kept = np.append(users // segment != made[:-1] // segment, True)
+            if sizes[kept].sum() + np.bincount(made // segment, sizes * ~kept).max() <= room:
+                return int(segment)
+        return None
 
     @property
     def least_memory(self) -> int:
@@ -152,14 +169,23 @@ class Tree:
         ):
             if budget.spent:
                 break
-            _rotate(*arrays, movable, states, chunk, int(rng.integers(1, 2**62)), marks, spare)
-            if Tree(layout, *arrays).seconds() < best.seconds():
-                best = Tree(layout, *(array.copy() for array in arrays))
+            _rotate(
+                *arrays,
+                self.product_seconds,
+                movable,
+                states,
+                chunk,
+                int(rng.integers(1, 2**62)),
+                marks,
+                spare,
+            )
+            if Tree(layout, *arrays, self.product_seconds).seconds() < best.seconds():
+                best = Tree(layout, *(array.copy() for array in arrays), self.product_seconds)
         return best
 
     @cached_property
-    def _schedule(self) -> tuple[list[tuple[int, int]], float]:
-        """The steps, depth first with the hungrier child first (Liu 1987), and the most entries held."""
+    def _schedule(self) -> Schedule:
+        """The steps, depth first with the hungrier child first (Liu 1987)."""
         children, sizes, leaves = self.children.tolist(), self.sizes.tolist(), self.layout.factor_count + 1
 
         def from_the_root() -> list[int]:
@@ -178,7 +204,8 @@ class Tree:
         numbers = list(range(len(children)))
         for number, node in enumerate(order, leaves):
             numbers[node] = number
-        return [(numbers[children[node][0]], numbers[children[node][1]]) for node in order], peaks[-1]
+        steps = [(numbers[children[node][0]], numbers[children[node][1]]) for node in order]
+        return Schedule(steps, self.sizes[order], peaks[-1])
 
 
 def scopes_of(layout: Layout) -> list[list[int]]:
@@ -193,6 +220,7 @@ def _rotate(
     widths: Ints,
     sizes: Floats,
     products: Floats,
+    product_seconds: float,
     movable: Bools,
     states: Floats,
     heats: Floats,
@@ -232,8 +260,8 @@ def _rotate(
                 marks[legs[top, leg]] = 0
             for leg in range(widths[b]):
                 marks[legs[b, leg]] = 0
-            old = ENTRY_SECONDS * sizes[middle] + PRODUCT_SECONDS * (products[middle] + products[top])
-            new = ENTRY_SECONDS * size + PRODUCT_SECONDS * (below + above)
+            old = ENTRY_SECONDS * sizes[middle] + product_seconds * (products[middle] + products[top])
+            new = ENTRY_SECONDS * size + product_seconds * (below + above)
             chance = (((seed >> 30) & 0xFFFFFF) + 1) / 2.0**24
             if width <= legs.shape[1] and (new <= old or math.log(new / old) < -heat * math.log(chance)):
                 children[top, 1 - side], children[middle, 1 - inner] = b, c

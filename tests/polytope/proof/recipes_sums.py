@@ -27,7 +27,7 @@ def contracted(problem, rng, marginals=True):
     while len(waiting) > 1:
         steps.append([waiting.pop(rng.integers(len(waiting))) for _ in range(2)])
         waiting.append(count + len(steps) - 1)
-    return contract(problem, *np.array(steps, np.int64).reshape(-1, 2).T, marginals)
+    return contract(problem, *np.array(steps, np.int64).reshape(-1, 2).T, marginals, rng.choice([1, 2, 5]))
 
 
 def localised(problem, rng):

@@ -64,7 +64,7 @@ def test_annealing_keeps_a_tree_true_to_its_steps_and_makes_it_cheaper():
 
 
 def test_conditioning_keeps_within_memory_and_loses_no_precision():
-    model, memory = generators.complete(19), 4 * 10**6
+    model, memory = generators.complete(18), 10**7
     exact_sum(posed(generators.complete(12)))  # loads the kernels
     root = posed(model, memory=memory)
     tracemalloc.start()
@@ -74,6 +74,14 @@ def test_conditioning_keeps_within_memory_and_loses_no_precision():
     assert peak < memory
     assert "condition" in rules_of(bound.step)
     assert_holds(bound.about(root.origin), model, 1e-9)
+
+
+def test_marginals_of_a_long_strip_are_made_again_in_segments_rather_than_kept():
+    model = generators.grid(12, 40)
+    root = posed(model, memory=7 * 10**6)
+    bound = exact_sum(root, marginals=True)
+    assert bound.step.arguments["segment"] > 1
+    assert_holds(bound.about(root.origin), model, 1e-8)
 
 
 def test_a_sum_out_of_reach_is_not_started():
@@ -118,14 +126,14 @@ def test_likely_states_bound_every_marginal_of_a_peaked_model():
     model = generators.complete(7, states=6, tables="random", field=12)
     ledger = Ledger(posed(model))
     ledger.offer(exact_sum(ledger.problem), "ln Z alone")
-    narrowing.Narrowing(ledger, ledger.problem).confine(Budget())
+    narrowing.sum_likely_states(ledger, Budget())
     assert_holds(ledger.interval, model, 1e-6)
 
 
 def test_restricted_sums_bound_one_marginal_after_another():
     model = generators.complete(6, coupling=2)
     ledger = Ledger(posed(model))
-    narrowing.Narrowing(ledger, ledger.problem).condition(Budget())
+    narrowing.bound_each_state(ledger, Budget())
     assert_holds(ledger.interval, model, 1e-5)
 
 
