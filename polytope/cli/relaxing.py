@@ -9,7 +9,8 @@ from typer import Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import QUANTITIES, rounded, show, table
+from polytope.cli.output import show, table
+from polytope.decimals import QUANTITIES, rounded
 
 if TYPE_CHECKING:
     from polytope.provers.relaxing import Relaxation

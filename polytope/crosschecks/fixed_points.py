@@ -24,6 +24,7 @@ from polytope.crosschecks import stationarity
 from polytope.crosschecks.pseudomarginals import Pseudomarginals, completed
 from polytope.crosschecks.uniqueness import contraction_rate
 from polytope.display import Displayed
+from polytope.programs.consistency import require_room
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 
 FLAT = 1e-6  # a curvature closer to 0 decides nothing
@@ -84,6 +85,10 @@ def certify_fixed_point(
         given.on(graph.layout)  # refuses beliefs that contradict the evidence
         return examine(_with_graph(own.regions, graph), own.region_beliefs, tolerance, budget)
     built = region_graph(graph, regions or "bethe", budget)
+    try:
+        require_room(built, Budget())
+    except OverBudget as error:
+        raise InputError(f"the regions are too large to examine: {error}") from None
     return examine(built, completed(built, given.on(built.layout)), tolerance, budget)
 
 

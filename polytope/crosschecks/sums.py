@@ -18,6 +18,7 @@ from polytope.crosschecks.case import TOLERANCE, Case, number, solved
 from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
 from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
 from polytope.crosschecks.uniqueness import contraction_rate
+from polytope.programs.consistency import require_room
 
 BELIEF_TOLERANCE = 1e-4
 MOST_ASSIGNMENTS = 2**16
@@ -35,7 +36,9 @@ def _loops(case: Case) -> RegionGraph:
         degrees = np.bincount(layout.scope_variables, layout.arities[layout.slot_factors] - 1)
         if not case.is_forest and (degrees**3).sum() > MOST_WALKS:
             raise Skip("the graph is too dense to list its loops of four")
-        return region_graph(case.graph, "loops:4", case.budget)
+        regions = region_graph(case.graph, "loops:4", case.budget)
+        require_room(regions, case.budget)
+        return regions
 
     return case.shared("loops:4", build)
 

@@ -9,8 +9,13 @@ import numpy as np
 from scipy import sparse
 
 from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
+from messagepassing.regions.structure import RegionGraph
+
+BYTES_PER_TERM = 2000  # what cvxpy and a solver hold for one non-zero of the constraints
+BYTES_PER_PLACEMENT = 100  # for each factor, at each entry of the region that holds it
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +87,13 @@ class Consistency:
     @property
     def _arc_shape(self) -> tuple[int, int]:
         return int(self.layout.sizes[self.children].sum()), self.layout.entry_count
+
+
+def require_room(regions: RegionGraph, budget: Budget) -> None:
+    """Raise OverBudget unless a program over these regions fits. It reads only their sizes."""
+    sizes = regions.layout.sizes
+    terms = sizes.sum(dtype=float) + sizes[regions.parents].sum(dtype=float)
+    budget.require(BYTES_PER_TERM * terms + BYTES_PER_PLACEMENT * sizes[regions.homes].sum(dtype=float))
 
 
 def ones_at(rows: Ints, columns: Ints, shape: tuple[int, int]) -> sparse.csr_array:

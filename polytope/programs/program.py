@@ -16,11 +16,10 @@ from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.errors import InputError
 from messagepassing.regions.structure import RegionGraph
-from polytope.programs.consistency import Consistency, ones_at
+from polytope.programs.consistency import Consistency, ones_at, require_room
 from polytope.programs.cutting import binding_cycles, require_room_for_cycles
 from polytope.programs.solutions import Solution, Termination
 
-BYTES_PER_TERM = 2000  # what cvxpy and a solver hold for one non-zero of the constraints
 LARGEST_COST = 1e3  # solvers' tolerances are absolute, so linear costs are scaled to this
 LINEAR_VIOLATION, CONIC_VIOLATION = 1e-8, 1e-6  # the least that is worth another round
 LEAST_FALL = 1e-8  # relative
@@ -68,9 +67,8 @@ class Program:
     @staticmethod
     def over(regions: RegionGraph, budget: Budget | None = None) -> Program:
         """The linear program: maximise ⟨θ, b⟩ over beliefs that agree along each arc."""
+        require_room(regions, budget or Budget())
         layout, theta = regions.layout, regions.theta
-        terms = layout.entry_count + layout.sizes[regions.parents].sum(dtype=float)
-        (budget or Budget()).require(BYTES_PER_TERM * terms)
         consistency = Consistency(layout, regions.parents, regions.children)
         support = consistency.support(theta > -np.inf)
         entries = np.flatnonzero(support)

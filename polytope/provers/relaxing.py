@@ -24,6 +24,7 @@ from messagepassing.sumproduct import double_loop
 from polytope import programs
 from polytope.display import Displayed
 from polytope.programs.concavity import is_acyclic
+from polytope.programs.consistency import require_room
 from polytope.programs.solutions import SMALLEST_BELIEF, Solution, Termination
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
@@ -209,8 +210,8 @@ def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
 def _gather_cycles(descent: Descent, budget: Budget) -> None:
     """Find most of the inequalities on the dual, where a round costs far less than a conic program."""
     for violation in GATHERING_VIOLATIONS:
-        descent.minimise(POLISHING_ITERATIONS, budget)
-        if budget.spent or descent.projection.link_count > MAX_LINKS:
+        value = descent.minimise(POLISHING_ITERATIONS, budget)
+        if budget.spent or value == -math.inf or descent.projection.link_count > MAX_LINKS:
             return
         descent.separate(NEARBY, budget, violation, SPARE_SLACK)
         descent.separate(UNLIMITED, budget, violation, SPARE_SLACK)
@@ -235,6 +236,7 @@ def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
     from polytope.provers.sums import exact_sum
 
     regions = region_graph(problem.graph, spec, budget)
+    require_room(regions, budget)
     split, start = programs.split_entropy(regions, budget), None
     if not split.concave:
         settings = Settings(budget=budget.within(budget.seconds_left / 3))

@@ -94,13 +94,15 @@ class Descent:
             more_rows, more_least = self.projection.rows(self.cycles)
             rows, least = sparse.vstack([rows, more_rows], format="csr"), np.append(least, more_least)
         columns = rows.T.tocsr()
+        # The dual is unbounded if no beliefs are feasible, and otherwise it stays above this.
+        lowest = np.minimum(graph.theta[graph.theta > -np.inf], 0).sum() - 1
 
         def dual(point: Floats) -> tuple[float, Floats]:
             value, self.beliefs = self.decomposition.evaluate(graph.theta + columns @ point, self.temperature)
             return value - least @ point, rows @ self.beliefs - least
 
-        def poll(_: Floats) -> None:
-            if budget.spent:
+        def poll(intermediate_result: optimize.OptimizeResult) -> None:
+            if budget.spent or intermediate_result.fun < lowest:
                 raise StopIteration
 
         result = optimize.minimize(
@@ -112,10 +114,8 @@ class Descent:
             callback=poll,
             options={"maxiter": iterations, "maxcor": CORRECTIONS, "ftol": 0, "gtol": tolerance},
         )
-        if not np.abs(result.x).max(initial=0) < 1e100:  # the dual is unbounded where no beliefs are feasible
-            return -math.inf
         self.messages, self.multipliers = result.x[:count], result.x[count:]
-        return graph.constant + result.fun
+        return graph.constant + result.fun if result.fun >= lowest else -math.inf
 
     def separate(self, reach: int, budget: Budget, violation: float = VIOLATION, spare: float = 0) -> None:
         """Add the inequalities that the beliefs violate. Idle ones go if their slack is spare."""

@@ -1,0 +1,49 @@
+import math
+
+import numpy as np
+import pytest
+
+from messagepassing import Budget, FactorGraph, generators
+from polytope import programs
+from polytope.programs.decomposition import Decomposition, tractable_cover
+from polytope.proof.verdict import Question, pose
+from polytope.provers.ledger import Ledger
+from polytope.provers.reweighted import prove_by_reweighting, warm_up
+from tests import reference
+
+
+def proved(model, query):
+    ledger = Ledger(pose(model, Question("mmap", (), query) if query else Question("pr"), Budget()))
+    prove_by_reweighting(ledger, ledger.problem)
+    return ledger.upper
+
+
+@pytest.mark.parametrize("seed", reference.cases(10, 500))
+def test_the_bound_is_true(seed):
+    model = reference.random_model(seed)
+    query = tuple(v for v in range(len(model.cardinalities)) if seed >> v & 1)
+    assert reference.encloses(-math.inf, proved(model, query), reference.exact_weight(model, query))
+
+
+def test_it_beats_the_program_with_fixed_forests():
+    warm_up()
+    model = generators.grid(4, coupling=5)
+    fixed = programs.reweighted_program(model, cycles=True).solve().value
+    assert reference.value(model) < proved(model, ()) < fixed
+
+
+def test_it_is_close_for_marginal_map_on_a_frustrated_grid():
+    model, query = generators.grid(4, coupling=5), tuple(range(0, 16, 3))
+    assert 0 < proved(model, query) - reference.value(model, query) < 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_beliefs_are_the_gradient(seed):
+    graph = FactorGraph.of(generators.random_factor_graph(7, 7, states=3, seed=seed))[0]
+    rng = np.random.default_rng(seed)
+    maximised, direction = rng.random(7) < seed / 4, 1e-6 * rng.normal(size=len(graph.theta))
+    dual = Decomposition(
+        programs.Consistency.of(graph), maximised, tractable_cover(graph, maximised, Budget())
+    )
+    rise = dual.evaluate(graph.theta + direction, 0.3)[0] - dual.evaluate(graph.theta - direction, 0.3)[0]
+    assert rise == pytest.approx(2 * dual.evaluate(graph.theta, 0.3)[1] @ direction, rel=1e-6)
