@@ -1,4 +1,4 @@
-"""The variational lower bound ln Σ exp θ ≥ E_q θ + H(q), applied to some of the variables."""
+"""Both sides of a sum from ln Σ exp θ = max over q of E_q θ + H(q)."""
 
 from __future__ import annotations
 
@@ -7,9 +7,26 @@ import numpy as np
 from messagepassing.arrays import Bools, Ints
 from messagepassing.layout import Layout
 from messagepassing.restriction import Restriction, restrict, states_allowed
-from polytope.proof.derivation import Problem, lower_only, require, require_indices, rule
-from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, Balls, accumulate, magnitudes
-from polytope.proof.rules.shifts import arc_entries
+from polytope.proof.derivation import (
+    Interval,
+    Problem,
+    lower_only,
+    require,
+    require_indices,
+    rule,
+    upper_only,
+)
+from polytope.proof.rounding import (
+    EPSILON,
+    LIBRARY_ERROR,
+    Balls,
+    accumulate,
+    log_sum,
+    logs_of,
+    magnitudes,
+    sum_up,
+)
+from polytope.proof.rules.shifts import arc_entries, with_terms, without
 
 CERTAIN = 2**24  # a probability is its share of this, so that probabilities add up exactly
 UNDERFLOW = 2.0**-1000
@@ -60,3 +77,29 @@ def average(problem: Problem, shares: Ints) -> Problem:
     tables = accumulate(constant + 1, np.append(targets[used], np.full(len(uncertain) + 1, constant)), terms)
     maximised = problem.maximised[restriction.variables]
     return problem.child(tables, lower_only, restriction.new, maximised, restriction.assignment)
+
+
+@rule
+def maximise(problem: Problem) -> Problem:
+    """Maximise the summed variables too, and add the most entropy they can have. V can only rise."""
+    layout = problem.layout
+    entropies = _most_entropy(problem)
+    tables = with_terms(problem, np.full(len(entropies.middle), layout.entry_count), entropies)
+    return problem.child(tables, upper_only, maximised=np.ones(layout.variable_count, bool))
+
+
+@rule
+def neglect(problem: Problem, depth: float) -> Problem:
+    """Zero the entries more than `depth` below their table's maximum, and allow for all they could add."""
+    layout, highs = problem.layout, problem.entries.highs()
+    tops = np.maximum.reduceat(highs, layout.table_offsets[:-1])
+    far = highs < np.nextafter(tops - depth, -np.inf)[layout.entry_factors]
+    rest = sum_up(np.concatenate([tops, problem.constant.highs(), _most_entropy(problem).highs(), [-depth]]))
+    tables = without(problem, np.flatnonzero(far))
+    return problem.child(
+        tables, lambda interval: Interval(interval.lower, log_sum([interval.upper, rest], +1))
+    )
+
+
+def _most_entropy(problem: Problem) -> Balls:
+    return logs_of(problem.layout.cardinalities[~problem.maximised].astype(float))

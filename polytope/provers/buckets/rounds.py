@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable
 
 import numpy as np
 
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.elimination import elimination_order
 from polytope.proof.derivation import Bound, Problem
-from polytope.proof.rules.buckets import TEMPORARIES, Elimination
+from polytope.proof.rules.buckets import Elimination
 from polytope.proof.rules.search import BYTES_PER_CHILD, MAX_WIDTH, search
 from polytope.proof.rules.splits import meet
-from polytope.provers.buckets.plans import Plan, depth_first, plan_buckets
-from polytope.provers.buckets.tuning import Tuner, checked, even_weights
+from polytope.provers.buckets.plans import Plan
+from polytope.provers.buckets.sizing import Sizing
+from polytope.provers.buckets.tuning import Tuner, checked, without_penalties
 from polytope.provers.ledger import Ledger
 
 GROWTH = 4  # of the time from one round to the next
 FIRST_SECONDS = 0.05
-SECONDS_PER_TABLE = 3e-5  # Python's share of the checker's pass
-SECONDS_PER_ENTRY = 1e-8  # of one pass over maximised variables, until it is measured
-SUM_COST = 2.5  # of a summed variable's entry, against a maximised one's
-TUNING_SHARE = 0.45  # of a round
+SECONDS_PER_TABLE = 5e-5  # to plan for a factor and check it, whatever its size
+SECONDS_PER_ENTRY = 1e-8  # of a tuning pass over maximised variables, until it is measured
+ORDERING_SHARE, TUNING_SHARE = 0.1, 0.45  # of a round
 PASSES = 12  # that tuning should have time for
-STALL = 0.002  # tuning ends when PATIENCE passes gain less than this share of the gap
-PATIENCE = 5
-LARGEST_LIMIT = 2**24
-LEAST_LIMIT = 64
-FIRST_WIDTH = 256
-WIDENING = 16
-SEARCH_MARGIN = 1.3  # on the time that a wider search is expected to take
+STALL, PATIENCE = 0.005, 4  # tuning ends when so many passes close less than this share of the gap
+FIRST_WIDTH, WIDENING, LEAST_WIDENING = 256, 16, 2
+SEARCH_MARGIN = 1.25  # on the time that a wider search is expected to take
 
 Found = Callable[[Ints, float], object]  # hears of states for the maximised variables, and a value they reach
 
@@ -41,15 +35,14 @@ class Rounds:
     """Offers bounds on `problem`, which is the ledger's or derived from it. It can be resumed at any time."""
 
     def __init__(self, ledger: Ledger, problem: Problem, found: Found | None = None) -> None:
-        self.ledger, self.problem, self.found = ledger, problem, found
+        self.ledger, self.problem, self.found = ledger, without_penalties(problem), found
+        self.overhead = SECONDS_PER_TABLE * problem.layout.factor_count
+        self.seconds = max(FIRST_SECONDS, 3 * self.overhead)  # of the next round
         self.finished = False  # whether more time would change nothing
-        self.seconds = max(FIRST_SECONDS, 4 * SECONDS_PER_TABLE * problem.layout.factor_count)
-        self._seconds_per_entry = SECONDS_PER_ENTRY
-        self._seconds_per_width = math.inf
-        self._copies = 1.0  # mini-buckets in a split step, on average
+        self.sizing = Sizing(problem)
+        self._seconds_per_entry, self._seconds_per_width = SECONDS_PER_ENTRY, math.inf
         self._best: Elimination | None = None
         self._limit = self._width = 0
-        self._reorder(problem.budget, 1)
 
     def run(self, budget: Budget) -> None:
         """Rounds of growing length, of which the last takes all the time that is left."""
@@ -58,85 +51,51 @@ class Rounds:
 
     def round(self, budget: Budget) -> bool:
         """One round, and whether the budget has time for another."""
+        if budget.seconds_left < self.overhead:
+            self.finished |= self.ledger.budget.seconds_left < self.overhead
+            return False
         more = budget.seconds_left > (1 + GROWTH / 2) * self.seconds
         seconds = self.seconds if more else budget.seconds_left
         problem, share = self.problem.under(budget), budget.within(seconds)
         self.seconds = max(self.seconds, seconds * GROWTH)
-        with contextlib.suppress(OverBudget):
+        try:
             self._eliminate(problem, seconds)
-        full = self._best is None or self._search(problem, self._best, share)
-        self.finished |= full and self._limit >= self._largest_limit(budget) and not budget.spent
+        except OverBudget:
+            self.finished |= self._best is None and not budget.spent
+        if self._best and self._search(problem, self._best, share) and not budget.spent:
+            self.finished |= self._limit >= self.sizing.limit(math.inf, budget.memory)
         return more
 
-    def _reorder(self, budget: Budget, tries: int) -> None:
-        maximised = self.problem.maximised
-        self._order = elimination_order(
-            self.problem.layout, last=maximised, tries=tries, budget=budget.within(budget.seconds_left / 4)
-        )
-        self.variables = depth_first(self._order, maximised)
-
-    def _work(self, limit: float) -> float:
-        """About the entries of a plan, with those of summed variables counted as dearer."""
-        sizes = np.exp2(np.minimum(self._order.log_sizes, 100))
-        costs = np.where(self.problem.maximised[self._order.variables], 1, SUM_COST)
-        return float(costs @ np.where(sizes <= limit, sizes, self._copies * limit))
-
-    def _largest_limit(self, budget: Budget) -> int:
-        """The limit up to which the messages, twice over, and a step's tables fit in half the memory."""
-        limit = LARGEST_LIMIT
-        while limit > 1 and 8 * (self._work(limit) + TEMPORARIES * limit) > budget.memory / 2:
-            limit //= 2
-        return limit
-
     def _eliminate(self, problem: Problem, seconds: float) -> None:
-        budget, layout = problem.budget, problem.layout
-        if self._limit and (tries := int(seconds / (10 * SECONDS_PER_TABLE * layout.factor_count))) > 1:
-            known = self._order, self.variables
-            self._reorder(budget.within(seconds / 2), tries)
-            if known[0].log_total <= self._order.log_total:
-                self._order, self.variables = known
-        exact_seconds = self._work(math.inf) * self._seconds_per_entry
-        exact_bytes = 8 * (self._order.total / 2 + TEMPORARIES * self._order.largest)
-        if exact_seconds < min(2 * seconds, budget.seconds_left / 2) and exact_bytes < 0.8 * budget.memory:
-            plan = plan_buckets(layout, self.variables, math.inf, budget)
-            self._best = None
-            self._keep(problem, checked(problem, plan, even_weights(plan), np.zeros(0)), "exact elimination")
+        budget, sizing = problem.budget, self.sizing
+        exact_work = min(seconds, budget.seconds_left / 2) / self._seconds_per_entry
+        work = TUNING_SHARE * seconds / (2 * PASSES * self._seconds_per_entry)
+        sizing.reorder(work, exact_work, budget.within(max(ORDERING_SHARE * seconds, self.overhead / 2)))
+        if sizing.allows_exact(sizing.order, exact_work, budget.memory):
+            plan, self._best = sizing.plan(math.inf, budget), None
+            self._keep(problem, checked(problem, plan), "exact elimination")
             self.finished = True
-            return
+        elif (limit := sizing.limit(work, budget.memory)) > self._limit:
+            self._limit, plan = limit, sizing.plan(limit, budget)
+            value, weights, shifts = self._tuned(problem, plan, budget.within(TUNING_SHARE * seconds))
+            if self._best is None or value <= self._best.value + STALL:
+                self._best, label = None, f"mini-buckets of up to {plan.sizes.max():,} entries"
+                self._keep(problem, checked(problem, plan, weights, shifts), label)
 
-        limit, affordable = (
-            self._largest_limit(budget),
-            TUNING_SHARE * seconds / (2 * PASSES * self._seconds_per_entry),
-        )
-        while limit > LEAST_LIMIT and self._work(limit) > affordable:
-            limit //= 2
-        if limit <= self._limit:
-            return
-        self._limit = limit
-        plan = plan_buckets(layout, self.variables, limit, budget)
-        split = np.diff(plan.firsts)[plan.steps] > 1
-        self._copies = max(0.25, plan.sizes[split].sum() / limit / max(1, len(np.unique(plan.steps[split]))))
-        tuner = self._tuned(problem, plan, budget.within(TUNING_SHARE * seconds))
-        if self._best is None or tuner.value < self._best.value + STALL:
-            weights, shifts, self._best = tuner.weights, tuner.shifts, None
-            del tuner
-            label = f"mini-buckets of up to {plan.sizes.max():,} entries"
-            self._keep(problem, checked(problem, plan, weights, shifts), label)
-
-    def _tuned(self, problem: Problem, plan: Plan, share: Budget) -> Tuner:
-        began = clock()
+    def _tuned(self, problem: Problem, plan: Plan, share: Budget) -> tuple[float, Floats, Floats]:
+        began, ledger = clock(), self.ledger
         tuner = Tuner(problem, plan)
         values, lasted = [tuner.value], clock() - began
-        while share.seconds_left > 2 * lasted and tuner.value > self.ledger.cutoff and not self.ledger.done:
+        while share.seconds_left > 2 * lasted and tuner.value > ledger.cutoff and not ledger.done:
             began = clock()
             tuner.improve()
             values, lasted = [*values, tuner.value], clock() - began
-            gap = min(values[0] - tuner.value + 1, tuner.value - self.ledger.lower)
+            gap = min(values[0] - tuner.value + 1, tuner.value - ledger.lower)
             if len(values) > PATIENCE and values[-1 - PATIENCE] - tuner.value < STALL * gap:
                 break
         if lasted > FIRST_SECONDS / 2:
-            self._seconds_per_entry = lasted / 2 / self._work(self._limit)
-        return tuner
+            self._seconds_per_entry = lasted / 2 / self.sizing.work(self.sizing.order, self._limit)
+        return tuner.value, tuner.weights, tuner.shifts
 
     def _keep(self, problem: Problem, elimination: Elimination, label: str) -> None:
         self._best, self._width = elimination, 0
@@ -148,12 +107,18 @@ class Rounds:
         steps = [bucket for bucket in elimination.buckets if not bucket.exact]
         node_bytes = 4 * len(steps) + 2 * BYTES_PER_CHILD * max((step.states for step in steps), default=1)
         widest = min(MAX_WIDTH, max(1, (problem.budget.memory - elimination.size) // (2 * node_bytes)))
+        upper = elimination.upper
         while not (self.finished or self.ledger.done):
             affordable, grown = share.seconds_left / self._seconds_per_width, WIDENING * self._width
             width = int(min(widest, max(FIRST_WIDTH, grown if affordable > GROWTH * grown else affordable)))
-            if width < 2 * self._width:
+            if width < LEAST_WIDENING * self._width:
                 break
-            began, cutoff, self._width = clock(), self.ledger.cutoff, width
+            began, cutoff, widening, self._width = (
+                clock(),
+                self.ledger.cutoff,
+                width / max(self._width, 1),
+                width,
+            )
             try:
                 result = search(problem, elimination, width, cutoff if cutoff > -math.inf else None)
             except OverBudget:
@@ -163,10 +128,17 @@ class Rounds:
                 self._report(elimination, result, result.hint)
             self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
             self.finished = not result.crowded
-        return 2 * self._width > widest
+            # The bound falls about as the log of the width. If that will close the gap soon, keep going.
+            longer = problem.budget.within(self.seconds * TUNING_SHARE)
+            reach = math.log(max(longer.seconds_left / self._seconds_per_width / width, 1), max(widening, 2))
+            if result.upper - self.ledger.lower < (upper - result.upper) * reach:
+                share = longer
+            upper = result.upper
+        return LEAST_WIDENING * self._width > widest
 
     def _report(self, elimination: Elimination, bound: Bound, partial: Ints) -> None:
-        if self.found and bound.lower > self.ledger.lower:
+        known = -math.inf if self.ledger.assignment is None else self.ledger.lower
+        if self.found and bound.lower > known:
             self.found(completed(elimination, partial), bound.lower)
 
 

@@ -16,19 +16,20 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, pose
-from polytope.provers.buckets.averaging import mean_field_bound
+from polytope.provers.buckets.averaging import cut_set, mean_field_bound
 from polytope.provers.buckets.plans import plan_buckets
-from polytope.provers.buckets.rounds import LEAST_LIMIT, Rounds
+from polytope.provers.buckets.rounds import Rounds
 from polytope.provers.buckets.tuning import Tuner, checked
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve
 
 ANNEALING_SWEEPS = 100
 MEAN_FIELD_SHARE = 0.3  # of a round's time
-MEAN_FIELD_ENTRIES_PER_SECOND = 3e6  # in a pass, so that there is time for several
+MEAN_FIELD_ENTRIES_PER_SECOND = 1e7  # in a pass, so that there is time for several
 COMPETITIVE = (
     0.25  # mean field goes on while it trails the best lower bound by less than this share of the gap
 )
+BYTES_PER_ENTRY = 64
 NEGATIVE_WEIGHT = -2.0
 
 
@@ -47,39 +48,48 @@ def bound_sum(ledger: Ledger, problem: Problem, budget: Budget, quick: bool = Fa
 class SumRounds(Rounds):
     """Rounds that also try the lower bounds which do not come from search."""
 
-    def __init__(self, ledger: Ledger, problem: Problem, start: Ints | None = None) -> None:
+    def __init__(self, ledger: Ledger, problem: Problem) -> None:
         super().__init__(ledger, problem)
-        self._start, self._mean_field, self._mean_field_limit = start, math.inf, 0.0
+        self._start: Ints | None = None
+        self._mean_field, self._cut_limit = -math.inf, 0.0
 
     def round(self, budget: Budget) -> bool:
         ledger, problem = self.ledger, self.problem.under(budget)
-        seconds = MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left)
-        if self._mean_field_limit and ledger.lower - self._mean_field < COMPETITIVE * (
-            ledger.upper - ledger.lower
-        ):
+        share = MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left)
+        if self._start is None:
             with contextlib.suppress(OverBudget):
-                self._average(problem, seconds)
-        more = super().round(budget)
-        if not (self._mean_field_limit or ledger.done):
+                self._begin(problem, share)
+        elif ledger.lower - self._mean_field < COMPETITIVE * (ledger.upper - ledger.lower):
             with contextlib.suppress(OverBudget):
-                self._average(problem, seconds)
-                if problem.graph.theta.min() > -np.inf and ledger.lower_label == "structured mean field":
-                    ledger.offer(reverse_holder(problem, self.variables, LEAST_LIMIT), "reverse Hölder")
-        return more
+                self._average(problem, self._start, share)
+        return super().round(budget)
 
-    def _average(self, problem: Problem, seconds: float) -> None:
-        graph, budget = problem.graph, problem.budget
-        if self._start is None or graph.score(self._start) == -math.inf:
-            share = budget.within(seconds)
-            self._start = anneal(graph, decode(graph, share, seed=int(self.seconds)), ANNEALING_SWEEPS, share)
-            self.ledger.offer(factorwise(fix(problem, self._start)), "one assignment")
-        entries = min(MEAN_FIELD_ENTRIES_PER_SECOND * seconds, budget.memory / 100)
-        limit = max(entries / problem.layout.variable_count, 1)
-        if limit > 2 * self._mean_field_limit and graph.score(self._start) > -math.inf:
-            self._mean_field_limit = limit
-            bound = mean_field_bound(problem, self.variables, limit, self._start, budget.within(seconds))
-            self._mean_field = bound.lower
-            self.ledger.offer(bound, "structured mean field")
+    def _begin(self, problem: Problem, seconds: float) -> None:
+        """A likely assignment, and plain mean field from it, which is finite whatever the zeros."""
+        graph, share = problem.graph, problem.budget.within(seconds)
+        start = anneal(
+            graph, decode(graph, share, seed=int(self.seconds)), ANNEALING_SWEEPS, share.within(seconds / 4)
+        )
+        if graph.score(start) > -math.inf:
+            self._start, everything = start, np.ones(len(start), bool)
+            self.ledger.offer(factorwise(fix(problem, start)), "one assignment")
+            bound = mean_field_bound(
+                problem, np.arange(len(start)), everything, start, problem.budget.within(seconds)
+            )
+            self.ledger.offer(bound, "mean field")
+            self._mean_field = math.inf
+
+    def _average(self, problem: Problem, start: Ints, seconds: float) -> None:
+        budget, order = problem.budget, self.sizing.variables
+        limit = min(MEAN_FIELD_ENTRIES_PER_SECOND * seconds, budget.memory / BYTES_PER_ENTRY) / len(order)
+        if limit < 2 * self._cut_limit or budget.seconds_left < 2 * self.overhead:
+            return
+        if not self._cut_limit and problem.graph.theta.min() > -np.inf and seconds > self.overhead:
+            self.ledger.offer(reverse_holder(problem, order, limit), "reverse Hölder")
+        cut = cut_set(problem.layout, order, limit, budget)
+        bound = mean_field_bound(problem, order, cut, start, budget.within(seconds))
+        self._mean_field, self._cut_limit = bound.lower, limit
+        self.ledger.offer(bound, "structured mean field")
 
 
 def reverse_holder(problem: Problem, order: Ints, limit: float) -> Bound:
@@ -94,6 +104,5 @@ def warm_up() -> None:
     """Compile every kernel that this package uses."""
     pairs = [(a, b) for a in range(4) for b in range(a)]
     problem = pose(Model.from_tables([2] * 4, [(pairs, 2 - np.eye(2))]), Question("pr"), Budget())
-    prover = SumRounds(Ledger(problem), problem)
-    prover._average(problem, 1e-6)
-    reverse_holder(problem, prover.variables, 4)
+    bound_sum(Ledger(problem), problem, problem.budget)
+    reverse_holder(problem, np.arange(4), 4)

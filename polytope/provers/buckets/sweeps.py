@@ -15,6 +15,7 @@ from messagepassing.kernels import kernel, subroutine
 
 INNER_RUN = 64
 SUM_DEPTH = 60.0  # a summed variable's log-beliefs count as no lower than this below their largest
+SLOWING, SPEEDING, LEAST_RATE = 0.5, 1.2, 0.02
 # As NumPy integers these are not literals to numba, so `_transfer` compiles once.
 ADD, MULTIPLY, SUM, MAXIMISE = np.arange(4)
 
@@ -48,6 +49,8 @@ class Wiring(NamedTuple):
 class State(NamedTuple):
     values: Floats  # of the factors, messages and shifts
     contexts: Floats  # likewise
+    moves: Floats  # likewise, but used for shifts only
+    rates: Floats
     weights: Floats
     entropies: Floats  # of each mini-bucket's variable, given the rest of it
     joints: Floats  # room for the mini-buckets of one step
@@ -148,26 +151,40 @@ def _project(
 
 
 @subroutine
-def _average(
-    starts: Ints, first: int, last: int, homes: Ints, state: State, damping: float, maximised: bool
-) -> None:
-    """Move the shifts first:last towards their weighted mean log-belief, and leave each belief's change."""
-    values, contexts, weights = state.values, state.contexts, state.weights
+def _average(starts: Ints, first: int, last: int, homes: Ints, state: State, maximised: bool) -> None:
+    """Move the shifts first:last towards their weighted mean log-belief, and leave each belief's change.
+
+    Contexts are stale, so a full move may overshoot. Each entry slows down when it turns back.
+    """
+    values, contexts, weights, moves, rates = (
+        state.values,
+        state.contexts,
+        state.weights,
+        state.moves,
+        state.rates,
+    )
     for entry in range(starts[first + 1] - starts[first]):
-        mean, total = 0.0, 0.0
+        mean, total, agreement = 0.0, 0.0, 0.0
         for shift in range(first, last):
             mean += weights[homes[shift]] * contexts[starts[shift] + entry]
             total += weights[homes[shift]]
         for shift in range(first, last):
-            change = damping * (mean / total - contexts[starts[shift] + entry])
-            values[starts[shift] + entry] += weights[homes[shift]] * change
-            contexts[starts[shift] + entry] = change if maximised else math.exp(change)
+            place = starts[shift] + entry
+            move = mean / total - contexts[place]
+            agreement += move * moves[place]
+            moves[place] = move
+        rate = rates[starts[first] + entry] * (SLOWING if agreement < 0 else SPEEDING)
+        rates[starts[first] + entry] = rate = min(max(rate, LEAST_RATE), 1.0)
+        for shift in range(first, last):
+            place = starts[shift] + entry
+            values[place] += weights[homes[shift]] * rate * moves[place]
+            contexts[place] = rate * moves[place] if maximised else math.exp(rate * moves[place])
 
 
 @kernel
-def sweep(scopes: Scopes, wiring: Wiring, state: State, steps: Ints, forwards: bool, damping: float) -> None:
+def sweep(scopes: Scopes, wiring: Wiring, state: State, steps: Ints, forwards: bool) -> None:
     """Going forwards, match each step's beliefs and send its messages. Going back, renew their contexts."""
-    values, contexts, weights, entropies, joints = state
+    values, contexts, _, _, weights, entropies, joints = state
     starts, homes, shifts, cliques = scopes.starts, wiring.homes, wiring.match_shifts, len(wiring.homes)
     for step in steps:
         first, last = wiring.firsts[step], wiring.firsts[step + 1]
@@ -198,7 +215,7 @@ def sweep(scopes: Scopes, wiring: Wiring, state: State, steps: Ints, forwards: b
                 for shift in range(shifts[match], shifts[match + 1]):
                     joint = joints[starts[cliques + homes[shift]] - base :]
                     _project(scopes, cliques + homes[shift], joint, shift, contexts, maximised, wiring.depth)
-                _average(starts, shifts[match], shifts[match + 1], homes, state, damping, maximised)
+                _average(starts, shifts[match], shifts[match + 1], homes, state, maximised)
                 for shift in range(shifts[match], shifts[match + 1] if match + 1 < end else 0):
                     joint = joints[starts[cliques + homes[shift]] - base :]
                     _transfer(

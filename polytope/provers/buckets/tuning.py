@@ -7,6 +7,7 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints, offsets_of, owners_of
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.buckets import WHOLE, Elimination, mini_buckets
+from polytope.proof.rules.entropy import neglect
 from polytope.provers.buckets.plans import Plan
 from polytope.provers.buckets.sweeps import INNER_RUN, SUM_DEPTH, Scopes, State, Wiring, sweep
 
@@ -14,20 +15,37 @@ ENTRIES_PER_CALL = 2_000_000
 LEAST_WEIGHT = 0.05  # as a share of an equal weight
 TEMPERATURE = 1.0  # of the maximised variables' beliefs, as summed variables see them
 WEIGHT_STEP = 1.0
+PENALTY = 1e5  # the least depth, below a table's maximum, whose rounding errors matter
+
+
+def without_penalties(problem: Problem) -> Problem:
+    """Make zeros of huge penalties, such as −1e30, whose rounding errors would swamp the other entries."""
+    layout, theta = problem.layout, problem.graph.theta
+    tops = np.maximum.reduceat(theta, layout.table_offsets[:-1])[layout.entry_factors]
+    depths = tops[theta > -np.inf] - theta[theta > -np.inf]
+    if depths.max(initial=0) < PENALTY:
+        return problem
+    depths.sort()
+    outweighed = np.cumsum(np.append(0, depths[:-1])) + layout.state_count
+    penalties = depths[depths > np.maximum(4 * outweighed, PENALTY)]
+    return neglect(problem, penalties[0] / 2) if len(penalties) else problem
 
 
 def even_weights(plan: Plan) -> Floats:
     return 1 / np.diff(plan.firsts)[plan.steps]
 
 
-def checked(problem: Problem, plan: Plan, weights: Floats, shifts: Floats) -> Elimination:
+def checked(
+    problem: Problem, plan: Plan, weights: Floats | None = None, shifts: Floats | None = None
+) -> Elimination:
     """The checker's elimination. The first member of each match gives up what the others gain."""
     layout, leaders = plan.layout, plan.first_shift + plan.match_shifts[:-1]
     gainers = np.setdiff1d(np.arange(plan.first_shift, len(plan.homes)), leaders)
     losers = leaders[owners_of(np.diff(plan.match_shifts) - 1)]
-    shares = np.where(
-        weights > 0, np.maximum(np.floor(weights * WHOLE), 1), np.floor(weights * WHOLE)
-    ).astype(np.int64)
+    weights = even_weights(plan) if weights is None else weights
+    places = layout.entries_of(gainers) - layout.table_offsets[plan.first_shift]
+    shares = np.floor(weights * WHOLE).astype(np.int64)
+    shares[shares == 0] = 1
     heaviest = np.lexsort((-weights, plan.steps))[plan.firsts[:-1]]
     shares[heaviest] += WHOLE - np.add.reduceat(shares, plan.firsts[:-1])
     return mini_buckets(
@@ -38,7 +56,7 @@ def checked(problem: Problem, plan: Plan, weights: Floats, shifts: Floats) -> El
         np.column_stack([plan.homes[gainers], plan.homes[losers]]).ravel(),
         layout.arities[gainers],
         np.argsort(plan.order)[layout.scope_variables[layout.slots_of(gainers)]],
-        shifts[layout.entries_of(gainers) - layout.table_offsets[plan.first_shift]],
+        np.zeros(len(places)) if shifts is None else shifts[places],
     )
 
 
@@ -78,17 +96,16 @@ class Tuner:
         )
         self.weights = even_weights(plan) if weights is None else weights
         self._state = State(
-            np.zeros(stored),
-            np.zeros(stored),
+            *(np.zeros(stored) for _ in range(4)),
             np.where(self._maximised, TEMPERATURE, self.weights),
             np.zeros(plan.count),
             np.empty(self._step_sizes.max()),
         )
         self._state.values[: len(theta)] = theta
-        self._shifts = self._state.values[layout.table_offsets[plan.first_shift] :]
+        shifts = slice(layout.table_offsets[plan.first_shift], None)
+        self._shifts, self._state.rates[shifts] = self._state.values[shifts], 1.0
         self._roots = layout.table_offsets[np.flatnonzero(plan.homes == plan.count)]
-        self.damping = 1.0
-        self.value = self._latest = self._forwards(np.arange(len(plan.order)))
+        self.value = self._forwards(np.arange(len(plan.order)))
         self.shifts = self._shifts.copy()
 
     def improve(self) -> None:
@@ -96,17 +113,15 @@ class Tuner:
         self._sweep(steps[::-1].copy(), False)
         self._reweigh()
         value = self._forwards(steps)
-        self.damping = self.damping / 2 if value > self._latest else min(1.0, self.damping * 1.1)
-        self._latest = value
         if value < self.value:
             self.value, self.shifts = value, self._shifts.copy()
             self.weights = np.where(self._maximised, self.weights, self._state.weights)
 
     def _reweigh(self) -> None:
         """The bound's slope in a weight is that mini-bucket's conditional entropy."""
-        plan, (_, _, weights, entropies, _) = self.plan, self._state
+        plan, weights, entropies = self.plan, self._state.weights, self._state.entropies
         lowest = np.minimum.reduceat(entropies, plan.firsts[:-1])[plan.steps]
-        moved = weights * np.exp(-WEIGHT_STEP * self.damping * (entropies - lowest))
+        moved = weights * np.exp(-WEIGHT_STEP * (entropies - lowest))
         moved = np.maximum(moved, LEAST_WEIGHT * even_weights(plan))
         moved /= np.add.reduceat(moved, plan.firsts[:-1])[plan.steps]
         weights[:] = np.where(self._maximised, weights, moved)
@@ -119,4 +134,4 @@ class Tuner:
         calls = np.cumsum(self._step_sizes[steps] + INNER_RUN) // ENTRIES_PER_CALL
         for run in np.split(steps, np.flatnonzero(np.diff(calls)) + 1):
             self.problem.budget.require()
-            sweep(self._scopes, self._wiring, self._state, run, forwards, self.damping)
+            sweep(self._scopes, self._wiring, self._state, run, forwards)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from polytope.proof.rules.buckets import WHOLE
-from polytope.proof.rules.entropy import CERTAIN, average
+from polytope.proof.rules.entropy import CERTAIN, average, maximise, neglect
 from polytope.proof.rules.search import search
 from polytope.provers.buckets.plans import plan_buckets
 from polytope.provers.buckets.tuning import checked
@@ -40,5 +40,9 @@ def averaged(problem, rng):
     return average(problem, np.concatenate([np.zeros(0, np.int64), *shares]))
 
 
-TRANSFORMATIONS.append(averaged)
+def neglected(problem, rng):
+    return neglect(problem, rng.choice([0, 1, 50]))
+
+
+TRANSFORMATIONS.extend([averaged, neglected, lambda problem, rng: maximise(problem)])
 ENDINGS.extend([in_mini_buckets, searched])
