@@ -1,0 +1,147 @@
+"""Marginal MAP by annealing over copies of the summed variables.
+
+With γ copies z_1 … z_γ that share the maximised variables x, the marginal of x is ∝ p(x)^γ, which gathers on
+the answer as γ grows (Doucet, Godsill and Robert 2002). In between whole numbers the newest copy is tempered,
+which lets sequential Monte Carlo weigh each step (Johansen, Doucet and Davy 2008).
+"""
+
+import math
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+from numpy.random import Generator
+
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.errors import InputError
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.layout import Layout
+from messagepassing.marginalmap.searching import best_of, feasible_point
+from messagepassing.marginalmap.splitting import Split
+from messagepassing.restriction import restrict
+from messagepassing.sampling.annealing import resampled, softened
+from messagepassing.sampling.sampler import on_threads
+from messagepassing.sampling.single_site import Gibbs
+
+SEARCH_SHARE = 0.7  # of the time; the rest is for the values of the answers
+DEFAULT_WORK = 4 * 10**8  # entries read in all: a few seconds
+DEFAULT_SWEEPS = (2, 100)  # the least and the most at each γ
+FIRST_COPY = np.geomspace(0.02, 1, 40)
+LATER_COPY = np.geomspace(0.05, 1, 6)
+MAX_COPIES = MAX_PARTICLES = 4096
+ZERO_MARGIN = 8.0
+BYTES_PER_ENTRY = 200
+
+
+class Copies:
+    """The model with `count` copies of its summed variables. The maximised come first, then each copy."""
+
+    def __init__(self, graph: FactorGraph, maximised: Bools, count: int) -> None:
+        layout, summed = graph.layout, ~maximised
+        self.graph, self.count = graph, count
+        numbers = np.argsort(np.argsort(summed, kind="stable"))
+        renamed = numbers + np.outer(np.arange(count), summed) * summed.sum()
+        cardinalities = np.append(
+            layout.cardinalities[maximised], np.tile(layout.cardinalities[summed], count)
+        )
+        offsets = offsets_of(np.tile(layout.arities, count))
+        repeated = Layout(cardinalities, offsets, renamed[:, layout.scope_variables].ravel())
+        self._merging = restrict(repeated, np.ones(repeated.state_count, bool))
+
+    def at(self, gamma: float) -> FactorGraph:
+        """Σ_c w_c θ(x, z_c), where w_c = 1 but for the last copy, and Σ_c w_c = γ. θ must be finite."""
+        weights = np.clip(gamma - np.arange(self.count), 0, 1)
+        return FactorGraph(
+            self._merging.new, self._merging.add_up(np.outer(weights, self.graph.theta).ravel())[:-1]
+        )
+
+
+def annealed_mmap(
+    graph: FactorGraph,
+    settings: Settings,
+    *,
+    copies: int = 8,
+    particles: int | None = None,
+    resample: bool = False,
+) -> Beliefs:
+    """Raise γ to `copies`, with `iterations` Gibbs sweeps at each γ, and return the best particle's answer.
+
+    There is one chain by default. With `resample` it is sequential Monte Carlo, by default on 8 particles.
+    """
+    particles = (8 if resample else 1) if particles is None else particles
+    if not (1 <= copies <= MAX_COPIES and 1 <= particles <= MAX_PARTICLES):
+        raise InputError(f"copies and particles must each be from 1 to {MAX_COPIES:,}")
+    split, layout = Split(graph, settings), graph.layout
+    if (
+        copies * (BYTES_PER_ENTRY * layout.entry_count + 8 * particles * layout.state_count)
+        > settings.budget.memory
+    ):
+        raise InputError(f"{copies} copies of this model do not fit in memory: use fewer")
+    budget = settings.budget.within(SEARCH_SHARE * settings.budget.seconds_left)
+    rng, query = np.random.default_rng(settings.seed), split.maximised.variables
+    has_zeros = bool((graph.theta == -np.inf).any())
+    answers = (
+        [feasible_point(graph, rng, budget)[query]] if has_zeros else []
+    )  # in case no particle is possible
+
+    gammas = np.append(FIRST_COPY, np.arange(1, copies)[:, None] + (LATER_COPY if resample else 1.0))
+    work = particles * np.ceil(gammas).sum() * Gibbs(graph).sweep_cost
+    sweeps = settings.iterations or int(np.clip(DEFAULT_WORK // work, *DEFAULT_SWEEPS))
+    population = _Population(
+        softened(graph, ZERO_MARGIN) if has_zeros else graph, query, particles, resample, rng
+    )
+    steps = 0
+    with suppress(OverBudget):
+        for gamma in gammas:
+            population.move_to(gamma, sweeps, budget)
+            steps += 1
+    assignments = np.full((len(answers) + 2 * particles, layout.variable_count), -1)
+    assignments[:, query] = [*answers, *population.states[:, : query.sum()], *population.modes]
+    stop = Stop.FINISHED if steps == len(gammas) else Stop.TIME_LIMIT
+    return best_of(split, list(np.unique(assignments, axis=0)), stop, steps)
+
+
+class _Population:
+    def __init__(
+        self, graph: FactorGraph, query: Bools, particles: int, resample: bool, rng: Generator
+    ) -> None:
+        self._query, self._resample, self._rng, self._rngs = query, resample, rng, rng.spawn(particles)
+        self._copies, self._gamma, self._log_weights = Copies(graph, query, 1), 0.0, np.zeros(particles)
+        self.states = self._uniform(self._copies.at(0).layout.cardinalities)
+        self.modes = self.states[:, : query.sum()]  # each particle's most visited x at the last γ
+
+    def move_to(self, gamma: float, sweeps: int, budget: Budget) -> None:
+        budget.require()
+        if math.ceil(gamma) > self._copies.count:
+            self._add_copy()
+        target = self._copies.at(gamma)
+        if self._resample:
+            before = self._copies.at(self._gamma)
+            self._log_weights += [target.score(state) - before.score(state) for state in self.states]
+            if (parents := resampled(self._log_weights, self._rng)) is not None:
+                self.states, self._log_weights = self.states[parents], np.zeros(len(parents))
+        advance = partial(_most_visited, Gibbs(target), np.ones(sweeps))
+        modes = on_threads(advance, zip(self.states, self._rngs, strict=True), budget)
+        self.modes, self._gamma = np.array(modes)[:, : self._query.sum()], gamma
+
+    def _add_copy(self) -> None:
+        """Weights need an exact sample of the copy at its weight of 0. A plain chain starts from the last."""
+        graph = self._copies.graph
+        counts = graph.layout.cardinalities[~self._query]
+        fresh = (
+            self._uniform(counts) if self._resample else self.states[:, self.states.shape[1] - len(counts) :]
+        )
+        self.states = np.hstack([self.states, fresh])
+        self._copies = Copies(graph, self._query, self._copies.count + 1)
+
+    def _uniform(self, cardinalities: Ints) -> Ints:
+        return self._rng.integers(cardinalities, size=(len(self._rngs), len(cardinalities)))
+
+
+def _most_visited(sampler: Gibbs, betas: Floats, particle: tuple[Ints, Generator], budget: Budget) -> Ints:
+    (state, rng), layout = particle, sampler.graph.layout
+    visits = np.zeros(layout.state_count)
+    sampler.advance(state, betas, rng, budget, visits)
+    return layout.best_states(visits)
