@@ -17,6 +17,7 @@ from messagepassing.sumproduct.propagation import bp, decoded, decoded_beliefs, 
 from messagepassing.sumproduct.reweighted import trw
 
 PASSING_SHARE = 0.8  # of the time; the rest is for the assignment's value
+WARM_UP_SWEEPS = 50
 TIE = 1e-9  # beliefs this close to their peak, in logs, count as maximal
 
 
@@ -59,11 +60,13 @@ def mixed_product(
     """Liu and Ihler (2013): as `hybrid`, but a message to a summed variable sums over argmax b_v for each v.
 
     The other states of the maximised variables v get a penalty that makes them vanish, unless the zeros
-    leave nothing else.
+    leave nothing else. The messages start from sum-product's, since the first argmax tends to stay.
     """
     layout, query, progress = graph.layout, query_of(graph, settings), Progress(_early(settings))
     budget = progress.settings.budget
     engine = Engine(layout, graph.arcs, graph.theta, bethe_numbers(graph), budget, query, selective=True)
+    if messages is None and 0 < query.sum() < len(query):
+        messages = bp(graph, Settings(WARM_UP_SWEEPS, budget=budget)).messages
     if messages is not None:
         engine.start_from(messages)
     couplings, variables = (ends[query[graph.arcs[1]]] for ends in graph.arcs)

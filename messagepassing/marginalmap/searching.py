@@ -8,17 +8,25 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing import maxproduct
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.marginalmap.splitting import EXACT_ENTRIES, Solver, Split
+from messagepassing.marginalmap.splitting import Solver, Split
 from messagepassing.restriction import states_allowed
 
 EM_ITERATIONS = 100
 BEAM_STEPS = 200
+BEAM_ENTRIES = 2**26  # over all the eliminations of an exact search
 BEAM_SHARE = 0.8  # of the time; the rest is for the values of the last assignments
+
+
+class _Partial(NamedTuple):
+    score: float
+    states: Ints  # −1 for a free variable
+    completed: Ints | None  # with the free variables at their most probable states
+    messages: Floats | None
 
 
 class _Climb(NamedTuple):
@@ -78,18 +86,21 @@ def beam(graph: FactorGraph, settings: Settings, *, width: int = 4) -> Beliefs:
         raise InputError(f"the beam's width must be at least 1, not {width}")
     split, budget = Split(graph, settings), settings.budget
     remaining = np.flatnonzero(split.maximised.variables)
-    block = max(1, math.ceil(len(remaining) / (settings.iterations or BEAM_STEPS)))
+    steps = min(len(remaining), settings.iterations or BEAM_STEPS)
     early = Settings(seed=settings.seed, budget=budget.within(BEAM_SHARE * budget.seconds_left))
-    solver = Solver(graph.layout, early, entries=EXACT_ENTRIES / width)
-    kept, stop, steps = [np.full(graph.layout.variable_count, -1)], Stop.FINISHED, 0
-    completed: list[Ints] = []
-    while kept and len(remaining) and stop is Stop.FINISHED:
-        with suppress(OverBudget):
-            kept, completed, remaining = _extended(graph, solver, kept, remaining, block, width)
-        steps += 1
-        if len(remaining) and early.budget.spent:
-            kept, stop = [np.where(split.maximised.variables, x, -1) for x in completed], Stop.TIME_LIMIT
-    return best_of(split, kept, stop, steps)
+    solver = Solver(graph.layout, early, entries=BEAM_ENTRIES / (width * max(steps, 1)))
+    free = np.full(graph.layout.variable_count, -1)
+    kept, step = [_Partial(0.0, free, None if steps else free, None)], 0
+    with suppress(OverBudget):
+        while kept and len(remaining) and not (step and early.budget.spent):
+            block = math.ceil(len(remaining) / (steps - step))
+            kept, remaining = _extended(graph, solver, kept, remaining, block, width)
+            step += 1
+    query = split.maximised.variables
+    assignments = [
+        np.where(query, partial.completed, -1) for partial in kept if partial.completed is not None
+    ]
+    return best_of(split, assignments, Stop.TIME_LIMIT if kept and len(remaining) else Stop.FINISHED, step)
 
 
 def best_of(split: Split, assignments: Iterable[Ints], stop: Stop, iterations: int) -> Beliefs:
@@ -103,29 +114,28 @@ def best_of(split: Split, assignments: Iterable[Ints], stop: Stop, iterations: i
 
 
 def _extended(
-    graph: FactorGraph, solver: Solver, kept: list[Ints], remaining: Ints, block: int, width: int
-) -> tuple[list[Ints], list[Ints], Ints]:
-    """The next beam, the same with all free variables at their most probable states, and those variables."""
-    layout, children = graph.layout, []
-    fixed = None
+    graph: FactorGraph, solver: Solver, kept: list[_Partial], remaining: Ints, block: int, width: int
+) -> tuple[list[_Partial], Ints]:
+    """The next beam, and the variables that it leaves free."""
+    layout, children, fixed = graph.layout, [], remaining[:0]
     for partial in kept:
         theta = graph.theta.copy()
-        theta[: layout.state_count][~states_allowed(layout, partial)] = -np.inf
-        beliefs = solver.sums(FactorGraph(layout, theta, graph.constant))
+        theta[: layout.state_count][~states_allowed(layout, partial.states)] = -np.inf
+        beliefs = solver.sums(FactorGraph(layout, theta, graph.constant), partial.messages)
         if beliefs.marginals is None:
             continue
-        if fixed is None:
+        if not len(fixed):
             sureness = np.maximum.reduceat(beliefs.marginals, layout.state_offsets[:-1])[remaining]
-            fixed = remaining[np.argsort(-sureness, kind="stable")[:block]][::-1]
-        chances, guess = layout.table(beliefs.marginals, fixed[0]), layout.best_states(beliefs.marginals)
+            fixed = remaining[np.argsort(-sureness, kind="stable")[:block]]
+        chances, guess = layout.table(beliefs.marginals, fixed[-1]), layout.best_states(beliefs.marginals)
         for state in np.argsort(-chances, kind="stable")[: min(width, np.count_nonzero(chances))]:
-            completed, child = guess.copy(), partial.copy()
-            completed[fixed[0]] = state
-            child[fixed] = completed[fixed]
-            children.append((_value(beliefs) + math.log(chances[state]), child, completed))
-    best = sorted(children, key=lambda child: -child[0])[:width]
-    remaining = remaining if fixed is None else np.setdiff1d(remaining, fixed)
-    return [child for _, child, _ in best], [completed for *_, completed in best], remaining
+            states, completed = partial.states.copy(), guess.copy()
+            completed[fixed[-1]] = state
+            states[fixed] = completed[fixed]
+            children.append(
+                _Partial(_value(beliefs) + math.log(chances[state]), states, completed, beliefs.messages)
+            )
+    return sorted(children, key=lambda child: -child.score)[:width], np.setdiff1d(remaining, fixed)
 
 
 def _climb(split: Split, assignment: Ints | None, limit: int) -> _Climb | None:

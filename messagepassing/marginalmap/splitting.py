@@ -45,10 +45,10 @@ class Solver:
                 f"exact steps need a table of 2^{order.log_largest:.0f} entries: too many for memory"
             )
 
-    def sums(self, graph: FactorGraph) -> Beliefs:
+    def sums(self, graph: FactorGraph, messages: Floats | None = None) -> Beliefs:
         """ln Z and the marginals. Raises OverBudget if an elimination is cut short."""
         if self.tree is None:
-            return sumproduct.bp(graph, self.settings)
+            return sumproduct.bp(graph, self.settings, messages=messages)
         return elimination.eliminate(graph, self.tree, None, True, self.settings.budget)
 
     def best(self, graph: FactorGraph) -> Ints | None:

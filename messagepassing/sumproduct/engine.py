@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.layout import Layout
@@ -16,6 +16,7 @@ from messagepassing.sumproduct.updates import (
     GAP,
     Stars,
     State,
+    fill_cells,
     rebuild_tables,
     update_most_pending,
     update_stars,
@@ -24,7 +25,7 @@ from messagepassing.validation import MAX_LOG_MAGNITUDE
 
 WORK_PER_CALL = 4_000_000  # table entries
 WORK_PER_ARC = 8  # its fixed cost, in entries
-BYTES_PER_CELL = 40  # at the peak, while the cells are built
+BYTES_PER_CELL, BYTES_PER_ENTRY, BYTES_PER_MESSAGE = 4, 80, 32
 LOG_TINY = -745.0  # exp of anything less is 0
 
 
@@ -47,7 +48,8 @@ class Engine:
     ) -> None:
         self.layout, self.counting, self.budget = layout, counting, budget
         self.parents, self.children = parents, children = np.array(arcs)
-        Budget(memory=budget.memory).require(BYTES_PER_CELL * layout.sizes[parents].sum(dtype=float))
+        sizes = BYTES_PER_CELL * layout.sizes[parents] + BYTES_PER_MESSAGE * layout.sizes[children]
+        Budget(memory=budget.memory).require(sizes.sum(dtype=float) + BYTES_PER_ENTRY * layout.entry_count)
         self.is_outer = np.bincount(parents, minlength=layout.factor_count) > 0
         self.stars = _stars(layout, parents, children, maximised, selective)
         self._turns = 0
@@ -75,7 +77,7 @@ class Engine:
     def start_from(self, messages: Floats) -> None:
         """Take any messages. Their zeros become small numbers, since only the model may rule a state out."""
         logs, held = checked_messages(messages, self.stars.message_offsets), self.state.messages
-        floor = min(self.state.floor, 2 * finite(logs).min(initial=0))
+        floor = min(self.state.floor, 2 * finite(logs).min(initial=0).clip(-MAX_LOG_MAGNITUDE))
         np.maximum(logs, floor, out=held, where=held > -np.inf)
         self.state = self.state._replace(floor=float(floor))
 
@@ -163,32 +165,21 @@ def checked_messages(messages: Floats, offsets: Ints) -> Floats:
 
 
 def _stars(layout: Layout, parents: Ints, children: Ints, maximised: Bools | None, selective: bool) -> Stars:
-    if maximised is None:
-        extended, targets = layout, children
-    else:
-        extended = _with_cells(layout, parents, children, maximised, selective)
-        targets = layout.factor_count + np.arange(len(parents))
-    cell_counts, sizes = extended.sizes[targets], layout.sizes[parents]
-    cells = extended.projection(parents, targets) - np.repeat(offsets_of(cell_counts)[:-1], sizes)
-    return Stars(
+    cell_offsets = offsets_of(layout.sizes[parents])
+    stars = Stars(
         table_offsets=layout.table_offsets,
         star_offsets=offsets_of(np.bincount(children, minlength=layout.factor_count)),
         star_arcs=np.argsort(children, kind="stable"),
         parents=parents,
         message_offsets=offsets_of(layout.sizes[children]),
-        cell_offsets=offsets_of(sizes),
-        cell_counts=cell_counts,
-        cells=cells.astype(np.int32),
+        cell_offsets=cell_offsets,
+        cell_counts=np.empty(len(parents), np.int64),
+        cells=np.zeros(cell_offsets[-1], np.int32),
     )
-
-
-def _with_cells(layout: Layout, factors: Ints, variables: Ints, maximised: Bools, selective: bool) -> Layout:
-    """A factor graph's layout, and then a scope for each arc: the other maximised variables, and its own."""
-    arcs, others = owners_of(layout.arities[factors]), layout.scope_variables[layout.slots_of(factors)]
-    kept = maximised[others] & (others != variables[arcs]) & (maximised[variables[arcs]] | (not selective))
-    owners = np.append(arcs[kept], np.arange(len(factors)))
-    members = np.append(others[kept], variables)[np.argsort(owners, kind="stable")]
-    return layout.extended(np.bincount(owners), members)
+    is_max = np.zeros(layout.variable_count, bool) if maximised is None else np.array(maximised)
+    scopes = layout.cardinalities, layout.scope_offsets, layout.scope_variables
+    fill_cells(stars, scopes, children, is_max, selective)
+    return stars
 
 
 def _breadth_first(count: int, parents: Ints, children: Ints) -> Ints:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -20,7 +21,10 @@ from messagepassing.sumproduct.tables import finite, free_energy
 ITERATIONS = 5000
 INNER_ACCURACY = 0.1  # of the last outer step
 ALLOWED_FALL = 1e-3  # relative, since the free energy of beliefs that still disagree is only that exact
-MOST_INNER_SWEEPS = 200
+OSCILLATION = 0.01  # a stall with beliefs this far apart is not just slow convergence
+LEAST_TOTAL = 1e-9
+INNER_DAMPING = 0.5  # negative counting numbers need it, even in a concave bound
+MOST_INNER_SWEEPS = 100
 TANGENT_SHARE = (
     0.5  # of each negative counting number, in GBP; with none it often diverges, with all it crawls
 )
@@ -49,7 +53,7 @@ def gbp(
     """Generalised belief propagation, whose fixed points are the stationary points of the free energy."""
     built = region_graph(graph, regions, settings.budget)
     solver = _Solver(built, _stable_numbers(built), settings, messages)
-    solver.progress.run(solver.sweep, damping, solver.jump_or_restart)
+    solver.progress.run(solver.sweep, damping, solver.rescue)
     return solver.result()
 
 
@@ -62,11 +66,12 @@ def double_loop(
 ) -> RegionBeliefs:
     """Maximise, again and again, a concave lower bound that touches the free energy at the current beliefs.
 
-    The bound replaces each entropy that counts negatively by its tangent (Heskes, Albers and Kappen 2003).
+    In the bound, tangents replace the negative entropies that conditional entropies cannot absorb (Heskes,
+    Albers and Kappen 2003).
     """
     built = region_graph(graph, regions, settings.budget)
     solver = _Solver(built, _concave_numbers(built), settings, messages)
-    solver.progress.run(solver.maximise_bound, 0.0, solver.jump_higher)
+    solver.progress.run(solver.maximise_bound, INNER_DAMPING, partial(solver.rescue, may_fall=False))
     return solver.result()
 
 
@@ -91,28 +96,26 @@ class _Solver:
     def maximise_bound(self, damping: float) -> float:
         accuracy = INNER_ACCURACY * min(self.progress.residual, INNER_ACCURACY)
         for _ in range(MOST_INNER_SWEEPS - 1):
-            self.engine.sweep(damping)
+            self.engine.sweep(INNER_DAMPING)
             if self.engine.gap <= accuracy or self.engine.budget.spent:
                 break
         return self.sweep(damping)
 
-    def jump_or_restart(self) -> None:
-        """Take Newton's fixed point or, failing that, start again with the slowest and safest numbers."""
-        if found := solved_messages(self.engine, self.regions.theta, self.regions.counting):
-            self._jump(*found)
-        elif self.excess.any() and (self.engine.counting < 0).any() and not self.engine.budget.spent:
-            self._start(_concave_numbers(self.regions))
-
-    def jump_higher(self) -> None:
-        """Take Newton's fixed point, unless it is a lower one than the beliefs are heading for."""
-        found, logs = (
-            solved_messages(self.engine, self.regions.theta, self.regions.counting),
-            self.engine.log_beliefs(),
-        )
-        if found and logs is not None:
-            reached = self._value(np.exp(logs))
-            if self._value(np.exp(found[1])) >= reached - ALLOWED_FALL * (1 + abs(reached)):
-                self._jump(*found)
+    def rescue(self, may_fall: bool = True) -> None:
+        """Take Newton's fixed point. Failing that, if the sweeps oscillate, start again with safe numbers."""
+        engine, regions = self.engine, self.regions
+        found = solved_messages(engine, regions.theta, regions.counting)
+        if found and (may_fall or not self._is_lower(found[1])):
+            engine.start_from(found[0])
+            self._anchor_at(found[1])
+            self.jumped = True
+        elif (
+            engine.gap > OSCILLATION
+            and self.excess.any()
+            and engine.counting.min() < 0
+            and not engine.budget.spent
+        ):
+            self._start(_safe_numbers(regions))
 
     def result(self) -> RegionBeliefs:
         if self.progress.stop is Stop.CONVERGED:  # the last move of the tangents shows in improbable states
@@ -146,10 +149,10 @@ class _Solver:
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
 
-    def _jump(self, messages: Floats, logs: Floats) -> None:
-        self.engine.start_from(messages)
-        self._anchor_at(logs)
-        self.jumped = True
+    def _is_lower(self, logs: Floats) -> bool:
+        current = self.engine.beliefs()
+        reached = -math.inf if current is None else self._value(current)
+        return self._value(np.exp(logs)) < reached - ALLOWED_FALL * (1 + abs(reached))
 
     def _value(self, beliefs: Floats) -> float:
         return free_energy(self.regions.layout, self.regions.theta, self.regions.counting, beliefs)
@@ -168,20 +171,31 @@ class _Solver:
         self.engine.set_theta(self.regions.theta + self.excess * self.anchors)
 
 
-def _concave_numbers(regions: RegionGraph) -> Floats:
-    """The counting numbers, raised to 0 for an inner region, and to 1 for an outer one not above 0."""
+def _safe_numbers(regions: RegionGraph) -> Floats:
+    """None below 0, so that each update is a step of coordinate descent on the dual of a concave program."""
     inner = np.diff(regions.ancestors.indptr) > 0
     return np.where(regions.counting > 0, regions.counting, np.where(inner, 0.0, 1.0))
 
 
+def _concave_numbers(regions: RegionGraph) -> Floats:
+    """The negative numbers that the outer regions can pay for, since H(b_α) − H(b_β) is concave."""
+    (parents, children), safe = regions.outer_arcs, _safe_numbers(regions)
+    debts = (safe - regions.counting)[children]
+    owed = np.bincount(parents, debts)[parents]
+    credits = np.bincount(children, safe[parents] * debts / np.where(owed > 0, owed, 1), len(safe))
+    return _solvable(regions, np.maximum(regions.counting, -credits))
+
+
 def _stable_numbers(regions: RegionGraph) -> Floats:
-    """The counting numbers, raised where plain updates tend to diverge: in the middle of three layers."""
-    (parents, children), concave = regions.outer_arcs, _concave_numbers(regions)
-    count = len(concave)
-    totals = regions.counting + np.bincount(children, concave[parents], count)
-    has_children, has_parents = (
-        np.bincount(ends, minlength=count) > 0 for ends in (regions.parents, children)
-    )
-    layered = (has_children & has_parents).any()
-    soft = regions.counting + TANGENT_SHARE * (concave - regions.counting)
-    return np.where((totals <= 0) | ~has_parents, concave, soft if layered else regions.counting)
+    """The true numbers on two layers. On more, plain updates tend to diverge, so negative ones are raised."""
+    if not np.isin(regions.parents, regions.children).any():
+        return _solvable(regions, regions.counting)
+    raised = regions.counting + TANGENT_SHARE * (_safe_numbers(regions) - regions.counting)
+    return _solvable(regions, np.minimum(raised, _concave_numbers(regions)))
+
+
+def _solvable(regions: RegionGraph, counting: Floats) -> Floats:
+    """With safe numbers where an update would otherwise divide by 0 or less."""
+    (parents, children), safe = regions.outer_arcs, _safe_numbers(regions)
+    above = np.bincount(children, safe[parents], len(safe))
+    return np.where((above > 0) & (counting + above > LEAST_TOTAL * above), counting, safe)

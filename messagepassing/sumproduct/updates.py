@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.kernels import kernel, subroutine
 
 NEGLIGIBLE = -37.0  # exp of this is below half an ulp of 1
@@ -45,6 +45,29 @@ class State(NamedTuple):
     reduced: Floats  # scratch: q_α for each arc
     peaks: Floats  # scratch: a value for each cell
     sums: Floats  # scratch: a value for each cell
+
+
+@kernel
+def fill_cells(
+    stars: Stars, scopes: tuple[Ints, Ints, Ints], children: Ints, maximised: Bools, selective: bool
+) -> None:
+    """A cell is a state of the child and of the parent's other maximised variables. Scopes must ascend."""
+    cardinalities, offsets, variables = scopes
+    for arc in range(len(children)):
+        parent, cells = stars.parents[arc], stars.cells[stars.cell_offsets[arc] :]
+        first, matched = offsets[children[arc]], offsets[children[arc] + 1]
+        maximises = maximised[variables[first]] or not selective
+        filled, inner, outer = 1, 1, stars.message_offsets[arc + 1] - stars.message_offsets[arc]
+        for slot in range(offsets[parent + 1] - 1, offsets[parent] - 1, -1):
+            count, stride = cardinalities[variables[slot]], 0
+            if matched > first and variables[matched - 1] == variables[slot]:
+                stride, inner, matched = inner, inner * count, matched - 1
+            elif maximises and maximised[variables[slot]]:
+                stride, outer = outer, outer * count
+            for entry in range(filled * (count - 1)):
+                cells[filled + entry] = cells[entry] + stride
+            filled *= count
+        stars.cell_counts[arc] = outer
 
 
 @kernel

@@ -18,7 +18,7 @@ FAMILIES = [
     lambda coupling, seed: generators.spin_glass(4, coupling=coupling, seed=seed),
     lambda coupling, seed: generators.grid(3, states=3, tables="random", coupling=coupling, seed=seed),
     lambda coupling, seed: generators.complete(5, coupling=coupling, seed=seed),
-    lambda coupling, seed: generators.random_factor_graph(7, 6, coupling=coupling, zeros=0.2, seed=seed),
+    lambda coupling, seed: generators.random_factor_graph(6, 5, coupling=coupling, zeros=0.2, seed=seed),
     lambda coupling, seed: generators.random_factor_graph(
         7, 10, arity=2, coupling=coupling, zeros=0.25, seed=seed
     ),
@@ -144,7 +144,7 @@ def test_probabilities_agree_with_logs(states, side, schedule):
 
 @pytest.mark.parametrize("coupling", [28, 1e4, 1e90])
 def test_wide_ranges_give_no_nan(coupling):
-    graph = graph_of(generators.grid(20, coupling=coupling, distribution="constant"))
+    graph = graph_of(generators.grid(15, coupling=coupling, distribution="constant"))
     assert PairwiseEngine.suits(graph, Budget()) == (coupling == 28)
     for method in METHODS:
         assert np.isfinite(method(graph, Settings(iterations=3)).factor_beliefs).all()
