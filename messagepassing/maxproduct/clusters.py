@@ -89,7 +89,7 @@ def grown_clusters(layout: Layout, bases: Ints, allowed: Bools) -> Scopes:
     count = layout.variable_count
     pairs = layout.scope_variables[layout.slots_of(np.flatnonzero(layout.arities == 2))].reshape(-1, 2)
     pairs = pairs[allowed[pairs].all(axis=1)]
-    links = np.sort(np.append(pairs @ [count, 1], pairs @ [1, count]))
+    links = np.sort(np.append(pairs[:, 0] * count + pairs[:, 1], pairs[:, 1] * count + pairs[:, 0]))
     starts = np.searchsorted(links, np.arange(count + 1) * count)
     members, owners = layout.scope_variables[layout.slots_of(bases)], owners_of(layout.arities[bases])
     degrees = np.diff(starts)[members]
@@ -118,13 +118,8 @@ def cluster_gains(graph: FactorGraph, beliefs: Floats, scopes: Scopes, budget: B
     slack, entries = slacks(old, graph.theta), old.entries_of(children)
     dual = Dual(with_clusters(FactorGraph(old, -slack), scopes), budget, (parents, children))
     dual.move_to(slack[entries])
-    used = np.flatnonzero(beliefs[entries] > 0)
-    losses = np.minimum(-dual.max_marginals()[used], dual.spread + 1) - np.minimum(
-        slack[entries[used]], dual.spread
-    )
-    expected = np.bincount(
-        owners_of(old.sizes[children])[used], beliefs[entries[used]] * losses, len(parents)
-    )
+    losses = np.minimum(-dual.max_marginals(), dual.spread + 1) - np.minimum(slack[entries], dual.spread)
+    expected = np.bincount(owners_of(old.sizes[children]), beliefs[entries] * losses, len(parents))
     gains = np.zeros(layout.factor_count)
     np.maximum.at(gains, parents, expected)
     return (gains - maxima(layout, dual.tables))[old.factor_count :]

@@ -220,7 +220,7 @@ def _search(
 
     A chosen state moves to the head of its domain, and is still there when the choice is undone.
     """
-    depth = position = removals = head = np.int64(0)
+    depth = position = removals = head = int(np.int64(0))  # not a literal, which would be compiled for apart
     waiting, culprit = len(order), -1
     while True:
         alive, removals = _propagate(structure, theta, has_zero, domains, waiting, removals)

@@ -1,13 +1,12 @@
 """The MAP methods behind `infer`. Each lowers the dual objective, and decodes assignments on the way."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from messagepassing.arrays import Floats
-from messagepassing.budget import OverBudget
+from messagepassing.budget import Budget
 from messagepassing.cycles import ProjectionGraph, frustrated_cycles, violated_cycles
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
@@ -15,7 +14,7 @@ from messagepassing.maxproduct.annealing import local_search
 from messagepassing.maxproduct.clusters import Scopes, cycle_clusters, nested_arcs, with_clusters
 from messagepassing.maxproduct.decoding import decode
 from messagepassing.maxproduct.dual import Dual
-from messagepassing.maxproduct.splitting import PrimalDual
+from messagepassing.maxproduct.splitting import BYTES_PER_STEP, PrimalDual
 
 SWEEPS, ITERATIONS = 10_000, 100_000  # the default limits of coordinate descent and of the primal-dual method
 BATCH = 20  # sweeps between tests of convergence
@@ -23,6 +22,7 @@ DESCENT_TOLERANCE = 1e-10  # on the dual's relative fall over a batch, and on th
 PRIMAL_DUAL_TOLERANCE = 1e-7  # on the relative gap and the largest inconsistency
 DECODING_SPACING = 1.5  # decode when the iterations have grown by this factor
 FRUSTRATION = 0.05  # of the gap per variable: the least strength of a cycle worth adding
+LEAST_CYCLES = 25  # that a round may add
 VIOLATION = 1e-5
 BYTES_PER_LINK = 200
 
@@ -75,7 +75,9 @@ class _Run:
         return method.beliefs
 
     def tighten(self, scopes: Scopes) -> None:
-        self.settings.budget.require(BYTES_PER_LINK * scopes.sizes(self.graph.layout).sum())
+        Budget(memory=self.settings.budget.memory).require(
+            BYTES_PER_STEP * scopes.sizes(self.graph.layout).sum()
+        )
         graph = with_clusters(self.dual.reparameterised(), scopes)
         self.dual, self.residual = Dual(graph, self.settings.budget, nested_arcs(graph.layout)), np.inf
 
@@ -83,8 +85,8 @@ class _Run:
         if self._decoded_at < self.iterations or not self.iterations:
             self._decode()
         residual = self.residual if self.residual < np.inf else None
-        found = {"assignment": self.assignment, "value": self.value, "dual": self.dual.value}
-        return Beliefs(self.stop or Stop.FINISHED, self.iterations, residual, **found, **fields)
+        fields |= {"assignment": self.assignment, "value": self.value, "dual": self.dual.value}
+        return Beliefs(self.stop or Stop.FINISHED, self.iterations, residual, **fields)
 
     def _record(self, iterations: int, residual: float) -> None:
         self.iterations += iterations
@@ -99,7 +101,8 @@ class _Run:
         self.value = self.graph.score(self.assignment)
 
     def _relative(self, difference: float) -> float:
-        return max(difference, 0.0) / max(1.0, abs(self.dual.value)) if np.isfinite(difference) else np.inf
+        scale = max(abs(self.dual.value), min(self.dual.spread, 1.0)) or 1.0
+        return max(difference, 0.0) / scale if np.isfinite(difference) else np.inf
 
 
 def mplp(graph: FactorGraph, settings: Settings) -> Beliefs:
@@ -137,34 +140,24 @@ def mplp_cycle(graph: FactorGraph, settings: Settings) -> Beliefs:
     When it rests with none left, the primal-dual method takes over to show which inequalities are violated.
     """
     run = _Run(graph, settings, ITERATIONS, PRIMAL_DUAL_TOLERANCE)
-    stop = None
-    try:
+    run.descend(Dual.mplp, 2 * BATCH)
+    while run.stop in (None, Stop.CONVERGED) and len((scopes := _cycles_to_add(run)).arities):
+        run.tighten(scopes)
         run.descend(Dual.mplp, 2 * BATCH)
-        while run.stop in (None, Stop.CONVERGED) and len((scopes := _cycles_to_add(run)).arities):
-            run.tighten(scopes)
-            run.descend(Dual.mplp, 2 * BATCH)
-    except OverBudget:
-        stop = Stop.TIME_LIMIT
-    clusters = run.dual.graph.layout.factor_count - graph.layout.factor_count
-    result = run.result(details={"clusters": clusters})
-    return replace(result, stop=stop or result.stop)
+    return run.result(details={"clusters": run.dual.graph.layout.factor_count - graph.layout.factor_count})
 
 
 def _cycles_to_add(run: _Run) -> Scopes:
+    if run.gap <= run.tolerance:
+        return Scopes.none()
     layout, budget = run.dual.graph.layout, run.settings.budget
     projection = ProjectionGraph(layout)
-    budget.require(BYTES_PER_LINK * projection.link_count)
-    scopes = Scopes.none()
-    if run.gap > run.tolerance:
-        preferences = projection.preferences(run.dual.tables)
-        least = FRUSTRATION * min(run.dual.value - run.value, run.dual.spread) / layout.variable_count
-        cycles = frustrated_cycles(
-            projection.network, preferences, 20 + layout.variable_count // 4, least, budget=budget
-        )[0]
-        scopes = cycle_clusters(projection, cycles)
-    if not len(scopes.arities) and (beliefs := run.converge()) is not None and run.gap > run.tolerance:
-        cut = projection.cut_probabilities(beliefs)
-        scopes = cycle_clusters(
-            projection, violated_cycles(projection.network, cut, VIOLATION, budget=budget)
-        )
-    return scopes
+    Budget(memory=budget.memory).require(BYTES_PER_LINK * projection.link_count)
+    least = FRUSTRATION * min(run.dual.value - run.value, run.dual.spread) / layout.variable_count
+    most, preferences = max(LEAST_CYCLES, layout.variable_count // 4), projection.preferences(run.dual.tables)
+    cycles = frustrated_cycles(projection.network, preferences, most, least, budget=budget)[0]
+    scopes = cycle_clusters(projection, cycles)
+    if len(scopes.arities) or (beliefs := run.converge()) is None or run.gap <= run.tolerance:
+        return scopes
+    cut = projection.cut_probabilities(beliefs)
+    return cycle_clusters(projection, violated_cycles(projection.network, cut, VIOLATION, budget=budget))

@@ -43,7 +43,7 @@ def neighbourhood_search(
         free = _neighbourhood(layout, int(size), rng)[layout.state_variables]
         sampled = rng.random(layout.state_count) * layout.cardinalities[layout.state_variables] < STATES_EACH
         found = best_within(
-            graph, states_allowed(layout, assignment) | (free & sampled), budget, rng.integers(2**31)
+            graph, states_allowed(layout, assignment) | (free & sampled), budget, int(rng.integers(2**31))
         )
         size = float(np.clip(size * (SHRINKAGE if found is None else GROWTH), 1, layout.variable_count))
         if found is not None and (score := graph.score(found)) >= value:

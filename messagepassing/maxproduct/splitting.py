@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Floats, offsets_of, ranges
+from messagepassing.arrays import Floats, Ints, offsets_of, ranges
+from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.maxproduct.arcs import Indices
@@ -47,25 +48,8 @@ class PrimalDual:
 
     def __init__(self, dual: Dual) -> None:
         layout = dual.graph.layout
-        dual.budget.require(BYTES_PER_STEP * dual.steps)
-        self.dual, places = dual, len(dual.messages)
-        columns = [
-            layout.entries_of(dual.parents),
-            layout.entries_of(dual.children),
-            np.arange(layout.state_count),
-        ]
-        rows = [
-            layout.projection(dual.parents, dual.children),
-            np.arange(places),
-            places + layout.state_variables,
-        ]
-        entries = np.concatenate(columns)
-        order = np.argsort(entries, kind="stable")
-        self._counts = np.bincount(entries, minlength=layout.entry_count)
-        self._starts = offsets_of(self._counts)
-        self._rows = np.concatenate(rows)[order]
-        self._signs = np.repeat([1.0, -1.0, 1.0], [len(part) for part in rows])[order]
-
+        Budget(memory=dual.budget.memory).require(BYTES_PER_STEP * dual.steps)
+        self.dual, self._matrix = dual, _constraints(dual)
         slack = slacks(layout, dual.tables)
         best = slack <= 1e-9
         self.beliefs = best / np.bincount(layout.entry_factors, best)[layout.entry_factors]
@@ -80,14 +64,9 @@ class PrimalDual:
     @property
     def value(self) -> float:
         """θ·b, which is the relaxation's optimum at convergence."""
-        graph, used = self.dual.reparameterised(), self.beliefs > 0
-        layout = graph.layout
-        tops = maxima(layout, graph.theta)
-        return (
-            graph.constant
-            + tops.sum()
-            + (graph.theta - tops[layout.entry_factors])[used] @ self.beliefs[used]
-        )
+        used = self.beliefs > 0
+        slack = slacks(self.dual.graph.layout, self.dual.tables)
+        return self.dual.value - float(slack[used] @ self.beliefs[used])
 
     def advance(self, most: float = np.inf) -> Dual:
         """Run one round, longer than the last, and return a copy of the dual that TRW-S has polished."""
@@ -98,44 +77,62 @@ class PrimalDual:
         return polished
 
     def _run(self, iterations: int) -> None:
-        self.iterations += iterations
-        dual, layout = self.dual, self.dual.graph.layout
+        dual, layout, places = self.dual, self.dual.graph.layout, len(self.dual.messages)
         costs = dual.tables - self._levels
         entries = np.flatnonzero((costs >= -self._reach) | (self.beliefs > 0))
-        counts = self._counts[entries]
-        cells = ranges(self._starts[entries], counts)
-        row_counts = np.bincount(self._rows[cells], minlength=len(dual.messages) + layout.variable_count)
-        row_counts[len(dual.messages) :] = np.maximum(row_counts[len(dual.messages) :], 1)
-        rows, renumbered = np.flatnonzero(row_counts), np.cumsum(row_counts > 0) - 1
-        columns = Columns(
-            offsets_of(counts).view(np.uint64),
-            renumbered[self._rows[cells]].view(np.uint64),
-            self._signs[cells],
-        )
-        primal = _side(costs[entries], 1 / (self._weight * counts), self.beliefs[entries])
-        duals = _side(
-            (rows >= len(dual.messages)) * 1.0, self._weight / row_counts[rows], np.zeros(len(rows))
-        )
-        products, most = np.zeros(len(rows)), 1 + 3 * STEPS_PER_CALL // (1 + len(cells))
+        columns, rows, row_counts = _part_of(self._matrix, entries, places, layout.variable_count)
+        counts = np.diff(columns.offsets).astype(np.int64)
+        primal = _side(costs[entries], 1 / (self._weight * counts.astype(np.float64)), self.beliefs[entries])
+        duals = _side(1.0 * (rows >= places), self._weight / row_counts, np.zeros(len(rows)))
+        most = 1 + STEPS_PER_CALL // (1 + len(columns.rows))
         for first in range(0, iterations, most):
-            _iterate(columns, primal, duals, products, first, min(first + most, iterations))
+            _iterate(columns, primal, duals, np.zeros(len(rows)), first, min(first + most, iterations))
             if dual.budget.spent:
                 break
 
+        self.iterations += iterations
         self.beliefs[entries] = primal.result
-        moves = np.zeros(len(row_counts))
-        moves[rows] = duals.result
-        dual.move_to(dual.messages + moves[: len(dual.messages)])
-        self._levels[: layout.state_count] += moves[len(dual.messages) :][layout.state_variables]
-        totals = np.bincount(
-            columns.rows.view(np.int64), columns.signs * np.repeat(primal.result, counts), len(rows)
-        )
+        moves = np.bincount(rows, duals.result, places + layout.variable_count)
+        dual.move_to(dual.messages + moves[:places])
+        self._levels[: layout.state_count] += moves[places:][layout.state_variables]
+        terms = columns.signs * np.repeat(primal.result, counts)
+        totals = np.bincount(columns.rows.view(np.int64), terms, len(rows))
         self.infeasibility = float(np.abs(totals - duals.constants).max(initial=0.0))
         self._reach = max(REACH * float(np.abs(moves).max(initial=0.0)), self._reach / 2)
-        primal_distance = np.sqrt(counts @ (primal.result - primal.anchor) ** 2)
-        dual_distance = np.sqrt(row_counts @ moves**2)
-        if primal_distance > 1e-10 and dual_distance > 0:
-            self._weight = float(np.sqrt(self._weight * dual_distance / primal_distance))
+        travelled = (
+            counts @ (primal.result - primal.anchor) ** 2,
+            row_counts @ (duals.result / self._weight) ** 2,
+        )
+        self._balance(*map(float, travelled))
+
+    def _balance(self, primal_square: float, dual_square: float) -> None:
+        """Move the weight half way to where both sides travel as far (Applegate et al. 2021)."""
+        if primal_square > 1e-20 and dual_square > 0:
+            self._weight *= (dual_square / primal_square) ** 0.25
+
+
+def _constraints(dual: Dual) -> Columns:
+    """A column for each entry. The rows are the places of the messages, and then the variables."""
+    layout, places = dual.graph.layout, len(dual.messages)
+    above, below, beneath = layout.arc_entries(dual.parents, dual.children)
+    entries = np.concatenate([above, below, np.arange(layout.state_count)])
+    rows = np.concatenate([beneath, np.arange(places), places + layout.state_variables])
+    signs = np.repeat([1.0, -1.0, 1.0], [len(above), places, layout.state_count])
+    order, offsets = np.argsort(entries, kind="stable"), offsets_of(np.bincount(entries))
+    return Columns(offsets.view(np.uint64), rows[order].view(np.uint64), signs[order])
+
+
+def _part_of(matrix: Columns, entries: Ints, places: int, variables: int) -> tuple[Columns, Ints, Ints]:
+    """Some columns, over the rows that they touch and every variable's; those rows, and their lengths."""
+    offsets = matrix.offsets.view(np.int64)
+    counts = offsets[entries + 1] - offsets[entries]
+    cells = ranges(offsets[entries], counts)
+    rows = matrix.rows.view(np.int64)[cells]
+    lengths = np.bincount(rows, minlength=places + variables)
+    lengths[places:] = np.maximum(lengths[places:], 1)
+    renumbered = (np.cumsum(lengths > 0) - 1)[rows]
+    part = Columns(offsets_of(counts).view(np.uint64), renumbered.view(np.uint64), matrix.signs[cells])
+    return part, np.flatnonzero(lengths), lengths[lengths > 0]
 
 
 def _typical_spread(graph: FactorGraph) -> float:

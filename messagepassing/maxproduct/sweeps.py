@@ -41,7 +41,7 @@ def sequential_schedule(layout: Layout, parents: Ints, children: Ints) -> Schedu
     sends = np.concatenate([has_later[forward], has_earlier[backward]])
     degrees = np.unique(ranks, return_counts=True)[1]
     offsets = offsets_of(np.concatenate([degrees, degrees[::-1]]))
-    senders = np.diff(offsets_of(sends)[offsets])
+    senders = np.diff(offsets_of(sends.astype(np.int64))[offsets])
     keeps = layout.arities[children[arcs[offsets[:-1]]]] > 1  # a share for its own children
     return Schedule(offsets, arcs, collects, sends, np.maximum(senders, np.diff(offsets) - senders) + keeps)
 

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
 from messagepassing.maxproduct.clusters import nested_arcs
@@ -64,4 +62,4 @@ def _finished(ledger: Ledger, dual: Dual) -> bool:
 def _prunable(ledger: Ledger, dual: Dual) -> bool:
     possible = dual.tables > -math.inf
     near = slacks(dual.graph.layout, dual.tables) <= _gap(ledger, dual)
-    return np.count_nonzero(near) < PRUNABLE * np.count_nonzero(possible)
+    return bool(near.sum() < PRUNABLE * possible.sum())

@@ -11,10 +11,10 @@ from polytope.proof.derivation import Problem
 from polytope.provers.ledger import Ledger
 
 FIRST_TURN = 0.1  # seconds; each later turn is as long as all the part's earlier ones together
-HEAD_START = 0.3  # seconds charged to every part, so that those with small claims start late
-LEAST_REWARD = 0.15  # each fruitless turn halves a part's claim, down to this share
+HEAD_START = 0.15  # seconds charged to every part, so that those with small claims start late
 LAST_TURN = 0.6  # the share of the remaining time that one turn may take, so that its result gets checked
-FULL_REWARD, REWARD = 0.1, 6.0  # a turn that closes this share of the gap multiplies its part's claim by this
+PAR = 0.04  # a part's claim is multiplied by the share of the gap that its last turn closed, over this
+LEAST_REWARD, MOST_REWARD = 0.15, 6.0
 
 # Works for about the budget's time, and says whether it improved the ledger; None once it never will.
 Part = Callable[[Budget], bool | None]
@@ -85,10 +85,8 @@ class Portfolio:
         except OverBudget:
             outcome = False if turn.spent else None  # with time left, it was memory that ran out
         closed = 1 - (ledger.upper - ledger.lower) / gap if 0 < gap < math.inf else 0.0
-        if outcome:
-            account.reward = 1 + (REWARD - 1) * min(closed / FULL_REWARD, 1)
-        else:
-            account.reward = max(min(account.reward / 2, 1.0), LEAST_REWARD)
+        earned, patience = bool(outcome) * closed / PAR, min(account.reward / 2, 1.0)
+        account.reward = min(max(earned, patience, LEAST_REWARD), MOST_REWARD)
         account.seconds += max(clock() - started, FIRST_TURN / 10)
         return outcome
 

@@ -27,9 +27,10 @@ from polytope.provers.maximum.semidefinite import Squaring, suits_semidefinite
 from polytope.provers.maximum.tightening import tighten
 from polytope.provers.presolve import component_labels, presolve
 
-FIRST_SHARE, LEAST_SECONDS = 0.25, 0.1  # of the time, for the local relaxation before the other parts join
+FIRST_SHARE, LEAST_SECONDS = 0.5, 0.1  # of the time, for the local relaxation before the other parts join
 SHRUNK = 0.6  # of the entries: a problem reduced to so few is relaxed again at once
 ONE_PIECE = 0.8  # with this share of the variables in one component, splitting is not worth losing the cutoff
+SMALL = 50_000  # entries, beyond which branching loses its claim on the time
 NARROW = 45  # log2 of the largest table of an elimination, up to which mini-buckets get most of the time
 PROOF_BYTES_PER_SECOND, LEAST_PROOF_BYTES = 2.5e6, 1e7  # that branching may write
 
@@ -81,16 +82,16 @@ class _Search:
             return []
         order = elimination.elimination_order(problem.layout, tries=1, budget=ledger.budget, widest=NARROW)
         narrow = order.log_largest <= NARROW
-        parts: Claims = [(_Buckets(ledger, problem, patience=16 if narrow else 2), 6 if narrow else 0.3)]
+        parts: Claims = [(_Buckets(ledger, problem, patience=16 if narrow else 2), 6 if narrow else 0.7)]
         if self._cutting:
             parts.append((_watched(ledger, self._cutting.run), 3))
         if not self._cutting or problem.graph.theta.min() == -math.inf:
-            parts.append((Branching(focus, self._allowance), 2))
+            parts.append((Branching(focus, self._allowance), 3 * min(1, SMALL / problem.layout.entry_count)))
             parts.append((functools.partial(tighten, focus), 0.7))
-            parts.append((Improvement(focus), 1))
+            parts.append((Improvement(focus), 1.5))
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
         if suits_semidefinite(pairs.layout):
-            parts.append((Squaring(ledger, pairs), 1))
+            parts.append((Squaring(ledger, pairs), 0.5))
         return parts
 
 

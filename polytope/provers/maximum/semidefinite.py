@@ -112,7 +112,7 @@ def suits_semidefinite(layout: Layout) -> bool:
     """Whether the matrix is small enough, and the model made mostly of many pairs."""
     pairs = np.count_nonzero(layout.arities == 2)
     dense = pairs >= LEAST_DENSITY * layout.variable_count and pairs > np.count_nonzero(layout.arities > 2)
-    return dense and layout.state_count <= MOST_STATES
+    return bool(dense) and layout.state_count <= MOST_STATES
 
 
 class Squaring:

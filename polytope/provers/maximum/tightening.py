@@ -24,9 +24,9 @@ from polytope.provers.maximum.reducing import reduce
 DECIDED = 0.98  # a variable with a belief this high takes no part in new clusters
 GROWTH, LEAST_ROOM = 0.3, 20_000  # the work that each kind of cluster may add to a sweep: a share, or this
 TRIALS = 40  # the work of scoring candidates, over that of those kept
-LEAST_GAIN = 0.02  # of the best cluster's
+LEAST_GAIN = 1e-7
 VIOLATION = 0.02
-MOST_LINKS, MOST_CANDIDATES = 500_000, 300_000
+MOST_LINKS, MOST_CANDIDATES = 500_000, 3_000_000
 BYTES_PER_TRIAL = 50
 
 
@@ -35,18 +35,13 @@ def tighten(focus: Focus, budget: Budget) -> bool | None:
 
     It overruns its turn rather than choose clusters from unsettled beliefs.
     """
-    ledger = focus.ledger
-    budget = overtime(ledger, budget)
+    ledger, budget = focus.ledger, overtime(focus.ledger, budget)
     problem, beliefs = descend(ledger, focus.problem, budget)
-    clustered = (problem.layout.arities > 2).sum() > (ledger.problem.layout.arities > 2).sum()
-    improved = ledger.offer(
-        factorwise(problem), "message passing with clusters" if clustered else "message passing"
-    )
+    improved = ledger.offer(factorwise(problem), "message passing with clusters")
     if beliefs is not None and not (budget.spent or ledger.closed):
         layout = problem.layout
-        room = min(
-            max(LEAST_ROOM, GROWTH * layout.sizes @ layout.arities), budget.memory / TRIALS / BYTES_PER_TRIAL
-        )
+        wanted = max(LEAST_ROOM, GROWTH * float(layout.sizes @ layout.arities))
+        room = min(wanted, budget.memory / (TRIALS * BYTES_PER_TRIAL))
         both = (choose(problem.graph, beliefs, room, budget) for choose in (_by_gain, _across_cycles))
         problem = add_factors(problem, *missing(layout, joined(*both)))
     if not ledger.closed:
@@ -57,22 +52,16 @@ def tighten(focus: Focus, budget: Budget) -> bool | None:
 
 def _by_gain(graph: FactorGraph, beliefs: Floats, room: float, budget: Budget) -> Scopes:
     """Of a sample of the factors grown by one variable, those that lower the bound most for their size."""
-    layout = graph.layout
+    layout, variables, starts = graph.layout, graph.layout.scope_variables, graph.layout.scope_offsets[:-1]
     undecided = maxima(layout, beliefs)[: layout.variable_count] < DECIDED
-    open_factors = np.logical_and.reduceat(undecided[layout.scope_variables], layout.scope_offsets[:-1])
-    bases = np.random.default_rng(layout.entry_count).permutation(
-        np.flatnonzero(open_factors & (layout.arities > 1))
-    )
-    neighbours = np.add.reduceat(
-        np.diff(layout.incidence[0])[layout.scope_variables], layout.scope_offsets[:-1]
-    )
-    scopes = grown_clusters(layout, bases[np.cumsum(neighbours[bases]) <= 10 * MOST_CANDIDATES], undecided)
+    bases = np.flatnonzero(np.logical_and.reduceat(undecided[variables], starts) & (layout.arities > 1))
+    np.random.default_rng(layout.entry_count).shuffle(bases)
+    candidates = np.add.reduceat(np.bincount(variables)[variables], starts)[bases]
+    scopes = grown_clusters(layout, bases[np.cumsum(candidates) <= MOST_CANDIDATES], undecided)
     scopes = scopes.at(np.cumsum(scopes.sizes(layout) * scopes.arities**2) <= TRIALS * room)
     gains, work = cluster_gains(graph, beliefs, scopes, budget), scopes.sizes(layout) * scopes.arities
     order = np.argsort(-gains / np.sqrt(work))
-    order = order[
-        gains[order] > max(LEAST_GAIN * np.median(gains[gains > 1e-9]) if (gains > 1e-9).any() else 0, 1e-9)
-    ]
+    order = order[gains[order] > LEAST_GAIN]
     return scopes.at(order[np.cumsum(work[order]) <= room])
 
 

@@ -3,8 +3,10 @@ import itertools
 import numpy as np
 import pytest
 
+from messagepassing import generators
+from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
-from messagepassing.maxproduct import anneal, decode, local_search
+from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
 from messagepassing.model import Model
 from tests import reference
 
@@ -59,3 +61,11 @@ def test_annealing_finds_the_ground_state_of_a_dense_spin_glass():
     graph = graph_of(model)
     found = max(graph.score(anneal(graph, np.zeros(14, int), 500, seed=seed)) for seed in range(3))
     assert found == pytest.approx(reference.joint(model).max())
+
+
+@pytest.mark.parametrize("side", [1, 2, 4])
+def test_neighbourhood_search_grows_to_the_optimum_of_a_narrow_model(side):
+    model = generators.spin_glass(side)
+    graph = graph_of(model)
+    found = neighbourhood_search(graph, np.zeros(side**2, int), 10, Budget())
+    assert graph.score(found) == pytest.approx(reference.joint(model).max())

@@ -2,6 +2,8 @@ import itertools
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import polytope
 from messagepassing import generators
@@ -10,14 +12,15 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings, Stop
 from messagepassing.maxproduct import mplp, mplp_cycle, primal_dual, trws
 from messagepassing.maxproduct.clusters import Scopes, cluster_gains, grown_clusters, nested_arcs
+from messagepassing.maxproduct.dual import Dual
 from messagepassing.model import Model
 from tests import reference
 
 METHODS = [mplp, trws, primal_dual, mplp_cycle]
 
 
-def run(method, model, **settings):
-    return method(FactorGraph.of(model)[0], Settings(**settings))
+def run(method, model, **limits):
+    return method(FactorGraph.of(model)[0], Settings(**limits))
 
 
 def program(model, relaxation="local"):
@@ -90,12 +93,35 @@ def test_cycles_reach_the_cycle_program_on_spin_glasses(seed):
     assert run(mplp_cycle, model).dual == pytest.approx(program(model, "cycle"), rel=1e-6)
 
 
+@pytest.mark.parametrize("scale", [1e-90, 1e90])
+@pytest.mark.parametrize("method", [trws, primal_dual])
+def test_the_dual_scales_with_the_model(method, scale):
+    model = generators.spin_glass(4, seed=1)
+    scaled = Model(model.layout, model.entries * scale, is_log=True)
+    assert run(method, scaled).dual / scale == pytest.approx(run(method, model).dual, rel=1e-6)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_limits_are_statuses(method):
     model = generators.grid(5, states=4, tables="random", field=0.1)
     assert run(method, model, iterations=1).stop is Stop.ITERATION_LIMIT
     assert run(method, model, budget=Budget().within(0)).stop is Stop.TIME_LIMIT
     assert run(method, Model.from_tables(np.zeros(0, int), [])).dual == 0
+
+
+@given(st.integers(0, 2**32), st.sampled_from([Dual.mplp, Dual.trws]))
+@settings(derandomize=True, deadline=None, max_examples=60)
+def test_sweeps_on_nested_arcs_keep_every_score_and_lower_the_dual(seed, sweep):
+    graph = FactorGraph.of(reference.random_model(seed, factors=14))[0]
+    dual, values = Dual(graph, Budget(), nested_arcs(graph.layout)), []
+    for _ in range(4):
+        sweep(dual, 1)
+        values.append(dual.value)
+    assert all(later <= earlier + 1e-9 for earlier, later in itertools.pairwise(values))
+    for x in np.random.default_rng(seed).integers(
+        graph.layout.cardinalities, size=(5, graph.layout.variable_count)
+    ):
+        assert dual.reparameterised().score(x) == pytest.approx(graph.score(x), abs=1e-6)
 
 
 def test_nested_arcs_lead_to_the_largest_factors_inside():

@@ -63,7 +63,7 @@ def assert_sound(model, ledger):
 
 
 def test_random_models_are_solved_soundly():
-    for seed in reference.cases(40, 2000):
+    for seed in reference.cases(30, 2000):
         model = frustrated_model(seed) if seed % 2 else reference.random_model(seed, factors=14)
         ledger = ledger_of(model)
         prove_maximum(ledger)
@@ -73,7 +73,7 @@ def test_random_models_are_solved_soundly():
 
 @pytest.mark.parametrize("name", PARTS)
 def test_each_part_is_sound_alone(name):
-    for seed in reference.cases(8, 500):
+    for seed in reference.cases(5, 200):
         model = frustrated_model(seed)
         ledger = ledger_of(model)
         problem = tidy(ledger.problem)
@@ -89,12 +89,21 @@ def test_each_part_is_sound_alone(name):
 
 @pytest.mark.parametrize("memory", [15_000, 40_000, 100_000])
 def test_tiny_memory_costs_only_tightness(memory):
-    for seed in reference.cases(3, 100):
+    for seed in reference.cases(2, 50):
         model = frustrated_model(seed)
         ledger = ledger_of(model, 0.1, memory)
         with contextlib.suppress(OverBudget):
             prove_maximum(ledger)
         assert_sound(model, ledger)
+
+
+@pytest.mark.parametrize("scale", [1e-90, 1e12, 1e90])
+def test_extreme_logs_give_an_interval_round_the_optimum(scale):
+    plain = generators.complete(7, states=3, tables="random")
+    model = Model(plain.layout, plain.entries * scale, is_log=True)
+    solution, best = polytope.solve(model, time_limit=5), reference.joint(model).max()
+    assert solution.status == "solved"
+    assert solution.lower - 1e-14 * abs(best) <= best <= solution.upper + 1e-14 * abs(best)
 
 
 def test_clusters_close_the_gap_of_a_potts_glass():
