@@ -14,6 +14,8 @@ from messagepassing.formats import read
 from polytope.batching.jobs import Parcel
 from polytope.serialising import plain
 
+NAME_END = 60  # characters of a file's name that its copy keeps, for the suffixes
+
 
 class Solved(NamedTuple):
     result: dict[str, Any]  # as `solve --json` prints it
@@ -22,9 +24,10 @@ class Solved(NamedTuple):
 
 def work(parcel: Parcel) -> Solved:
     with tempfile.TemporaryDirectory(prefix="polytope-") as folder:
-        copies = {role: Path(folder, role, file.path.name) for role, file in parcel.files.items()}
+        copies = {
+            role: Path(folder, f"{role}-{file.path.name[-NAME_END:]}") for role, file in parcel.files.items()
+        }
         for role, copy in copies.items():
-            copy.parent.mkdir()
             copy.write_bytes(parcel.files[role].content)
         try:
             model = read(copies["model"], parcel.format)

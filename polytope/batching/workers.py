@@ -16,6 +16,7 @@ from polytope.batching.worker import Solved, work
 
 WORKER_COMMAND = [sys.executable, "-P", "-c", "from polytope.batching.worker import serve; serve()"]
 CONNECTION_SECONDS = 10
+POLL_SECONDS = 0.5
 MIN_CLUSTER_WIDTH = 16  # jobs on offer to a cluster that may yet grow
 
 
@@ -98,10 +99,20 @@ class ClusterPool:
     def run(self, parcel: Parcel) -> Solved:
         from distributed import KilledWorker
 
+        self._require_connection()
+        future, finished = self._client.submit(work, parcel, pure=False), threading.Event()
+        future.add_done_callback(lambda _: finished.set())
+        while not finished.wait(POLL_SECONDS):  # Dask's own wait never ends if the scheduler is lost
+            self._require_connection()
+        self._require_connection()
         try:
-            return self._client.submit(work, parcel, pure=False).result()
+            return future.result()
         except KilledWorker:
             raise WorkerDied("every worker that took it died") from None
 
     def close(self) -> None:
         self._client.close()
+
+    def _require_connection(self) -> None:
+        if self._client.status != "running":
+            raise WorkerDied("the connection to the scheduler was lost")

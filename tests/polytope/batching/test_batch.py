@@ -186,7 +186,7 @@ def cluster(tmp_path):
             start("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", ".")
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
-        yield address, processes[1:]
+        yield address, *processes[:2]
     finally:
         for process in processes:
             process.kill()
@@ -194,7 +194,7 @@ def cluster(tmp_path):
 
 
 def test_a_cluster_finishes_though_a_worker_is_killed_midway(cluster):
-    address, (victim, _) = cluster
+    address, scheduler, victim = cluster
     models = [f"{seed}.lg" for seed in range(24)]
     for seed, name in enumerate(models):
         messagepassing.write(generators.spin_glass(3, seed=seed), name)
@@ -213,3 +213,10 @@ def test_a_cluster_finishes_though_a_worker_is_killed_midway(cluster):
     assert result.results[-1].error.startswith("cut.uai: ")
     for entry in result.results[:-1]:
         assert_right_and_checked(entry)
+
+    def kill_the_scheduler(*_):
+        scheduler.kill()
+
+    orphaned = polytope.batch(models, "again", scheduler=address, progress=kill_the_scheduler)
+    assert 0 < orphaned.failed < len(models)
+    assert "scheduler" in orphaned.results[-1].error
