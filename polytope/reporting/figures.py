@@ -62,8 +62,8 @@ def draw(study: Study, marks: Marks, key: str) -> Figures:
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text, in its own fonts
         graph, note = _graph(study, marks)
         figures = _history(study.map, "MAP value"), _history(study.log_z, "ln Z"), _errors(study), graph
-        first, second, third, fourth = (axes and _svg(axes, f"{key}-{n}") for n, axes in enumerate(figures))
-        return Figures(first, second, third, fourth, note)
+        one, two, three, four = (_svg(axes, f"{key}-{n}") if axes else None for n, axes in enumerate(figures))
+        return Figures(one, two, three, four, note)
 
 
 def _svg(axes: Axes, salt: str) -> Markup:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,9 +29,9 @@ STAGES = {  # in order, each with its claim on the time
     "MAP": 9.0,
     "ln Z and marginals": 7.0,
     "local relaxation": 3.0,
-    "violated cycles": 0.5,
     "cycle relaxation": 5.0,
     "marginal relaxation": 1.0,
+    "violated cycles": 0.5,
     "trw relaxation": 3.0,
     "trw-cycle relaxation": 2.0,
     **dict.fromkeys(METHODS, 0.7),
@@ -51,46 +51,57 @@ class Marks(NamedTuple):
     cycles: list[Ints] | None  # the variables round each, the most violated first
 
 
-def study(
-    name: str,
-    model: Model,
-    evidence: dict[int, int],
-    schedule: Schedule,
-    memory: int,
-    file: Filing,
-) -> tuple[Study, Marks]:
-    started, layout = time.perf_counter(), FactorGraph.of(model, evidence)[0].layout
+@dataclass(frozen=True)
+class Subject:
+    """One model under study, and the limits that its stages share."""
 
-    def stage(title: str, function: str, *arguments: str, unless: str = "") -> Any:
+    name: str
+    model: Model
+    evidence: dict[int, int]
+    schedule: Schedule
+    memory: int
+
+    def run(self, stage: str, function: str, *arguments: str, unless: str = "") -> Any:
+        """One of Polytope's public functions on the model, or Skipped."""
+
         def work(time_limit: float) -> Any:
-            seconds = min(time_limit, METHOD_SHARE * schedule.seconds) if title in METHODS else time_limit
-            run: Callable[..., Any] = getattr(polytope, function)
-            return run(model, *arguments, evidence=evidence, time_limit=seconds, memory=memory)
+            seconds = (
+                min(time_limit, METHOD_SHARE * self.schedule.seconds) if stage in METHODS else time_limit
+            )
+            options = {"evidence": self.evidence, "time_limit": seconds, "memory": self.memory}
+            return getattr(polytope, function)(self.model, *arguments, **options)
 
-        return schedule.run(title, work, unless)
+        return self.schedule.run(stage, work, unless)
 
+    def relax(self, names: list[str], solution: Any) -> dict[str, Any]:
+        """Each relaxation in turn, until one is tight."""
+        results, reason, lower = {}, "", getattr(solution, "lower", -math.inf)
+        for name in names:
+            result = results[name] = self.run(f"{name} relaxation", "relax", name, unless=reason)
+            if getattr(result, "upper", None) is not None and is_tight(result.upper, lower):
+                reason = f"the {name} relaxation is already tight"
+        return results
+
+
+def study(subject: Subject, file: Filing) -> tuple[Study, Marks]:
+    started, model, evidence = time.perf_counter(), subject.model, subject.evidence
+    layout = FactorGraph.of(model, evidence)[0].layout
     prover_for("map")  # so that no rung is charged for loading it
-    maximum = stage("MAP", "solve", "map")
-    infeasible = getattr(maximum, "status", None) == "infeasible"
-    undefined = "the model is infeasible, so it has no distribution" * infeasible
-    sums = stage("ln Z and marginals", "solve", "mar")
+    maximum, sums = subject.run("MAP", "solve", "map"), subject.run("ln Z and marginals", "solve", "mar")
+    linear = subject.relax(["local", "cycle", "marginal"], maximum)
+    fractional, cycles = _marks_of(linear["local"], layout, subject.schedule)
+    maximum_ladder = ladder("map", maximum, linear, file)
+    sum_ladder = ladder("mar", sums, subject.relax(["trw", "trw-cycle"], sums), file, maximum_ladder.lower)
 
-    def climb(solution: Any, names: list[str], below: dict[str, Any]) -> dict[str, Any]:
-        for relaxation in names:
-            reason = _already_tight(below, getattr(solution, "lower", -math.inf))
-            below[relaxation] = stage(f"{relaxation} relaxation", "relax", relaxation, unless=reason)
-        return below
-
-    linear = climb(maximum, ["local"], {})
-    fractional, cycles = _marks_of(linear["local"], layout, schedule)
-    maximum_ladder = ladder("map", maximum, climb(maximum, ["cycle", "marginal"], linear), file)
-    sum_ladder = ladder("mar", sums, climb(sums, ["trw", "trw-cycle"], {}), file, maximum_ladder.lower)
     bounds = getattr(sums, "marginals", None)
     yardstick = Yardstick(model.layout, layout.cardinalities > 1, bounds, sum_ladder)
-    methods = tuple(yardstick.judge(m, stage(m, "infer", m, unless=undefined)) for m in METHODS)
-    comparisons = _comparisons(stage("cross-checks", "crosscheck"))
+    undefined = "the model is infeasible, so it has no distribution" * (maximum_ladder.status == "infeasible")
+    methods = tuple(
+        yardstick.judge(name, subject.run(name, "infer", name, unless=undefined)) for name in METHODS
+    )
+    comparisons = _comparisons(subject.run("cross-checks", "crosscheck"))
     found = Study(
-        model=name,
+        model=subject.name,
         finding=model_finding(maximum_ladder, bool(evidence)),
         variable_count=model.layout.variable_count,
         factor_count=model.layout.factor_count,
@@ -109,15 +120,8 @@ def study(
     return found, Marks(layout, fractional, cycles)
 
 
-def _already_tight(below: dict[str, Any], lower: float) -> str:
-    for name, result in below.items():
-        if getattr(result, "upper", None) is not None and is_tight(result.upper, lower):
-            return f"the {name} relaxation is already tight"
-    return ""
-
-
 def _marks_of(local: Any, layout: Layout, schedule: Schedule) -> tuple[Bools | None, list[Ints] | None]:
-    beliefs = None if isinstance(local, Skipped) or not local.finished else local.factor_beliefs
+    beliefs: Any = None if isinstance(local, Skipped) or not local.finished else local.factor_beliefs
     search = partial(_violated_cycles, layout, beliefs)
     cycles = schedule.run("violated cycles", search, unless="there is no optimum" * (beliefs is None))
     if beliefs is None:

@@ -18,7 +18,7 @@ from messagepassing.model import Evidence, Model
 from polytope.folders import distinct_names, make_folder, write_csv
 from polytope.proof.certificate import Certificate
 from polytope.reporting.figures import draw
-from polytope.reporting.measuring import STAGES, study
+from polytope.reporting.measuring import STAGES, Subject, study
 from polytope.reporting.page import render
 from polytope.reporting.results import Accuracy, Comparison, Moment, Report, Rung, Study, Variable
 from polytope.reporting.schedule import Schedule
@@ -66,7 +66,9 @@ def report(
             time_limit - min(DRAWING_SECONDS, time_limit / 3), STAGES, partial(announce, path)
         )
         title = path.name if name == path.name else str(path)
-        found, marks = study(title, model, states, schedule, size, partial(_file, folder, path, name, format))
+        found, marks = study(
+            Subject(title, model, states, schedule, size), partial(_file, folder, path, name, format)
+        )
         studies.append(found)
         figures.append(draw(found, marks, str(len(studies))))
         if schedule.interrupted:
