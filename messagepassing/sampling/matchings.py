@@ -139,7 +139,9 @@ def _tally(state: Ints, logs: Floats, visits: Floats) -> float:
 def _accumulate(logs: Floats, beta: float, totals: Floats) -> None:
     """The running sums of exp(β logs) along each row, up to a factor."""
     for u in range(len(logs)):
-        peak, total = logs[u].max(), 0.0
+        peak, total = -np.inf, 0.0
+        for v in range(len(logs)):
+            peak = max(peak, logs[u, v])
         for v in range(len(logs)):
             total += math.exp(beta * (logs[u, v] - peak))
             totals[u, v] = total

@@ -28,12 +28,14 @@ class Gibbs(Sampler):
         self._arrays = _neighbourhoods(graph) if self._is_ising else _incidence(graph)
 
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
+        layout = self.graph.layout
         if self._is_ising:
-            _ising_sweeps(state, betas, rng, visits, scores, *self._arrays, np.empty(len(state)), np.empty(2))
+            arrays = (*self._arrays, np.empty(len(state)), np.empty(2))
+            _ising_sweeps(state, betas, rng, visits, scores, *arrays)
         else:
-            layout = self.graph.layout
-            buffers = (layout.selected_entries(state).astype(np.uint32), np.empty(layout.cardinalities.max()))
-            _sweeps(state, betas, rng, visits, scores, *self._arrays, *buffers)
+            selected = layout.selected_entries(state).astype(np.uint32)
+            arrays = (*self._arrays, selected, np.empty(layout.cardinalities.max()))
+            _sweeps(state, betas, rng, visits, scores, *arrays)
 
     def irreducible(self, budget: Budget) -> bool | None:
         return connected_by_single_changes(self.graph, budget)
@@ -42,8 +44,8 @@ class Gibbs(Sampler):
 def _incidence(graph: FactorGraph) -> tuple[np.ndarray, ...]:
     layout = graph.layout
     offsets, slots = layout.incidence
-    indices = (layout.state_offsets, offsets, layout.slot_factors[slots], layout.strides[slots])
-    return graph.theta, *(array.astype(np.uint32) for array in indices)
+    indices = (offsets, layout.slot_factors[slots], layout.strides[slots])
+    return graph.theta, layout.state_offsets, *(array.astype(np.uint32) for array in indices)
 
 
 def _neighbourhoods(graph: FactorGraph) -> tuple[np.ndarray, ...]:
@@ -116,7 +118,7 @@ def _sweeps(
     visits: Floats,
     scores: Floats,
     theta: Floats,
-    state_offsets: Indices,
+    state_offsets: Ints,
     slot_offsets: Indices,
     factors: Indices,
     strides: Indices,
@@ -128,7 +130,7 @@ def _sweeps(
         beta = betas[sweep]
         for variable in range(len(state)):
             first, last = slot_offsets[variable], slot_offsets[variable + 1]
-            count, old = np.int64(state_offsets[variable + 1] - state_offsets[variable]), state[variable]
+            count, old = state_offsets[variable + 1] - state_offsets[variable], state[variable]
             for k in range(count):
                 logs[k] = 0.0
             for slot in range(first, last):
