@@ -53,12 +53,11 @@ class BranchAndCut:
         self._ledger, self._form = ledger, SymmetricForm(problem)
         self._incumbent = Incumbent(self._form.maxcut)
         self._rounding = EPSILON * float(np.abs(self._form.maxcut.weights).sum())
-        self._tree = Tree(
-            Leaf(Node(factorwise(self._form.problem)), self._form.problem, self._form.relaxation())
-        )
+        root = Node(factorwise(self._form.problem))
+        self._tree = Tree(Leaf(root, self._form.problem, self._form.relaxation()))
         self._checking_rate = (clock() - started) / problem.layout.entry_count  # a guess, until one is timed
         self._rounds = 0
-        ledger.offer(self._tree.root.bound, "table maxima")
+        ledger.offer(root.bound, "table maxima")
 
     def run_root(self, budget: Budget) -> None:
         """Work only until the cycle relaxation stalls, from where other provers may do better."""
@@ -125,10 +124,8 @@ class BranchAndCut:
             gap = relaxation.bound - self._cutoff
             if gap <= 0:
                 break
-            if (
-                relaxation.progress(window) < STALL * gap
-                and (link := relaxation.branching_link()) is not None
-            ):
+            stalled = relaxation.progress(window) < STALL * gap
+            if stalled and (link := relaxation.branching_link()) is not None:
                 return link
             check_seconds = self._checking_rate * _terms(leaf)
             working = budget.within(self._ledger.budget.seconds_left - CHECK_RESERVE * check_seconds)

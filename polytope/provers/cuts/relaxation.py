@@ -6,8 +6,9 @@ With the pool's inequalities A·cut ≥ b, any multipliers λ ≥ 0 bound the ma
 
 They come from the proximal method of multipliers. A step maximises w·x − |x − cut|²/2τ over the pool,
 roughly: by one sweep of coordinate descent on λ (Hildreth 1957), with x = clip(cut + τ·(w + Aᵀλ)).
-Unlike coordinate descent on the bound itself, the proximal term leaves no corner to stall in. A sweep
-goes forwards and then backwards, since one direction alone can diverge where many cycles share a link.
+Unlike coordinate descent on the bound itself, the proximal term leaves no corner to stall in. With a
+single sweep for each step, convergence is not proved. Where many cycles share a link it takes two things:
+a sweep goes forwards and then backwards, and that link's τ is shorter.
 """
 
 from __future__ import annotations
@@ -27,19 +28,20 @@ from polytope.provers.cuts.maxcut import MaxCut
 
 Indices = NDArray[np.uint32]  # unsigned, so that the kernel tests no index for being negative
 
-STEP = 3.0  # the least τ, times a typical weight
-CROWDED = 2  # a link in more than this many times its share of the pool takes shorter steps
-MAX_STEP = 1e9
+STEP, MAX_STEP = 3.0, 1e9  # the range of τ, times a typical weight
 ADAPT = 0.3  # τ aims at this multiple of how far the point moves for each unit that the multipliers do
+CROWDED = 2  # a link in more than this many times its share of the pool takes shorter steps
 OVERSHOOT = 1.5  # of each step
 SWEEPS = 12  # in a round
 ITEMS_PER_CALL = 10_000_000
-MAX_IDLE_ROUNDS = 4  # that an inequality stays in the pool with a multiplier of 0
-NEW_ITEMS_PER_LINK = 2  # the most that a round adds to the pool
-FIRST_TOLERANCE, LAST_TOLERANCE = 0.3, 1e-6  # of separation
+
 LOCAL_ROUNDS = 4  # before the first exact search; from then on every other search is exact
+FIRST_TOLERANCE, LAST_TOLERANCE = 0.3, 1e-6  # of separation
 FEW = 0.02  # the tolerance is halved when an exact search grows the pool by less than this share
-MAX_WINDOW = 100
+NEW_ITEMS_PER_LINK = 2  # the most that a round adds to the pool
+MAX_IDLE_ROUNDS = 4  # that an inequality stays in the pool with a multiplier of 0
+
+MAX_WINDOW = 100  # rounds over which `progress` can look back
 FRACTIONAL = 0.01  # how far from 0 and 1 a link must be to be branched on
 LEAST_STAKE = 0.01  # of a link, in typical weights
 
@@ -103,9 +105,8 @@ class Relaxation:
         # Runs of equal length let the processor predict the kernel's loops.
         kept = kept[np.argsort(self.cycles.lengths[kept].astype(np.uint8), kind="stable")]
         pool = self.cycles[kept]
-        found = nearby_cycles(
-            network, self.cut, self._tolerance, UNLIMITED if exact else NEARBY, budget=budget
-        )
+        reach = UNLIMITED if exact else NEARBY
+        found = nearby_cycles(network, self.cut, self._tolerance, reach, budget=budget)
         found = _deepest(found.without(pool), self.cut, NEW_ITEMS_PER_LINK * network.link_count)
         if exact and len(found) <= FEW * len(pool):
             self._tolerance = max(self._tolerance / 2, LAST_TOLERANCE)
@@ -137,14 +138,12 @@ class Relaxation:
     def _evaluate(self) -> None:
         cycles, weights = self.cycles, self.maxcut.weights
         shares = np.repeat(self.multipliers, cycles.lengths)
-        if_cut, if_whole = (
-            np.bincount(2 * cycles.links + cycles.odd, shares, 2 * len(weights)).reshape(-1, 2).T
-        )
+        rewards = np.bincount(2 * cycles.links + cycles.odd, shares, 2 * len(weights))
+        if_cut, if_whole = rewards[::2], rewards[1::2]
         self._reduced = weights + if_cut - if_whole
         best = np.where(self.free, self._reduced > 0, self.cut)
-        self.bound = self.maxcut.constant + float(
-            (if_whole + best * self._reduced).sum() - self.multipliers.sum()
-        )
+        gains = if_whole + best * self._reduced
+        self.bound = float(self.maxcut.constant + gains.sum() - self.multipliers.sum())
 
 
 def _deepest(cycles: Cycles, cut: Floats, room: int) -> Cycles:
