@@ -1,4 +1,4 @@
-"""Checked lower bounds for marginal MAP: fix the query, and bound the sum over the rest."""
+"""Candidates for marginal MAP, and their checked lower bounds: fix the query, and sum over the rest."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from messagepassing.arrays import Ints
 from messagepassing.budget import Budget, OverBudget
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.reductions import fix
-from polytope.provers.buckets import bound_sum
+from polytope.provers.buckets import Rounds, bound_sum
 from polytope.provers.ledger import Ledger
 from polytope.provers.sums import exact_sum
 
-FIRST_SHARE = 0.15  # of the time left, for the first look at a candidate
+FIRST_SHARE = 0.3  # of the time left, for the first look at a candidate
 
 
 class Candidate(NamedTuple):
@@ -49,6 +49,19 @@ class Witnesses:
         if (best := self.best) and not best.settled:
             self._sum(best, budget, 1.0)
 
+    def reporting(self, problem: Problem, gap: float | None = None, label: str = "") -> Ledger:
+        """A ledger on a derived problem that passes on what it learns."""
+        ledger = self.ledger
+        return Ledger(
+            problem,
+            ledger.gap if gap is None else gap,
+            lambda own, said: ledger.offer(own.best(), label or said),
+        )
+
+    def untimed(self, turn: Budget) -> Budget:
+        """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
+        return self.ledger.budget.within(memory=turn.memory, threads=turn.threads)
+
     def _key(self, assignment: Ints) -> bytes:
         return assignment[self.problem.maximised].astype(np.int64).tobytes()
 
@@ -56,7 +69,7 @@ class Witnesses:
         ledger, root = self.ledger, self.ledger.problem
         states = self.problem.assignment_in(root, np.maximum(candidate.assignment, 0))
         fixed = fix(root.under(budget), np.where(root.maximised, states, -1))
-        own = Ledger(fixed, 0.0, lambda source, _: ledger.offer(source.best(), candidate.label))
+        own = self.reporting(fixed, 0.0, candidate.label)
         exact = exact_sum(fixed, budget=budget.within(share * budget.seconds_left))
         if exact:
             own.offer(exact, "exact summation")
@@ -66,3 +79,23 @@ class Witnesses:
         settled = exact is not None or own.upper <= ledger.cutoff
         value = max(candidate.value, own.lower)
         self._candidates[self._key(candidate.assignment)] = candidate._replace(value=value, settled=settled)
+
+
+class Branching:
+    """Branch and bound on the query, a round for each turn. It proposes what it finds."""
+
+    def __init__(self, witnesses: Witnesses, problem: Problem) -> None:
+        self._witnesses, self._problem, self._budget = witnesses, problem, problem.budget
+        self._rounds = Rounds(witnesses.ledger, problem, self._found)
+
+    def __call__(self, turn: Budget) -> bool | None:
+        ledger, self._budget = self._witnesses.ledger, self._witnesses.untimed(turn)
+        before = ledger.interval
+        more = self._rounds.round(self._budget)
+        return ledger.interval is not before if more and not self._rounds.finished else None
+
+    def _found(self, assignment: Ints, value: float) -> None:
+        witnesses = self._witnesses
+        lifted = self._problem.assignment_in(witnesses.problem, assignment)
+        value = value if self._problem is witnesses.problem else -math.inf  # cycle terms overstate it
+        witnesses.propose(lifted, "search over mini-buckets", self._budget, value)

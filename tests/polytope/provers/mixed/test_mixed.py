@@ -9,8 +9,9 @@ from messagepassing.budget import Budget
 from messagepassing.model import Model
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
+from polytope.provers.mixed.methods import Methods
 from polytope.provers.mixed.neighbourhoods import improved, with_likely_states
-from polytope.provers.mixed.proving import Methods
+from polytope.provers.mixed.witnesses import Witnesses
 from tests import reference
 from tests.polytope.proof.recipes import assert_true, random_question
 
@@ -51,7 +52,7 @@ def test_a_summed_hub_with_many_queried_neighbours():
 def test_each_method_alone_improves_the_ledger_soundly(name):
     model, query = generators.grid(4, coupling=2, seed=3), (0, 5, 10, 12)
     ledger = Ledger(pose(model, Question("mmap", (), query), Budget().within(5)))
-    assert getattr(Methods(ledger, ledger.problem), name)(ledger.budget) is not False
+    assert getattr(Methods(Witnesses(ledger, ledger.problem)), name)(ledger.budget) is not False
     assert ledger.lower <= reference.value(model, query) <= ledger.upper
     assert ledger.lower > -math.inf or ledger.upper_label != "table maxima"
 

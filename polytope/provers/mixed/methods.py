@@ -1,0 +1,99 @@
+"""The methods that share the time with branch and bound on a hard marginal-MAP problem."""
+
+import contextlib
+import math
+
+import numpy as np
+
+from messagepassing import marginalmap
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.inference import Settings
+from polytope.proof.rules.entropy import maximise
+from polytope.provers.maximum import prove_maximum
+from polytope.provers.maximum.portfolio import Part, Portfolio
+from polytope.provers.mixed.neighbourhoods import improved, with_likely_states
+from polytope.provers.mixed.witnesses import Branching, Witnesses
+from polytope.provers.reweighted import prove_by_reweighting
+
+MEMORY_SHARE = 0.75  # for the parts at work; the rest holds the tables of mini-buckets that wait
+MAP_PATIENCE = 1.0  # seconds of a turn, after which a MAP search that changed nothing is given up
+HEURISTICS = {
+    "mixed-product": marginalmap.mixed_product,
+    "hybrid messages": marginalmap.hybrid,
+    "EM": marginalmap.em,
+}
+HEURISTIC_ITERATIONS = 50
+WALK, WALK_PATIENCE = 3, 4  # steps of local search between sums, and walks in a row that may fail
+REFINING_SHARE, REWEIGHTING_SHARE = 0.5, 0.25  # of the time left
+
+
+class Methods:
+    """Each method that takes a turn is a `Part` of the portfolio."""
+
+    def __init__(self, witnesses: Witnesses) -> None:
+        self.witnesses, self.ledger, self.problem = witnesses, witnesses.ledger, witnesses.problem
+        self._relaxed = witnesses.reporting(maximise(self.problem))
+        self._unfrustrated: Branching | None = None
+        self._heuristics, self._rng = list(HEURISTICS), np.random.default_rng(0)
+        self._failed_walks, self._walked_from = 0, -math.inf
+
+    def run(self, branching: Branching) -> None:
+        budget = self.ledger.budget
+        parts: list[tuple[Part, float]] = [
+            (branching, 8 if budget.threads > 1 else 2),
+            (self.most_probable, 3),
+            (self.climb, 2),
+            (self.pass_messages, 0.7),
+            (self.reweigh, 0.5),
+        ]
+        Portfolio(self.ledger, parts)(budget.within(memory=int(MEMORY_SHARE * budget.memory)))
+
+    def most_probable(self, turn: Budget) -> bool | None:
+        """MAP over all variables: a candidate, and an upper bound that is good where few are summed."""
+        ledger, relaxed, before = self.ledger, self._relaxed, self.ledger.interval
+        relaxed.problem, seconds, lower = relaxed.problem.under(turn), turn.seconds_left, relaxed.lower
+        with contextlib.suppress(OverBudget):
+            prove_maximum(relaxed)
+        gave_up = relaxed.closed or turn.seconds_left > seconds / 2
+        if relaxed.assignment is not None:
+            budget = self.witnesses.untimed(turn)
+            self.witnesses.propose(relaxed.assignment, "the most probable assignment", budget)
+        useless = lower == relaxed.lower >= ledger.upper and seconds > MAP_PATIENCE
+        return None if gave_up or useless else ledger.interval is not before
+
+    def pass_messages(self, turn: Budget) -> bool | None:
+        """A candidate from the next heuristic."""
+        name, before = self._heuristics.pop(0), self.ledger.interval
+        settings = Settings(HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=turn)
+        assignment = HEURISTICS[name](self.problem.graph, settings).assignment
+        if assignment is not None:
+            self.witnesses.propose(assignment, name, self.witnesses.untimed(turn))
+        return self.ledger.interval is not before if self._heuristics else None
+
+    def climb(self, turn: Budget) -> bool | None:
+        """Local search from the best candidate, and a closer look at its sum."""
+        best, before, budget = self.witnesses.best, self.ledger.interval, self.witnesses.untimed(turn)
+        if best is None:
+            return False if self._heuristics else None
+        self._failed_walks = 0 if best.value > self._walked_from else self._failed_walks + 1
+        self._walked_from = best.value
+        if self._failed_walks >= WALK_PATIENCE:
+            return None
+        if self._failed_walks and not best.settled:
+            self.witnesses.refine(budget.within(REFINING_SHARE * budget.seconds_left))
+        else:
+            assignment = with_likely_states(self.problem, best.assignment, budget)
+            for _ in range(WALK):
+                assignment = improved(self.problem, assignment, self._rng, budget)
+            self.witnesses.propose(assignment, "local search", budget)
+        return self.ledger.interval is not before
+
+    def reweigh(self, turn: Budget) -> bool | None:
+        """Forests with cycle inequalities; on later turns, mini-buckets on the tables that they leave."""
+        if self._unfrustrated:
+            return self._unfrustrated(turn)
+        budget, upper = self.witnesses.untimed(turn), self.ledger.upper
+        share = budget.within(REWEIGHTING_SHARE * budget.seconds_left)
+        problem = prove_by_reweighting(self.ledger, self.problem.under(budget), share)
+        self._unfrustrated = Branching(self.witnesses, problem)
+        return self.ledger.upper < upper
