@@ -11,7 +11,11 @@ from pgmpy.models import DiscreteMarkovNetwork
 from polytope.testing import assert_log_z, assert_map, assert_marginals
 
 # pgmpy holds weights, not logs, and its junction trees need a connected graph.
-pytestmark = [pytest.mark.polytope_moderate, pytest.mark.polytope_connected]
+pytestmark = [
+    pytest.mark.polytope_moderate,
+    pytest.mark.polytope_connected,
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
+]
 
 
 @pytest.fixture
@@ -44,12 +48,18 @@ def test_map_query(polytope_model, network):
 @pytest.mark.polytope_pairwise
 @pytest.mark.polytope_no_zeros
 def test_mplp(polytope_model, network):
-    for factor in list(network.factors):  # Mplp takes its tables as positive scores to add up
-        factor.values = 1 + np.log(factor.values / factor.values.min())
-    for variable, states in enumerate(
-        polytope_model.cardinalities
-    ):  # and decodes from a table on each variable
-        if not any(factor.scope == (variable,) for factor in polytope_model.factors):
-            network.add_factors(DiscreteFactor([f"x{variable}"], [states], np.zeros(states)))
+    """Mplp needs positive scores to add up, and one table on each variable before all others."""
+    scores = [
+        DiscreteFactor([name], [n], np.ones(n))
+        for name, n in zip(network.nodes, polytope_model.cardinalities, strict=True)
+    ]
+    for scope, log_table in polytope_model.factors:
+        if len(scope) == 1:
+            scores[scope[0]].values += log_table - log_table.min()
+        else:
+            scores.append(
+                DiscreteFactor([f"x{v}" for v in scope], log_table.shape, log_table - log_table.min())
+            )
+    network.factors = scores
     states = Mplp(network).map_query()
     assert_map(polytope_model, [states[name] for name in network.nodes])

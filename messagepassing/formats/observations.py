@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from messagepassing.errors import InputError
-from messagepassing.formats.files import PathLike, blaming, quoted, read_text
+from messagepassing.formats.files import PathLike, blaming, notices, quoted, read_text
 from messagepassing.formats.uai import without_comments
 from messagepassing.model import Evidence, Model, Query
 
@@ -29,7 +29,10 @@ def as_evidence(
     """Variable index → state index, in ascending order, and checked against the model."""
     if isinstance(evidence, str | os.PathLike):
         with blaming(evidence):
-            return dict(sorted(_parse_evidence(model, read_text(evidence)).items()))
+            text = read_text(evidence)
+            if not text.strip():
+                notices.warning("%s: the file is empty, so nothing is observed", evidence)
+            return dict(sorted(_parse_evidence(model, text).items()))
     if evidence is not None and not isinstance(evidence, Mapping):
         raise InputError(f"evidence must map variables to states, or be a file's path, not {evidence!r:.60}")
     observed: dict[int, int] = {}

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any, TypedDict, Unpack
 
+import numpy as np
+
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.model import Evidence, Model, Query
 from polytope.auditing import Audit, Ruling, audit
@@ -103,5 +105,6 @@ def _confirmed(
 
 
 def _brief(value: object) -> str:
-    text = " ".join(str(value).split())
+    with np.printoptions(legacy="1.25"):  # 1, not np.int64(1)
+        text = " ".join(str(value).split())
     return text if len(text) <= SHOWN_CHARACTERS else text[:SHOWN_CHARACTERS] + " …"

@@ -11,7 +11,10 @@ from messagepassing.model import Model
 from polytope.testing.enumeration import possible_assignments
 from polytope.testing.traits import acyclic_scopes
 
-LARGEST_EXPONENT = 300
+# Each entry is one choice from a short list, simplest first, which shrinks far faster than a float does.
+SMALL_WEIGHTS = (1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0)
+FINER_WEIGHTS = (0.5, 0.1, 0.3, 0.7, 0.01, 1.001, 0.999, 13.0, 37.0, 100.0)
+EXTREME_WEIGHTS = (1e-20, 1e20, 1e-160, 1e160, 1e-300, 1e300)
 
 
 @st.composite
@@ -35,11 +38,7 @@ def models(
     states = st.integers(min_states, max_states)
     cardinalities = draw(st.lists(states, min_size=max(1, min_arity), max_size=max_variables))
     variables = st.integers(0, len(cardinalities) - 1)
-    weights: st.SearchStrategy[float] = st.integers(1, 4) | st.floats(0.01, 100)
-    if zeros:
-        weights |= st.integers(0, 1).map(lambda vanishes: 1 - vanishes)
-    if extreme:
-        weights |= st.integers(-LARGEST_EXPONENT, LARGEST_EXPONENT).map(lambda exponent: 10.0**exponent)
+    weights = st.sampled_from(SMALL_WEIGHTS + (0.0,) * 4 * zeros + FINER_WEIGHTS + EXTREME_WEIGHTS * extreme)
 
     @st.composite
     def factor(draw: st.DrawFn) -> tuple[list[int], np.ndarray]:

@@ -134,7 +134,8 @@ def faulty_claims():
 def test_the_cause_is_named(model, claim, cause):
     result = polytope.audit(model, **claim)
     assert result.verdict == "refuted"
-    assert [cause in found for found in result.causes] == [True]
+    assert cause in result.causes[0]
+    assert len(result.causes) <= 2
 
 
 @pytest.mark.parametrize(

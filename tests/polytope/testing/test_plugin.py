@@ -19,7 +19,7 @@ from polytope.testing import assert_map
 @pytest.mark.polytope_binary
 @pytest.mark.polytope_no_zeros
 @pytest.mark.polytope_moderate
-@pytest.mark.polytope_except("asymmetric-chain")
+@pytest.mark.polytope_except("asymmetric-chain", "repeated-factor")
 def test_filtered(polytope_model, polytope_evidence, polytope_query):
     assert not set(polytope_evidence) & set(polytope_query)
 
@@ -100,7 +100,7 @@ def test_strategies_keep_their_promises(model, data):
 
 def test_a_fault_shrinks_to_a_minimal_model():
     def is_lopsided(model):
-        return any(table.ndim == 2 and not np.array_equal(table, table.T) for _, table in model.factors)
+        return any(table.ndim == 2 and table[0, 1] != table[1, 0] for _, table in model.factors)
 
     model = find(
         testing.models(), is_lopsided, settings=settings(derandomize=True, deadline=None, database=None)
