@@ -19,6 +19,8 @@ from polytope.provers.presolve import component_labels
 from polytope.provers.sums.exact import EXACT, ExactSum, exact_sum, fraction, without_barren
 from polytope.provers.sums.narrowing import estimate_marginals, narrow
 
+HOPELESS = 100  # a plan that takes this many times the time left will not come within it
+BRIEF_SECONDS = 0.4  # the rough bound then gives way soon to the provers that go on to the end
 # The shares of the time left that each stage may take.
 ESTIMATE_SHARE = 0.08
 ROUGH_SHARE = 0.6
@@ -32,7 +34,13 @@ def prove_hard_sum(ledger: Ledger, plan: ExactSum) -> Floats | None:
     A rough bound comes first, so that both ends are finite whatever is cut off later.
     """
     budget, problem = ledger.budget, plan.problem.under(ledger.budget)
-    bound_sum(ledger, problem, fraction(budget, ROUGH_SHARE), quick=True)
+    hopeless = plan.seconds > HOPELESS * budget.seconds_left
+    bound_sum(
+        ledger,
+        problem,
+        fraction(budget, ROUGH_SHARE).within(BRIEF_SECONDS if hopeless else math.inf),
+        quick=True,
+    )
     if ledger.upper == -math.inf or (ledger.closed and not plan.marginals):
         return None
     estimate = (
@@ -77,11 +85,13 @@ def _bound(ledger: Ledger, problem: Problem, marginals: bool, budget: Budget) ->
     def by_reweighting(share: Budget) -> None:
         from polytope.provers.reweighted import prove_by_reweighting  # SciPy is slow to load
 
+        if marginals:  # no other job gives a lower bound
+            bound_sum(ledger, problem, fraction(share, REWEIGHTING_SHARE / 2), quick=True)
         unfrustrated = prove_by_reweighting(ledger, problem.under(share), fraction(share, REWEIGHTING_SHARE))
         bound_sum(ledger, problem if marginals else unfrustrated, share)
 
     other = functools.partial(narrow, ledger) if marginals else functools.partial(bound_sum, ledger, problem)
-    _side_by_side([other] if ledger.closed else [by_reweighting, other], budget)
+    _side_by_side([other] if ledger.closed else [other, by_reweighting], budget)
 
 
 def _side_by_side(jobs: list[Callable[[Budget], None]], budget: Budget) -> None:

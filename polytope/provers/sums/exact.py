@@ -26,6 +26,7 @@ MEMORY_SHARE = 0.8
 SHORT_SECONDS, SHORT_SHARE = 2.0, 0.15  # a short sum takes no more than these seconds, or this share of them
 MANY_FACTORS = 200  # a vectorised round of elimination costs about as much as this many contractions
 LONG, THIN = 4000, 6  # with so many factors, and tables up to 2^THIN, rounds beat step-by-step contraction
+STAGE_BYTES = 150  # kept for the way back, for each entry of each problem that variables were summed out of
 FLAT = 1e-4  # the spread of log-entries up to which a table counts as constant
 PROBE_SECONDS = 2e-8  # for each state and each entry
 
@@ -72,17 +73,17 @@ class ExactSum:
 
     def run(self, budget: Budget) -> Bound | None:
         """The sum, unless the budget is too small for it."""
-        tree = self.planner.tree
+        tree, rest = self.planner.tree, self._rest_of(budget)
         if not self.seconds:
             return factorwise(self.stages[-1])
-        if tree and self.marginals and len(self.stages) > 1 and not _segment(tree, self.marginals, budget):
+        if tree and self.marginals and len(self.stages) > 1 and not _segment(tree, self.marginals, rest):
             # Conditioning does not give the marginals of factors, which the way back needs.
             self.stages, self.planner = [self.problem], Planner(self.problem.graph, self.marginals)
             self.search(budget)
             return self.run(budget)
         with suppress(OverBudget):
             if tree:
-                bound = follow(tree, self.stages[-1].under(budget), self.marginals)
+                bound = follow(tree, self.stages[-1].under(rest), self.marginals)
                 for stage in self.stages[:0:-1] if self.marginals and bound.upper > -math.inf else ():
                     bound = carry_back(stage.under(budget), bound)
                 return bound
@@ -104,7 +105,11 @@ class ExactSum:
             chosen = independent(problem.layout, cheap(problem, neighbours))
             if chosen.sum() < max(MANY_FACTORS / 2, problem.layout.variable_count / 50):
                 return
-            self.stages.append(sum_out(problem, chosen))
+            self.stages.append(sum_out(problem.under(self._rest_of(self.problem.budget)), chosen))
+
+    def _rest_of(self, budget: Budget) -> Budget:
+        held = STAGE_BYTES * sum(stage.layout.entry_count for stage in self.stages[:-1])
+        return budget.within(memory=max(budget.memory - held, 0))
 
 
 def _segment(tree: Tree, marginals: bool, budget: Budget) -> int | None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,9 +20,8 @@ from polytope.provers.buckets import bound_sum
 from polytope.provers.ledger import Ledger
 from polytope.provers.sums.exact import exact_sum, fraction
 
-FIRST_THRESHOLD = 1e-2
+FIRST_THRESHOLD = 0.1
 DEEPENING = 3.0  # each round of walks divides the threshold by this, and takes about this much longer
-MOST_GROUPS = 12  # a long round takes its roots in groups, so that the time limit loses only one of them
 WALK_SHARE = 0.4  # of the time, after which restricted sums may take over
 RARE_STATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # states this much less likely than the best are left out
 LEAST_PART_SECONDS = 0.05
@@ -59,19 +57,28 @@ def _widths(ledger: Ledger) -> Floats:
     return np.maximum.reduceat(highs - lows, layout.state_offsets[:-1])
 
 
-@dataclass
 class Walks:
-    ledger: Ledger
-    threshold: float = FIRST_THRESHOLD
-    round_seconds: float = 0.0
+    """Rounds of ever longer walks from the open variables. It can be stopped and resumed."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger, self.threshold = ledger, FIRST_THRESHOLD
+        self.waiting, self.seconds_each = open_variables(ledger), 1e-9
 
     def deepen(self, budget: Budget) -> None:
-        problem = self.ledger.problem.under(budget)
-        while self.threshold >= LEAST_THRESHOLD and len(roots := open_variables(self.ledger)):
-            began, share = clock(), DEEPENING * self.round_seconds / max(budget.seconds_left, 1e-9)
-            for group in np.array_split(roots, int(min(1 + MOST_GROUPS * share, MOST_GROUPS, len(roots)))):
-                self.ledger.offer(localise(problem, group, self.threshold), "self-avoiding walks")
-            self.threshold, self.round_seconds = self.threshold / DEEPENING, clock() - began
+        while len(self.waiting) and self.threshold >= LEAST_THRESHOLD:
+            # Roots that the deadline cuts off are lost together, so take what fits half of the time left.
+            count = int(min(len(self.waiting), budget.seconds_left / 2 / self.seconds_each))
+            if not count:
+                return
+            began, bound = (
+                clock(),
+                localise(self.ledger.problem.under(budget), self.waiting[:count], self.threshold),
+            )
+            self.ledger.offer(bound, "self-avoiding walks")
+            self.waiting, self.seconds_each = self.waiting[count:], max(clock() - began, 1e-6) / count
+            if not len(self.waiting):
+                self.waiting, self.threshold = open_variables(self.ledger), self.threshold / DEEPENING
+                self.seconds_each *= DEEPENING
 
 
 def sum_likely_states(ledger: Ledger, budget: Budget) -> None:
