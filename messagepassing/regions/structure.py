@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
@@ -48,6 +48,14 @@ class RegionGraph:
         top = np.diff(self.ancestors.indptr)[outer] == 0
         order = np.lexsort((inner[top], outer[top]))
         return outer[top][order], inner[top][order]
+
+    @cached_property
+    def essential(self) -> Bools:
+        """Outer arcs that imply the rest: for each arc p → c, the one to c from a fixed top above p."""
+        (outer, inner), count = self.outer_arcs, self.layout.factor_count
+        tops = np.arange(count)
+        tops[inner] = outer
+        return np.isin(outer * count + inner, tops[self.parents] * count + self.children)
 
     @cached_property
     def theta(self) -> Floats:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 
@@ -18,13 +17,12 @@ from messagepassing.sumproduct.iteration import Progress
 from messagepassing.sumproduct.newton import solved_messages
 from messagepassing.sumproduct.tables import finite, free_energy
 
-ITERATIONS = 5000
+ITERATIONS = 5000  # sweeps
 INNER_ACCURACY = 0.1  # of the last outer step
 ALLOWED_FALL = 1e-3  # relative, since the free energy of beliefs that still disagree is only that exact
 OSCILLATION = 0.01  # a stall with beliefs this far apart is not just slow convergence
 LEAST_TOTAL = 1e-9
 INNER_DAMPING = 0.5  # negative counting numbers need it, even in a concave bound
-MOST_INNER_SWEEPS = 100
 TANGENT_SHARE = (
     0.5  # of each negative counting number, in GBP; with none it often diverges, with all it crawls
 )
@@ -52,7 +50,7 @@ def gbp(
 ) -> RegionBeliefs:
     """Generalised belief propagation, whose fixed points are the stationary points of the free energy."""
     built = region_graph(graph, regions, settings.budget)
-    solver = _Solver(built, _stable_numbers(built), settings, messages)
+    solver = _Solver(built, _stable_numbers(built), settings, messages, climbs=False)
     solver.progress.run(solver.sweep, damping, solver.rescue)
     return solver.result()
 
@@ -70,19 +68,28 @@ def double_loop(
     Albers and Kappen 2003).
     """
     built = region_graph(graph, regions, settings.budget)
-    solver = _Solver(built, _concave_numbers(built), settings, messages)
-    solver.progress.run(solver.maximise_bound, INNER_DAMPING, partial(solver.rescue, may_fall=False))
+    solver = _Solver(built, _concave_numbers(built), settings, messages, climbs=True)
+    solver.progress.run(solver.sweep, INNER_DAMPING, solver.rescue)
     return solver.result()
 
 
 class _Solver:
-    """Sweeps with counting numbers c̃ ≥ c, and θ + (c̃ − c) ln b to make up for them at the last beliefs."""
+    """Sweeps with counting numbers c̃ ≥ c, and θ + (c̃ − c) ln b to make up for them at the last beliefs.
+
+    These tangents move after each sweep or, if the solver `climbs`, once the sweeps have maximised the bound.
+    """
 
     def __init__(
-        self, regions: RegionGraph, counting: Floats, settings: Settings, messages: Floats | None
+        self,
+        regions: RegionGraph,
+        counting: Floats,
+        settings: Settings,
+        messages: Floats | None,
+        climbs: bool,
     ) -> None:
         self.regions, self.progress = regions, Progress(settings, ITERATIONS)
-        self.jumped = False
+        self.climbs, self.jumped, self.outer_step = climbs, False, math.inf
+        self.starts_nearby = climbs
         self._start(counting)
         if messages is not None:
             self.engine.start_from(messages)
@@ -91,21 +98,17 @@ class _Solver:
         residual = self.engine.sweep(damping)
         if self.jumped and residual < math.inf:  # Newton's method has shown that no improbable state matters
             residual = self.engine.gap
-        return max(residual, self._move_tangents()) if self.excess.any() else residual
+        accuracy = INNER_ACCURACY * min(self.outer_step, INNER_ACCURACY)
+        if not self.climbs or self.engine.gap <= max(accuracy, self.progress.tolerance):
+            self.outer_step = self._move_tangents()
+        return max(residual, self.outer_step)
 
-    def maximise_bound(self, damping: float) -> float:
-        accuracy = INNER_ACCURACY * min(self.progress.residual, INNER_ACCURACY)
-        for _ in range(MOST_INNER_SWEEPS - 1):
-            self.engine.sweep(INNER_DAMPING)
-            if self.engine.gap <= accuracy or self.engine.budget.spent:
-                break
-        return self.sweep(damping)
-
-    def rescue(self, may_fall: bool = True) -> None:
+    def rescue(self) -> None:
         """Take Newton's fixed point. Failing that, if the sweeps oscillate, start again with safe numbers."""
         engine, regions = self.engine, self.regions
-        found = solved_messages(engine, regions.theta, regions.counting)
-        if found and (may_fall or not self._is_lower(found[1])):
+        found = solved_messages(engine, regions, self.starts_nearby)
+        self.starts_nearby = not self.starts_nearby
+        if found and not (self.climbs and self._is_lower(found[1])):
             engine.start_from(found[0])
             self._anchor_at(found[1])
             self.jumped = True
@@ -159,7 +162,7 @@ class _Solver:
 
     def _move_tangents(self) -> float:
         """Touch at the current beliefs, and return how far that moves θ, weighted by them."""
-        logs, before = self.engine.log_beliefs(), self.anchors
+        logs, before = self.engine.log_beliefs() if self.excess.any() else None, self.anchors
         if logs is None:
             return 0.0
         self._anchor_at(logs)

@@ -42,13 +42,13 @@ class Progress:
     ) -> None:
         """Call `sweep(damping)`, which returns a residual, until there is a reason to stop.
 
-        If `damping` is None it is 0 until the residual stalls. At the next stall `rescue` is called, once.
+        If `damping` is None it is 0 until the residual stalls. Later stalls call `rescue`, ever more rarely.
         An undamped sweep must confirm convergence, since damping hides how far improbable states would move.
         """
         if damping is not None and not 0 <= damping < 1:
             raise InputError(f"damping must be at least 0 and below 1, not {damping}")
         self.damping, threshold = float(damping or 0), self.tolerance
-        milestone, waited = math.inf, 0
+        milestone, waited, patience = math.inf, 0, PATIENCE
         while self.stop is None:
             applied = self.damping
             if applied and self.residual <= threshold:
@@ -57,14 +57,14 @@ class Progress:
             milestone, waited = (
                 (self.residual, 0) if self.residual < milestone / 2 else (milestone, waited + 1)
             )
-            if waited < PATIENCE or self.stop:
+            if waited < patience or self.stop:
                 continue
             milestone = math.inf
             if damping is None:
                 self.damping = damping = STALLED_DAMPING
             elif rescue:
                 rescue()
-                rescue = None
+                patience *= 3
 
     def _record(self, residual: float, may_converge: bool) -> None:
         self.iterations, self.residual = self.iterations + 1, residual

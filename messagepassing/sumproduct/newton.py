@@ -12,8 +12,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.regions.structure import RegionGraph
 from messagepassing.sumproduct.engine import Engine
 
 MOST_STEPS = 200
@@ -27,6 +28,7 @@ PIVOT_THRESHOLD = 0.01
 LEAST_SHARE = 4.0**-3
 LEAST_CURVATURE = 1e-6
 FIRST_SHRINK, FASTEST_SHRINK, CAUTIOUS_SHRINK = 0.3, 0.1, 0.9  # of μ; the last, where F is not concave
+NEARBY_BLUR = 1e-3
 TO_BOUNDARY = 0.99
 FINAL_BARRIER = 1e-13
 FINAL_ERROR = 1e-11
@@ -43,30 +45,38 @@ class _Equations:
     budget: Budget
 
 
-def solved_messages(engine: Engine, theta: Floats, counting: Floats) -> tuple[Floats, Floats] | None:
-    """The messages and log-beliefs of a stationary point; None if it is too costly, or was not reached."""
-    layout, logs, count = engine.layout, engine.log_beliefs(), len(engine.state.messages)
+def solved_messages(engine: Engine, regions: RegionGraph, nearby: bool) -> tuple[Floats, Floats] | None:
+    """The messages and log-beliefs of a stationary point; None if it is too costly, or was not reached.
+
+    The path starts from uniform beliefs or, for a `nearby` point, from close to the engine's.
+    """
+    layout, logs = engine.layout, engine.log_beliefs()
     if logs is None or len(engine.stars.cells) > MOST_NONZEROS:
         return None
+    messages, sizes = np.where(engine.state.messages > -np.inf, 0.0, -np.inf), layout.sizes[engine.children]
     possible = np.flatnonzero(logs > -np.inf)
-    regions, matrix = layout.entry_factors[possible], _constraints(engine)[:, possible]
+    used = np.flatnonzero(np.repeat(regions.essential, sizes) & (messages == 0))
+    matrix, owners = _constraints(engine, used)[:, possible], layout.entry_factors[possible]
     if not _affordable(matrix, engine.budget):
         return None
-    right_side = (np.arange(matrix.shape[0]) >= count).astype(float)
-    peaks = np.maximum.reduceat(np.where(logs > -np.inf, theta, -np.inf), layout.table_offsets[:-1])
-    shifted = theta[possible] - peaks[regions]
-    equations = _Equations(matrix.tocsr(), right_side, shifted, counting[regions], engine.budget)
+    peaks = np.maximum.reduceat(np.where(logs > -np.inf, regions.theta, -np.inf), layout.table_offsets[:-1])
+    theta, counting = regions.theta[possible] - peaks[owners], regions.counting[owners]
+    right_side = (np.arange(matrix.shape[0]) >= len(used)).astype(float)
+    equations = _Equations(matrix.tocsr(), right_side, theta, counting, engine.budget)
+    blur = NEARBY_BLUR if nearby else 1.0
+    beliefs = (1 - blur) * np.exp(logs[possible]) + blur / np.bincount(owners)[owners]
+    barrier = blur * (1 + np.abs(theta).mean() + np.abs(counting).max())
     # SuperLU raises RuntimeError on a singular matrix.
     with suppress(OverBudget, RuntimeError, FloatingPointError), np.errstate(all="raise", under="ignore"):
-        if found := _follow_path(equations, 1 / np.bincount(regions)[regions]):
+        if found := _follow_path(equations, beliefs, barrier / beliefs):
+            messages[used] = found[0][: len(used)] / np.repeat(engine.counting[engine.parents], sizes)[used]
             logs[possible] = np.log(found[1])
-            weights = np.repeat(engine.counting[engine.parents], layout.sizes[engine.children])
-            return np.where(engine.state.messages > -np.inf, found[0][:count] / weights, -np.inf), logs
+            return messages, logs
     return None
 
 
-def _constraints(engine: Engine) -> sparse.csc_array:
-    """A row for each message, b_α reduced to β less b_β, and then one for each outer region's total."""
+def _constraints(engine: Engine, used: Ints) -> sparse.csc_array:
+    """A row for each used message, b_α reduced to β less b_β, and then one for each outer region's total."""
     layout, stars, count = engine.layout, engine.stars, len(engine.state.messages)
     reduced = stars.cells + np.repeat(stars.message_offsets[:-1], layout.sizes[engine.parents])
     roots = np.flatnonzero(np.diff(stars.star_offsets) == 0)
@@ -74,7 +84,8 @@ def _constraints(engine: Engine) -> sparse.csc_array:
     rows = np.concatenate([np.arange(count), reduced, totals])
     columns = layout.entries_of(np.concatenate([engine.children, engine.parents, roots]))
     signs = np.where(np.arange(len(rows)) < count, -1.0, 1.0)
-    return sparse.csc_array((signs, (rows, columns)), shape=(count + len(roots), layout.entry_count))
+    matrix = sparse.csr_array((signs, (rows, columns)), shape=(count + len(roots), layout.entry_count))
+    return matrix[np.append(used, count + np.arange(len(roots)))].tocsc()
 
 
 def _affordable(matrix: sparse.csc_array, budget: Budget) -> bool:
@@ -91,10 +102,9 @@ def _affordable(matrix: sparse.csc_array, budget: Budget) -> bool:
     return bool(reaches @ reaches <= operations and BYTES_PER_NONZERO * reaches.sum() <= budget.memory)
 
 
-def _follow_path(equations: _Equations, beliefs: Floats) -> tuple[Floats, Floats] | None:
+def _follow_path(equations: _Equations, beliefs: Floats, slacks: Floats) -> tuple[Floats, Floats] | None:
     """The multipliers and the beliefs at its end."""
     matrix, multipliers = equations.matrix, np.zeros(equations.matrix.shape[0])
-    slacks = (1 + np.abs(equations.theta).mean() + np.abs(equations.counting).max()) / beliefs
     shrink, share = FIRST_SHRINK, 0.0
     for _ in range(MOST_STEPS):
         gradient = equations.theta - equations.counting * np.log(beliefs) + matrix.T @ multipliers
