@@ -120,7 +120,7 @@ def _advance(
         found = order[counts[ELIMINATED] :]  # the unwritten part of the order has room for any neighbourhood
         if counts[LINKED] < counts[LISTED]:
             edge = counts[LINKED]
-            a, b = np.int64(edges[edge, 0]), np.int64(edges[edge, 1])
+            a, b = edges[edge, 0] + 0, edges[edge, 1] + 0  # widened, so that each subroutine has one type
             few, many = (a, b) if nodes[a, DEGREE] < nodes[b, DEGREE] else (b, a)
             shared = 0.0
             for index in range(_neighbours(edges, nodes, few, found)):

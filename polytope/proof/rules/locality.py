@@ -11,11 +11,14 @@ only two. Boxes are arrays of shape (2, state, walk).
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.budget import Budget
+from messagepassing.layout import Layout
 from polytope.proof.derivation import Bound, Problem, require, require_indices, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, reduce_runs
 from polytope.proof.rules.marginals import outward, shares
@@ -23,10 +26,8 @@ from polytope.proof.rules.marginals import outward, shares
 SIDES = np.array([-1, 1])[:, None, None]
 STRONGEST = 0.8  # no step counts as stronger, so that every walk ends
 LEAST_THRESHOLD = 1e-15
-BATCH = 2**17  # about the numbers that one level of the walks holds at a time
-NUMBER_BYTES = (
-    200  # the arrays behind each such number, and behind each entry for each variable of its factor
-)
+BATCH = 2**16  # about the entries that one level of the walks holds at a time
+NUMBER_BYTES = 200  # the arrays behind each entry, once for each variable of its factor
 
 
 @rule
@@ -38,11 +39,9 @@ def localise(problem: Problem, roots: Ints, threshold: float) -> Bound:
     require_indices(roots, layout.variable_count, "a root")
     walks, count = _Walks(problem, threshold), len(roots)
     boxes = _normalised(walks.boxes(roots, np.ones(count), np.zeros((0, count), np.int64), walks.held))
-    cardinalities = layout.cardinalities[roots]
+    states, owners = ranges(0, layout.cardinalities[roots]), owners_of(layout.cardinalities[roots])
     ends = np.stack([np.zeros(layout.state_count), np.ones(layout.state_count)])
-    ends[:, ranges(layout.state_offsets[roots], cardinalities)] = boxes[
-        :, ranges(0, cardinalities), owners_of(cardinalities)
-    ]
+    ends[:, layout.state_offsets[roots][owners] + states] = boxes[:, states, owners]
     return problem.bound(-np.inf, np.inf, (ends[0], ends[1]))
 
 
@@ -52,60 +51,39 @@ class _Kind(NamedTuple):
     others: list[int]  # their cardinalities
     masses: Floats  # (2, column, slot): a box on the columns' sums
     values: Floats  # (column, 2·state, slot): highs of 1 − share, then of share, of a state in its column
-    order: Ints  # the column of each value; values descend
+    order: np.ndarray  # the column of each value; values descend
 
 
 class _Walks:
     def __init__(self, problem: Problem, threshold: float) -> None:
         self.layout, self.budget = layout, budget = problem.layout, problem.budget
-        self.states, slots = int(layout.cardinalities.max()), len(layout.scope_variables)
-        sizes, degrees = layout.sizes[layout.slot_factors], np.diff(layout.incidence[0])
-        self.held = NUMBER_BYTES * (sizes.sum(dtype=float) + self.states * slots / 4)
+        factors, variables = layout.slot_factors, layout.scope_variables
+        self.states = int(layout.cardinalities.max())
+        loads = layout.sizes[factors] + self.states * layout.arities[factors] / 4
+        self.loads, self.held = np.bincount(variables, loads), NUMBER_BYTES * loads.sum()
         budget.require(self.held)
-        self.keys = layout.slot_factors * layout.variable_count + layout.scope_variables
-        self.loads = np.bincount(
-            layout.scope_variables, sizes + self.states * layout.arities[layout.slot_factors]
-        )
+        self.keys = factors * layout.variable_count + variables  # ascending
         self.kinds: list[_Kind] = []
-        self.kind_of, self.rank_of = np.empty((2, slots), np.int64)
-        self.free = np.full((2, self.states, slots), -np.inf)  # logs of boxes that hold whatever comes in
-        self._sort_slots(problem)
+        self.kind_of, self.rank_of = np.empty((2, len(factors)), np.int64)
+        self.free = np.full((2, self.states, len(factors)), -np.inf)  # logs of boxes that hold any message
+        lows, highs = problem.entries.lows(), problem.entries.highs()
+        for slots, places, others in _slots_by_kind(layout):
+            budget.require()
+            self.kind_of[slots], self.rank_of[slots] = len(self.kinds), np.arange(len(slots))
+            self.kinds.append(_kind(lows[places], highs[places], others))
+            self.free[:, : places.shape[2], slots] = np.log(_ends(self.kinds[-1].values[0], 0))
         self.strengths = np.minimum(np.diff(np.exp(self.free), axis=0).max(axis=(0, 1)), STRONGEST)
-        costs = (
-            np.bincount(layout.slot_factors, degrees[layout.scope_variables])[layout.slot_factors]
-            - degrees[layout.scope_variables]
-        )
+        degrees = np.bincount(variables)[variables]
+        costs = np.bincount(factors, degrees)[factors] - degrees
         self.thresholds = np.where(costs > 0, threshold * costs, np.inf)
-
-    def _sort_slots(self, problem: Problem) -> None:
-        layout, lows, highs = self.layout, problem.entries.lows(), problem.entries.highs()
-        for arity in np.unique(layout.arities):
-            factors = np.flatnonzero(layout.arities == arity)
-            shapes = layout.cardinalities[layout.scope_variables[layout.slots_of(factors)]].reshape(-1, arity)
-            order = np.lexsort(shapes.T)
-            for group in np.split(order, np.flatnonzero(np.diff(shapes[order], axis=0).any(axis=1)) + 1):
-                shape, entries = shapes[group[0]].tolist(), layout.entries_of(factors[group])
-                for position, states in enumerate(shape):
-                    self.budget.require()
-                    places = np.moveaxis(entries.reshape(-1, *shape), position + 1, -1).reshape(
-                        len(group), -1, states
-                    )
-                    slots = layout.scope_offsets[factors[group]] + position
-                    self.kind_of[slots], self.rank_of[slots] = len(self.kinds), np.arange(len(slots))
-                    self.kinds.append(
-                        kind := _kind(lows[places], highs[places], shape[:position] + shape[position + 1 :])
-                    )
-                    self.free[:, :states, slots] = np.log(_ends(kind.values[0], 0))
 
     def boxes(self, variables: Ints, strengths: Floats, path: Ints, held: float) -> Floats:
         """A box on the variable where each walk is. `path` has the slots by which it left the others."""
         layout, (starts, incident), load = self.layout, self.layout.incidence, self.loads[variables].sum()
         if load > BATCH and len(variables) > 1:
             parts = np.array_split(np.arange(len(variables)), min(len(variables), int(load) // BATCH + 1))
-            return np.concatenate(
-                [self.boxes(variables[p], strengths[p], path[:, p], held) for p in parts], axis=2
-            )
-        held += (NUMBER_BYTES + 8 * len(path)) * load / 4
+            return np.dstack([self.boxes(variables[p], strengths[p], path[:, p], held) for p in parts])
+        held += (NUMBER_BYTES + 8 * len(path)) * load / 2
         self.budget.require(held)
         degrees = starts[variables + 1] - starts[variables]
         walks, slots = owners_of(degrees), incident[ranges(starts[variables], degrees)]
@@ -113,54 +91,65 @@ class _Walks:
             onwards = layout.slot_factors[slots] != layout.slot_factors[path[-1]][walks]
             walks, slots, degrees = walks[onwards], slots[onwards], degrees - 1
         logs, strengths = self.free.take(slots, axis=2), strengths[walks] * self.strengths[slots]
-        if len(opened := np.flatnonzero(strengths >= self.thresholds[slots])):
-            logs[:, :, opened] = self._messages(
-                slots[opened], strengths[opened], path[:, walks[opened]], held
-            )
+        if len(on := np.flatnonzero(strengths >= self.thresholds[slots])):
+            beyond = self._beyond(slots[on], strengths[on], path[:, walks[on]], held)
+            logs[:, :, on] = self._messages(slots[on], beyond)
         sums = np.add.reduceat(logs, offsets_of(degrees)[:-1], axis=2)  # no log is above 0
         sums *= 1 - SIDES * (2 * LIBRARY_ERROR + degrees * EPSILON)
         return shares(sums, sums[1].max(axis=0), SIDES)
 
-    def _messages(self, slots: Ints, strengths: Floats, path: Ints, held: float) -> Floats:
-        """Logs of a box on the message that each slot's factor sends to it."""
+    def _beyond(self, slots: Ints, strengths: Floats, path: Ints, held: float) -> Floats:
+        """A box on each other variable of each slot's factor."""
         layout, factors = self.layout, self.layout.slot_factors[slots]
-        counts, beyond = layout.arities[factors] - 1, layout.slots_of(factors)
-        walks, beyond = owners_of(counts), beyond[beyond != np.repeat(slots, counts + 1)]
-        variables, path = layout.scope_variables[beyond], path[:, walks]
-        boxes, ended = np.zeros((2, self.states, len(walks))), np.zeros(len(walks), bool)
+        counts, others = layout.arities[factors] - 1, layout.slots_of(factors)
+        walks, others = owners_of(counts), others[others != np.repeat(slots, counts + 1)]
+        variables, path = layout.scope_variables[others], path[:, walks]
+        boxes, pinned = np.zeros((2, self.states, len(walks))), np.zeros(len(walks), bool)
         boxes[1] = 1
         for exits in path:
             wide = np.flatnonzero(layout.arities[layout.slot_factors[exits]] > 2)
             keys = layout.slot_factors[exits[wide]] * layout.variable_count + variables[wide]
-            ended[wide] |= self.keys.take(np.searchsorted(self.keys, keys), mode="clip") == keys
-            ended[met := np.flatnonzero(layout.scope_variables[exits] == variables)] = True
-            met = met[layout.cardinalities[variables[met]] == 2]
-            boxes[:, :, met] = np.arange(self.states)[:, None] == (beyond[met] > exits[met])
-        if len(on := np.flatnonzero(~ended)):
+            pinned[wide] |= self.keys.take(np.searchsorted(self.keys, keys), mode="clip") == keys
+            pinned[met := np.flatnonzero(layout.scope_variables[exits] == variables)] = True
+            known = met[layout.cardinalities[variables[met]] == 2]
+            boxes[:, :, known] = np.arange(self.states)[:, None] == (others[known] > exits[known])
+        if len(on := np.flatnonzero(~pinned)):
             longer = np.vstack([path[:, on], slots[walks[on]]])
             boxes[:, :, on] = self.boxes(variables[on], strengths[walks[on]], longer, held)
-        several = np.flatnonzero(
-            ~ended & (counts[walks] > 1)
-        )  # P(y, z) = P(y)·P(z | y) needs true probabilities
+        # P(y, z) = P(y)·P(z | y) needs bounds on the probabilities themselves, not on a multiple.
+        several = np.flatnonzero(~pinned & (counts[walks] > 1))
         boxes[:, :, several] = _normalised(boxes[:, :, several])
+        return boxes
 
-        logs, firsts, kinds = (
-            np.full((2, self.states, len(slots)), -np.inf),
-            offsets_of(counts),
-            self.kind_of[slots],
-        )
+    def _messages(self, slots: Ints, beyond: Floats) -> Floats:
+        """Logs of a box on the message that each slot's factor sends to it."""
+        logs, kinds = np.full((2, self.states, len(slots)), -np.inf), self.kind_of[slots]
+        firsts = offsets_of(self.layout.arities[self.layout.slot_factors[slots]] - 1)
         for number in np.flatnonzero(np.bincount(kinds)):
             kind, chosen = self.kinds[number], np.flatnonzero(kinds == number)
-            ranks, joint = self.rank_of[slots[chosen]], np.ones((2, 1, len(chosen)))
+            masses, values, order = (array.take(self.rank_of[slots[chosen]], axis=2) for array in kind[1:])
+            joint = np.ones((2, 1, len(chosen)))
             for position, states in enumerate(kind.others):
-                box = boxes[:, :states].take(firsts[chosen] + position, axis=2)
+                box = beyond[:, :states].take(firsts[chosen] + position, axis=2)
                 joint = (joint[:, :, None] * box[:, None]).reshape(2, -1, len(chosen))
-            weights = outward(joint * kind.masses.take(ranks, axis=2), len(kind.others) * EPSILON, SIDES)
-            greatest = _greatest_averages(
-                kind.values.take(ranks, axis=2), kind.order.take(ranks, axis=2), weights
-            )
-            logs[:, : len(greatest) // 2, chosen] = np.log(_ends(greatest, weights.shape[1]))
+            weights = outward(joint * masses, len(kind.others) * EPSILON, SIDES)
+            ends = _ends(_greatest_averages(values, order, weights, self.budget), len(values))
+            logs[:, : ends.shape[1], chosen] = np.log(ends)
         return logs
+
+
+def _slots_by_kind(layout: Layout) -> Iterator[tuple[Ints, Ints, list[int]]]:
+    """Each kind's slots, their factors' entries by (slot, column, state), and the other cardinalities."""
+    for arity in np.unique(layout.arities):
+        factors = np.flatnonzero(layout.arities == arity)
+        shapes = layout.cardinalities[layout.scope_variables[layout.slots_of(factors)]].reshape(-1, arity)
+        order = np.lexsort(shapes.T)
+        for group in np.split(order, np.flatnonzero(np.diff(shapes[order], axis=0).any(axis=1)) + 1):
+            shape, firsts = shapes[group[0]].tolist(), layout.scope_offsets[factors[group]]
+            entries = layout.entries_of(factors[group]).reshape(-1, *shape)
+            for position, states in enumerate(shape):
+                places = np.moveaxis(entries, position + 1, -1).reshape(len(group), -1, states)
+                yield firsts + position, places, shape[:position] + shape[position + 1 :]
 
 
 def _kind(lows: Floats, highs: Floats, others: list[int]) -> _Kind:
@@ -176,12 +165,14 @@ def _kind(lows: Floats, highs: Floats, others: list[int]) -> _Kind:
     return _Kind(others, masses, np.take_along_axis(values, order, axis=0), order)
 
 
-def _greatest_averages(values: Floats, order: Ints, weights: Floats) -> Floats:
+def _greatest_averages(values: np.ndarray, order: np.ndarray, weights: Floats, budget: Budget) -> Floats:
     """The most of Σ w·value / Σ w over a box, where the first few w are at their highs and the rest low."""
     places = order * order.shape[2] + np.arange(order.shape[2])
     spare = (weights[1] - weights[0]).take(places)
-    above, below, greatest = (values * weights[0].take(places)).sum(axis=0), weights[0].sum(axis=0), 0.0
+    above, below = (values * weights[0].take(places)).sum(axis=0), weights[0].sum(axis=0)
+    greatest = np.zeros_like(above)
     for value, more in zip(values, spare, strict=True):
+        budget.require()
         above, below = above + value * more, below + more
         greatest = np.maximum(greatest, above / below)
     return greatest

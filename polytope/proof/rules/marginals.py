@@ -49,7 +49,7 @@ def with_beliefs(problem: Problem, interval: Interval, lows: Floats, highs: Floa
     )
 
 
-def outward(values: Floats, error: Floats | float, side: Ints | int) -> Floats:
+def outward(values: Floats, error: np.ndarray | float, side: Ints | int) -> Floats:
     """Probabilities widened past a relative error, and past underflow. Side +1 is up, and −1 down."""
     return np.clip(values * (1 + side * (error + 2 * EPSILON)) + side * TINY, 0, 1)
 

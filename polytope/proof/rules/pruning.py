@@ -29,7 +29,7 @@ def probe(problem: Problem, states: Ints) -> Problem:
         for bit, state, variable in zip(bits, assumed, layout.state_variables[assumed], strict=True):
             own = np.arange(starts[variable], starts[variable] + layout.cardinalities[variable])
             alive[own[own != state]] &= ~bit
-        before, surviving = None, ~np.uint64(0)
+        before, surviving = alive[:0], ~np.uint64(0)
         while not np.array_equal(before, now := alive[: layout.state_count] & surviving):
             problem.budget.require()
             before, supported = now, np.zeros(len(below), np.uint64)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
+from string import ascii_letters
 
 import numpy as np
 
@@ -51,8 +52,8 @@ class Arithmetic:
     def product(self, a: Table, b: Table, kept: Set[int], bytes_held: int) -> Table:
         """Σ a·b over the variables that are not kept. It may rescale a and b in place."""
         a, b = (a, b) if len(a.values) >= len(b.values) else (b, a)
-        labels = {variable: label for label, variable in enumerate({*a.variables, *b.variables})}
-        work, size = self.size(labels), self.size(labels.keys() & kept)
+        every = {*a.variables, *b.variables}
+        work, size = self.size(every), self.size(every.intersection(kept))
         self.budget.require(bytes_held + 8 * size)
         log_terms = math.log(work // size)
         if a.reach + b.reach + log_terms > REACH:
@@ -63,9 +64,9 @@ class Arithmetic:
             self._take_logs(a)
             self._take_logs(b)
         elif work <= LEAST_BLOCK:
-            variables = [variable for variable in labels if variable in kept]
-            axes = [[labels[variable] for variable in axes] for axes in (a.variables, b.variables, variables)]
-            values = np.einsum(self.shaped(a), axes[0], self.shaped(b), axes[1], axes[2], order="C")
+            labels, variables = dict(zip(every, ascii_letters, strict=False)), list(every.intersection(kept))
+            names = ["".join(map(labels.__getitem__, axes)) for axes in (a.variables, b.variables, variables)]
+            values = np.einsum("{},{}->{}".format(*names), self.shaped(a), self.shaped(b), order="C")
             self.error += (work // size + 1) * EPSILON
             return Table(variables, np.ravel(values), reach)
         result, terms, repeats = self._by_blocks(a, b, kept, bytes_held + 8 * size)
@@ -82,9 +83,8 @@ class Arithmetic:
     def _by_blocks(self, a: Table, b: Table, kept: Set[int], bytes_held: int) -> tuple[Table, int, int]:
         """The product; the number of terms that a block adds for an entry; the number of such blocks."""
         every = list(dict.fromkeys([*a.variables, *b.variables]))
-        in_a, in_b, in_result = self._block(
-            a.variables, b.variables, [v for v in every if a.slope or v in kept]
-        )
+        formed = every if a.slope else [v for v in every if v in kept]  # in logs, every term is held
+        in_a, in_b, in_result = self._block(a.variables, b.variables, formed)
         outer = [v for v in every if v not in in_a + in_b and v in kept]
         repeated = [v for v in every if v not in in_a + in_b and v not in kept]
         summed = [v for v in every if v in in_a + in_b and v not in kept]
@@ -111,15 +111,12 @@ class Arithmetic:
                 np.matmul(left, right, out=block)
             else:
                 np.einsum("krb,kcb->rcb", left, right, out=block)
-            if repeat:
-                result[place] = (
-                    _log_sums(np.stack([result[place], block])) if a.slope else result[place] + block
-                )
-        return (
-            Table([v for axis in axes for v in axis], result.ravel()),
-            self.size(summed),
-            self.size(repeated),
-        )
+            if repeat and a.slope:
+                result[place] = _log_sums(np.stack([result[place], block]))
+            elif repeat:
+                result[place] += block
+        variables = [v for axis in axes for v in axis]
+        return Table(variables, result.ravel()), self.size(summed), self.size(repeated)
 
     def _block(self, *groups: list[int]) -> list[list[int]]:
         """What is left of each table's variables when enough are looped over. It affects only speed."""
@@ -128,9 +125,8 @@ class Arithmetic:
 
         def waste(variable: int) -> int:
             """A block is fetched anew for each state of a variable that it lacks, or has in a cache line."""
-            return sum(
-                self.size(own) for own, far in zip(left, [*slow, left[2]], strict=True) if variable not in far
-            )
+            pairs = zip(left, [*slow, left[2]], strict=True)
+            return sum(self.size(own) for own, far in pairs if variable not in far)
 
         while self.size(widest := max(left, key=self.size)) > BLOCK:
             looped = min(widest, key=waste)

@@ -127,7 +127,8 @@ def follow(tree: Tree, problem: Problem, marginals: bool, ahead: float = 1) -> B
     if tree.seconds(marginals) * ahead > budget.seconds_left:
         raise OverBudget("the exact sum would take too long")
     if (segment := _segment(tree, marginals, budget)) or not problem.layout.variable_count:
-        return contract(problem, *np.array(tree.steps, np.int64).reshape(-1, 2).T, marginals, segment or 1)
+        left, right = np.array(tree.steps, np.int64).reshape(-1, 2).T
+        return contract(problem, left, right, marginals, segment or 1)
     budget.require(tree.least_memory / MEMORY_SHARE)
     split, bounds = condition(problem, tree.heaviest_variable()), []
     for state in range(count := split.junction.count):

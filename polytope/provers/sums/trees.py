@@ -23,7 +23,7 @@ STEP_SECONDS, ENTRY_SECONDS = 3e-5, 4.5e-9  # a step, and an entry made and then
 PRODUCT_SECONDS, LOG_PRODUCT_SECONDS = 1e-10, 1e-8  # a·b + c, by BLAS and in logs
 MARGINAL_PASSES = 3
 SPARE_LEGS = 8
-MOVES_PER_CALL = 200_000
+MOVES_PER_CALL, LEAST_CALLS = 400_000, 8  # the best tree so far is noted after each call
 IN_TOP, IN_B, KEPT = 1, 2, 4  # marks on variables
 
 
@@ -91,8 +91,8 @@ class Tree:
             members = sorted(buckets.pop(step, []), key=lambda member: len(member[0]))
             if members:
                 waiting, table = members[0]
-                for scope, other in members[1:]:
-                    waiting, table = waiting | scope, multiply(table, other)
+                for more, other in members[1:]:
+                    waiting, table = waiting | more, multiply(table, other)
                 if waiting := waiting - {step}:
                     buckets[min(waiting)].append((waiting, table))
                 else:
@@ -158,30 +158,32 @@ class Tree:
 
     def annealed(self, heats: Floats, seed: int, budget: Budget) -> Tree:
         """The best tree met in a sweep of rotations at each heat."""
-        arrays = [a.copy() for a in (self.children, self.legs, self.widths, self.sizes, self.products)]
-        best, layout, rng = self, self.layout, np.random.default_rng(seed)
-        marks, spare = np.zeros(layout.variable_count, np.uint8), np.empty(2 * self.legs.shape[1], np.int64)
+        best, tree, layout, rng = self, self._copy(), self.layout, np.random.default_rng(seed)
+        nodes = (tree.children, tree.legs, tree.widths, tree.sizes, tree.products)
+        scratch = (np.zeros(layout.variable_count, np.uint8), np.empty(2 * self.legs.shape[1], np.int64))
         # A step that only absorbs a variable's own table stays as it is.
-        movable = self.children.min(axis=1) >= layout.variable_count
-        states, count = layout.cardinalities.astype(float), int(movable.sum())
-        for chunk in np.array_split(
-            heats, 1 + min(len(heats) - 1, max(8, len(heats) * count // MOVES_PER_CALL))
-        ):
+        movable, states = (
+            self.children.min(axis=1) >= layout.variable_count,
+            layout.cardinalities.astype(float),
+        )
+        calls = min(len(heats), LEAST_CALLS + len(heats) * len(movable) // MOVES_PER_CALL)
+        for some in np.array_split(heats, calls):
             if budget.spent:
                 break
-            _rotate(
-                *arrays,
-                self.product_seconds,
-                movable,
-                states,
-                chunk,
-                int(rng.integers(1, 2**62)),
-                marks,
-                spare,
-            )
-            if Tree(layout, *arrays, self.product_seconds).seconds() < best.seconds():
-                best = Tree(layout, *(array.copy() for array in arrays), self.product_seconds)
+            _rotate(nodes, self.product_seconds, movable, states, some, int(rng.integers(2**62)), scratch)
+            if tree.seconds() < best.seconds():
+                best = tree._copy()
         return best
+
+    def _copy(self) -> Tree:
+        nodes = (
+            self.children.copy(),
+            self.legs.copy(),
+            self.widths.copy(),
+            self.sizes.copy(),
+            self.products.copy(),
+        )
+        return Tree(self.layout, *nodes, self.product_seconds)
 
     @cached_property
     def _schedule(self) -> Schedule:
@@ -215,20 +217,17 @@ def scopes_of(layout: Layout) -> list[list[int]]:
 
 @kernel
 def _rotate(
-    children: Ints,
-    legs: Ints,
-    widths: Ints,
-    sizes: Floats,
-    products: Floats,
+    nodes: tuple,
     product_seconds: float,
     movable: Bools,
     states: Floats,
     heats: Floats,
     seed: int,
-    marks: np.ndarray,
-    spare: Ints,
+    scratch: tuple,
 ) -> None:
     """At each node ((a, b), c), try ((a, c), b). A cost r times the old is taken with chance r^(−1/heat)."""
+    children, legs, widths, sizes, products = nodes
+    marks, spare = scratch
     for heat in heats:
         for top in range(len(children)):
             if not movable[top]:
