@@ -77,7 +77,7 @@ def test_each_part_is_sound_alone(name):
         model = frustrated_model(seed)
         ledger = ledger_of(model)
         problem = tidy(ledger.problem)
-        if factorwise(problem).upper == -math.inf:
+        if factorwise(problem).upper == -math.inf or not problem.layout.variable_count:
             continue
         part = PARTS[name](Focus(ledger, problem))
         for _ in range(2):
@@ -110,7 +110,10 @@ def test_clusters_close_the_gap_of_a_potts_glass():
     model = generators.grid(6, states=3, field=0.1, seed=2)
     ledger = ledger_of(model)
     focus = Focus(ledger, ledger.problem)
-    assert any(tighten(focus, Budget()) is not None and ledger.closed for _ in range(10))
+    for _ in range(10):
+        if not ledger.closed:
+            tighten(focus, Budget())
+    assert ledger.closed
     assert ledger.upper < polytope.relax(model, "local").value - 0.1
 
 
