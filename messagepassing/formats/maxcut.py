@@ -18,7 +18,7 @@ def parse(text: str, name: str) -> Model:
     vertices = numbers.count("the number of vertices", MAX_VERTICES)
     count = numbers.count("the number of edges")
     starts = numbers.skip(3 * count, f"the list of {count:,} edges") + 3 * np.arange(count)
-    words = (starts[:, None] + [0, 1]).ravel()
+    words = np.stack([starts, starts + 1], axis=1).ravel()
     ends = numbers.whole(words, lambda end: f"a vertex of edge {end // 2 + 1}", 1, vertices).reshape(-1, 2)
     weights = numbers.values[starts + 2]
     for edge in np.flatnonzero(~are_entries(weights, log=True))[:1]:

@@ -117,7 +117,7 @@ def _marginals(numbers: Numbers, model: Model) -> Answer:
     values, words = numbers.values[indices], np.array(numbers.words(), object)[indices]
     for k in np.flatnonzero(np.isnan(values)):
         if not _NAN.fullmatch(words[k]):
-            raise numbers.error(indices[k], f"a probability must be a number, not {quoted(words[k])}")
+            raise numbers.error(int(indices[k]), f"a probability must be a number, not {quoted(words[k])}")
     return Answer("mar", marginals=values, rounding=_rounding(set(words), values))
 
 

@@ -12,17 +12,14 @@ from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query, require_writable
 from messagepassing.inference import Inference
 from messagepassing.model import Evidence, Model, Query
-from polytope.auditing.causes import likely_causes
+from polytope.auditing.causes import diagnosed
 from polytope.auditing.claims import Ruling
 from polytope.auditing.findings import Audit, audit_of
-from polytope.auditing.judging import judge, sharpened
+from polytope.auditing.judging import judge
 from polytope.auditing.stating import Assignment, Context, MarginalTables
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, Progress
 
 __all__ = ["Audit", "Ruling", "audit"]
-
-SHARPENING_SECONDS = 0.5
-DIAGNOSIS_SECONDS = 1.5  # or as long as the verdict took, if that is more
 
 
 def audit(
@@ -58,18 +55,13 @@ def audit(
     started, budget, began = time.perf_counter(), Budget.of(time_limit, memory, threads), clock()
     queried = None if query is None else as_query(model, query)
     context = Context(model, as_evidence(model, evidence), queried, task and task.lower(), tolerance)
-    bounds = None if lower is None and upper is None else (lower, upper)
+    bounds = -math.inf if lower is None else lower, math.inf if upper is None else upper
     offers = [
         (result, context.result),
         (assignment, context.assignment),
         (log_z, lambda given: context.value(given, given, "pr")),
         (value, lambda given: context.value(given, given, None)),
-        (
-            bounds,
-            lambda _: context.value(
-                -math.inf if lower is None else lower, math.inf if upper is None else upper, None
-            ),
-        ),
+        (upper if lower is None else lower, lambda _: context.value(*bounds, None)),
         (marginals, context.marginals),
         (beliefs, context.beliefs),
     ]
@@ -82,8 +74,7 @@ def audit(
         require_writable(certificate)
     judgement, causes = judge(claims[0], budget, progress), tuple[str, ...]()
     if diagnose and judgement.ruling is Ruling.REFUTED:
-        judgement = sharpened(judgement, budget.within(SHARPENING_SECONDS))
-        causes = likely_causes(judgement.claim, budget.within(max(DIAGNOSIS_SECONDS, clock() - began)))
+        judgement, causes = diagnosed(judgement, budget, clock() - began)
     if certificate:
         judgement.truth.certificate.write(certificate)
     return audit_of(judgement, causes, time.perf_counter() - started)

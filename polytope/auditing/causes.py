@@ -10,28 +10,43 @@ import numpy as np
 
 from messagepassing.arrays import Ints, offsets_of, ranges
 from messagepassing.budget import Budget
+from messagepassing.formats.results import LN_10
 from messagepassing.layout import Layout
 from messagepassing.model import Model
 from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, ModesClaim, Ruling, ValueClaim
-from polytope.auditing.judging import judge
+from polytope.auditing.judging import Judgement, judge, sharpened
+from polytope.provers.tasks import prover_for
 
 Suspect = tuple[str, Claim]  # a cause, and what would be right if it were the cause
-LN_10 = math.log(10)
+SHARPENING_SECONDS = 0.5
+DIAGNOSIS_SECONDS = 2.0  # or as long as the verdict took, if that is more
 
 
-def likely_causes(claim: Claim, budget: Budget) -> tuple[str, ...]:
-    """Every suspect that fits, as far as the budget lets them be tried."""
-    causes, suspects = [], [(cause, suspect) for cause, suspect in _suspects(claim) if not suspect.flaw()]
-    for tried, (cause, suspect) in enumerate(suspects):
-        if budget.spent:
-            break
-        share = budget.seconds_left / min(2, len(suspects) - tried)
-        judgement = judge(suspect, budget.within(share))
-        if judgement.interrupted:
-            break
-        if judgement.ruling is Ruling.CONFIRMED:
+def diagnosed(
+    refutation: Judgement, budget: Budget, seconds_taken: float
+) -> tuple[Judgement, tuple[str, ...]]:
+    """The refutation with a sharper true answer, and every suspect that a short search shows to fit."""
+    claim, causes = refutation.claim, []
+    suspects = [(cause, suspect) for cause, suspect in _suspects(claim) if not suspect.flaw()]
+    for task in {claim.task, *(suspect.task for _, suspect in suspects)}:
+        if not budget.spent:
+            prover_for(task)  # loading it would use up a short budget
+    refutation = sharpened(refutation, budget.within(SHARPENING_SECONDS))
+    budget = budget.within(max(DIAGNOSIS_SECONDS, seconds_taken))
+    for cause, suspect in suspects:
+        is_same_question = suspect.model is claim.model and (suspect.task, suspect.evidence) == (
+            claim.task,
+            claim.evidence,
+        )
+        ruling = suspect.ruling(refutation.truth) if is_same_question else Ruling.UNDECIDED
+        if ruling is Ruling.UNDECIDED and not budget.spent:
+            judgement = judge(suspect, budget.within(budget.seconds_left / 2))
+            ruling = judgement.ruling
+            if judgement.interrupted:
+                budget.stop()
+        if ruling is Ruling.CONFIRMED:
             causes.append(cause)
-    return tuple(causes)
+    return refutation, tuple(causes)
 
 
 def _suspects(claim: Claim) -> Iterator[Suspect]:

@@ -69,7 +69,7 @@ def audit_of(judgement: Judgement, causes: tuple[str, ...], seconds: float) -> A
         interrupted=judgement.interrupted,
         model=claim.model,
         certificate=truth.certificate,
-        claim_certificate=judgement.worth and judgement.worth.certificate,
+        claim_certificate=judgement.worth.certificate if judgement.worth else None,
     )
 
 

@@ -44,8 +44,9 @@ def models(
     def factor(draw: st.DrawFn) -> tuple[list[int], np.ndarray]:
         scope = draw(st.lists(variables, min_size=min_arity, max_size=max_arity, unique=True))
         shape = [cardinalities[variable] for variable in scope]
-        entries = draw(st.lists(weights, min_size=math.prod(shape), max_size=math.prod(shape)))
-        return scope, np.array(entries, float).reshape(shape)
+        size = math.prod(shape)
+        entries = draw(st.lists(weights, min_size=size, max_size=size))
+        return scope, np.reshape(entries, shape)
 
     tables = draw(st.lists(factor(), max_size=max_factors))
     if trees:
@@ -55,7 +56,8 @@ def models(
     for scope, table in tables:
         entry = tuple(possible[variable] for variable in scope)
         table[entry] = table[entry] or 1
-    return Model.from_tables(cardinalities, tables)
+    # The shrinker flattens a needless table more readily than it deletes one.
+    return Model.from_tables(cardinalities, [(scope, table) for scope, table in tables if (table != 1).any()])
 
 
 @st.composite

@@ -184,7 +184,9 @@ _add(
 _add(
     "opposed-certainties",
     "messages that saturate at 0 and 1, and then cancel",
-    Model.from_tables([2, 2], [([[0], [1]], [[-900, 0], [0, -900.5]]), ([0, 1], -3000 * _UNEQUAL)], log=True),
+    Model.from_tables(
+        [2, 2], [([[0], [1]], [[-900.0, 0.0], [0.0, -900.5]]), ([0, 1], -3000 * _UNEQUAL)], log=True
+    ),
     evidence={1: 1},
     query=(0,),
 )

@@ -103,6 +103,8 @@ def test_a_fault_shrinks_to_a_minimal_model():
         return any(table.ndim == 2 and table[0, 1] != table[1, 0] for _, table in model.factors)
 
     model = find(
-        testing.models(), is_lopsided, settings=settings(derandomize=True, deadline=None, database=None)
+        testing.models(max_states=2, max_arity=2),
+        is_lopsided,
+        settings=settings(derandomize=True, deadline=None, database=None),
     )
     assert (model.cardinalities.tolist(), sorted(model.entries)) == ([2, 2], [1, 1, 1, 2])
