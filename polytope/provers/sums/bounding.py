@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from threadpoolctl import threadpool_limits
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
-from polytope.proof.derivation import Problem
 from polytope.provers.buckets import bound_sum
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import component_labels
@@ -33,33 +32,31 @@ def prove_hard_sum(ledger: Ledger, plan: ExactSum) -> Floats | None:
 
     A rough bound comes first, so that both ends are finite whatever is cut off later.
     """
-    budget, problem = ledger.budget, plan.problem.under(ledger.budget)
-    hopeless = plan.seconds > HOPELESS * budget.seconds_left
-    bound_sum(
-        ledger,
-        problem,
-        fraction(budget, ROUGH_SHARE).within(BRIEF_SECONDS if hopeless else math.inf),
-        quick=True,
-    )
+    budget, estimate = ledger.budget, None
+    rough = fraction(budget, ROUGH_SHARE).within(BRIEF_SECONDS if _hopeless(plan, budget) else math.inf)
+    bound_sum(ledger, plan.problem, rough, quick=True)
     if ledger.upper == -math.inf or (ledger.closed and not plan.marginals):
         return None
-    estimate = (
-        estimate_marginals(ledger.problem, fraction(budget, ESTIMATE_SHARE)) if plan.marginals else None
-    )
+    if plan.marginals:
+        estimate = estimate_marginals(ledger.problem, fraction(budget, ESTIMATE_SHARE))
     with suppress(OverBudget):
         plan.search(budget)
         if not plan.offer(ledger, budget):
-            _prove_components(ledger, problem, plan.marginals)
+            _prove_components(ledger, plan)
     return estimate
 
 
-def _prove_components(whole: Ledger, problem: Problem, marginals: bool) -> None:
+def _hopeless(plan: ExactSum, budget: Budget) -> bool:
+    return plan.seconds > HOPELESS * budget.seconds_left
+
+
+def _prove_components(whole: Ledger, plan: ExactSum) -> None:
     """Finish the easy ones, give each other one a rough bound, and then share out the time."""
-    budget, hard = problem.budget, []
-    labels = component_labels(problem.layout)
+    budget, marginals, hard = whole.budget, plan.marginals, []
+    problem, labels = plan.problem.under(budget), component_labels(plan.problem.layout)
     if not labels.any():
         # Marginals are narrowed on a ledger's own problem, so the reduced one needs a ledger.
-        _bound(whole.split(problem, labels)[0] if marginals else whole, problem, marginals, budget)
+        _bound(whole.split(problem, labels)[0] if marginals else whole, plan, budget)
         return
     for index, ledger in enumerate(ledgers := whole.split(problem, labels)):
         share = fraction(budget, 1 / (len(ledgers) - index))
@@ -71,27 +68,25 @@ def _prove_components(whole: Ledger, problem: Problem, marginals: bool) -> None:
         share = fraction(budget, 1 / (len(hard) - index))
         plan.search(share)
         if not plan.offer(ledger, share):
-            _bound(ledger, plan.problem, marginals, share)
+            _bound(ledger, plan, share)
 
 
-def _bound(ledger: Ledger, problem: Problem, marginals: bool, budget: Budget) -> None:
+def _bound(ledger: Ledger, plan: ExactSum, budget: Budget) -> None:
     """Tighten the bounds on a problem that is out of exact reach."""
-    problem = ledger.problem if marginals else problem
+    problem = ledger.problem if plan.marginals else plan.problem
     ancestors = without_barren(problem.under(fraction(budget, VALUE_SHARE)))
-    easier = marginals or ancestors.layout.variable_count < problem.layout.variable_count
-    if easier and (bound := exact_sum(ancestors)):
+    smaller = ancestors.layout.variable_count < problem.layout.variable_count
+    if (smaller or (plan.marginals and not _hopeless(plan, budget))) and (bound := exact_sum(ancestors)):
         ledger.offer(bound, EXACT)
 
     def by_reweighting(share: Budget) -> None:
         from polytope.provers.reweighted import prove_by_reweighting  # SciPy is slow to load
 
-        if marginals:  # no other job gives a lower bound
-            bound_sum(ledger, problem, fraction(share, REWEIGHTING_SHARE / 2), quick=True)
         unfrustrated = prove_by_reweighting(ledger, problem.under(share), fraction(share, REWEIGHTING_SHARE))
-        bound_sum(ledger, problem if marginals else unfrustrated, share)
+        bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
 
-    other = functools.partial(narrow, ledger) if marginals else functools.partial(bound_sum, ledger, problem)
-    _side_by_side([other] if ledger.closed else [other, by_reweighting], budget)
+    other = partial(narrow, ledger) if plan.marginals else partial(bound_sum, ledger, problem)
+    _side_by_side([other] if ledger.closed else [by_reweighting, other], budget)
 
 
 def _side_by_side(jobs: list[Callable[[Budget], None]], budget: Budget) -> None:

@@ -20,9 +20,11 @@ from polytope.provers.buckets import bound_sum
 from polytope.provers.ledger import Ledger
 from polytope.provers.sums.exact import exact_sum, fraction
 
+WALKS = "self-avoiding walks"
 FIRST_THRESHOLD = 0.1
 DEEPENING = 3.0  # each round of walks divides the threshold by this, and takes about this much longer
-WALK_SHARE = 0.4  # of the time, after which restricted sums may take over
+INSTANT = 1e-9
+WALK_SHARE = 0.25  # of the time, after which restricted sums may take over
 RARE_STATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # states this much less likely than the best are left out
 LEAST_PART_SECONDS = 0.05
 
@@ -34,15 +36,21 @@ def estimate_marginals(problem: Problem, budget: Budget) -> Floats | None:
 
 
 def narrow(ledger: Ledger, budget: Budget) -> None:
-    """Deepen the walks. If the gap on ln Z turns out to promise more than they do, use restricted sums."""
-    walks = Walks(ledger)
+    """Deepen the walks, and turn to restricted sums once the gap on ln Z promises more than they do."""
+    walks, patience = Walks(ledger), fraction(budget, WALK_SHARE)
+
+    def sums_promise_more() -> bool:
+        # A gap g on each restricted sum leaves a marginal p a width of about 2g·p·(1 − p).
+        return (ledger.upper - ledger.lower) / 4 < _widths(ledger).mean()
+
     with suppress(OverBudget):
-        walks.deepen(fraction(budget, WALK_SHARE))
-    # A gap g on each restricted sum leaves a marginal p a width of about 2g·p·(1 − p).
-    if (ledger.upper - ledger.lower) / 4 < _widths(ledger).mean():
+        while not (patience.spent and sums_promise_more()) and walks.extend(fraction(budget, 1 / 2)):
+            pass
+    if sums_promise_more():
         sum_likely_states(ledger, fraction(budget, 1 / 2))
         bound_each_state(ledger, budget)
-    walks.deepen(budget)
+    while walks.extend(budget):
+        pass
 
 
 def open_variables(ledger: Ledger) -> Ints:
@@ -58,27 +66,30 @@ def _widths(ledger: Ledger) -> Floats:
 
 
 class Walks:
-    """Rounds of ever longer walks from the open variables. It can be stopped and resumed."""
+    """Rounds of ever longer walks from the open variables. A call costs `setup`, and `each` for a root."""
 
     def __init__(self, ledger: Ledger) -> None:
-        self.ledger, self.threshold = ledger, FIRST_THRESHOLD
-        self.waiting, self.seconds_each = open_variables(ledger), 1e-9
+        self.ledger, self.threshold, self.waiting = ledger, FIRST_THRESHOLD, open_variables(ledger)
+        self.setup, self.each = 0.0, INSTANT
 
-    def deepen(self, budget: Budget) -> None:
-        while len(self.waiting) and self.threshold >= LEAST_THRESHOLD:
-            # Roots that the deadline cuts off are lost together, so take what fits half of the time left.
-            count = int(min(len(self.waiting), budget.seconds_left / 2 / self.seconds_each))
-            if not count:
-                return
-            began, bound = (
-                clock(),
-                localise(self.ledger.problem.under(budget), self.waiting[:count], self.threshold),
+    def extend(self, budget: Budget) -> bool:
+        """Take the roots that fit half of the time left, since a cut-off loses all. False if none does."""
+        count = int(min(len(self.waiting), (budget.seconds_left - self.setup) / 2 / self.each))
+        if count <= 0 or self.threshold < LEAST_THRESHOLD:
+            return False
+        began, roots, self.waiting = clock(), self.waiting[:count], self.waiting[count:]
+        self.ledger.offer(localise(self.ledger.problem.under(budget), roots, self.threshold), WALKS)
+        seconds = clock() - began
+        self.setup = min(self.setup or seconds, seconds)
+        self.each = max((seconds - self.setup) / count, INSTANT)
+        if not len(self.waiting):
+            step = DEEPENING if seconds > 2 * self.setup else DEEPENING**2
+            self.waiting, self.threshold, self.each = (
+                open_variables(self.ledger),
+                self.threshold / step,
+                self.each * step,
             )
-            self.ledger.offer(bound, "self-avoiding walks")
-            self.waiting, self.seconds_each = self.waiting[count:], max(clock() - began, 1e-6) / count
-            if not len(self.waiting):
-                self.waiting, self.threshold = open_variables(self.ledger), self.threshold / DEEPENING
-                self.seconds_each *= DEEPENING
+        return True
 
 
 def sum_likely_states(ledger: Ledger, budget: Budget) -> None:
