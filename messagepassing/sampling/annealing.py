@@ -36,7 +36,7 @@ TIME_SHARE = 0.6  # of the time left, that the schedule is planned to take
 RESAMPLING_CHANCES = 64
 SWEEPS_AT_TARGET = 1 / 8  # for the marginals, as a share of the steps
 MIN_EFFECTIVE_SHARE = 0.1  # with fewer effective particles, the standard error cannot be trusted
-PENALTY_MARGINS = (3.0, 8.0, 20.0, 60.0)  # in nats
+LEAST_PENALTY, PENALTIES = 6.0, 6  # in nats, and how many are tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,8 +93,9 @@ def plan(
     graph = sampler.graph
     has_zeros = bool((graph.theta == -np.inf).any())
     pilot_steps = int(np.clip(steps // 4, 8, 1024))
-    for margin in PENALTY_MARGINS:
-        soft = type(sampler)(softened(graph, margin)) if has_zeros else sampler
+    surely_enough = 4 * LEAST_PENALTY + _lowest_and_spans(graph)[1].sum()
+    for penalty in np.geomspace(LEAST_PENALTY, surely_enough, PENALTIES):
+        soft = type(sampler)(softened(graph, penalty)) if has_zeros else sampler
         grid, started = _pilot_grid(soft.graph, pilot_steps), clock()
         states = [soft.uniform_state(rng) for _ in range(PILOT_PARTICLES)]
         scores = np.array([soft.advance(state, grid[1:], rng, budget) for state in states])
@@ -106,17 +107,11 @@ def plan(
     return soft, _even_schedule(grid, scores.std(axis=0), int(min(steps, max(affordable, 1))))
 
 
-def softened(graph: FactorGraph, margin: float) -> FactorGraph:
-    """Each zero becomes its table's least entry, less enough that few zeros are chosen at β = 1.
-
-    Leaving the zeros can gain about as much as one table spans, and there are many places to do so.
-    """
+def softened(graph: FactorGraph, penalty: float) -> FactorGraph:
+    """Each zero becomes its table's least entry, less the penalty, and less ln of the number of zeros."""
     layout, is_zero = graph.layout, graph.theta == -np.inf
-    lowest, spans = _lowest_and_spans(graph)
-    penalty = margin + math.log(is_zero.sum()) + min(spans.max(), margin)
-    return FactorGraph(
-        layout, np.where(is_zero, lowest[layout.entry_factors] - penalty, graph.theta), graph.constant
-    )
+    floors = _lowest_and_spans(graph)[0] - penalty - math.log(is_zero.sum())
+    return FactorGraph(layout, np.where(is_zero, floors[layout.entry_factors], graph.theta), graph.constant)
 
 
 def _lowest_and_spans(graph: FactorGraph) -> tuple[Floats, Floats]:
@@ -202,7 +197,7 @@ def _summary(islands: list[Island], steps: int, confidence: float, cut_short: bo
     log_weights = np.concatenate([island.log_weights for island in islands])
     log_z = _log_mean(log_weights)
     if log_z == -np.inf:
-        return Beliefs(Stop.CONTRADICTION, steps, details={"particles": len(log_weights)})
+        return Beliefs(Stop.NOT_MIXED, steps, details={"particles": len(log_weights)})
     island_logs = np.array([_log_mean(island.log_weights) for island in islands])
     resamplings = sum(island.resamplings for island in islands)
     independent = island_logs if resamplings else log_weights

@@ -66,7 +66,7 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
         raise InputError(f"{chains} chains do not fit in memory: use fewer chains or iterations")
 
     rngs = np.random.default_rng(settings.seed).spawn(chains)
-    states = starting_states(sampler, rngs, budget)
+    states = _starting_states(sampler, rngs, budget)
     if not states:
         return Beliefs(Stop.TIME_LIMIT if budget.spent else Stop.CONTRADICTION, 0)
     irreducible = sampler.irreducible(budget)
@@ -88,7 +88,7 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
     return Beliefs(stop, 0) if last is None else _summary(last, sweeps, stop, irreducible)
 
 
-def starting_states(sampler: Sampler, rngs: list[Generator], budget: Budget) -> list[Ints]:
+def _starting_states(sampler: Sampler, rngs: list[Generator], budget: Budget) -> list[Ints]:
     """A state of positive weight for each generator, or none at all if the first search fails."""
     states: list[Ints] = []
     for rng in rngs:

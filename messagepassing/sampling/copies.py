@@ -30,8 +30,9 @@ DEFAULT_WORK = 4 * 10**8  # entries read in all: a few seconds
 DEFAULT_SWEEPS = (2, 100)  # the least and the most at each γ
 FIRST_COPY = np.geomspace(0.02, 1, 40)
 LATER_COPY = np.geomspace(0.05, 1, 6)
+COPIES = PARTICLES = 8  # by default; fewer copies if memory is short
 MAX_COPIES = MAX_PARTICLES = 4096
-ZERO_MARGIN = 8.0
+ZERO_PENALTY = 16.0  # in nats
 BYTES_PER_ENTRY = 200
 
 
@@ -62,7 +63,7 @@ def annealed_mmap(
     graph: FactorGraph,
     settings: Settings,
     *,
-    copies: int = 8,
+    copies: int | None = None,
     particles: int | None = None,
     resample: bool = False,
 ) -> Beliefs:
@@ -70,15 +71,16 @@ def annealed_mmap(
 
     There is one chain by default. With `resample` it is sequential Monte Carlo, by default on 8 particles.
     """
-    particles = (8 if resample else 1) if particles is None else particles
+    split, layout = Split(graph, settings), graph.layout
+    particles = (PARTICLES if resample else 1) if particles is None else particles
+    room = settings.budget.memory // (
+        1 + BYTES_PER_ENTRY * layout.entry_count + 8 * abs(particles) * layout.state_count
+    )
+    copies = max(1, min(COPIES, room)) if copies is None else copies
     if not (1 <= copies <= MAX_COPIES and 1 <= particles <= MAX_PARTICLES):
         raise InputError(f"copies and particles must each be from 1 to {MAX_COPIES:,}")
-    split, layout = Split(graph, settings), graph.layout
-    if (
-        copies * (BYTES_PER_ENTRY * layout.entry_count + 8 * particles * layout.state_count)
-        > settings.budget.memory
-    ):
-        raise InputError(f"{copies} copies of this model do not fit in memory: use fewer")
+    if copies > room:
+        raise InputError(f"memory has room for {room} copies of this model, not {copies}")
     budget = settings.budget.within(SEARCH_SHARE * settings.budget.seconds_left)
     rng, query = np.random.default_rng(settings.seed), split.maximised.variables
     has_zeros = bool((graph.theta == -np.inf).any())
@@ -90,7 +92,7 @@ def annealed_mmap(
     work = particles * np.ceil(gammas).sum() * Gibbs(graph).sweep_cost
     sweeps = settings.iterations or int(np.clip(DEFAULT_WORK // work, *DEFAULT_SWEEPS))
     population = _Population(
-        softened(graph, ZERO_MARGIN) if has_zeros else graph, query, particles, resample, rng
+        softened(graph, ZERO_PENALTY) if has_zeros else graph, query, particles, resample, rng
     )
     steps = 0
     with suppress(OverBudget):

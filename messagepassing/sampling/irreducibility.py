@@ -23,6 +23,8 @@ def connected_by_single_changes(graph: FactorGraph, budget: Budget) -> bool | No
     constraints = np.unique(layout.entry_factors[graph.theta == -np.inf])
     if not len(constraints):
         return True
+    if budget.spent:
+        return None
     has_safe_state = np.logical_or.reduceat(_safe_states(graph, constraints), layout.state_offsets[:-1])
     slots = layout.slots_of(constraints)
     links = (layout.scope_variables[slots], layout.slot_factors[slots])

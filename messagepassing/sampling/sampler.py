@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.random import Generator
 
+from messagepassing import marginalmap, maxproduct
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
@@ -72,16 +73,11 @@ class Sampler(ABC):
         """A state of positive weight, drawn widely so that chains start apart. None if none was found."""
         graph = self.graph
         state = self.uniform_state(rng)
-        if graph.score(state) > -np.inf:
-            return state
-        from messagepassing.maxproduct import decode
-
-        noise = np.where(graph.theta > -np.inf, rng.random(len(graph.theta)), -np.inf)
-        for guide in (FactorGraph(graph.layout, noise), graph):
-            found = decode(guide, budget=budget)
-            if found is not None and graph.score(found) > -np.inf:
-                return found
-        return None
+        if graph.score(state) == -np.inf and not budget.spent:
+            state = marginalmap.feasible_point(graph, rng, budget)
+        if graph.score(state) == -np.inf and not budget.spent:
+            state = maxproduct.decode(graph, budget)
+        return state if graph.score(state) > -np.inf else None
 
     def irreducible(self, budget: Budget) -> bool | None:
         """Whether every state of positive weight can reach every other. None if that is not known."""

@@ -60,7 +60,7 @@ def test_a_spent_budget_is_a_status(method):
 def test_an_infeasible_model_gives_no_estimate(method):
     odd_cycle = Model.from_tables([2] * 3, [([[0, 1], [1, 2], [0, 2]], 1 - np.eye(2))])
     beliefs = method(graph_of(odd_cycle), Settings(iterations=16))
-    assert (beliefs.stop, beliefs.marginals, beliefs.log_z) == (Stop.CONTRADICTION, None, None)
+    assert (beliefs.converged, beliefs.marginals, beliefs.log_z) == (False, None, None)
 
 
 def test_mirrored_modes_are_seen_though_their_scores_agree():

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from messagepassing import FactorGraph, InputError, Model, generators
+from messagepassing import Budget, FactorGraph, InputError, Model, generators
 from messagepassing.sampling import Auxiliary, ChainFlipping, Gibbs, Swaps, SwendsenWang
 from polytope.crosschecks.markov import check_matrix, check_samples, exact_matrix
 from tests.messagepassing.sampling import plain
@@ -58,7 +58,7 @@ def test_a_kernel_is_invariant_and_fits_its_matrix(sampler, definition, name):
 def test_a_sweep_reports_its_state(sampler, _, name):
     graph, rng = graph_of(MODELS[name]), np.random.default_rng(0)
     kernel = sampler(graph)
-    state = kernel.possible_state(rng, None)
+    state = kernel.possible_state(rng, Budget())
     for _ in range(20):
         visits = np.zeros(graph.layout.state_count)
         [score] = kernel.advance(state, np.array([0.5]), rng, visits=visits)
