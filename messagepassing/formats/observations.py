@@ -35,11 +35,10 @@ def as_evidence(
             return dict(sorted(_parse_evidence(model, text).items()))
     if evidence is not None and not isinstance(evidence, Mapping):
         raise InputError(f"evidence must map variables to states, or be a file's path, not {evidence!r:.60}")
-    observed: dict[int, int] = {}
     with blaming(what):
-        for variable, state in (evidence or {}).items():
-            _observe(model, observed, variable, state)
-    return dict(sorted(observed.items()))
+        states = model.observed_states(evidence)
+    variables = (states >= 0).nonzero()[0]
+    return dict(zip(variables.tolist(), states[variables].tolist(), strict=True))
 
 
 def as_query(model: Model, query: Query | PathLike | None) -> tuple[int, ...]:

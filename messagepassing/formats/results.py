@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from decimal import Decimal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -111,7 +110,7 @@ def _marginals(numbers: Numbers, model: Model) -> Answer:
     present = heads[heads < len(numbers.values)]
     for variable in np.flatnonzero(numbers.values[present] != layout.cardinalities[: len(present)])[:1]:
         states, stated = layout.cardinalities[variable], quoted(numbers.word(heads[variable]))
-        raise numbers.error(heads[variable], f"variable {variable} has {states} states, not {stated}")
+        raise numbers.error(int(heads[variable]), f"variable {variable} has {states} states, not {stated}")
     numbers.skip(count + layout.state_count, "the marginals")
     indices = ranges(heads + 1, layout.cardinalities)
     values, words = numbers.values[indices], np.array(numbers.words(), object)[indices]
@@ -156,8 +155,9 @@ _SOLUTIONS: dict[str, Callable[[Numbers, Model], Answer]] = {
 def _digits(word: str) -> tuple[int, int]:
     """The number of significant digits, and the power of ten of the last."""
     mantissa, _, exponent = word.lower().partition("e")
-    _, digits, place = Decimal(mantissa).as_tuple()
-    return len(digits), int(np.clip(int(place) + float(exponent or 0), -300, 300))
+    whole, _, decimals = mantissa.partition(".")
+    place = float(exponent or 0) - len(decimals)
+    return len((whole + decimals).lstrip("+-0")), int(min(max(place, -300), 300))
 
 
 def _rounding(words: set[str], values: Floats) -> Floats:
@@ -166,7 +166,7 @@ def _rounding(words: set[str], values: Floats) -> Floats:
     Printers drop trailing zeros, so beside 0.123456 the words 0.5 and 1 stand for six digits too.
     """
     printed = [_digits(word) for word in words if NUMBER.fullmatch(word)]
-    significant = max((digits for digits, _ in printed), default=1)
+    significant = max([1, *(digits for digits, _ in printed)])
     finest = min((place for _, place in printed), default=0)
     if finest >= 0:
         return np.zeros(len(values))  # nobody rounds probabilities to whole numbers
