@@ -87,11 +87,11 @@ class _Search:
             parts.append((_watched(ledger, self._cutting.run), 3))
         if not self._cutting or problem.graph.theta.min() == -math.inf:
             parts.append((Branching(focus, self._allowance), 3 * min(1, SMALL / problem.layout.entry_count)))
-            parts.append((functools.partial(tighten, focus), 0.7))
+            parts.append((functools.partial(tighten, focus), 0.6))
             parts.append((Improvement(focus), 1.5))
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
         if suits_semidefinite(pairs.layout):
-            parts.append((Squaring(ledger, pairs), 0.5))
+            parts.append((Squaring(ledger, pairs), 0.8))
         return parts
 
 
