@@ -110,7 +110,7 @@ def _marginals(numbers: Numbers, model: Model) -> Answer:
     present = heads[heads < len(numbers.values)]
     for variable in np.flatnonzero(numbers.values[present] != layout.cardinalities[: len(present)])[:1]:
         states, stated = layout.cardinalities[variable], quoted(numbers.word(heads[variable]))
-        raise numbers.error(int(heads[variable]), f"variable {variable} has {states} states, not {stated}")
+        raise numbers.error(heads[variable], f"variable {variable} has {states} states, not {stated}")
     numbers.skip(count + layout.state_count, "the marginals")
     indices = ranges(heads + 1, layout.cardinalities)
     values, words = numbers.values[indices], np.array(numbers.words(), object)[indices]
@@ -138,7 +138,7 @@ def _partial_assignment(numbers: Numbers, model: Model) -> Answer:
     assignment: list[int | None] = [None] * model.layout.variable_count
     for word, variable, state in zip(words, variables.tolist(), states.tolist(), strict=True):
         if assignment[variable] is not None:
-            raise numbers.error(word, f"variable {variable} is listed twice")
+            raise numbers.error(int(word), f"variable {variable} is listed twice")
         assignment[variable] = state
     return Answer("mmap", assignment=tuple(assignment))
 

@@ -18,7 +18,7 @@ from polytope.auditing.judging import Judgement, judge, sharpened
 from polytope.provers.tasks import prover_for
 
 Suspect = tuple[str, Claim]  # a cause, and what would be right if it were the cause
-SHARPENING_SECONDS = 0.5
+SHARPENING_SECONDS = 1.0
 DIAGNOSIS_SECONDS = 2.0  # or as long as the verdict took, if that is more
 
 
