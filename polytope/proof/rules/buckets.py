@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints
+from messagepassing.layout import Layout
 from polytope.proof.derivation import Bound, Problem, require, require_indices, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, sum_down, sum_up
 
@@ -27,14 +28,13 @@ class Table(NamedTuple):
 
 
 class Bucket(NamedTuple):
-    """What one step took and made. It is `exact` if neither it nor any step that fed it was split."""
+    """What one step took and made."""
 
     variable: int
     states: int
     maximised: bool
     inputs: list[Table]
     outputs: list[Table]
-    exact: bool
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -42,9 +42,9 @@ class Elimination(Bound):
     """A bound that keeps its tables, for `search`. All rounding together moved `value` by at most `error`."""
 
     buckets: list[Bucket]
+    inexact: list[int] | None  # the steps that were split or fed by one that was; None if not fit for search
     value: float
     error: float
-    searchable: bool
     size: int  # bytes
 
 
@@ -67,61 +67,57 @@ def mini_buckets(
     (Hölder), and a lower bound if each step has one that is and sums precede maxes (reverse Hölder).
     """
     layout, count = problem.layout, len(variables)
-    firsts = np.flatnonzero(np.diff(variables, prepend=-1))
-    order, steps = variables[firsts], np.searchsorted(firsts, np.arange(count), "right") - 1
-    require_indices(variables, layout.variable_count, "a variable")
-    require(np.array_equal(np.sort(order), np.arange(layout.variable_count)), "each variable needs one step")
-    require(len(shares) == count and np.all((shares != 0) & (abs(shares) <= 2**30)), "a share is unusable")
-    require(np.all(np.add.reduceat(shares, firsts) == WHOLE), "the weights of a step do not sum to 1")
-    require(len(homes) == layout.factor_count + count, "each factor and message needs a home")
-    require_indices(homes, count + 1, "a home")
-    targets, step_of = homes[layout.factor_count :], np.append(steps, len(order))
-    require(np.all(step_of[targets] > steps), "a message does not go to a later step")
-    states = layout.cardinalities[order].tolist()
+    order, steps = _steps(layout, variables, shares, homes)
+    states, maximised = layout.cardinalities[order].tolist(), problem.maximised[order]
     held = _factor_tables(problem, np.argsort(order), homes, count)
-    shifted = _shift_tables(steps, states, shift_ends, shift_arities, shift_steps, shifts)
+    shifted = _shift_tables(steps[:-1], states, shift_ends, shift_arities, shift_steps, shifts)
+    buckets = [Bucket(*step, [], []) for step in zip(order.tolist(), states, maximised.tolist(), strict=True)]
+    errors, size = np.maximum.reduceat(problem.radii, layout.table_offsets).tolist(), 0
+    split = np.bincount(steps, minlength=len(order) + 1) > 1
 
-    errors = [*np.maximum.reduceat(problem.radii, layout.table_offsets).tolist()]
-    buckets, size, exact = [], 0, np.append(np.bincount(steps) == 1, True)
-    for step, members in enumerate(np.split(np.arange(count), firsts[1:]) if count else []):
-        bucket = Bucket(int(order[step]), states[step], problem.maximised[order[step]], [], [], exact[step])
-        for member in members.tolist():
-            tables, weight = held[member] + shifted[member], shares[member] / WHOLE
-            scope = sorted({step}.union(*(table.steps for table in tables)))
-            require(scope[0] == step, "a table holds a variable that is already eliminated")
-            shape = [states[other] for other in scope]
-            problem.budget.require(size + 8 * TEMPORARIES * min(math.prod(shape), 2**MAX_AXES))
-            require(len(scope) <= MAX_AXES, "a mini-bucket has too many variables")
-            values = _eliminated(_joint(scope, shape, tables), weight, bucket.maximised)
-            message = Table(tuple(scope[1:]), values.reshape(shape[1:]), _magnitude(values))
-            scale = sum(table.magnitude for table in tables) + message.magnitude
-            errors.append((len(tables) + 4) * EPSILON * scale + 4 * abs(weight) * shape[0] * LIBRARY_ERROR)
-            held[targets[member]].append(message)
-            exact[step_of[targets[member]]] &= bucket.exact
-            bucket.inputs.extend(held[member])
-            bucket.outputs.append(message)
-            size += values.nbytes
-        buckets.append(bucket)
+    for member, (step, home) in enumerate(
+        zip(steps[:-1].tolist(), homes[layout.factor_count :], strict=True)
+    ):
+        tables, weight = held[member] + shifted[member], shares[member] / WHOLE
+        scope = sorted({step}.union(*(table.steps for table in tables)))
+        require(scope[0] == step, "a table holds a variable that is already eliminated")
+        shape = [states[other] for other in scope]
+        problem.budget.require(size + 8 * TEMPORARIES * min(math.prod(shape), 2**MAX_AXES))
+        require(len(scope) <= MAX_AXES, "a mini-bucket has too many variables")
+        values = _eliminated(_joint(scope, shape, tables), weight, maximised[step])
+        message = Table(tuple(scope[1:]), values.reshape(shape[1:]), _magnitude(values))
+        scale = sum(table.magnitude for table in tables) + message.magnitude
+        errors.append((len(tables) + 4) * EPSILON * scale + 4 * abs(weight) * shape[0] * LIBRARY_ERROR)
+        held[home].append(message)
+        buckets[step].inputs.extend(held[member])
+        buckets[step].outputs.append(message)
+        split[steps[home]] |= split[step]
+        size += values.nbytes
 
     require(not any(table.steps for table in held[count]), "a table with variables is in no mini-bucket")
-    constants = [problem.graph.constant, *(float(table.values) for table in held[count])]
-    value = sum_up(constants)
+    value = sum_up([problem.graph.constant, *(float(table.values) for table in held[count])])
     error = sum_up([*errors, EPSILON * abs(value) if value > -math.inf else 0.0])
-    sums_first, positive = np.all(np.diff(problem.maximised[order].astype(int)) >= 0), np.sum(shares > 0)
-    bound = problem.bound(
-        sum_down([value, -error]) if sums_first and positive == len(order) else -math.inf,
-        sum_up([value, error]) if positive == count else math.inf,
+    sums_first, positive = np.all(maximised[:-1] <= maximised[1:]), np.sum(shares > 0)
+    lower = sum_down([value, -error]) if sums_first and positive == len(order) else -math.inf
+    bound = problem.bound(lower, sum_up([value, error]) if positive == count else math.inf)
+    inexact = np.flatnonzero(split[:-1]).tolist() if sums_first and positive == count else None
+    return Elimination(**vars(bound), buckets=buckets, inexact=inexact, value=value, error=error, size=size)
+
+
+def _steps(layout: Layout, variables: Ints, shares: Ints, homes: Ints) -> tuple[Ints, Ints]:
+    """The variable of each step, and the step of each home, which for the constant is one past the last."""
+    require_indices(variables, layout.variable_count, "a variable")
+    count, opens = len(variables), np.diff(variables, prepend=-1) != 0
+    order, steps = variables[opens], np.cumsum(np.append(opens, True)) - 1
+    require(np.array_equal(np.sort(order), np.arange(layout.variable_count)), "each variable needs one step")
+    require(len(shares) == count and np.all((shares != 0) & (abs(shares) <= 2**30)), "a share is unusable")
+    require(
+        np.all(np.add.reduceat(shares, np.flatnonzero(opens)) == WHOLE), "a step's weights do not sum to 1"
     )
-    searchable = bool(sums_first and positive == count)
-    return Elimination(
-        bound.origin,
-        bound.interval,
-        buckets=buckets,
-        value=value,
-        error=error,
-        searchable=searchable,
-        size=size,
-    )
+    require(len(homes) == layout.factor_count + count, "each factor and message needs a home")
+    require_indices(homes, count + 1, "a home")
+    require(np.all(steps[homes[layout.factor_count :]] > steps[:-1]), "a message does not go to a later step")
+    return order, steps
 
 
 def _magnitude(values: Floats) -> float:

@@ -17,7 +17,7 @@ from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, reduce_runs, sum_dow
 from polytope.proof.rules.buckets import Elimination
 
 MAX_WIDTH = 2**24
-BLOCK = 2**17  # states and indices handled at a time
+BLOCK = 2048  # nodes whose tables are looked up at a time
 BYTES_PER_CHILD = 64  # the temporary arrays behind one child of a node
 NEGLIGIBLE = 40.0  # terms of a sum that lie this far below the threshold are dropped
 MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -38,12 +38,12 @@ def search(problem: Problem, elimination: Bound, width: int, threshold: float | 
     Maximised variables come first. Each node that survives them heads a group, in which values are summed.
     A group is worth at least its finished nodes, and at most those and its dropped ones together.
     """
-    if not (isinstance(elimination, Elimination) and elimination.searchable):
+    if not isinstance(elimination, Elimination) or elimination.inexact is None:
         raise Rejected("the bound is not from mini-buckets with positive weights and sums first")
     require(elimination.origin is problem.origin, "the mini-buckets are of another problem")
     require(1 <= width <= MAX_WIDTH, "the width is out of range")
     floor = -math.inf if threshold is None else threshold
-    frontier, buckets = _Frontier(problem, elimination, width), elimination.buckets
+    frontier, buckets = _Frontier(problem, elimination, elimination.inexact[::-1], width), elimination.buckets
 
     ceiling, trail = -math.inf, []
     for step in (step for step in frontier.steps if buckets[step].maximised):
@@ -89,21 +89,20 @@ def _added(totals: Floats, groups: Ints, values: Floats) -> Floats:
 class _Frontier:
     """The live nodes. A node's row holds its group, then a column for each variable that still matters."""
 
-    def __init__(self, problem: Problem, elimination: Elimination, width: int) -> None:
-        self.budget, self.buckets, self.width = problem.budget, elimination.buckets, width
-        self.steps = [step for step, bucket in enumerate(self.buckets) if not bucket.exact][::-1]
+    def __init__(self, problem: Problem, elimination: Elimination, steps: list[int], width: int) -> None:
+        self.budget, self.buckets, self.steps, self.width = problem.budget, elimination.buckets, steps, width
         self.errors, self.size, self.nodes, self.crowded = [elimination.error], elimination.size, 0, False
         self.state_type = np.min_scalar_type(problem.layout.cardinalities.max(initial=1) - 1)
-        last_uses = {}
-        for step in self.steps:
-            last_uses |= dict.fromkeys({step}.union(*(t.steps for t in self.buckets[step].outputs)), step)
-        self.freed: dict[int, list[int]] = {step: [] for step in self.steps}
+        last_uses = {step: step for step in steps}
+        for step in steps:
+            last_uses |= {other: step for table in self.buckets[step].outputs for other in table.steps}
+        self.freed: dict[int, list[int]] = {step: [] for step in steps}  # the variables that matter no longer
         for step, last in last_uses.items():
             self.freed[last].append(step)
-        per_word = 8 // self.state_type.itemsize
         self.columns: dict[int, int] = {}
-        spare, used = [], per_word
-        for step in self.steps:
+        spare: list[int] = []
+        used = per_word = 8 // self.state_type.itemsize
+        for step in steps:
             self.columns[step] = spare.pop() if spare else used
             used = max(used, self.columns[step] + 1)
             spare += [self.columns[done] for done in self.freed[step]]
@@ -113,12 +112,16 @@ class _Frontier:
     def children(self, step: int) -> Floats:
         """Each node's value with each state of the step's variable: its inputs replace its outputs."""
         bucket, states = self.buckets[step], self.rows.view(self.state_type)
-        tables, count = bucket.inputs + bucket.outputs, len(states) * bucket.states
-        row_bytes = 4 * self.rows.strides[0] * min(count, self.width)
+        tables, (count, columns) = bucket.inputs + bucket.outputs, states.shape
+        block, children = min(count, BLOCK), count * bucket.states
+        scratch = 16 * (block * (len(tables) + columns) + len(tables) * columns)
         self.budget.require(
-            self.size + BYTES_PER_CHILD * count + row_bytes + 8 * len(tables) * states.shape[1]
+            self.size
+            + scratch
+            + BYTES_PER_CHILD * children
+            + 4 * 8 * self.rows.shape[1] * min(children, self.width)
         )
-        strides = np.zeros((len(tables), states.shape[1]))
+        strides = np.zeros((len(tables), columns))
         for row, table in zip(strides, tables, strict=True):
             stride = 1
             for other in table.steps[::-1]:
@@ -126,18 +129,17 @@ class _Frontier:
                     row[self.columns[other]] = stride
                     stride *= self.buckets[other].states
         flat = [table.values.reshape(bucket.states if step in table.steps else 1, -1) for table in tables]
-        used, block = strides.any(axis=0), max(BLOCK // max(strides.shape), 1024)
-        gains = np.zeros((bucket.states, len(states)))
-        for start in range(0, len(states), block):
+        used, gains = strides.any(axis=0), np.zeros((bucket.states, count))
+        for start in range(0, count, BLOCK):
             self.budget.require()
-            places = (strides[:, used] @ states[start : start + block].T[used].astype(float)).astype(np.intp)
-            part = gains[:, start : start + block]
+            places = (strides[:, used] @ states[start : start + BLOCK].T[used].astype(float)).astype(np.intp)
+            part = gains[:, start : start + BLOCK]
             for index, table_values in enumerate(flat):
                 combine = np.add if index < len(bucket.inputs) else np.subtract
                 combine(part, table_values.take(places[index], axis=1), out=part)
         scale = sum(table.magnitude for table in tables)
         self.errors.append(EPSILON * ((len(tables) + 4) * scale + 4 * abs(self.values).max(initial=0)))
-        self.nodes += len(states)
+        self.nodes += count
         return (gains + self.values).T.ravel()
 
     def best(self, values: Floats, wanted: Bools) -> Bools:
@@ -156,10 +158,12 @@ class _Frontier:
         rows = self.rows.take(parents, axis=0)
         rows.view(self.state_type)[:, self.columns[step]] = chosen
         self.rows, self.values = rows, values[sources]
-        if not (self.freed[step] and len(sources)):
-            return sources
-        for done in self.freed[step]:
-            rows.view(self.state_type)[:, self.columns[done]] = 0
+        return sources[self._merge(step)] if self.freed[step] and len(sources) else sources
+
+    def _merge(self, step: int) -> Ints:
+        """Add up or maximise the nodes that differ only in freed variables, and return one of each."""
+        bucket, rows = self.buckets[step], self.rows
+        rows.view(self.state_type)[:, [self.columns[done] for done in self.freed[step]]] = 0
         keys = np.zeros(len(rows), np.uint64)
         for word in rows.T[1:]:
             keys = (keys ^ (keys >> 29) ^ word) * MIXER
@@ -177,4 +181,4 @@ class _Frontier:
         else:
             self.errors.append(4 * counts.max() * LIBRARY_ERROR + 2 * EPSILON * abs(self.values).max())
         self.rows = rows.take(leaders, axis=0)
-        return sources[order[leaders]]
+        return order[leaders]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -71,16 +72,11 @@ class MeanField:
         self._rest, self._targets = averaging(layout, cut)
         self.rest_order = np.searchsorted(self._rest.variables, order[np.isin(order, self._rest.variables)])
         self._tree = bucket_tree(self._rest.new, measure_order(self._rest.new, self.rest_order))
-        # Each entry is listed with each state of a cut variable that it selects.
-        entries, states, places = layout.arc_entries(*problem.graph.arcs)
-        in_cut = cut[layout.state_variables]
-        own, involved = np.flatnonzero(in_cut), in_cut[states[places]]
-        self._entries = np.append(own, entries[involved])
-        self._states = np.append(own, states[places][involved])
-        self._colours = []
-        while cut.any():
-            self._colours.append(independent(layout, cut))
-            cut = cut & ~self._colours[-1]
+        self._colours = _colours(problem, cut)
+        # For each entry, how many of its cut states have chance 0, and the log-chance of the others.
+        self._zeros, self._logs = np.zeros(layout.entry_count, np.int64), np.zeros(layout.entry_count)
+        for colour in self._colours:
+            self._count(colour, +1)
 
     def ascend(self, passes: int, share: Budget) -> None:
         """Update `value` (an estimate), `shares`, and `assignment`: each variable's most probable state."""
@@ -94,8 +90,8 @@ class MeanField:
                 return
 
     def _pass(self) -> bool:
-        problem, rest, (zeros, logs) = self.problem, self._rest, self._chances()
-        expected = np.where(zeros == 0, problem.graph.theta, 0.0) * np.exp(logs)  # 0·(−inf) = 0
+        problem, rest = self.problem, self._rest
+        expected = np.where(self._zeros == 0, problem.graph.theta, 0.0) * np.exp(self._logs)  # 0·(−inf) = 0
         tables = np.bincount(self._targets, expected, rest.new.entry_count + 1)
         graph = FactorGraph(rest.new, tables[:-1], problem.graph.constant + tables[-1])
         beliefs = eliminate(graph, self._tree, problem.maximised[rest.variables], True, problem.budget)
@@ -103,30 +99,54 @@ class MeanField:
             return False
         chances = self.shares[self.shares > 0] / CERTAIN
         self.value = beliefs.value - float(chances @ np.log(chances))
+        rest_beliefs = np.append(beliefs.factor_beliefs, 1.0)[self._targets]
         for colour in self._colours:
-            self._update(colour, np.append(beliefs.factor_beliefs, 1.0)[self._targets])
+            self._count(colour, -1)
+            self._update(colour, rest_beliefs)
+            self._count(colour, +1)
         self.assignment = problem.layout.best_states(self.shares)
         self.assignment[rest.variables] = rest.new.best_states(beliefs.marginals)
         return True
 
-    def _update(self, chosen: Bools, rest_beliefs: Floats) -> None:
-        """q_v ∝ exp E[θ | x_v], for cut variables that share no factor."""
-        layout, entries = self.problem.layout, self._entries
+    def _count(self, colour: _Colour, sign: int) -> None:
+        """Multiply the colour's chances into its entries, or take them out."""
+        chances = self.shares[colour.states] / CERTAIN
+        self._zeros[colour.entries] += sign * (chances == 0)
+        self._logs[colour.entries] += sign * np.log(np.where(chances > 0, chances, 1.0))
+
+    def _update(self, colour: _Colour, rest_beliefs: Floats) -> None:
+        """q_v ∝ exp E[θ | x_v], while the colour's own chances are out."""
+        layout, entries = self.problem.layout, colour.entries
         starts, variables = layout.state_offsets[:-1], layout.state_variables
-        (zeros, logs), own = self._chances(), self.shares[self._states]
-        others = np.exp(logs[entries] - np.log(np.where(own > 0, own / CERTAIN, 1.0)))
-        weights = others * (zeros[entries] == (own == 0)) * rest_beliefs[entries]
+        weights = np.exp(self._logs[entries]) * (self._zeros[entries] == 0) * rest_beliefs[entries]
         terms = weights * np.where(weights > 0, self.problem.graph.theta[entries], 0.0)
-        scores = np.bincount(self._states, terms, layout.state_count)
+        scores = np.bincount(colour.states, terms, layout.state_count)
         tops = np.maximum.reduceat(scores, starts)
         chances = np.exp(scores - np.where(tops > -np.inf, tops, 0.0)[variables])
         chances /= np.maximum(np.add.reduceat(chances, starts), 1.0)[variables]
         shares = (chances * CERTAIN * ~self.problem.maximised[variables]).astype(np.int64)
         shares[starts + layout.best_states(scores)] += CERTAIN - np.add.reduceat(shares, starts)
-        self.shares = np.where((chosen & (tops > -np.inf))[variables], shares, self.shares)
+        self.shares = np.where((colour.variables & (tops > -np.inf))[variables], shares, self.shares)
 
-    def _chances(self) -> tuple[Floats, Floats]:
-        """For each entry, how many of its cut states have chance 0, and the log-chance of the others."""
-        own, count = self.shares[self._states], self.problem.layout.entry_count
-        logs = np.log(np.where(own > 0, own / CERTAIN, 1.0))
-        return np.bincount(self._entries, own == 0, count), np.bincount(self._entries, logs, count)
+
+class _Colour(NamedTuple):
+    """Cut variables that share no factor, each entry that involves one, and the state that it selects."""
+
+    variables: Bools
+    entries: Ints
+    states: Ints
+
+
+def _colours(problem: Problem, cut: Bools) -> list[_Colour]:
+    layout, colours = problem.layout, []
+    couplings, variables = problem.graph.arcs
+    while cut.any():
+        problem.budget.require()
+        chosen = independent(layout, cut)
+        entries, states, places = layout.arc_entries(
+            couplings[chosen[variables]], variables[chosen[variables]]
+        )
+        own = np.flatnonzero(chosen[layout.state_variables])
+        colours.append(_Colour(chosen, np.append(own, entries), np.append(own, states[places])))
+        cut = cut & ~chosen
+    return colours

@@ -24,6 +24,7 @@ SECONDS_PER_TABLE = 5e-5  # to plan for a factor and check it, whatever its size
 SECONDS_PER_ENTRY = 1e-8  # of a tuning pass over maximised variables, until it is measured
 ORDERING_SHARE, TUNING_SHARE = 0.1, 0.45  # of a round
 PASSES = 12  # that tuning should have time for
+OVERSHOOT = 2  # a plan with more than this many times the work wanted is made again
 STALL, PATIENCE = 0.005, 4  # tuning ends when so many passes close less than this share of the gap
 FIRST_WIDTH, WIDENING, LEAST_WIDENING = 256, 16, 2
 SEARCH_MARGIN = 1.25  # on the time that a wider search is expected to take
@@ -54,7 +55,7 @@ class Rounds:
         if budget.seconds_left < self.overhead:
             self.finished |= self.ledger.budget.seconds_left < self.overhead
             return False
-        more = budget.seconds_left > (1 + GROWTH / 2) * self.seconds
+        more = not self.is_last(budget)
         seconds = self.seconds if more else budget.seconds_left
         problem, share = self.problem.under(budget), budget.within(seconds)
         self.seconds = max(self.seconds, seconds * GROWTH)
@@ -66,6 +67,10 @@ class Rounds:
             self.finished |= self._limit >= self.sizing.limit(math.inf, budget.memory)
         return more
 
+    def is_last(self, budget: Budget) -> bool:
+        """Whether the next round would leave too little time for a longer one."""
+        return budget.seconds_left <= (1 + GROWTH / 2) * self.seconds
+
     def _eliminate(self, problem: Problem, seconds: float) -> None:
         budget, sizing = problem.budget, self.sizing
         exact_work = min(seconds, budget.seconds_left / 2) / self._seconds_per_entry
@@ -76,7 +81,12 @@ class Rounds:
             self._keep(problem, checked(problem, plan), "exact elimination")
             self.finished = True
         elif (limit := sizing.limit(work, budget.memory)) > self._limit:
-            self._limit, plan = limit, sizing.plan(limit, budget)
+            plan = sizing.plan(limit, budget)
+            if (
+                revised := sizing.limit(OVERSHOOT * work, budget.memory)
+            ) < limit:  # the plan was dearer than thought
+                limit, plan = revised, sizing.plan(revised, budget)
+            self._limit = limit
             value, weights, shifts = self._tuned(problem, plan, budget.within(TUNING_SHARE * seconds))
             if self._best is None or value <= self._best.value + STALL:
                 self._best, label = None, f"mini-buckets of up to {plan.sizes.max():,} entries"
@@ -104,7 +114,7 @@ class Rounds:
 
     def _search(self, problem: Problem, elimination: Elimination, share: Budget) -> bool:
         """Searches of growing width while the share of time lasts. Says if memory allows none wider."""
-        steps = [bucket for bucket in elimination.buckets if not bucket.exact]
+        steps = [elimination.buckets[step] for step in elimination.inexact or []]
         node_bytes = 4 * len(steps) + 2 * BYTES_PER_CHILD * max((step.states for step in steps), default=1)
         widest = min(MAX_WIDTH, max(1, (problem.budget.memory - elimination.size) // (2 * node_bytes)))
         upper = elimination.upper

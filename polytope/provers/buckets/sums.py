@@ -51,17 +51,17 @@ class SumRounds(Rounds):
     def __init__(self, ledger: Ledger, problem: Problem) -> None:
         super().__init__(ledger, problem)
         self._start: Ints | None = None
-        self._mean_field, self._cut_limit = -math.inf, 0.0
+        self._mean_field, self._cut_limit = math.inf, 0.0
 
     def round(self, budget: Budget) -> bool:
         ledger, problem = self.ledger, self.problem.under(budget)
-        share = MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left)
-        if self._start is None:
-            with contextlib.suppress(OverBudget):
-                self._begin(problem, share)
-        elif ledger.lower - self._mean_field < COMPETITIVE * (ledger.upper - ledger.lower):
-            with contextlib.suppress(OverBudget):
-                self._average(problem, self._start, share)
+        seconds, is_first = MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left), self._start is None
+        with contextlib.suppress(OverBudget):
+            if is_first:
+                self._begin(problem, seconds)
+            competitive = ledger.lower - self._mean_field < COMPETITIVE * (ledger.upper - ledger.lower)
+            if self._start is not None and competitive and (not is_first or self.is_last(budget)):
+                self._average(problem, self._start, seconds)
         return super().round(budget)
 
     def _begin(self, problem: Problem, seconds: float) -> None:
@@ -77,13 +77,14 @@ class SumRounds(Rounds):
                 problem, np.arange(len(start)), everything, start, problem.budget.within(seconds)
             )
             self.ledger.offer(bound, "mean field")
-            self._mean_field = math.inf
 
     def _average(self, problem: Problem, start: Ints, seconds: float) -> None:
-        budget, order = problem.budget, self.sizing.variables
-        limit = min(MEAN_FIELD_ENTRIES_PER_SECOND * seconds, budget.memory / BYTES_PER_ENTRY) / len(order)
+        budget, entries = problem.budget, MEAN_FIELD_ENTRIES_PER_SECOND * seconds
+        limit = min(entries, budget.memory / BYTES_PER_ENTRY) / len(start)
         if limit < 2 * self._cut_limit or budget.seconds_left < 2 * self.overhead:
             return
+        self.sizing.reorder(entries, 0, budget.within(seconds / 2))
+        order = self.sizing.variables
         if not self._cut_limit and problem.graph.theta.min() > -np.inf and seconds > self.overhead:
             self.ledger.offer(reverse_holder(problem, order, limit), "reverse Hölder")
         cut = cut_set(problem.layout, order, limit, budget)

@@ -16,15 +16,15 @@ from polytope.provers.mixed.witnesses import Branching, Witnesses
 from polytope.provers.reweighted import prove_by_reweighting
 
 MEMORY_SHARE = 0.75  # for the parts at work; the rest holds the tables of mini-buckets that wait
-MAP_PATIENCE = 1.0  # seconds of a turn, after which a MAP search that changed nothing is given up
+MAP_PATIENCE = 1.0  # seconds of a turn, after which a MAP search that found nothing better is given up
 HEURISTICS = {
     "mixed-product": marginalmap.mixed_product,
     "hybrid messages": marginalmap.hybrid,
     "EM": marginalmap.em,
 }
 HEURISTIC_ITERATIONS = 50
-WALK, WALK_PATIENCE = 3, 4  # steps of local search between sums, and walks in a row that may fail
-REFINING_SHARE, REWEIGHTING_SHARE = 0.5, 0.25  # of the time left
+WALK, WALK_PATIENCE = 5, 4  # steps of local search between sums, and walks in a row that may fail
+MAP_SHARE, REFINING_SHARE, REWEIGHTING_SHARE = 0.7, 0.5, 0.35  # of the time left
 
 
 class Methods:
@@ -44,22 +44,29 @@ class Methods:
             (self.most_probable, 3),
             (self.climb, 2),
             (self.pass_messages, 0.7),
-            (self.reweigh, 0.5),
+            (self.reweigh, 2 if branching.rounds.is_last(budget) else 0.5),
         ]
         Portfolio(self.ledger, parts)(budget.within(memory=int(MEMORY_SHARE * budget.memory)))
 
     def most_probable(self, turn: Budget) -> bool | None:
-        """MAP over all variables: a candidate, and an upper bound that is good where few are summed."""
+        """MAP over all variables: a candidate, and an upper bound that is good where few are summed.
+
+        Each search starts afresh, so one whose bound could beat the ledger's gets a long run.
+        """
         ledger, relaxed, before = self.ledger, self._relaxed, self.ledger.interval
-        relaxed.problem, seconds, lower = relaxed.problem.under(turn), turn.seconds_left, relaxed.lower
+        budget, promising = self.witnesses.untimed(turn), -math.inf < relaxed.lower < ledger.upper
+        share = budget.within(MAP_SHARE * budget.seconds_left) if promising else turn
+        relaxed.problem, seconds, lower = relaxed.problem.under(share), share.seconds_left, relaxed.lower
         with contextlib.suppress(OverBudget):
             prove_maximum(relaxed)
-        gave_up = relaxed.closed or turn.seconds_left > seconds / 2
+        over = (
+            relaxed.closed
+            or share.seconds_left > seconds / 2
+            or (relaxed.lower == lower and seconds > MAP_PATIENCE)
+        )
         if relaxed.assignment is not None:
-            budget = self.witnesses.untimed(turn)
             self.witnesses.propose(relaxed.assignment, "the most probable assignment", budget)
-        useless = lower == relaxed.lower >= ledger.upper and seconds > MAP_PATIENCE
-        return None if gave_up or useless else ledger.interval is not before
+        return None if over else ledger.interval is not before
 
     def pass_messages(self, turn: Budget) -> bool | None:
         """A candidate from the next heuristic."""
@@ -85,6 +92,8 @@ class Methods:
             assignment = with_likely_states(self.problem, best.assignment, budget)
             for _ in range(WALK):
                 assignment = improved(self.problem, assignment, self._rng, budget)
+                if turn.spent:
+                    break
             self.witnesses.propose(assignment, "local search", budget)
         return self.ledger.interval is not before
 

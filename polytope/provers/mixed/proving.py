@@ -12,6 +12,8 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.mixed.witnesses import Branching, Witnesses
 from polytope.provers.presolve import presolve
 
+ALONE_SHARE = 0.1  # of the time: a first round within this runs alone, and settles most problems
+
 
 def prove_mixed(ledger: Ledger) -> None:
     """Improve both bounds until the ledger closes, its budget is spent, or no method can do more."""
@@ -25,8 +27,9 @@ def prove_mixed(ledger: Ledger) -> None:
         _prove_forced(ledger, problem, witnesses)
     elif not ledger.done:
         branching = Branching(witnesses, problem)
-        with contextlib.suppress(OverBudget):
-            branching(ledger.budget)
+        if branching.rounds.seconds < ALONE_SHARE * ledger.budget.seconds_left:
+            with contextlib.suppress(OverBudget):
+                branching(ledger.budget)
         if not ledger.done:
             from polytope.provers.mixed.methods import Methods  # slow to import, and easy problems need none
 

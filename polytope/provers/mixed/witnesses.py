@@ -86,13 +86,13 @@ class Branching:
 
     def __init__(self, witnesses: Witnesses, problem: Problem) -> None:
         self._witnesses, self._problem, self._budget = witnesses, problem, problem.budget
-        self._rounds = Rounds(witnesses.ledger, problem, self._found)
+        self.rounds = Rounds(witnesses.ledger, problem, self._found)
 
     def __call__(self, turn: Budget) -> bool | None:
         ledger, self._budget = self._witnesses.ledger, self._witnesses.untimed(turn)
         before = ledger.interval
-        more = self._rounds.round(self._budget)
-        return ledger.interval is not before if more and not self._rounds.finished else None
+        more = self.rounds.round(self._budget)
+        return ledger.interval is not before if more and not self.rounds.finished else None
 
     def _found(self, assignment: Ints, value: float) -> None:
         witnesses = self._witnesses
