@@ -15,7 +15,8 @@ FIRST_FAILURES = 50  # dead ends allowed in the first attempt
 MOST_FAILURES = 2000  # and in any later one
 CLEAR_MARGIN = 0.05  # of the mean margin; below it a variable counts as tied
 TIE_BREAK = 1e-10
-FOUND, GAVE_UP, IMPOSSIBLE = 0, 1, 2
+STEPS_PER_CALL = 30_000_000
+FOUND, GAVE_UP, IMPOSSIBLE, PAUSED = range(4)
 
 
 class Domains(NamedTuple):
@@ -29,6 +30,13 @@ class Domains(NamedTuple):
     conflicts: Floats  # how often each variable took part in a dead end
     best: Floats  # scratch: a value for each state of one variable
     digits: Ints  # scratch: a place in the domain of each variable of one factor
+
+
+class Choices(NamedTuple):
+    order: Ints
+    noise: Floats  # for each state, to break ties
+    decisions: Ints  # a stack of (variable, its place in the order, the trail's length before it)
+    scores: Floats  # scratch: a value for each state of one variable
 
 
 def decode(
@@ -49,16 +57,21 @@ def decode(
     structure, rng = structure_of(layout), np.random.default_rng(seed)
     order = _clearest_first(graph, rng) if order is None else np.array(order)
     has_zero = np.minimum.reduceat(graph.theta, layout.table_offsets[:-1]) == -np.inf
-    conflicts = np.zeros(layout.variable_count)
+    count, conflicts = layout.variable_count, np.zeros(layout.variable_count)
+    decisions_per_call = 1 + STEPS_PER_CALL * count // (1 + int(layout.sizes @ layout.arities**2))
 
     def attempt(constraints: Bools, failures: int) -> tuple[int, Ints]:
         domains = _full_domains(layout, conflicts)
         noise = TIE_BREAK * rng.random(layout.state_count)
         ranked = order[np.argsort(-conflicts[order], kind="stable")]
-        decisions, scores = np.zeros((layout.variable_count, 3), np.int64), np.zeros_like(domains.best)
-        outcome = _search(
-            structure, graph.theta, constraints, domains, ranked, noise, decisions, scores, failures
-        )
+        choices = Choices(ranked, noise, np.zeros((count, 3), np.int64), np.zeros_like(domains.best))
+        cursor, outcome = np.array([0, 0, 0, count, -1, failures]), PAUSED
+        while outcome == PAUSED:
+            outcome = _search(
+                structure, graph.theta, constraints, domains, choices, cursor, decisions_per_call
+            )
+            if budget.spent and cursor[-1] < failures:  # a dive without dead ends is as quick as giving up
+                break
         return outcome, domains.states[layout.state_offsets[:-1]]
 
     for restart in range(restarts + 1):
@@ -120,17 +133,22 @@ def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, or
 
 
 @subroutine
-def _max_marginal(structure: Structure, theta: Floats, domains: Domains, target: int) -> None:
-    """best[k] = the largest possible entry in which slot `target` takes the k-th state of its domain."""
+def _max_marginal(structure: Structure, theta: Floats, domains: Domains, target: int, enough: float) -> None:
+    """best[k] = the largest possible entry in which slot `target` takes the k-th state of its domain.
+
+    The scan ends early once each is above `enough`.
+    """
     offsets, variables, strides = structure.state_offsets, structure.scope_variables, structure.strides
     states, sizes, best, digits = domains.states, domains.sizes, domains.best, domains.digits
     factor, variable = structure.slot_factors[target], variables[target]
     first, end = structure.scope_offsets[factor], structure.scope_offsets[factor + 1]
     for k in range(sizes[variable]):
         best[k] = -np.inf
-    more = True
-    while more:
-        entry, more = structure.table_offsets[factor], False
+    for digit in range(end - first):
+        digits[digit] = 0
+    more, least = True, -np.inf
+    while more and least <= enough:
+        entry, more, least = structure.table_offsets[factor], False, np.inf
         for slot in range(first, end):
             if slot == target:
                 continue
@@ -142,6 +160,7 @@ def _max_marginal(structure: Structure, theta: Floats, domains: Domains, target:
         for k in range(sizes[variable]):
             value = theta[entry + strides[target] * states[offsets[variable] + k]]
             best[k] = value if value > best[k] else best[k]
+            least = best[k] if best[k] < least else least
 
 
 @subroutine
@@ -171,7 +190,7 @@ def _propagate(
                 continue
             for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
                 variable, before = structure.scope_variables[slot], removals
-                _max_marginal(structure, theta, domains, slot)
+                _max_marginal(structure, theta, domains, slot, -np.inf)
                 for k in range(domains.sizes[variable] - 1, -1, -1):
                     if domains.best[k] == -np.inf:
                         removals = _remove(structure, domains, variable, k, removals)
@@ -195,7 +214,7 @@ def _best_place(
     for k in range(size):
         scores[k] = noise[start + domains.states[start + k]]
     for place in range(structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]):
-        _max_marginal(structure, theta, domains, structure.incident_slots[place])
+        _max_marginal(structure, theta, domains, structure.incident_slots[place], np.inf)
         for k in range(size):
             scores[k] += domains.best[k]
     winner = 0
@@ -210,19 +229,17 @@ def _search(
     theta: Floats,
     has_zero: Bools,
     domains: Domains,
-    order: Ints,
-    noise: Floats,
-    decisions: Ints,
-    scores: Floats,
-    failures: int,
+    choices: Choices,
+    cursor: Ints,
+    steps: int,
 ) -> int:
-    """Depth-first search. After a dead end its variable goes first until it holds (Lecoutre et al. 2009).
+    """Depth-first search, which `cursor` resumes. A dead end's variable goes first (Lecoutre et al. 2009).
 
     A chosen state moves to the head of its domain, and is still there when the choice is undone.
     """
-    depth = position = removals = head = int(np.int64(0))  # not a literal, which would be compiled for apart
-    waiting, culprit = len(order), -1
-    while True:
+    order, noise, decisions, scores = choices
+    depth, position, removals, waiting, culprit, failures = cursor
+    for _ in range(steps):
         alive, removals = _propagate(structure, theta, has_zero, domains, waiting, removals)
         if alive:
             while position < len(order) and domains.sizes[order[position]] == 1:
@@ -247,5 +264,8 @@ def _search(
             while removals > decisions[depth, 2]:
                 removals -= 1
                 domains.sizes[domains.trail[removals]] += 1
-            removals = _remove(structure, domains, variable, head, removals)
+            removals = _remove(structure, domains, variable, 0, removals)
         domains.pending[0], waiting = variable, 1
+    for place, value in enumerate((depth, position, removals, waiting, culprit, failures)):
+        cursor[place] = value
+    return PAUSED

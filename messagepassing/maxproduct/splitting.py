@@ -81,9 +81,9 @@ class PrimalDual:
         costs = dual.tables - self._levels
         entries = np.flatnonzero((costs >= -self._reach) | (self.beliefs > 0))
         columns, rows, row_counts = _part_of(self._matrix, entries, places, layout.variable_count)
-        counts: Ints = np.diff(columns.offsets).astype(np.int64)
-        primal = _side(costs[entries], np.full(len(counts), 1 / self._weight) / counts, self.beliefs[entries])
-        duals = _side(1.0 * (rows >= places), self._weight / row_counts, np.zeros(len(rows)))
+        counts = np.diff(columns.offsets).astype(np.int64)
+        primal = _side(costs[entries], 1 / (self._weight * counts), self.beliefs[entries])
+        duals = _side((rows >= places).astype(float), self._weight / row_counts, np.zeros(len(rows)))
         most = 1 + STEPS_PER_CALL // (1 + len(columns.rows))
         for first in range(0, iterations, most):
             _iterate(columns, primal, duals, np.zeros(len(rows)), first, min(first + most, iterations))

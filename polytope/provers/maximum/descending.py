@@ -14,9 +14,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.maximum.incumbents import round_beliefs, round_tables
 
 BATCH, ROUNDS = 15, 10  # sweeps between roundings, and the most rounds of the primal-dual method
-SWEEPS_STALL = (
-    0.25  # a batch that closes less than this share of the gap hands over to the primal-dual method
-)
+SWEEPS_STALL = 0.25  # of the gap: a batch that closes less hands over to the primal-dual method
 SETTLED = 0.02  # of the gap: that method ends when it promises less
 CONSISTENT = 0.05  # and when its beliefs disagree by less
 PRUNABLE = 0.3  # of the entries: with no more within the gap, it is time to prune
