@@ -6,4 +6,5 @@ rules/        the inference rules
 verdict       the question asked, and what a bound on it amounts to
 certificate   the steps as a file
 checking      replays the steps against a model
+holdings      limits the memory that a replay keeps
 """

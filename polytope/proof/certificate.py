@@ -106,7 +106,7 @@ def lines_of(conclusion: Step) -> tuple[Line, ...]:
 
 
 def _whole(value: object) -> int:
-    if not isinstance(value, int):
+    if type(value) is not int:
         raise TypeError("an index is not a whole number")
     return value
 

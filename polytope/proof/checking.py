@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from dataclasses import replace
 
 import polytope.proof.rules  # noqa: F401  (registers the rules)
 from messagepassing.budget import Budget, OverBudget
@@ -12,9 +13,20 @@ from messagepassing.formats import as_model
 from messagepassing.model import Model
 from polytope.proof.certificate import Certificate, Line, lines_of
 from polytope.proof.derivation import RULES, Bound, Problem, Rejected, Split, require
+from polytope.proof.holdings import Holdings
 from polytope.proof.verdict import Question, Verdict, conclude, pose, require_gap
 
 CLAIM_MARGIN = 1e-10  # another machine's exp and log may differ in the last place
+REFUSALS = (
+    Rejected,
+    OverBudget,
+    ArithmeticError,
+    LookupError,
+    MemoryError,
+    RecursionError,
+    TypeError,
+    ValueError,
+)
 
 
 def check(
@@ -59,24 +71,20 @@ def certify(model: Model, verdict: Verdict, conclusion: Bound) -> Certificate:
 def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Split | Bound:
     last_uses = {premise: number for number, line in enumerate(lines, 1) for premise in line.premises}
     results: dict[int, Problem | Split | Bound] = {0: problem}
+    holdings = Holdings(problem)
     for number, (rule, premises, arguments) in enumerate(lines, 1):
         try:
             require(rule in RULES, "there is no such rule")
             require(all(premise in results for premise in premises), "a premise is not an earlier step")
             problem.budget.require()
             result = RULES[rule](*(results[premise] for premise in premises), **arguments)
-        except (
-            Rejected,
-            OverBudget,
-            ArithmeticError,
-            LookupError,
-            MemoryError,
-            TypeError,
-            ValueError,
-        ) as error:
+            if isinstance(result, Problem):
+                result = replace(result, trail=None)  # it keeps ancestors' tables, for provers alone
+            for premise in {premise for premise in premises if last_uses[premise] == number}:
+                del results[premise]
+            if number in last_uses or number == len(lines):
+                results[number] = result
+            holdings.admit(result, [results.get(premise) for premise in premises])
+        except REFUSALS as error:
             raise Rejected(f"step {number} ({rule[:40]!r}): {error}") from error
-        if number in last_uses or number == len(lines):
-            results[number] = result
-        for premise in {premise for premise in premises if last_uses[premise] == number}:
-            del results[premise]
     return results[len(lines)]

@@ -252,10 +252,14 @@ def rule(function: Function) -> Function:
 
 def _argument(name: str, value: Any, kind: str) -> Any:
     dtype, accepted, dimensions = ARGUMENTS[kind]
+    # NumPy would pad every item of a list to the length of its longest string.
+    flat = not isinstance(value, list) or all(isinstance(item, (int, float, np.generic)) for item in value)
+    require(flat, f"{name} is not of type {kind}")
     array = np.asarray(value)
     fits = array.ndim == dimensions and (array.dtype.kind in accepted or not array.size)
     require(fits, f"{name} is not of type {kind}")
-    array = array.astype(dtype)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        array = array.astype(dtype)
     if dtype is not np.bool_:
         limit = MAX_MAGNITUDE if dtype is np.float64 else 2**53
         require(np.all((array >= -limit) & (array <= limit)), f"{name} holds NaN or too large a number")

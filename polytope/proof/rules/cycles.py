@@ -7,7 +7,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
 from polytope.proof.derivation import Problem, require, require_indices, rule, upper_only
 from polytope.proof.rounding import Balls, accumulate, sum_down
-from polytope.proof.rules.shifts import BYTES_PER_TERM, with_terms
+from polytope.proof.rules.shifts import require_room, with_terms
 
 
 @rule
@@ -44,7 +44,7 @@ def add_cycles(
     visits = np.sort(cycles[:, None] * len(node_variables) + ends[links], axis=None)
     require(np.array_equal(visits[::2], visits[1::2]), "a cycle is open")
 
-    problem.budget.require(BYTES_PER_TERM * layout.sizes[link_factors].sum(dtype=float))
+    require_room(problem.budget, layout, link_factors)
     slot_links, entry_links = owners_of(layout.arities[link_factors]), owners_of(layout.sizes[link_factors])
     slot_variables = layout.scope_variables[layout.slots_of(link_factors)]
     sides, cut = np.append(node_sides, False), np.zeros(len(entry_links), bool)

@@ -11,7 +11,7 @@ from messagepassing.layout import Layout
 from messagepassing.restriction import Restriction, restrict, states_allowed
 from polytope.proof.derivation import Interval, Problem, require, rule
 from polytope.proof.rounding import Balls, accumulate, reduce_runs
-from polytope.proof.rules.shifts import BYTES_PER_TERM, with_scopes
+from polytope.proof.rules.shifts import require_room, with_scopes
 
 
 def restricted_tables(tables: Balls, restriction: Restriction) -> Balls:
@@ -108,7 +108,7 @@ def eliminated(problem: Problem, chosen: Bools) -> Elimination:
     require(np.all(problem.maximised[members] >= problem.maximised[variables][owners]), "a sum must go first")
     wide = with_scopes(problem, arities, members)
     parents, sizes = layout.factor_count + buckets, wide.sizes[layout.factor_count :]
-    problem.budget.require(BYTES_PER_TERM * sizes[buckets].sum(dtype=float))
+    require_room(problem.budget, wide, parents)
     above, below, places = wide.arc_entries(parents, factors)
     targets, sources = above - layout.entry_count, below[places]
     joint = accumulate(sizes.sum(), targets, problem.entries.at(sources))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, owners_of
+from messagepassing.budget import Budget
 from messagepassing.layout import Layout
+from messagepassing.validation import MAX_ARITY
 from polytope.proof.derivation import Problem, Rejected, require, require_indices, rule, unchanged
 from polytope.proof.rounding import Balls, accumulate
 
@@ -13,12 +15,18 @@ BYTES_PER_TERM = 96  # the temporary arrays behind one added term
 MAX_LOG2_SIZE = 40  # of a table, so that sizes and their sums fit an int64
 
 
+def require_room(budget: Budget, layout: Layout, factors: Ints) -> None:
+    """For a term at each entry of the factors, or at each slot if variables of one state make those more."""
+    budget.require(BYTES_PER_TERM * np.maximum(layout.sizes, layout.arities)[factors].sum(dtype=float))
+
+
 def arc_entries(problem: Problem, parents: Ints, children: Ints) -> tuple[Ints, Ints, Ints]:
     """The arcs' parent entries, their child entries, and for each of the former its place in the latter."""
     layout = problem.layout
     require(len(parents) == len(children), "each arc needs a parent and a child")
     require_indices(np.append(parents, children), layout.factor_count, "a factor")
-    problem.budget.require(BYTES_PER_TERM * layout.sizes[parents].sum(dtype=float))
+    require(np.all(layout.arities[children] <= layout.arities[parents]), "a child is wider than its parent")
+    require_room(problem.budget, layout, parents)
     try:
         return layout.arc_entries(parents, children)
     except ValueError as error:
@@ -36,6 +44,7 @@ def with_scopes(problem: Problem, arities: Ints, variables: Ints) -> Layout:
     log_sizes = np.bincount(owners_of(arities), np.log2(problem.layout.cardinalities[variables]))
     problem.budget.require(BYTES_PER_TERM * np.exp2(np.minimum(log_sizes, 2 * MAX_LOG2_SIZE)).sum())
     require(log_sizes.max(initial=0) <= MAX_LOG2_SIZE, "a table is too large")
+    require(arities.max(initial=0) <= MAX_ARITY, "a scope has too many variables")
     return problem.layout.extended(arities, variables)
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, offsets_of
+from messagepassing.arrays import Ints, offsets_of
 from messagepassing.layout import Layout
 from polytope.proof.derivation import (
     Bound,
@@ -125,11 +125,13 @@ def inherit(problem: Problem, bound: Bound) -> Bound:
 @rule
 def meet(problem: Problem, *bounds: Bound) -> Bound:
     """All that several bounds prove of a problem. On a maximum, a lower bound needs a witness."""
-    intervals = [Interval(), *(bound.about(problem.origin) for bound in bounds)]
-    eligible = [i for i in intervals if i.assignment is not None or not problem.maximised.any()]
-    best = max(eligible, key=lambda interval: interval.lower, default=Interval())
-    marginals: tuple[Floats, Floats] | None = None
-    if known := [interval.marginals for interval in intervals if interval.marginals]:
-        marginals = np.max([lows for lows, _ in known], axis=0), np.min([highs for _, highs in known], axis=0)
-    upper = min(interval.upper for interval in intervals)
-    return Bound(problem.origin, Interval(best.lower, upper, marginals, best.assignment))
+    lower, upper, marginals, assignment = Interval()
+    any_maximised = problem.maximised.any()
+    for new in (bound.about(problem.origin) for bound in bounds):
+        upper = min(upper, new.upper)
+        if new.lower > lower and (new.assignment is not None or not any_maximised):
+            lower, assignment = new.lower, new.assignment
+        if new.marginals:
+            lows, highs = marginals or new.marginals
+            marginals = np.maximum(lows, new.marginals[0]), np.minimum(highs, new.marginals[1])
+    return Bound(problem.origin, Interval(lower, upper, marginals, assignment))

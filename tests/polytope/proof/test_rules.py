@@ -86,6 +86,16 @@ def test_every_truncation_is_rejected(certificate):
             Certificate.from_bytes(data[:length])
 
 
+def test_a_boolean_is_no_index(certificate):
+    with pytest.raises(Rejected, match="whole number"):
+        Certificate.from_bytes(certificate.to_bytes().replace(b'"evidence": []', b'"evidence": [[true, 0]]'))
+
+
+def test_a_signalling_nan_is_rejected_without_a_warning():
+    with pytest.raises(Rejected, match="NaN"):
+        add_cycles(posed(TRIANGLE), **CYCLE | {"multipliers": np.array([0x7F800001], "<i4").view("<f4")})
+
+
 def test_line_ends_and_a_byte_order_mark_change_nothing(certificate):
     saved = b"\xef\xbb\xbf" + certificate.to_bytes().replace(b"\n", b"\r\n")
     assert check(TRIANGLE, Certificate.from_bytes(saved)).upper == 2
