@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -154,4 +155,4 @@ def _pairs(pairs: Scopes, limit: int, kind: str) -> Ints:
 
 
 def _is_counting_number(value: object) -> bool:
-    return isinstance(value, int | float | np.number) and bool(abs(value) <= MAX_COUNTING)
+    return isinstance(value, Real) and value <= MAX_COUNTING and -value <= MAX_COUNTING

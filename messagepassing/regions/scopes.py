@@ -72,7 +72,7 @@ def inclusions(inner: Layout, outer: Layout) -> tuple[Ints, Ints]:
     offsets, slots = outer.incidence
     rarest = inner.scope_variables[_slots_by_degree(inner, np.diff(offsets))[inner.scope_offsets[:-1]]]
     counts = np.diff(offsets)[rarest]
-    _require_few(counts @ inner.arities)
+    _require_few(np.dot(counts, inner.arities))
     small, large = owners_of(counts), outer.slot_factors[slots[ranges(offsets[rarest], counts)]]
     inside = lie_inside(inner, small, outer, large)
     return small[inside], large[inside]
@@ -149,7 +149,7 @@ def _overlapping(family: Layout) -> tuple[Ints, Ints]:
     degrees = np.bincount(family.scope_variables, minlength=family.variable_count)
     every = _slots_by_degree(family, degrees)
     rarer = np.delete(every, family.scope_offsets[1:] - 1)
-    _require_few(degrees[family.scope_variables[rarer]] @ family.arities[family.slot_factors[rarer]])
+    _require_few(np.dot(degrees[family.scope_variables[rarer]], family.arities[family.slot_factors[rarer]]))
     first, second = pairs_of(_incidence(family, rarer) @ _incidence(family, every).T)
     return first[first < second], second[first < second]
 

@@ -39,7 +39,9 @@ def region_graph(
         layout = regions.layout
         log_sizes = np.bincount(layout.slot_factors, np.log2(layout.cardinalities)[layout.scope_variables])
         if log_sizes.max(initial=0) > 32 or layout.entry_count > MAX_ENTRIES:
-            raise InputError(f"the regions have more than {MAX_ENTRIES:,} entries in all, which is the limit")
+            raise InputError(
+                f"the regions have more than {MAX_ENTRIES:,} entries: use smaller ones, or bethe"
+            )
     return regions
 
 

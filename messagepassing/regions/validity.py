@@ -44,7 +44,7 @@ def _factor_faults(regions: RegionGraph) -> Iterator[str]:
     totals = np.append(regions.counting + regions.ancestors @ regions.counting, 0)[regions.homes]
     miscounted = (np.abs(totals - 1) > TOLERANCE) & (not regions.reweighted)
     for factor in np.flatnonzero(((regions.homes < 0) | miscounted) & (layout.arities > 1)):
-        name = f"the factor on variables {', '.join(map(str, layout.scope(factor)))}"
+        name = f"the factor on variables {', '.join(map(str, layout.scope(int(factor))))}"
         if regions.homes[factor] < 0:
             yield f"{name}: no region contains it"
         else:

@@ -81,6 +81,11 @@ class Engine:
         np.maximum(logs, floor, out=held, where=held > -np.inf)
         self.state = self.state._replace(floor=float(floor))
 
+    def adopt_outer_beliefs(self) -> None:
+        """Give each inner region the marginal of one of its parents, and move no message."""
+        self.sweep(damping=1.0, turn=False)
+        self.state.tables[self.layout.entries_of(self.children)] = self.state.reduced
+
     def set_theta(self, theta: Floats) -> None:
         """Change the potentials, keeping their zeros."""
         np.divide(theta, self._divisors, out=self.state.potentials)

@@ -23,9 +23,7 @@ ALLOWED_FALL = 1e-3  # relative, since the free energy of beliefs that still dis
 OSCILLATION = 0.01  # a stall with beliefs this far apart is not just slow convergence
 LEAST_TOTAL = 1e-9
 INNER_DAMPING = 0.5  # negative counting numbers need it, even in a concave bound
-TANGENT_SHARE = (
-    0.5  # of each negative counting number, in GBP; with none it often diverges, with all it crawls
-)
+TANGENT_SHARE = 0.5  # of each negative counting number: with none GBP often diverges, with all it crawls
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +91,9 @@ class _Solver:
         self._start(counting)
         if messages is not None:
             self.engine.start_from(messages)
+            if self.excess.any():
+                self.engine.adopt_outer_beliefs()
+                self._move_tangents()
 
     def sweep(self, damping: float) -> float:
         residual = self.engine.sweep(damping)
@@ -108,16 +109,12 @@ class _Solver:
         engine, regions = self.engine, self.regions
         found = solved_messages(engine, regions, self.starts_nearby)
         self.starts_nearby = not self.starts_nearby
+        is_risky = self.excess.any() and engine.counting.min() < 0
         if found and not (self.climbs and self._is_lower(found[1])):
             engine.start_from(found[0])
             self._anchor_at(found[1])
             self.jumped = True
-        elif (
-            engine.gap > OSCILLATION
-            and self.excess.any()
-            and engine.counting.min() < 0
-            and not engine.budget.spent
-        ):
+        elif engine.gap > OSCILLATION and is_risky and not engine.budget.spent:
             self._start(_safe_numbers(regions))
 
     def result(self) -> RegionBeliefs:

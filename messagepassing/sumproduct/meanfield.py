@@ -72,7 +72,7 @@ def _first_marginals(graph: FactorGraph, settings: Settings, start: Ints | None)
 
 @subroutine
 def _product(structure: Structure, marginals: Floats, factor: int, skipped: int, weights: Floats) -> None:
-    """Π q_v(x_v) for each entry of a factor, over all its slots but one."""
+    """Π q_v(x_v) for each entry of a factor, over all its slots except `skipped`."""
     weights[0], filled = 1.0, 1
     for slot in range(structure.scope_offsets[factor + 1] - 1, structure.scope_offsets[factor] - 1, -1):
         start = structure.state_offsets[structure.scope_variables[slot]]
@@ -88,7 +88,9 @@ def _product(structure: Structure, marginals: Floats, factor: int, skipped: int,
 @kernel
 def _products(structure: Structure, marginals: Floats, beliefs: Floats) -> None:
     for factor in range(len(structure.table_offsets) - 1):
-        _product(structure, marginals, factor, np.int64(-1), beliefs[structure.table_offsets[factor] :])
+        _product(
+            structure, marginals, factor, len(structure.strides), beliefs[structure.table_offsets[factor] :]
+        )
 
 
 @kernel

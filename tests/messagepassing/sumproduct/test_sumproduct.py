@@ -92,7 +92,8 @@ def test_weak_couplings_converge_to_stationary_points(seed):
     for result in (single, double):
         assert result.converged
         assert_stationary(result.regions, result.region_beliefs)
-    assert single.log_z == pytest.approx(double.log_z, abs=1e-6)
+    if graph.is_pairwise:  # on the dense regions of larger factors there can be several maxima
+        assert single.log_z == pytest.approx(double.log_z, abs=1e-6)
 
 
 @pytest.mark.parametrize("seed", reference.cases(5, 200))
@@ -148,6 +149,11 @@ def test_wide_ranges_give_no_nan(coupling):
     assert PairwiseEngine.suits(graph, Budget()) == (coupling == 28)
     for method in METHODS:
         assert np.isfinite(method(graph, Settings(iterations=3)).factor_beliefs).all()
+
+
+def test_a_warm_start_resumes_on_kikuchi_regions():
+    graph = graph_of(generators.spin_glass(4))
+    assert gbp(graph, Settings(tolerance=1e-6), messages=gbp(graph, Settings()).messages).iterations == 1
 
 
 def test_a_warm_start_cannot_rule_states_out():
