@@ -126,7 +126,14 @@ class Model:
     def observed_states(self, evidence: Evidence | None) -> Ints:
         """The observed state of each variable, or −1."""
         states = np.full(self.layout.variable_count, -1)
-        for key, value in (evidence or {}).items():
+        given = evidence or {}
+        if {*map(type, given), *map(type, given.values())} == {int}:  # there may be a million
+            variables, values = np.array([*given]), np.array([*given.values()])
+            known = ((variables >= 0) & (variables < len(states))).all()
+            if known and ((values >= 0) & (values < self.cardinalities[variables])).all():
+                states[variables] = values
+                return states
+        for key, value in given.items():
             variable = self.variable_index(key)
             state = self.state_index(variable, value)
             if states[variable] not in (-1, state):

@@ -52,6 +52,9 @@ def run(arguments: list[str]) -> int:
     except InputError as error:
         print("polytope:", " ".join(str(error).split()), file=sys.stderr)
         return 2
+    except MemoryError:
+        print("polytope: the machine ran out of memory", file=sys.stderr)
+        return 1
     except SystemExit as finished:
         return int(finished.code or 0)
     return 0
