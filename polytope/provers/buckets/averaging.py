@@ -80,7 +80,8 @@ class MeanField:
 
     def ascend(self, passes: int, share: Budget) -> None:
         """Update `value` (an estimate), `shares`, and `assignment`: each variable's most probable state."""
-        values, lasted = [], 0.0
+        values: list[float] = []
+        lasted = 0.0
         while len(values) < passes and share.seconds_left > lasted:
             began = clock()
             if not self._pass():
@@ -92,7 +93,7 @@ class MeanField:
     def _pass(self) -> bool:
         problem, rest = self.problem, self._rest
         expected = np.where(self._zeros == 0, problem.graph.theta, 0.0) * np.exp(self._logs)  # 0·(−inf) = 0
-        tables = np.bincount(self._targets, expected, rest.new.entry_count + 1)
+        tables = np.bincount(self._targets, expected, rest.new.entry_count + 1).astype(float)
         graph = FactorGraph(rest.new, tables[:-1], problem.graph.constant + tables[-1])
         beliefs = eliminate(graph, self._tree, problem.maximised[rest.variables], True, problem.budget)
         if beliefs.factor_beliefs is None or beliefs.marginals is None or beliefs.value is None:

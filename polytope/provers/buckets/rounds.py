@@ -82,11 +82,9 @@ class Rounds:
             self.finished = True
         elif (limit := sizing.limit(work, budget.memory)) > self._limit:
             plan = sizing.plan(limit, budget)
-            if (
-                revised := sizing.limit(OVERSHOOT * work, budget.memory)
-            ) < limit:  # the plan was dearer than thought
-                limit, plan = revised, sizing.plan(revised, budget)
-            self._limit = limit
+            self._limit = min(limit, sizing.limit(OVERSHOOT * work, budget.memory))
+            if self._limit < limit:
+                plan = sizing.plan(self._limit, budget)
             value, weights, shifts = self._tuned(problem, plan, budget.within(TUNING_SHARE * seconds))
             if self._best is None or value <= self._best.value + STALL:
                 self._best, label = None, f"mini-buckets of up to {plan.sizes.max():,} entries"
@@ -119,36 +117,36 @@ class Rounds:
         widest = min(MAX_WIDTH, max(1, (problem.budget.memory - elimination.size) // (2 * node_bytes)))
         upper = elimination.upper
         while not (self.finished or self.ledger.done):
-            affordable, grown = share.seconds_left / self._seconds_per_width, WIDENING * self._width
-            width = int(min(widest, max(FIRST_WIDTH, grown if affordable > GROWTH * grown else affordable)))
-            if width < LEAST_WIDENING * self._width:
+            affordable, narrower = share.seconds_left / self._seconds_per_width, self._width
+            wanted = WIDENING * narrower if affordable > GROWTH * WIDENING * narrower else affordable
+            width = int(min(widest, max(FIRST_WIDTH, wanted)))
+            if width < LEAST_WIDENING * narrower:
                 break
-            began, cutoff, widening, self._width = (
-                clock(),
-                self.ledger.cutoff,
-                width / max(self._width, 1),
-                width,
-            )
             try:
-                result = search(problem, elimination, width, cutoff if cutoff > -math.inf else None)
+                before, upper = upper, self._search_once(problem, elimination, width)
             except OverBudget:
                 return True
-            self._seconds_per_width = SEARCH_MARGIN * (clock() - began) / width
-            if result.hint is not None:
-                self._report(elimination, result, result.hint)
-            self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
-            self.finished = not result.crowded
             # The bound falls about as the log of the width. If that will close the gap soon, keep going.
-            longer = problem.budget.within(self.seconds * TUNING_SHARE)
-            reach = math.log(max(longer.seconds_left / self._seconds_per_width / width, 1), max(widening, 2))
-            if result.upper - self.ledger.lower < (upper - result.upper) * reach:
+            longer = problem.budget.within(TUNING_SHARE * self.seconds)
+            reach = max(longer.seconds_left / self._seconds_per_width / width, 1)
+            if upper - self.ledger.lower < (before - upper) * math.log(
+                reach, max(width / (narrower or 1), 2)
+            ):
                 share = longer
-            upper = result.upper
         return LEAST_WIDENING * self._width > widest
 
+    def _search_once(self, problem: Problem, elimination: Elimination, width: int) -> float:
+        began, cutoff, self._width = clock(), self.ledger.cutoff, width
+        result = search(problem, elimination, width, cutoff if cutoff > -math.inf else None)
+        self._seconds_per_width = SEARCH_MARGIN * (clock() - began) / width
+        if result.hint is not None:
+            self._report(elimination, result, result.hint)
+        self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
+        self.finished = not result.crowded
+        return result.upper
+
     def _report(self, elimination: Elimination, bound: Bound, partial: Ints) -> None:
-        known = -math.inf if self.ledger.assignment is None else self.ledger.lower
-        if self.found and bound.lower > known:
+        if self.found and bound.lower > self.ledger.lower:
             self.found(completed(elimination, partial), bound.lower)
 
 
@@ -158,17 +156,14 @@ def completed(elimination: Elimination, partial: Ints) -> Ints:
     states = [int(assignment[bucket.variable]) for bucket in elimination.buckets]
     for step, bucket in reversed(list(enumerate(elimination.buckets))):
         if bucket.maximised and states[step] < 0:
-            scores = sum(
-                table.values[(slice(None), *(states[s] for s in table.steps[1:]))] for table in bucket.inputs
-            )
+            scores = np.zeros(bucket.states)
+            for table in bucket.inputs:
+                scores += table.values.T[tuple(states[other] for other in table.steps[:0:-1])]
             assignment[bucket.variable] = states[step] = int(np.argmax(scores))
     return assignment
 
 
 def maximum_rounds(ledger: Ledger, problem: Problem) -> Rounds:
     """Rounds for MAP, which offer their assignments to the ledger."""
-    return Rounds(
-        ledger,
-        problem,
-        lambda assignment, _: ledger.offer_assignment(problem, assignment, "search over mini-buckets"),
-    )
+    label = "search over mini-buckets"
+    return Rounds(ledger, problem, lambda assignment, _: ledger.offer_assignment(problem, assignment, label))

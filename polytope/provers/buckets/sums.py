@@ -26,9 +26,7 @@ from polytope.provers.presolve import presolve
 ANNEALING_SWEEPS = 100
 MEAN_FIELD_SHARE = 0.3  # of a round's time
 MEAN_FIELD_ENTRIES_PER_SECOND = 1e7  # in a pass, so that there is time for several
-COMPETITIVE = (
-    0.25  # mean field goes on while it trails the best lower bound by less than this share of the gap
-)
+COMPETITIVE = 0.25  # of the gap: mean field goes on while it trails the best lower bound by less
 BYTES_PER_ENTRY = 64
 NEGATIVE_WEIGHT = -2.0
 
@@ -41,8 +39,10 @@ def bound_sum(ledger: Ledger, problem: Problem, budget: Budget, quick: bool = Fa
         if ledger.closed or problem.layout.factor_count == problem.layout.variable_count:
             return
         prover = SumRounds(ledger, problem)
-        while prover.round(budget) and not (quick or ledger.done or prover.finished):
-            pass
+        if quick:
+            prover.round(budget)
+        else:
+            prover.run(budget)
 
 
 class SumRounds(Rounds):
@@ -67,16 +67,12 @@ class SumRounds(Rounds):
     def _begin(self, problem: Problem, seconds: float) -> None:
         """A likely assignment, and plain mean field from it, which is finite whatever the zeros."""
         graph, share = problem.graph, problem.budget.within(seconds)
-        start = anneal(
-            graph, decode(graph, share, seed=int(self.seconds)), ANNEALING_SWEEPS, share.within(seconds / 4)
-        )
+        start = decode(graph, share, seed=int(self.seconds))
+        start = anneal(graph, start, ANNEALING_SWEEPS, share.within(seconds / 4))
         if graph.score(start) > -math.inf:
-            self._start, everything = start, np.ones(len(start), bool)
+            self._start, order, cut = start, np.arange(len(start)), np.ones(len(start), bool)
             self.ledger.offer(factorwise(fix(problem, start)), "one assignment")
-            bound = mean_field_bound(
-                problem, np.arange(len(start)), everything, start, problem.budget.within(seconds)
-            )
-            self.ledger.offer(bound, "mean field")
+            self.ledger.offer(mean_field_bound(problem, order, cut, start, share), "mean field")
 
     def _average(self, problem: Problem, start: Ints, seconds: float) -> None:
         budget, entries = problem.budget, MEAN_FIELD_ENTRIES_PER_SECOND * seconds
@@ -98,7 +94,8 @@ def reverse_holder(problem: Problem, order: Ints, limit: float) -> Bound:
     plan = plan_buckets(problem.layout, order, limit, problem.budget)
     weights = np.full(plan.count, NEGATIVE_WEIGHT)
     weights[plan.firsts[:-1]] = 1 - NEGATIVE_WEIGHT * (np.diff(plan.firsts) - 1)
-    return meet(problem, checked(problem, plan, weights, Tuner(problem, plan, weights).shifts))
+    shifts = Tuner(problem, plan, weights).shifts  # with negative weights, matching may overflow
+    return meet(problem, checked(problem, plan, weights, np.where(np.isfinite(shifts), shifts, 0.0)))
 
 
 def warm_up() -> None:

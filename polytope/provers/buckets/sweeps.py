@@ -57,7 +57,9 @@ class State(NamedTuple):
 
 
 @subroutine
-def _transfer(scopes: Scopes, clique: int, joint: Floats, table: int, entries: Floats, mode: int) -> None:
+def _transfer(
+    scopes: Scopes, clique: int, joint: Floats, table: int, entries: Floats, mode: np.integer
+) -> None:
     """Add or multiply a table into a mini-bucket, or sum or maximise the mini-bucket onto the table."""
     cardinalities, offsets, variables, starts, strides, places = scopes
     stride = 1

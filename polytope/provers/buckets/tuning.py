@@ -96,10 +96,13 @@ class Tuner:
         )
         self.weights = even_weights(plan) if weights is None else weights
         self._state = State(
-            *(np.zeros(stored) for _ in range(4)),
-            np.where(self._maximised, TEMPERATURE, self.weights),
-            np.zeros(plan.count),
-            np.empty(self._step_sizes.max()),
+            values=np.zeros(stored),
+            contexts=np.zeros(stored),
+            moves=np.zeros(stored),
+            rates=np.zeros(stored),
+            weights=np.where(self._maximised, TEMPERATURE, self.weights),
+            entropies=np.zeros(plan.count),
+            joints=np.empty(self._step_sizes.max()),
         )
         self._state.values[: len(theta)] = theta
         shifts = slice(layout.table_offsets[plan.first_shift], None)

@@ -51,12 +51,11 @@ class Witnesses:
 
     def reporting(self, problem: Problem, gap: float | None = None, label: str = "") -> Ledger:
         """A ledger on a derived problem that passes on what it learns."""
-        ledger = self.ledger
-        return Ledger(
-            problem,
-            ledger.gap if gap is None else gap,
-            lambda own, said: ledger.offer(own.best(), label or said),
-        )
+
+        def report(source: Ledger, method: str) -> None:
+            self.ledger.offer(source.best(), label or method)
+
+        return Ledger(problem, self.ledger.gap if gap is None else gap, report)
 
     def untimed(self, turn: Budget) -> Budget:
         """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
