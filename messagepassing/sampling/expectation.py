@@ -19,6 +19,7 @@ SEARCH_SHARE = 0.7  # of the time; the rest is for the values of the answers
 WARMING = np.geomspace(0.02, 1, 200)  # the β of each sweep that leads to a start
 SAMPLE_SWEEPS = np.ones(2)
 GROWTH = 8  # samples added at each iteration, so that noise first explores and then fades
+MOST_SAMPLES = 96
 
 
 def monte_carlo_em(graph: FactorGraph, settings: Settings, *, restarts: int = 4) -> Beliefs:
@@ -37,7 +38,7 @@ def monte_carlo_em(graph: FactorGraph, settings: Settings, *, restarts: int = 4)
             answers.append(state)  # each step changes it in place
             joint.advance(state, WARMING, rng, budget)
             for iteration in range(1, (settings.iterations or ITERATIONS) + 1):
-                _step(split, state, GROWTH * iteration, rng, budget)
+                _step(split, state, min(GROWTH * iteration, MOST_SAMPLES), rng, budget)
                 iterations += 1
     assignments = [np.where(split.maximised.variables, state, -1) for state in answers]
     return best_of(split, assignments, Stop.TIME_LIMIT if budget.spent else Stop.FINISHED, iterations)
