@@ -18,7 +18,7 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
 from messagepassing.regions import RegionGraph, bethe, region_graph
-from polytope.crosschecks.outcomes import Broken, Skip
+from polytope.crosschecks.outcomes import Broken, Outcome, Skip
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.solutions import Solution, Termination
 
@@ -112,6 +112,9 @@ class Case:
         value, over = number(value), number(over)
         sizes = [abs(each) for each in (value, over) if math.isfinite(each)]
         return (value - over) / max(1.0, self._largest_entry, *sizes)
+
+
+Pair = Callable[[Case], Outcome]
 
 
 def number(value: float | None) -> float:

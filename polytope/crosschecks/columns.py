@@ -13,7 +13,7 @@ from polytope.programs.cutting import add_rows, quiet_highs, run_highs
 
 Oracle = Callable[[Floats], tuple[Any, Floats]]  # direction → the farthest vertex: its name, and itself
 ACCURACY = 1e-10
-PROBES, PROBE_NOISE = 10, 0.3  # vertices sought in each round, in directions this far from the dual's
+LEAST_BATCH, BATCH_SHARE = 5, 0.25  # vertices added in a round, and as a share of the dimension
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,9 +30,10 @@ class Search:
 def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Budget) -> Search:
     """Minimise ‖Σ p_k v_k − point‖₁ over distributions p on known vertices; add those its dual y favours.
 
-    The distance to the hull is at least y·point − max_v y·v.
+    The distance to the hull is at least y·point − max_v y·v. More vertices come from herding (Welling 2009),
+    which picks each to make up for how far the sum of the earlier ones falls short of the point.
     """
-    count, rng = len(point), np.random.default_rng(0)
+    count, shortfall = len(point), point.copy()
     solver, target = quiet_highs(), np.append(point, 1.0)
     for option in ("primal_feasibility_tolerance", "dual_feasibility_tolerance"):
         solver.setOptionValue(option, ACCURACY)
@@ -62,6 +63,7 @@ def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Bud
             return Search(*mixture, finished=True, direction=direction)
         if proved >= distance - 10 * ACCURACY:
             return Search(*mixture, finished=True)
-        probes = (direction + PROBE_NOISE * rng.normal(size=count) for _ in range(PROBES - 1))
-        others = (oracle(probe) for probe in probes if not budget.spent)
-        found = [best, *(other for other in others if direction @ (point - other[1]) < distance - ACCURACY)]
+        found = [best]
+        while len(found) < max(LEAST_BATCH, BATCH_SHARE * count) and not budget.spent:
+            found.append(oracle(shortfall))
+            shortfall += point - found[-1][1]

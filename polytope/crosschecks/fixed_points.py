@@ -27,11 +27,11 @@ from polytope.display import Displayed
 from polytope.programs.consistency import require_room
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 
-FLAT = 1e-6  # a curvature closer to 0 decides nothing
+SOLVER_ACCURACY = 1e-6  # relative, of the duality gap
 
 
 class Point(StrEnum):
-    GLOBAL_OPTIMUM = "global optimum"  # stationary, and the free energy is concave
+    GLOBAL_OPTIMUM = "global optimum"  # stationary, and the free energy is concave or has no other such point
     LOCAL_OPTIMUM = "local optimum"
     SADDLE = "saddle"
     STATIONARY = "stationary"  # the curvature is about 0, or there was no time to find it
@@ -51,7 +51,7 @@ class FixedPoint(Displayed):
     excluded: int  # entries with no belief that the model's zeros do not rule out
     concave: bool | None = None
     gap: float | None = None  # where concave: the program's optimum less `value`
-    curvature: float | None = None  # where not: the largest along the constraints
+    curvature: float | None = None  # where neither concave nor unique: the largest along the constraints
     contraction: float | None = None  # for BP: below 1 it has one fixed point
     unique: bool = False  # whether contraction or strict concavity shows that there is only one
 
@@ -113,7 +113,7 @@ def examine(regions: RegionGraph, beliefs: Floats, tolerance: float, budget: Bud
         if split.concave and found["consistency"] <= tolerance:
             solution = programs.free_energy_program(regions, split, budget=budget).solve(budget)
             found["gap"] = solution.value - found["value"] if solution.finished else None
-        elif max(found["consistency"], found["stationarity"]) <= tolerance:
+        elif not found["unique"] and max(found["consistency"], found["stationarity"]) <= tolerance:
             found["curvature"] = stationarity.largest_curvature(regions, beliefs, budget)
     return FixedPoint(_verdict(FixedPoint(Point.STATIONARY, **found), tolerance), **found)
 
@@ -130,14 +130,14 @@ def _with_graph(regions: RegionGraph, graph: FactorGraph) -> RegionGraph:
 def _verdict(point: FixedPoint, tolerance: float) -> Point:
     if point.consistency > tolerance:
         return Point.INCONSISTENT
-    short = point.gap is not None and point.gap > max(tolerance, FLAT) * (1 + abs(point.value))
+    short = point.gap is not None and point.gap > max(tolerance, SOLVER_ACCURACY) * (1 + abs(point.value))
     if point.stationarity > tolerance or short:
         return Point.NOT_STATIONARY
     if point.excluded and point.gap is None:
         return Point.BOUNDARY
-    if point.concave:
+    if point.concave or point.unique:
         return Point.GLOBAL_OPTIMUM
-    if point.curvature is None or abs(point.curvature) <= FLAT:
+    if point.curvature is None or abs(point.curvature) <= stationarity.CURVATURE_ACCURACY:
         return Point.STATIONARY
     return Point.SADDLE if point.curvature > 0 else Point.LOCAL_OPTIMUM
 

@@ -4,7 +4,7 @@ from functools import partial
 
 from messagepassing.inference import Beliefs
 from polytope import programs
-from polytope.crosschecks.case import TOLERANCE, Case, number, solved
+from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
 from polytope.crosschecks.outcomes import Broken, Outcome, Skip, at_least, finding, identity
 
 STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optimum, and look converged
@@ -91,7 +91,7 @@ def max_product_against_exact(case: Case) -> Outcome:
     return at_least(case.excess(best, score), TOLERANCE, note, f"it misses the optimum: {note}", tight=tight)
 
 
-PAIRS = {
+PAIRS: dict[str, Pair] = {
     "mplp vs local LP": partial(dual_against_local, "mplp"),
     "trws vs local LP": partial(dual_against_local, "trws"),
     "primal-dual vs local LP": partial(dual_against_local, "primal-dual"),

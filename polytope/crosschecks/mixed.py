@@ -7,7 +7,7 @@ from messagepassing.inference import Beliefs
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct import bp
 from polytope import programs
-from polytope.crosschecks.case import TOLERANCE, Case, number, solved
+from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
 from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
 from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
 
@@ -39,7 +39,7 @@ def hybrid_against_lagrangian(case: Case) -> Outcome:
     masses = result.factor_beliefs * constraints.support(allowed)
     beliefs = masses / np.maximum(constraints.totals @ masses, 1e-300)[layout.entry_factors]
     regions = programs.hybrid_regions(case.graph, maximised)
-    errors = consistency_residual(regions, beliefs), stationarity_residual(regions, beliefs)
+    errors = consistency_residual(regions, beliefs), stationarity_residual(regions, beliefs, case.budget)
     outcome = identity(
         np.max(errors), TOLERANCE, f"consistency {errors[0]:.1g}, stationarity {errors[1]:.1g}"
     )
@@ -53,7 +53,7 @@ def hybrid_against_program(case: Case) -> Outcome:
     _, maximised, assignment = _hybrid(case)
     clamped = bp(case.graph.restricted(states_allowed(case.graph.layout, assignment))[0], case.settings())
     if not clamped.converged:
-        raise Skip(f"with its assignment clamped, bp stopped at a {clamped.stop}")
+        raise Skip(f"with its assignment clamped, bp did not converge ({clamped.stop})")
     regions = programs.hybrid_regions(case.graph, maximised)
     split = programs.split_entropy(regions, case.budget)
     solution = programs.maximise_free_energy(regions, split, steps=STEPS, budget=case.budget)
@@ -78,7 +78,7 @@ def hybrid_against_exact(case: Case) -> Outcome:
     return at_least(case.excess(best, result.value), TOLERANCE, note, f"it misses the optimum: {note}")
 
 
-PAIRS = {
+PAIRS: dict[str, Pair] = {
     "hybrid vs Lagrangian": hybrid_against_lagrangian,
     "hybrid vs its program": hybrid_against_program,
     "hybrid vs exact marginal MAP": hybrid_against_exact,

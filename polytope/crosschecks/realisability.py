@@ -6,11 +6,12 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
@@ -112,17 +113,38 @@ class _Question:
             if inequality := self._against_cycles():
                 return Membership(True, False, False, inequality=inequality)
             cycle = True
-            search = nearest_mixture(self.point, self._oracle(), self.tolerance, self.budget)
+            search = nearest_mixture(self.point[self._free], self._oracle(), self.tolerance, self.budget)
         except OverBudget:
             return Membership(True, cycle, None)
         if search.direction is not None:
-            rounded = (self._witness("marginal", -np.rint(scale * search.direction)) for scale in SCALES)
+            rounded = (
+                self._witness("marginal", -np.rint(scale * self._spread(search.direction)))
+                for scale in SCALES
+            )
             inequality = next(filter(None, rounded), None)
             return Membership(True, True, False if inequality else None, inequality=inequality)
         if not search.finished:
             return Membership(True, True, None)
         outcomes = np.array([way_back.assignment(assignment) for assignment in search.names])
-        return Membership(True, True, True, Distribution(outcomes, search.weights, search.error))
+        entries = np.array(
+            [self.consistency.layout.selected_entries(assignment) for assignment in search.names]
+        )
+        marginals = np.bincount(entries.ravel(), search.weights.repeat(entries.shape[1]), len(self.point))
+        error = float(np.abs(marginals - self.point).max(initial=0))
+        return Membership(True, True, True, Distribution(outcomes, search.weights, error))
+
+    @cached_property
+    def _free(self) -> Bools:
+        """The entries that consistency does not fix: states above 0, and entries with two such states."""
+        layout = self.consistency.layout
+        entries, _, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
+        raised = np.bincount(entries, ranges(0, layout.cardinalities[layout.scope_variables])[places] > 0)
+        return raised >= np.minimum(layout.arities, 2)[layout.entry_factors]
+
+    def _spread(self, direction: Floats) -> Floats:
+        tables = np.zeros(len(self.point))
+        tables[self._free] = direction
+        return tables
 
     def _against_local(self) -> Inequality | None:
         """The worst of b ≥ 0 and of the equations, each as the inequality on the side where it fails."""
@@ -184,16 +206,18 @@ class _Question:
         def farthest(direction: Floats) -> tuple[Ints, Floats]:
             if tree is not None:
                 everything = np.ones(layout.variable_count, bool)
-                assignment = eliminate(FactorGraph(layout, direction.copy()), tree, everything).assignment
+                assignment = eliminate(
+                    FactorGraph(layout, self._spread(direction)), tree, everything
+                ).assignment
             else:
-                solution = solve(Model(layout, direction.copy(), True), time_limit=self._seconds)
+                solution = solve(Model(layout, self._spread(direction), True), time_limit=self._seconds)
                 if solution.status != "solved":
                     raise OverBudget("the time ran out")
                 assignment = np.array(solution.assignment)
             assert assignment is not None
-            return assignment, np.bincount(
-                layout.selected_entries(assignment), minlength=len(direction)
-            ) * 1.0
+            vertex = np.zeros(len(self.point))
+            vertex[layout.selected_entries(assignment)] = 1
+            return assignment, vertex[self._free]
 
         return farthest
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,12 +17,12 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.model import Evidence, Model, Query
 from polytope.crosschecks import maxima, mixed, sampling, sums
-from polytope.crosschecks.case import Case
-from polytope.crosschecks.outcomes import Broken, Outcome, Skip
+from polytope.crosschecks.case import Case, Pair
+from polytope.crosschecks.outcomes import Broken, Skip
 from polytope.display import Displayed
 from polytope.programs.consistency import Consistency
 
-PAIRS: dict[str, Callable[[Case], Outcome]] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS, **sampling.PAIRS}
+PAIRS: dict[str, Pair] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS, **sampling.PAIRS}
 DEFAULT_TIME_LIMIT = 15.0
 SHARES = 5  # a pair may take this many equal shares of the time left, since most need far less than one
 

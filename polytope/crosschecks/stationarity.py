@@ -14,14 +14,15 @@ from scipy import sparse
 from scipy.sparse import linalg
 
 from messagepassing.arrays import Bools, Floats
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.regions import RegionGraph
 from polytope.programs.consistency import Consistency
 
 UNDERFLOW = 1e-300  # a smaller belief has lost the digits of its logarithm
-RIDGE, REFINEMENTS = 1e-11, 3  # the constraints are redundant, so their normal equations need a ridge
-DENSE_UP_TO = 300  # entries
-EIGENVALUE_ACCURACY = 1e-7
+ACCURACY, REFINEMENTS = 1e-10, 2  # of the least-squares multipliers
+RIDGE = 1e-8  # the constraints are redundant
+DENSE_UP_TO, MOST_ENTRIES = 100, 500_000
+CURVATURE_ACCURACY = 1e-3
 
 
 def consistency_residual(regions: RegionGraph, beliefs: Floats) -> float:
@@ -36,13 +37,24 @@ def held_entries(regions: RegionGraph, beliefs: Floats) -> Bools:
     return (beliefs > UNDERFLOW) & (regions.theta > -np.inf)
 
 
-def stationarity_residual(regions: RegionGraph, beliefs: Floats) -> float:
+def stationarity_residual(regions: RegionGraph, beliefs: Floats, budget: Budget | None = None) -> float:
     """The largest derivative of the Lagrangian, in nats, under the least-squares multipliers."""
-    held = held_entries(regions, beliefs)
-    slopes = regions.theta[held] - regions.counting[regions.layout.entry_factors[held]] * np.log(
-        beliefs[held]
-    )
-    return float(np.abs(_projector(regions, held, np.ones(len(slopes)))(slopes)).max(initial=0))
+    held, budget = held_entries(regions, beliefs), budget or Budget()
+    counting = regions.counting[regions.layout.entry_factors[held]]
+    slopes = regions.theta[held] - counting * np.log(beliefs[held])
+    rows = _unit_rows(regions, held, np.ones(len(slopes)))
+    columns = rows.T.tocsr()
+
+    def combined(multipliers: Floats) -> Floats:
+        budget.require()
+        return columns @ multipliers
+
+    operator = linalg.LinearOperator(columns.shape, combined, rows.dot, dtype=np.float64)
+    for _ in range(REFINEMENTS * bool(rows.nnz)):
+        slopes = slopes - columns @ linalg.lsqr(operator, slopes, atol=ACCURACY, btol=ACCURACY)[0]
+        if np.abs(slopes).max() < ACCURACY:
+            break
+    return float(np.abs(slopes).max(initial=0))
 
 
 def largest_curvature(regions: RegionGraph, beliefs: Floats, budget: Budget) -> float:
@@ -51,37 +63,38 @@ def largest_curvature(regions: RegionGraph, beliefs: Floats, budget: Budget) -> 
     It is negative at a strict local maximum, and positive at a saddle.
     """
     held = held_entries(regions, beliefs)
-    counting = regions.counting[regions.layout.entry_factors[held]]
-    project, floor = _projector(regions, held, np.sqrt(beliefs[held])), np.abs(counting).max(initial=1)
+    counting, count = regions.counting[regions.layout.entry_factors[held]], int(held.sum())
+    if count > MOST_ENTRIES:
+        raise OverBudget(f"the curvature is found for {MOST_ENTRIES:,} entries at most")
+    project, floor = _projector(_unit_rows(regions, held, np.sqrt(beliefs[held]))), counting.max(initial=1)
 
     def lifted(direction: Floats) -> Floats:
         """Raised by `floor`, so that the directions which break constraints, at 0, are never the largest."""
         budget.require()
         return project((floor - counting) * project(direction))
 
-    if len(counting) <= DENSE_UP_TO:
-        matrix = np.reshape([lifted(unit) for unit in np.eye(len(counting))], (len(counting),) * 2)
-        return float(np.linalg.eigvalsh(matrix).max(initial=0) - floor)
-    operator = linalg.LinearOperator((len(counting),) * 2, lifted, dtype=np.float64)
-    start = np.random.default_rng(0).normal(size=len(counting))
-    return float(linalg.eigsh(operator, 1, which="LA", v0=start, tol=EIGENVALUE_ACCURACY)[0][0] - floor)
+    if count <= DENSE_UP_TO:
+        return float(np.linalg.eigvalsh(np.apply_along_axis(lifted, 0, np.eye(count))).max() - floor)
+    operator = linalg.LinearOperator((count, count), lifted, dtype=np.float64)
+    start = np.random.default_rng(0).normal(size=count)
+    return float(linalg.eigsh(operator, 1, which="LA", v0=start, tol=CURVATURE_ACCURACY / 10)[0][0] - floor)
 
 
-def _projector(regions: RegionGraph, held: Bools, scales: Floats) -> Callable[[Floats], Floats]:
-    """The orthogonal projection onto the null space of the constraints' held columns, each scaled."""
+def _unit_rows(regions: RegionGraph, held: Bools, scales: Floats) -> sparse.csr_array:
+    """The constraints' held columns, each scaled, in rows of length 1."""
     constraints = Consistency(regions.layout, regions.parents, regions.children)
     rows = constraints.matrix[:, np.flatnonzero(held)] @ sparse.diags_array(scales)
     lengths = np.sqrt(rows.power(2).sum(axis=1))
-    rows = sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ rows
-    if not rows.nnz:
-        return lambda vector: vector
-    normal = (rows @ rows.T + RIDGE * sparse.eye_array(len(lengths))).tocsc()
-    factors = linalg.splu(normal, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
-    columns = rows.T.tocsr()
+    return sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ rows
 
-    def project(vector: Floats) -> Floats:
-        for _ in range(REFINEMENTS):
-            vector = vector - columns @ factors.solve(rows @ vector)
-        return vector
 
-    return project
+def _projector(rows: sparse.csr_array) -> Callable[[Floats], Floats]:
+    """Onto the null space. The augmented system stays sparse where a hub would fill rows · rowsᵀ."""
+    height, width = rows.shape
+    system = sparse.block_array(
+        [[sparse.eye_array(width), rows.T], [rows, -RIDGE * sparse.eye_array(height)]]
+    )
+    factors = linalg.splu(
+        system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
+    )
+    return lambda vector: factors.solve(np.append(vector, np.zeros(height)))[:width]

@@ -14,7 +14,7 @@ from messagepassing.methods import method_named
 from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
 from messagepassing.sumproduct import RegionBeliefs
 from polytope import programs
-from polytope.crosschecks.case import TOLERANCE, Case, number, solved
+from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
 from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
 from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
 from polytope.crosschecks.uniqueness import contraction_rate
@@ -90,7 +90,7 @@ def against_lagrangian(method: str, name: str, case: Case) -> Outcome:
         return _unconverged(result)
     errors = {
         "consistency": consistency_residual(regions, beliefs),
-        "stationarity": stationarity_residual(regions, beliefs),
+        "stationarity": stationarity_residual(regions, beliefs, case.budget),
         "value": abs(case.excess(result.log_z, programs.free_energy(regions, beliefs))),
     }
     note = ", ".join(f"{what} {error:.1g}" for what, error in errors.items())
@@ -180,7 +180,7 @@ def mean_field_against_exact(case: Case) -> Outcome:
     return at_least(case.excess(log_z, value), TOLERANCE, note, f"the variables are not independent: {note}")
 
 
-PAIRS = {
+PAIRS: dict[str, Pair] = {
     "elimination vs enumeration": elimination_against_enumeration,
     "bp vs Lagrangian": partial(against_lagrangian, "bp", "bethe"),
     "bp vs Bethe program": partial(against_program, "bp", "bethe"),

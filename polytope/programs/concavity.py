@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, sparse, special
-from scipy.sparse.csgraph import connected_components
+from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
@@ -48,29 +48,41 @@ def is_acyclic(regions: RegionGraph) -> bool:
 
 
 def split_entropy(regions: RegionGraph, budget: Budget | None = None) -> EntropySplit:
-    """The split with the least deficit, by a linear program (Pakzad and Anantharam 2002; Heskes 2006).
-
-    It also maximises the least `own` weight of an outer region: if that is positive, and there is no
-    deficit, the entropy is strictly concave. Gaining ε costs no deficit or at least ε, so ε/2 never buys any.
-    """
-    budget = budget or Budget()
-    count, arcs = regions.layout.factor_count, np.arange(len(regions.parents))
+    """The split with the least deficit, by a linear program (Pakzad and Anantharam 2002; Heskes 2006)."""
+    budget, count, arcs = budget or Budget(), regions.layout.factor_count, np.arange(len(regions.parents))
     shape = (count, len(arcs))
     flows = ones_at(regions.parents, arcs, shape) - ones_at(regions.children, arcs, shape)
-    outer = np.bincount(regions.children, minlength=count) == 0
-    spending = sparse.hstack([flows, -sparse.eye_array(count), sparse.csr_array(outer[:, None] * 1.0)])
-    costs = np.concatenate([np.zeros(len(arcs)), np.ones(count), [-0.5]])
-    bounds = np.column_stack([np.zeros(len(costs)), np.where(costs < 0, 1.0, np.inf)])
-    options = {"time_limit": budget.seconds_left, "primal_feasibility_tolerance": 1e-10}
-    result = optimize.linprog(costs, spending, regions.counting, bounds=bounds, options=options)
-    if not result.success:  # the program is feasible and bounded, so only the time limit stops it
-        budget.stop()
-        raise OverBudget("the time ran out")
-    conditional = _cleaned(result.x[: len(arcs)])
+    conditional = np.zeros(len(arcs))
+    if len(arcs) and regions.counting.min() < 0:
+        result = optimize.linprog(
+            np.append(conditional, np.ones(count)),
+            sparse.hstack([flows, -sparse.eye_array(count)]),
+            regions.counting,
+            method="highs-ipm",  # ten times faster than the simplex method on these flows
+            options={
+                "time_limit": budget.seconds_left,
+                "presolve": False,
+                "primal_feasibility_tolerance": NEGLIGIBLE / 10,
+            },
+        )
+        if not result.success:  # the program is feasible and bounded, so only the time limit stops it
+            budget.stop()
+            raise OverBudget("the time ran out")
+        conditional = _cleaned(result.x[: len(arcs)])
     balance = regions.counting - flows @ conditional
-    deficit = _cleaned(-balance)
-    strict = bool(result.x[-1] > NEGLIGIBLE and not deficit.any())
-    return EntropySplit(_cleaned(balance), conditional, deficit, strict)
+    own, deficit = _cleaned(balance), _cleaned(-balance)
+    return EntropySplit(own, conditional, deficit, not deficit.any() and _pins_all(regions, own, conditional))
+
+
+def _pins_all(regions: RegionGraph, own: Floats, conditional: Floats) -> bool:
+    """Whether the entropy is strictly concave, since no belief can move along a line on which it is flat.
+
+    An entropy of its own pins a region. So does a pinned parent, or a pinned child that it is conditioned on.
+    """
+    count, used = len(own), conditional > 0
+    pinned = np.concatenate([np.flatnonzero(own), regions.children, regions.parents[used]])
+    by = np.concatenate([np.full(np.count_nonzero(own), count), regions.parents, regions.children[used]])
+    return len(breadth_first_order(ones_at(by, pinned, (count + 1, count + 1)), count)[0]) == count + 1
 
 
 def _cleaned(weights: Floats) -> Floats:

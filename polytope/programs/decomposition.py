@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse.csgraph import breadth_first_order, connected_components
@@ -19,22 +20,22 @@ from scipy.sparse.csgraph import breadth_first_order, connected_components
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import kernel
+from messagepassing.kernels import kernel, subroutine
 from messagepassing.layout import Layout
+from messagepassing.maxproduct.tables import Structure, spreads, structure_of
 from messagepassing.regions import Forests, heaviest_forest
 from polytope.programs.consistency import Consistency, ones_at
 
 MAX_FORESTS = 500
+NEGLIGIBLE = -40.0  # exp of less adds nothing to 1
+IMPOSSIBLE = -1e300  # stands for −inf where a difference is taken
 
 
 def tractable_cover(graph: FactorGraph, maximised: Bools, budget: Budget) -> Forests:
     """Equally likely tractable forests that cover the couplings, taking the least used and strongest."""
-    layout, count = graph.layout, graph.layout.variable_count
-    starts, theta = layout.table_offsets[count:-1], graph.theta
-    lows = np.minimum.reduceat(theta, starts)
-    spreads = np.subtract(np.maximum.reduceat(theta, starts), lows, where=lows > -np.inf, out=-lows)
-    strengths = np.argsort(np.argsort(spreads, kind="stable")) / len(spreads)
-    uses, forests = np.zeros(len(spreads)), []
+    sizes = spreads(graph.layout, graph.theta)[graph.layout.variable_count :]
+    strengths, uses = np.argsort(np.argsort(sizes, kind="stable")) / len(sizes), np.zeros(len(sizes))
+    forests: list[Bools] = []
     while not uses.all():
         budget.require()
         if len(forests) == MAX_FORESTS:
@@ -60,6 +61,18 @@ def tractable_forest(graph: FactorGraph, maximised: Bools, scores: Floats) -> Bo
     return allowed & heaviest_forest(graph, np.where(allowed, scores, -np.inf))
 
 
+class _Room(NamedTuple):
+    """At entry k of its factor, the variable of slot s is in the flat state states[starts[s] + k]."""
+
+    starts: Ints
+    states: Ints
+    temperatures: Floats  # for each variable
+    conditionals: Floats  # p(entry | the state of the variable that faces the root)
+    incoming: Floats  # for each state: its subtree's value on the way up, its marginal on the way down
+    tops: Floats
+    sums: Floats
+
+
 @dataclass(frozen=True, eq=False)
 class Decomposition:
     """A factor graph as a convex combination of forests."""
@@ -70,13 +83,11 @@ class Decomposition:
 
     def evaluate(self, theta: Floats, temperature: float) -> tuple[float, Floats]:
         """Σ_T w_T V(θ_T) with maxima softened, and its gradient: the forests' mean belief in each entry."""
-        layout, total = self.consistency.layout, 0.0
-        scaled, beliefs = theta * self._scales, np.zeros(layout.entry_count)
-        temperatures = np.where(self.maximised, temperature, 1.0)
+        structure, room, total = structure_of(self.consistency.layout), self._room, 0.0
+        scaled, beliefs = theta * self._scales, np.zeros(len(theta))
+        room.temperatures[:] = np.where(self.maximised, temperature, 1.0)
         for weight, slots in zip(self.forests.weights, self._schedules, strict=True):
-            total += weight * _pass(
-                slots, *self._structure, temperatures, scaled, weight, beliefs, *self._room
-            )
+            total += weight * _forest_value(structure, room, slots, scaled, weight, beliefs)
         return total, beliefs * self._scales
 
     @cached_property
@@ -85,18 +96,11 @@ class Decomposition:
         return np.repeat(np.append(np.ones(layout.variable_count), 1 / self.forests.appearance), layout.sizes)
 
     @cached_property
-    def _structure(self) -> tuple[Ints, ...]:
-        """The layout's arrays, then the flat state of each slot's variable at each entry of its factor."""
+    def _room(self) -> _Room:
         layout = self.consistency.layout
         _, below, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
-        starts = offsets_of(layout.sizes[layout.slot_factors])
-        arrays = layout.slot_factors, layout.scope_offsets, layout.scope_variables, layout.table_offsets
-        return *arrays, starts, below[places]
-
-    @cached_property
-    def _room(self) -> tuple[Floats, ...]:
-        layout = self.consistency.layout
-        return np.empty(layout.entry_count), *np.empty((3, layout.state_count))
+        sizes = layout.variable_count, layout.entry_count, *[layout.state_count] * 3
+        return _Room(offsets_of(layout.sizes[layout.slot_factors]), below[places], *map(np.empty, sizes))
 
     @cached_property
     def _schedules(self) -> list[Ints]:
@@ -127,84 +131,88 @@ def _leaves_first(layout: Layout, maximised: Bools, forest: Bools) -> Ints:
 
 
 @kernel
-def _pass(
-    schedule: Ints,
-    slot_factors: Ints,
-    scope_offsets: Ints,
-    scope_variables: Ints,
-    table_offsets: Ints,
-    starts: Ints,
-    states: Ints,
-    temperatures: Floats,
-    theta: Floats,
-    weight: float,
-    beliefs: Floats,
-    conditionals: Floats,
-    incoming: Floats,
-    tops: Floats,
-    sums: Floats,
+def _forest_value(
+    structure: Structure, room: _Room, schedule: Ints, theta: Floats, weight: float, beliefs: Floats
 ) -> float:
-    """V of one forest. Adds `weight` times its marginals to `beliefs`.
-
-    On the way up each coupling keeps p(entry | its parent's state), which the way down multiplies out.
-    """
-    count, value = len(temperatures), 0.0
-    for state in range(len(incoming)):
-        incoming[state] = theta[state]
+    """V of one forest. Adds `weight` times its marginals to `beliefs`."""
+    count, value = len(room.temperatures), 0.0
+    for state in range(len(room.incoming)):
+        room.incoming[state] = theta[state]
     for slot in schedule:
-        factor, parent = slot_factors[slot], scope_variables[slot]
-        first, size = table_offsets[factor], table_offsets[factor + 1] - table_offsets[factor]
-        if factor < count:
-            top, total = -np.inf, 0.0
-            for state in range(first, first + size):
-                top = max(top, incoming[state])
-            for state in range(first, first + size):
-                incoming[state] = np.exp((incoming[state] - top) / temperatures[parent])
-                total += incoming[state]
-            for state in range(first, first + size):
-                incoming[state] *= weight / total
-            value += top + temperatures[parent] * np.log(total)
-            continue
-        temperature = 0.0
-        for entry in range(first, first + size):
-            conditionals[entry] = theta[entry]
-        for other in range(scope_offsets[factor], scope_offsets[factor + 1]):
-            if other != slot:
-                temperature = max(temperature, temperatures[scope_variables[other]])
-                for place in range(size):
-                    conditionals[first + place] += incoming[states[starts[other] + place]]
-                for state in range(
-                    table_offsets[scope_variables[other]], table_offsets[scope_variables[other] + 1]
-                ):
-                    incoming[state] = 0.0
-        for state in range(table_offsets[parent], table_offsets[parent + 1]):
-            tops[state], sums[state] = -1e300, 1e-300
-        for place in range(size):
-            state = states[starts[slot] + place]
-            tops[state] = max(tops[state], conditionals[first + place])
-        for place in range(size):
-            state = states[starts[slot] + place]
-            below = (conditionals[first + place] - tops[state]) / temperature
-            conditionals[first + place] = 0.0 if below < -40 else 1.0 if below == 0 else np.exp(below)
-            sums[state] += conditionals[first + place]
-        for place in range(size):
-            conditionals[first + place] /= sums[states[starts[slot] + place]]
-        for state in range(table_offsets[parent], table_offsets[parent + 1]):
-            incoming[state] += tops[state] + temperature * np.log(sums[state])
-
-    # From here `incoming` holds weighted marginals: the roots' are in place, and the others are 0.
+        if slot < count:
+            value += _close_root(structure, room, slot, weight)
+        else:
+            _send_up(structure, room, slot, _gather(structure, room, slot, theta))
     for step in range(len(schedule) - 1, -1, -1):
-        slot = schedule[step]
-        factor = slot_factors[slot]
-        if factor < count:
-            continue
-        first = table_offsets[factor]
-        for place in range(table_offsets[factor + 1] - first):
-            mass = conditionals[first + place] * incoming[states[starts[slot] + place]]
-            beliefs[first + place] += mass
-            for other in range(scope_offsets[factor], scope_offsets[factor + 1]):
-                if other != slot:
-                    incoming[states[starts[other] + place]] += mass
-    for state in range(len(incoming)):
-        beliefs[state] += incoming[state]
+        if schedule[step] >= count:
+            _send_down(structure, room, schedule[step], beliefs)
+    for state in range(len(room.incoming)):
+        beliefs[state] += room.incoming[state]
     return value
+
+
+@subroutine
+def _gather(structure: Structure, room: _Room, slot: int, theta: Floats) -> float:
+    """Move the children's values into the coupling's table, and return the highest of their temperatures."""
+    factor, temperature = structure.slot_factors[slot], 0.0
+    first, end = structure.table_offsets[factor], structure.table_offsets[factor + 1]
+    for entry in range(first, end):
+        room.conditionals[entry] = theta[entry]
+    for other in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+        if other != slot:
+            child = structure.scope_variables[other]
+            temperature = max(temperature, room.temperatures[child])
+            for place in range(end - first):
+                room.conditionals[first + place] += room.incoming[room.states[room.starts[other] + place]]
+            for state in range(structure.state_offsets[child], structure.state_offsets[child + 1]):
+                room.incoming[state] = 0.0
+    return temperature
+
+
+@subroutine
+def _send_up(structure: Structure, room: _Room, slot: int, temperature: float) -> None:
+    """Add the table's soft maximum to each state of the parent, and leave the conditionals in its place."""
+    factor, parent, start = structure.slot_factors[slot], structure.scope_variables[slot], room.starts[slot]
+    first, size = structure.table_offsets[factor], room.starts[slot + 1] - start
+    for state in range(structure.state_offsets[parent], structure.state_offsets[parent + 1]):
+        room.tops[state], room.sums[state] = IMPOSSIBLE, 1e-300
+    for place in range(size):
+        state = room.states[start + place]
+        room.tops[state] = max(room.tops[state], room.conditionals[first + place])
+    for place in range(size):
+        state = room.states[start + place]
+        below = (room.conditionals[first + place] - room.tops[state]) / temperature
+        room.conditionals[first + place] = 0.0 if below < NEGLIGIBLE else 1.0 if below == 0 else np.exp(below)
+        room.sums[state] += room.conditionals[first + place]
+    for place in range(size):
+        room.conditionals[first + place] /= room.sums[room.states[start + place]]
+    for state in range(structure.state_offsets[parent], structure.state_offsets[parent + 1]):
+        room.incoming[state] += room.tops[state] + temperature * np.log(room.sums[state])
+
+
+@subroutine
+def _close_root(structure: Structure, room: _Room, root: int, weight: float) -> float:
+    """The value of the root's tree. Leaves its weighted marginal in place of its states' values."""
+    first, end = structure.state_offsets[root], structure.state_offsets[root + 1]
+    top, total = IMPOSSIBLE, 1e-300
+    for state in range(first, end):
+        top = max(top, room.incoming[state])
+    for state in range(first, end):
+        room.incoming[state] = np.exp((room.incoming[state] - top) / room.temperatures[root])
+        total += room.incoming[state]
+    for state in range(first, end):
+        room.incoming[state] *= weight / total
+    return top + room.temperatures[root] * np.log(total)
+
+
+@subroutine
+def _send_down(structure: Structure, room: _Room, slot: int, beliefs: Floats) -> None:
+    """From the parent's marginal, the coupling's and its children's."""
+    factor = structure.slot_factors[slot]
+    first = structure.table_offsets[factor]
+    for place in range(structure.table_offsets[factor + 1] - first):
+        mass = room.conditionals[first + place] * room.incoming[room.states[room.starts[slot] + place]]
+        beliefs[first + place] += mass
+        for other in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+            if other != slot:
+                room.incoming[room.states[room.starts[other] + place]] += mass

@@ -15,6 +15,7 @@ from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.errors import InputError
+from messagepassing.maxproduct.tables import maxima
 from messagepassing.regions.structure import RegionGraph
 from polytope.programs.consistency import Consistency, ones_at, require_room
 from polytope.programs.cutting import binding_cycles, require_room_for_cycles
@@ -76,7 +77,7 @@ class Program:
         beliefs = ones_at(entries, np.arange(len(entries)), (len(support), free.size)) @ free
 
         # Each table sums to 1, so its largest cost moves into the constant.
-        tops = np.maximum.reduceat(np.where(support, theta, -np.inf), layout.table_offsets[:-1])
+        tops = maxima(layout, np.where(support, theta, -np.inf))
         costs = np.subtract(theta, tops[layout.entry_factors], out=np.zeros(len(theta)), where=support)
         constant = math.fsum([*tops, regions.graph.constant])
         objective = costs @ beliefs + (constant if constant > -math.inf else 0.0)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
+import warnings
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_model, require_writable
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
+from messagepassing.maxproduct import primal_dual
 from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph, scopes
 from messagepassing.regions.specs import DEFAULT_REGIONS
@@ -29,19 +30,18 @@ from polytope.programs.solutions import SMALLEST_BELIEF, Solution, Termination
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Bound, Problem
-from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
-from polytope.provers.reweighted import MAX_LINKS, Descent
+from polytope.provers.reweighted import MAX_LINKS, Descent, with_multipliers
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
 
 TASKS = {"local": "map", "cycle": "map", "marginal": "map", "trw": "pr", "trw-cycle": "pr", "region": "pr"}
 SOLVING_SHARE = 0.8  # of the time; the rest is for the bound
 UNTIL_STABLE = 2**30  # rounds or iterations
 POLISHING_ITERATIONS = 100
-GATHERING_SHARE = 0.4
+HEAD_START_SHARE = 0.3  # for descent on the dual, which proves a bound even if the program is not solved
 GATHERING_VIOLATIONS = np.geomspace(0.1, 1e-4, 10)
 SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
 LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
@@ -93,66 +93,67 @@ def relax(
     started, question = time.perf_counter(), ask(model, TASKS[name], evidence)
     budget = Budget.of(time_limit, memory)
     root = pose(model, question, Budget(memory=budget.memory))
-    solution, bound, built = _solved(name, root, regions or DEFAULT_REGIONS, budget)
+    try:
+        solution, bound, built = _solved(
+            name, propagate(root, UNTIL_STABLE), regions or DEFAULT_REGIONS, budget
+        )
+    except OverBudget as error:
+        if not budget.spent:
+            raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
+        solution, bound, built = Solution(Termination.UNFINISHED, rounds=0), None, bethe(root.graph)
 
     upper = proof = marginals = beliefs = None
     if bound is not None:
         bound = meet(root, bound)
         verdict = conclude(model, question, bound.interval)
         upper, proof = verdict.upper, certify(model, verdict, bound)
-    if certificate:
-        if proof is None:
-            raise InputError(f"{certificate} was not written: no rule proves a bound from this relaxation")
+    if certificate and proof:
         proof.write(certificate)
+    elif certificate:
+        warnings.warn(f"{certificate} was not written: this relaxation proved no bound", stacklevel=2)
     if solution.beliefs is not None:
-        beliefs, way_back = (
-            built.factor_beliefs(solution.beliefs),
-            FactorGraph.of(model, dict(question.evidence))[1],
-        )
+        beliefs = built.factor_beliefs(solution.beliefs)
+        way_back = FactorGraph.of(model, dict(question.evidence))[1]
         marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
     cycles = _variables_round(ProjectionGraph(root.layout), solution)
-    answer = (
-        name,
-        question.task,
-        solution.status,
-        solution.value,
-        upper,
-        marginals,
-        len(cycles),
-        solution.rounds,
+    return Relaxation(
+        relaxation=name,
+        task=question.task,
+        status=solution.status,
+        value=solution.value,
+        upper=upper,
+        marginals=marginals,
+        inequalities=len(cycles),
+        rounds=solution.rounds,
+        seconds=time.perf_counter() - started,
+        cycles=cycles,
+        factor_beliefs=beliefs,
+        certificate=proof,
     )
-    return Relaxation(*answer, time.perf_counter() - started, cycles, beliefs, proof)
 
 
-def _solved(name: str, root: Problem, regions: RegionSpec, budget: Budget) -> Result:
-    routes: dict[str, Callable[[Problem], Result]] = {
-        "local": lambda problem: _linear(problem, programs.local_program, budget),
-        "cycle": lambda problem: _linear(problem, programs.cycle_program, budget),
-        "marginal": lambda problem: _linear(problem, programs.marginal_program, budget),
-        "trw": lambda problem: _reweighted(problem, False, budget),
-        "trw-cycle": lambda problem: _reweighted(problem, True, budget),
-        "region": lambda problem: _regional(problem, regions, budget),
-    }
-    try:
-        solution, bound, built = routes[name](propagate(root, UNTIL_STABLE))
-    except OverBudget as error:
-        if not budget.spent:
-            raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
-        return Solution(Termination.UNFINISHED, rounds=0), None, bethe(root.graph)
+def _solved(name: str, problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
+    if TASKS[name] == "map":
+        program = getattr(programs, f"{name}_program")(problem.graph, budget=budget)
+        solution, bound, regions = _linear(problem, program, budget)
+    elif name == "region":
+        solution, bound, regions = _regional(problem, spec, budget)
+    else:
+        solution, bound, regions = _reweighted(problem, name == "trw-cycle", budget)
+    infeasible = solution.status is Termination.INFEASIBLE
+    return solution, _contradiction(problem, budget) if infeasible else bound, regions
+
+
+def _linear(problem: Problem, program: programs.Program, budget: Budget) -> Result:
+    solution, regions = program.solve(budget.within(SOLVING_SHARE * budget.seconds_left)), program.regions
     if solution.status is Termination.INFEASIBLE:
-        bound = _contradiction(root, budget)
-    return solution, bound, built
-
-
-def _linear(problem: Problem, build: Callable[..., programs.Program], budget: Budget) -> Result:
-    program = build(problem.graph, budget=budget)
-    solution, regions = program.solve(budget), program.regions
-    if solution.beliefs is None:
         return solution, None, regions
-    if (active := solution.multipliers > 0).any():
-        cycles = program.projection.describe(solution.cycles[active])
-        problem = add_cycles(problem, *cycles, solution.multipliers[active])
-    problem, factors = _onto(regions, problem)
+    if solution.beliefs is None:
+        # Message passing gives duals of the local relaxation, and so a bound, in the time that is left.
+        settings = Settings(budget=budget.within(budget.seconds_left / 2))
+        messages = primal_dual(problem.graph, settings).messages
+        return solution, factorwise(shift(problem, *problem.graph.arcs, messages)), regions
+    problem, factors = _onto(regions, with_multipliers(problem, solution.cycles, solution.multipliers))
     parents, children, messages = program.consistency.shift(solution.duals[0])
     return solution, factorwise(shift(problem, factors[parents], factors[children], messages)), regions
 
@@ -172,17 +173,15 @@ def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
     return propagate(problem, UNTIL_STABLE, *arcs), factors
 
 
-def _contradiction(root: Problem, budget: Budget) -> Bound | None:
-    """Prove that no assignment is possible, by spreading zeros over the factors or a junction tree."""
-    bound = factorwise(propagate(root, UNTIL_STABLE))
-    if bound.upper > -math.inf:
-        try:
-            bound = factorwise(
-                _onto(region_graph(root.graph, "junction-tree", budget), root.under(budget))[0]
-            )
-        except (InputError, OverBudget):
-            return None
-    return bound
+def _contradiction(problem: Problem, budget: Budget) -> Bound | None:
+    """Prove that no assignment is possible: the zeros show it, or do once spread over a junction tree."""
+    if (bound := factorwise(problem)).upper == -math.inf:
+        return bound
+    try:
+        regions = region_graph(problem.graph, "junction-tree", budget)
+        return factorwise(_onto(regions, problem.under(budget))[0])
+    except (InputError, OverBudget):
+        return None
 
 
 def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
@@ -192,18 +191,18 @@ def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
     program = replace(programs.free_energy_program(regions, split, budget=budget), all_cycles=all_cycles)
     if not len(regions.parents) or factorwise(problem).upper == -math.inf:
         return program.solve(solving), factorwise(problem), regions
-    descent = Descent(problem, forests)
+    descent, head_start = Descent(problem, forests), budget.within(HEAD_START_SHARE * seconds)
     if all_cycles:
-        _gather_cycles(descent, budget.within(GATHERING_SHARE * seconds))
+        _gather_cycles(descent, head_start)
+    descent.minimise(POLISHING_ITERATIONS, head_start)
     solution = program.solve(solving, descent.cycles)
     if solution.status is Termination.INFEASIBLE:
         return solution, None, regions
-    if solution.beliefs is not None:
+    if solution.finished and solution.beliefs is not None:
         descent.cycles, descent.multipliers = solution.cycles, solution.multipliers
         descent.messages = _messages(program, split, solution.beliefs, solution.duals[0])
-    descent.minimise(
-        POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE, budget.within(budget.seconds_left / 2)
-    )
+    iterations = POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE
+    descent.minimise(iterations, budget.within(budget.seconds_left / 2))
     return solution, descent.bound(), regions
 
 

@@ -10,8 +10,9 @@ from scipy import optimize, sparse
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.cycles import Cycles, ProjectionGraph, nearby_cycles
-from messagepassing.cycles.separation import NEARBY, UNLIMITED
+from messagepassing.cycles.inequalities import Cycles
+from messagepassing.cycles.projection import ProjectionGraph
+from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
 from messagepassing.regions import Forests
@@ -60,6 +61,13 @@ def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget | None
         return problem
 
 
+def with_multipliers(problem: Problem, cycles: Cycles, multipliers: Floats) -> Problem:
+    """The problem plus each inequality's slack times its multiplier."""
+    if not (active := multipliers > 0).any():
+        return problem
+    return add_cycles(problem, *ProjectionGraph(problem.layout).describe(cycles[active]), multipliers[active])
+
+
 def warm_up() -> None:
     """Compile the kernels that `prove_by_reweighting` uses."""
     triangle = Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 9 - 8 * np.eye(2))])
@@ -99,7 +107,7 @@ class Descent:
 
         def dual(point: Floats) -> tuple[float, Floats]:
             value, self.beliefs = self.decomposition.evaluate(graph.theta + columns @ point, self.temperature)
-            return value - least @ point, rows @ self.beliefs - least
+            return value - float(least @ point), rows @ self.beliefs - least
 
         def poll(intermediate_result: optimize.OptimizeResult) -> None:
             if budget.spent or intermediate_result.fun < lowest:
@@ -134,10 +142,7 @@ class Descent:
         self.decomposition = Decomposition(self.consistency, maximised, self.forests)
 
     def reparameterised(self) -> Problem:
-        problem, active = self.problem, self.multipliers > 0
-        if active.any():
-            cycles = self.projection.describe(self.cycles[active])
-            problem = add_cycles(problem, *cycles, self.multipliers[active])
+        problem = with_multipliers(self.problem, self.cycles, self.multipliers)
         return shift(problem, *self.consistency.shift(self.messages))
 
     def bound(self) -> Bound:

@@ -24,12 +24,18 @@ def exact_tables(model):
 
 
 @pytest.mark.parametrize("side", [3, 7])
-@pytest.mark.parametrize(("coupling", "verdict"), [(0.34, "local optimum"), (0.35, "saddle")])
+@pytest.mark.parametrize(("coupling", "verdict"), [(0.34, "global optimum"), (0.35, "saddle")])
 def test_the_symmetric_point_turns_into_a_saddle_where_contraction_ends(coupling, verdict, side):
     point = certify_fixed_point(ferromagnet(coupling, side), np.full((side**2, 2), 0.5))
     assert point.verdict == verdict
     assert point.contraction == pytest.approx(3 * math.tanh(coupling))
-    assert point.unique == (verdict == "local optimum")
+    assert point.unique == (verdict == "global optimum")
+
+
+def test_beyond_that_the_magnetised_points_are_local_optima():
+    model = ferromagnet(0.5)
+    result = infer(model, "bp", messages=np.tile([1.0, 0.0], 36))
+    assert certify_fixed_point(model, result).verdict == "local optimum"
 
 
 @pytest.mark.parametrize(("method", "regions"), [("bp", None), ("gbp", "loops:4")])

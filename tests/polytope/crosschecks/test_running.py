@@ -94,6 +94,15 @@ def test_the_smallest_model_on_which_hybrid_is_not_stationary():
     assert [(check.passed, check.finding) for check in checks] == [(True, True), (True, False), (True, False)]
 
 
+def test_the_smallest_model_on_which_hybrid_picks_a_wrong_assignment():
+    model = Model.from_tables([2] * 3, [((0, 1), [[1, 2], [3, 1]]), ((2, 1), [[2, 3], [3, 1]])])
+    result = messagepassing.infer(model, "hybrid", query=[0, 2])
+    assert (result.converged, result.assignment) == (True, (1, None, 0))
+    assert [reference.exact_weight(model, (), {0: 1, 2: state}) for state in (0, 1)] == [9, 10]
+    (check,) = crosscheck(model, query=[0, 2], only="hybrid vs exact").checks
+    assert (check.passed, check.finding) == (True, True)
+
+
 def test_pairs_are_skipped_with_a_reason():
     assert {skip.reason for skip in crosscheck(MODEL, only="hybrid vs").skipped} == {"it needs a query"}
     assert {skip.reason for skip in crosscheck(MODEL, time_limit=1e-9).skipped} == {"the time ran out"}
