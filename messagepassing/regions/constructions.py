@@ -155,4 +155,4 @@ def _pairs(pairs: Scopes, limit: int, kind: str) -> Ints:
 
 
 def _is_counting_number(value: object) -> bool:
-    return isinstance(value, Real) and value <= MAX_COUNTING and -value <= MAX_COUNTING
+    return isinstance(value, Real) and value <= MAX_COUNTING and not value < -MAX_COUNTING

@@ -56,9 +56,9 @@ def _built(graph: FactorGraph, spec: RegionSpec, budget: Budget | None) -> Regio
     if named := re.fullmatch(r"(loops|convex):(\d{1,4})", str(spec)):
         regions = constructions.short_loops(graph, int(named[2]))
         return regions if named[1] == "loops" else constructions.convex(regions)
-    if not os.path.exists(spec):
+    if not os.path.exists(str(spec)):
         raise InputError("it is not bethe, loops:K, convex:K or junction-tree, and no file has this name")
-    return _described(graph, _read_fields(spec))
+    return _described(graph, _read_fields(str(spec)))
 
 
 def _read_fields(path: PathLike) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from messagepassing.sumproduct.tables import finite, free_energy
 ITERATIONS = 5000  # sweeps
 INNER_ACCURACY = 0.1  # of the last outer step
 ALLOWED_FALL = 1e-3  # relative, since the free energy of beliefs that still disagree is only that exact
-OSCILLATION = 0.01  # a stall with beliefs this far apart is not just slow convergence
+OSCILLATION = 0.1  # a stall at a residual this large is not just slow convergence
 LEAST_TOTAL = 1e-9
 INNER_DAMPING = 0.5  # negative counting numbers need it, even in a concave bound
 TANGENT_SHARE = 0.5  # of each negative counting number: with none GBP often diverges, with all it crawls
@@ -86,8 +86,7 @@ class _Solver:
         climbs: bool,
     ) -> None:
         self.regions, self.progress = regions, Progress(settings, ITERATIONS)
-        self.climbs, self.jumped, self.outer_step = climbs, False, math.inf
-        self.starts_nearby = climbs
+        self.climbs = self.starts_nearby = climbs
         self._start(counting)
         if messages is not None:
             self.engine.start_from(messages)
@@ -105,7 +104,7 @@ class _Solver:
         return max(residual, self.outer_step)
 
     def rescue(self) -> None:
-        """Take Newton's fixed point. Failing that, if the sweeps oscillate, start again with safe numbers."""
+        """Take Newton's fixed point. Failing that, if the sweeps oscillate, restart as a safe double loop."""
         engine, regions = self.engine, self.regions
         found = solved_messages(engine, regions, self.starts_nearby)
         self.starts_nearby = not self.starts_nearby
@@ -114,7 +113,8 @@ class _Solver:
             engine.start_from(found[0])
             self._anchor_at(found[1])
             self.jumped = True
-        elif engine.gap > OSCILLATION and is_risky and not engine.budget.spent:
+        elif self.progress.residual > OSCILLATION and is_risky and not engine.budget.spent:
+            self.climbs = True
             self._start(_safe_numbers(regions))
 
     def result(self) -> RegionBeliefs:
@@ -148,6 +148,7 @@ class _Solver:
         self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, budget)
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
+        self.jumped, self.outer_step = False, 1.0
 
     def _is_lower(self, logs: Floats) -> bool:
         current = self.engine.beliefs()

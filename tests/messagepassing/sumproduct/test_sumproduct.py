@@ -114,6 +114,14 @@ def test_the_double_loop_converges_where_bp_does_not():
     assert_stationary(result.regions, result.region_beliefs)
 
 
+def test_gbp_settles_without_newton_where_its_first_numbers_oscillate(monkeypatch):
+    monkeypatch.setattr("messagepassing.sumproduct.newton.MOST_NONZEROS", 0)
+    graph = graph_of(generators.random_factor_graph(7, 6, coupling=0.5, zeros=0.2, seed=3))
+    result = gbp(graph, Settings(iterations=300))
+    assert not result.details["newton"]
+    assert result.residual < 0.1
+
+
 def test_outer_regions_may_count_zero():
     model = generators.chain(3)
     built = regions.from_regions(graph_of(model), [(0, 1, 2), (0, 1, 2)], [0, 1], [(0, 1)])
