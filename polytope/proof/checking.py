@@ -16,7 +16,7 @@ from polytope.proof.derivation import RULES, Bound, Problem, Rejected, Split, re
 from polytope.proof.holdings import Holdings
 from polytope.proof.verdict import Question, Verdict, conclude, pose, require_gap
 
-CLAIM_MARGIN = 1e-10  # another machine's exp and log may differ in the last place
+CLAIM_MARGIN = 1e-10  # exp, log and BLAS may differ in the last place between machines or thread counts
 REFUSALS = (
     Rejected,
     OverBudget,

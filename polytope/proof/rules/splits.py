@@ -113,7 +113,7 @@ def join(*bounds: Bound) -> Bound:
 
 @rule
 def inherit(problem: Problem, bound: Bound) -> Bound:
-    """An upper bound on an ancestor holds for a problem that only shifts and branches lead to from there."""
+    """An upper bound on an ancestor holds for a problem if no step in between can raise V."""
     ancestors = set(bound.origin.lineage())
     for origin in problem.origin.lineage():
         if origin in ancestors:
