@@ -57,14 +57,15 @@ class Engine:
         scaled, cells = theta / self._divisors, layout.sizes.max(initial=0)
         # No message on a tree spans more than this.
         span = 2 * np.maximum.reduceat(np.abs(finite(scaled)), layout.table_offsets[:-1]).sum()
+        floor = float(LOG_TINY - span - np.log(layout.cardinalities).sum())
         self.state = State(
             potentials=scaled,
             weights=counting + np.bincount(children, counting[parents], layout.factor_count),
-            tables=np.zeros(layout.entry_count),
+            tables=np.full(layout.entry_count, floor),  # so that the first sweep counts as a rise
             messages=np.zeros(self.stars.message_offsets[-1]),
             changes=np.zeros(len(parents)),
             residuals=np.zeros(2),
-            floor=float(LOG_TINY - span - np.log(layout.cardinalities).sum()),
+            floor=floor,
             reduced=np.zeros(self.stars.message_offsets[-1]),
             peaks=np.zeros(cells),
             sums=np.zeros(cells),

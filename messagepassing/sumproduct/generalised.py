@@ -148,7 +148,8 @@ class _Solver:
         self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, budget)
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
-        self.jumped, self.outer_step = False, 1.0
+        self.jumped = False
+        self.outer_step: float = 1.0
 
     def _is_lower(self, logs: Floats) -> bool:
         current = self.engine.beliefs()

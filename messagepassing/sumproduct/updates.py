@@ -40,7 +40,9 @@ class State(NamedTuple):
     tables: Floats  # t_α, and ln b_β with its peak at 0
     messages: Floats  # ν, with its peak at 0
     changes: Floats  # for each arc, how far its message last moved
-    residuals: Floats  # the largest |q_α − b_β| as probabilities, and the largest relative rise of ln b_β
+    residuals: (
+        Floats  # the largest |q_α − b_β| as probabilities, and the largest relative rise of ln b_β or ν
+    )
     floor: float  # keeps messages finite where loops would square them without end
     reduced: Floats  # scratch: q_α for each arc
     peaks: Floats  # scratch: a value for each cell
@@ -183,6 +185,8 @@ def _send(stars: Stars, state: State, arc: int, start: int, damping: float) -> N
         gap = min(abs(belief - reduced), 1.0)
         if gap > state.residuals[GAP]:
             state.residuals[GAP] = max(state.residuals[GAP], gap * np.exp(max(belief, reduced)))
+        if belief > reduced:
+            state.residuals[RISE] = max(state.residuals[RISE], (belief - reduced) / (1 - belief))
         step = (1 - damping) * (belief - reduced)
         moved[k] = state.messages[offset + k] + step if belief > -np.inf else belief
     peak, change = _peak(moved, size), 0.0

@@ -164,6 +164,18 @@ def test_a_warm_start_resumes_on_kikuchi_regions():
     assert gbp(graph, Settings(tolerance=1e-6), messages=gbp(graph, Settings()).messages).iterations == 1
 
 
+@pytest.mark.parametrize("seed", reference.cases(10, 1000))
+def test_improbable_states_that_rise_prevent_convergence(seed):
+    """Each table alone makes all zeros certain, and the fields together may outweigh that."""
+    rng, count = np.random.default_rng(seed), 2 + seed % 5
+    edges = [((rng.integers(v), v), [[0, -400], [-400, -rng.uniform(30, 60)]]) for v in range(1, count)]
+    fields = [((v,), [0, rng.uniform(-30, 90)]) for v in range(count)] if seed else [([[0], [1]], [0, 28])]
+    model = Model.from_tables([2] * count, edges + fields, log=True)
+    for schedule in SCHEDULES:
+        for damping in (0, 0.5):
+            assert_exact(bp(graph_of(model), Settings(), schedule=schedule, damping=damping), model)
+
+
 def test_a_warm_start_cannot_rule_states_out():
     model = generators.chain(5)
     assert_exact(bp(graph_of(model), Settings(), messages=np.tile([0, -np.inf], 8)), model)
