@@ -77,6 +77,8 @@ class _Solver:
     These tangents move after each sweep or, if the solver `climbs`, once the sweeps have maximised the bound.
     """
 
+    outer_step: float  # how far the tangents last moved
+
     def __init__(
         self,
         regions: RegionGraph,
@@ -149,7 +151,7 @@ class _Solver:
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
         self.jumped = False
-        self.outer_step: float = 1.0
+        self.outer_step = 1.0
 
     def _is_lower(self, logs: Floats) -> bool:
         current = self.engine.beliefs()
