@@ -208,7 +208,7 @@ class Bound:
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 RULES: dict[str, Callable[..., Any]] = {}
-PREMISES: dict[str, type] = {"Problem": Problem, "Split": Split, "Bound": Bound}
+PREMISES: dict[str, type[Problem | Split | Bound]] = {"Problem": Problem, "Split": Split, "Bound": Bound}
 ARGUMENTS = {  # annotation: dtype, the kinds of dtype accepted, dimensions
     "Bools": (np.bool_, "biu", 1),
     "Ints": (np.int64, "iu", 1),
