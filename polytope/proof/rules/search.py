@@ -20,6 +20,7 @@ MAX_WIDTH = 2**24
 BLOCK = 2048  # nodes whose tables are looked up at a time
 BYTES_PER_CHILD = 64  # the temporary arrays behind one child of a node
 NEGLIGIBLE = 40.0  # terms of a sum that lie this far below the threshold are dropped
+RANKING_SCALE = 2.0**20  # nodes rank by rounded values, so that every machine sees the same ties
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -145,6 +146,7 @@ class _Frontier:
     def best(self, values: Floats, wanted: Bools) -> Bools:
         """The wanted values, or the largest `width` of them. The earlier wins a tie."""
         if np.count_nonzero(wanted) > self.width:
+            values = np.rint(values * RANKING_SCALE)
             self.crowded, cutoff = True, np.partition(values[wanted], -self.width)[-self.width]
             ties = np.flatnonzero(wanted & (values == cutoff))
             wanted = wanted & (values > cutoff)
