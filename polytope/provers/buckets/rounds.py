@@ -47,12 +47,12 @@ class Rounds:
 
     def run(self, budget: Budget) -> None:
         """Rounds of growing length, of which the last takes all the time that is left."""
-        while not (self.finished or self.ledger.done) and self.round(budget):
+        while not self.ledger.done and self.round(budget):
             pass
 
     def round(self, budget: Budget) -> bool:
         """One round, and whether the budget has time for another."""
-        if budget.seconds_left < self.overhead:
+        if self.finished or budget.seconds_left < self.overhead:
             self.finished |= self.ledger.budget.seconds_left < self.overhead
             return False
         more = not self.is_last(budget)
@@ -73,6 +73,7 @@ class Rounds:
 
     def _eliminate(self, problem: Problem, seconds: float) -> None:
         budget, sizing = problem.budget, self.sizing
+        preparing = budget.within((ORDERING_SHARE + TUNING_SHARE) * seconds)
         exact_work = min(seconds, budget.seconds_left / 2) / self._seconds_per_entry
         work = TUNING_SHARE * seconds / (2 * PASSES * self._seconds_per_entry)
         sizing.reorder(work, exact_work, budget.within(max(ORDERING_SHARE * seconds, self.overhead / 2)))
@@ -85,7 +86,7 @@ class Rounds:
             self._limit = min(limit, sizing.limit(OVERSHOOT * work, budget.memory))
             if self._limit < limit:
                 plan = sizing.plan(self._limit, budget)
-            value, weights, shifts = self._tuned(problem, plan, budget.within(TUNING_SHARE * seconds))
+            value, weights, shifts = self._tuned(problem, plan, preparing)
             if self._best is None or value <= self._best.value + STALL:
                 self._best, label = None, f"mini-buckets of up to {plan.sizes.max():,} entries"
                 self._keep(problem, checked(problem, plan, weights, shifts), label)
@@ -107,8 +108,8 @@ class Rounds:
 
     def _keep(self, problem: Problem, elimination: Elimination, label: str) -> None:
         self._best, self._width = elimination, 0
-        self._report(elimination, elimination, np.full(problem.layout.variable_count, -1))
         self.ledger.offer(meet(problem, elimination), label)  # the ledger must not hold on to the tables
+        self._report(elimination, elimination, np.full(problem.layout.variable_count, -1))
 
     def _search(self, problem: Problem, elimination: Elimination, share: Budget) -> bool:
         """Searches of growing width while the share of time lasts. Says if memory allows none wider."""
@@ -139,9 +140,9 @@ class Rounds:
         began, cutoff, self._width = clock(), self.ledger.cutoff, width
         result = search(problem, elimination, width, cutoff if cutoff > -math.inf else None)
         self._seconds_per_width = SEARCH_MARGIN * (clock() - began) / width
+        self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
         if result.hint is not None:
             self._report(elimination, result, result.hint)
-        self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
         self.finished = not result.crowded
         return result.upper
 

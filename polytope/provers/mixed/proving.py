@@ -1,10 +1,7 @@
 """The prover for `mmap`."""
 
-import contextlib
-
 import numpy as np
 
-from messagepassing.budget import OverBudget
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.provers import sums
@@ -12,7 +9,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.mixed.witnesses import Branching, Witnesses
 from polytope.provers.presolve import presolve
 
-ALONE_SHARE = 0.1  # of the time: a first round within this runs alone, and settles most problems
+ALONE_SHARE, LONG = 0.1, 10.0  # rounds within this share of the time, or of LONG seconds, run alone
 
 
 def prove_mixed(ledger: Ledger) -> None:
@@ -27,9 +24,11 @@ def prove_mixed(ledger: Ledger) -> None:
         _prove_forced(ledger, problem, witnesses)
     elif not ledger.done:
         branching = Branching(witnesses, problem)
-        if branching.rounds.seconds < ALONE_SHARE * ledger.budget.seconds_left:
-            with contextlib.suppress(OverBudget):
-                branching(ledger.budget)
+        while (
+            branching.rounds.seconds < ALONE_SHARE * min(ledger.budget.seconds_left, LONG) and not ledger.done
+        ):
+            if branching(ledger.budget) is None:
+                break
         if not ledger.done:
             from polytope.provers.mixed.methods import Methods  # slow to import, and easy problems need none
 
