@@ -11,12 +11,13 @@ from polytope.proof.derivation import Problem, Step
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, join, part
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import Focus
+from polytope.provers.maximum.portfolio import Focus, overtime
 from polytope.provers.maximum.reducing import reduce
 from polytope.provers.presolve import tidy
 from polytope.provers.tree import Leaf, Node, Tree
 
 OVERTAKEN = 0.7  # the tree starts again when the focus alone leaves less than this share of its gap
+LEAST_SPLITS, LEAST_WORK = 8, 250_000  # a tree is not judged before so many splits, or entries in them
 CLOSE = 0.03  # of the gap: states within about so much of their variable's best are its contenders
 BYTES_PER_ENTRY = 120  # of an open leaf
 
@@ -36,7 +37,11 @@ class Branching:
             or factorwise(self._focus.problem).upper - ledger.lower < OVERTAKEN * gap < math.inf
         ):
             self._plant()
-        while not ledger.closed and (leaf := self._tree.take(budget)):
+        least = min(LEAST_SPLITS, LEAST_WORK // (1 + self._focus.problem.layout.entry_count))
+        longer = overtime(ledger, budget)
+        while not ledger.closed and (
+            leaf := self._tree.take(longer if self._tree.branchings < least else budget)
+        ):
             self._open_entries -= leaf.problem.layout.entry_count
             if leaf.node.bound.upper <= ledger.cutoff or not leaf.problem.layout.variable_count:
                 self._tree.give_back(leaf, [])
