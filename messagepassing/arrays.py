@@ -1,5 +1,6 @@
 """Array types, and vectorised operations on ragged arrays (flat values with offsets)."""
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 import numpy as np
@@ -34,6 +35,16 @@ def ranges(starts: Ints | int, counts: Ints) -> Ints:
     values = np.arange(offsets[-1])
     values += np.repeat(starts - offsets[:-1], counts)
     return values
+
+
+def flattened(parts: Iterable[Floats]) -> Floats:
+    """The parts end to end. There may be none."""
+    return np.concatenate([np.zeros(0), *parts])
+
+
+def in_runs(items: Ints, costs: np.ndarray, most: int) -> list[Ints]:
+    """The items cut into runs that each cost about `most`, so that a caller can poll between them."""
+    return np.split(items, np.flatnonzero(np.diff(np.cumsum(costs) // most)) + 1)
 
 
 def outer_sums(arities: Ints, counts: Ints, terms: Ints) -> Ints:

@@ -85,6 +85,10 @@ class Budget:
             stops=(*self.stops, threading.Event()),
         )
 
+    def fraction(self, share: float) -> Budget:
+        """A part of this budget with a share of the time that is left."""
+        return self.within(share * self.seconds_left)
+
     def stop(self) -> None:
         self.stops[-1].set()
 
@@ -100,5 +104,9 @@ class Budget:
         """Raise OverBudget unless there is time left, and room for `size` bytes."""
         if self.spent:
             raise OverBudget("the time ran out")
+        self.require_memory(size)
+
+    def require_memory(self, size: float) -> None:
+        """Raise OverBudget unless there is room for `size` bytes, whether or not there is time left."""
         if size > self.memory:
             raise OverBudget(f"it needs {size / 1e6:,.3f} MB, over the limit of {self.memory / 1e6:,.3f} MB")

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
@@ -97,6 +98,20 @@ class Layout:
     def scope(self, factor: int) -> Ints:
         return self.scope_variables[self.scope_offsets[factor] : self.scope_offsets[factor + 1]]
 
+    def scopes(self) -> list[list[int]]:
+        """Every factor's variables, as lists for loops in Python."""
+        variables, ends = self.scope_variables.tolist(), self.scope_offsets.tolist()
+        return [variables[start:end] for start, end in pairwise(ends)]
+
+    def neighbour_pairs(self) -> Ints:
+        """A row (u, v) with u < v for each two variables that share a factor, in ascending order."""
+        slots = np.arange(len(self.scope_variables))
+        later = self.scope_offsets[self.slot_factors + 1] - slots - 1
+        firsts = np.repeat(self.scope_variables, later)
+        seconds = self.scope_variables[ranges(slots + 1, later)]
+        keys = np.sort(np.minimum(firsts, seconds) * self.variable_count + np.maximum(firsts, seconds))
+        return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], self.variable_count))
+
     def table(self, entries: np.ndarray, factor: int) -> np.ndarray:
         """A view of one factor's part of `entries`, with an axis for each variable of its scope."""
         flat = entries[self.table_offsets[factor] : self.table_offsets[factor + 1]]
@@ -164,6 +179,11 @@ class Layout:
     @cached_property
     def _latest_arcs(self) -> dict[tuple[bytes, bytes], tuple[Ints, Ints, Ints]]:
         return {}
+
+    def only(self, factors: Ints) -> Layout:
+        """The layout of these factors alone, on the same variables."""
+        variables = self.scope_variables[self.slots_of(factors)]
+        return Layout(self.cardinalities, offsets_of(self.arities[factors]), variables)
 
     def extended(self, arities: Ints, variables: Ints) -> Layout:
         """This layout followed by more factors."""
