@@ -17,10 +17,13 @@ from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
+from messagepassing.model import Model
 from messagepassing.regions import RegionGraph, bethe, region_graph
 from polytope.crosschecks.outcomes import Broken, Outcome, Skip
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.solutions import Solution, Termination
+from polytope.proof.verdict import Question, pose
+from polytope.provers.sums import exact_sum
 
 TOLERANCE = 1e-6  # on values, relative to their size; and on residuals
 ENTRIES_PER_SECOND = 10**8  # what exact elimination is expected to manage
@@ -70,8 +73,19 @@ class Case:
 
     @property
     def exact(self) -> Beliefs:
-        """ln Z and the marginals."""
-        return self.shared("ln Z", lambda: self.eliminated(None))
+        """ln Z and the marginals, from the checker, which reaches wider models than elimination."""
+
+        def contract() -> Beliefs:
+            problem = pose(Model(self.graph.layout, self.graph.theta, True), Question("mar"), self.budget)
+            if (bound := exact_sum(problem, marginals=True)) is None:
+                raise Skip("the exact sum does not fit the time and memory")
+            _, upper, marginals, _ = bound.about(problem.origin)
+            if upper == -math.inf or marginals is None:
+                raise Skip("no assignment has positive weight")
+            log_z = self.graph.constant + upper
+            return Beliefs(Stop.FINISHED, 0, log_z=log_z, marginals=np.mean(marginals, axis=0))
+
+        return self.shared("ln Z", contract)
 
     @property
     def best(self) -> float:
@@ -84,7 +98,7 @@ class Case:
         order = elimination_order(layout, last=maximised, seed=self.seed, budget=searching, widest=32)
         if order.total > ENTRIES_PER_SECOND * self.budget.seconds_left:
             raise Skip(f"exact inference needs a table of 2^{order.log_largest:.0f} entries")
-        result = eliminate(self.graph, bucket_tree(layout, order), maximised, maximised is None, self.budget)
+        result = eliminate(self.graph, bucket_tree(layout, order), maximised, False, self.budget)
         if result.value == -math.inf:
             raise Skip("no assignment has positive weight")
         return result

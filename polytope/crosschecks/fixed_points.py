@@ -25,8 +25,10 @@ from polytope.crosschecks.pseudomarginals import Pseudomarginals, completed
 from polytope.crosschecks.uniqueness import contraction_rate
 from polytope.display import Displayed
 from polytope.programs.consistency import require_room
+from polytope.provers.relaxing import Relaxation
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 
+LEAST_RISE = 1e-3
 SOLVER_ACCURACY = 1e-6  # relative, of the duality gap
 
 
@@ -35,7 +37,7 @@ class Point(StrEnum):
     LOCAL_OPTIMUM = "local optimum"
     SADDLE = "saddle"
     STATIONARY = "stationary"  # the curvature is about 0, or there was no time to find it
-    BOUNDARY = "boundary"  # stationary only if the entries with no belief are impossible, which is not shown
+    BOUNDARY = "boundary"  # stationary but for entries that have no belief, or a tiny one that is rising
     NOT_STATIONARY = "not stationary"
     INCONSISTENT = "inconsistent"
 
@@ -47,6 +49,7 @@ class FixedPoint(Displayed):
     verdict: Point
     consistency: float  # the largest violation of a constraint
     stationarity: float  # the largest derivative of the Lagrangian, on entries with a positive belief
+    rise: float  # the most, in logs, that an entry is below what its outer regions ask for
     value: float  # the free energy, which estimates ln Z
     excluded: int  # entries with no belief that the model's zeros do not rule out
     concave: bool | None = None
@@ -71,17 +74,17 @@ def certify_fixed_point(
 ) -> FixedPoint:
     """Hold beliefs against a free energy: that of `regions`, or of the method that gave them, or Bethe's.
 
-    `beliefs` is a result of `infer`, a dict from scopes to tables, or an array for each variable, each
-    factor or both. Missing factor beliefs are rebuilt from the marginals.
+    `beliefs` is a result of `infer` or `relax`, a dict from scopes to tables, or an array for each variable,
+    each factor or both. Missing factor beliefs are rebuilt from the marginals.
     """
     if not 0 <= tolerance < 1:
         raise InputError(f"the tolerance must be at least 0 and below 1, not {tolerance}")
     model, budget = as_model(model), Budget.of(time_limit)
     observed = as_evidence(model, evidence)
     given = Pseudomarginals.read(model, beliefs, observed)
-    own = beliefs.beliefs if isinstance(beliefs, Inference) else None
+    own = beliefs.beliefs if isinstance(beliefs, Inference) else beliefs
     graph = FactorGraph.of(model, observed)[0]
-    if regions is None and isinstance(own, RegionBeliefs) and own.region_beliefs is not None:
+    if regions is None and isinstance(own, RegionBeliefs | Relaxation) and own.region_beliefs is not None:
         given.on(graph.layout)  # refuses beliefs that contradict the evidence
         return examine(_with_graph(own.regions, graph), own.region_beliefs, tolerance, budget)
     built = region_graph(graph, regions or "bethe", budget)
@@ -101,6 +104,7 @@ def examine(regions: RegionGraph, beliefs: Floats, tolerance: float, budget: Bud
     found: dict[str, Any] = {
         "consistency": stationarity.consistency_residual(regions, beliefs),
         "stationarity": stationarity.stationarity_residual(regions, beliefs),
+        "rise": stationarity.largest_rise(regions, beliefs),
         "value": programs.free_energy(regions, np.where(held, beliefs, 0.0)),
         "excluded": int(np.count_nonzero(possible & ~held)),
     }
@@ -133,7 +137,7 @@ def _verdict(point: FixedPoint, tolerance: float) -> Point:
     short = point.gap is not None and point.gap > max(tolerance, SOLVER_ACCURACY) * (1 + abs(point.value))
     if point.stationarity > tolerance or short:
         return Point.NOT_STATIONARY
-    if point.excluded and point.gap is None:
+    if point.gap is None and (point.excluded or point.rise > max(tolerance, LEAST_RISE)):
         return Point.BOUNDARY
     if point.concave or point.unique:
         return Point.GLOBAL_OPTIMUM

@@ -24,7 +24,7 @@ from polytope.programs.consistency import Consistency
 
 PAIRS: dict[str, Pair] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS, **sampling.PAIRS}
 DEFAULT_TIME_LIMIT = 15.0
-SHARES = 5  # a pair may take this many equal shares of the time left, since most need far less than one
+SHARES = 8  # a pair may take this many equal shares of the time left, since most need far less than one
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,22 @@ def stationarity_residual(regions: RegionGraph, beliefs: Floats, budget: Budget 
     return float(np.abs(slopes).max(initial=0))
 
 
+def largest_rise(regions: RegionGraph, beliefs: Floats) -> float:
+    """The most that outer regions ask of an inner entry beyond its belief: Σ_p κ_p ln(marginal of b_p / b).
+
+    An absolute residual cannot see an improbable entry that is still growing, as all are near a vertex that
+    repels. This relative one is 0 at a fixed point, and negative where an entry dies away.
+    """
+    layout, (parents, children) = regions.layout, regions.outer_arcs
+    marginals, below = (
+        Consistency(layout, parents, children).marginalisation @ beliefs,
+        layout.entries_of(children),
+    )
+    ratios = np.log(np.maximum(marginals, UNDERFLOW) / np.maximum(beliefs[below], UNDERFLOW))
+    weights = np.repeat(regions.counting[parents], layout.sizes[children])
+    return float(np.bincount(below, weights * ratios).max(initial=0))
+
+
 def largest_curvature(regions: RegionGraph, beliefs: Floats, budget: Budget) -> float:
     """max −Σ κ δ²/b over the directions δ that keep the constraints and have Σ δ²/b = 1.
 

@@ -79,7 +79,8 @@ def elimination_against_enumeration(case: Case) -> Outcome:
         states = assignments // strides[scope] % layout.cardinalities[scope]
         scores += layout.table(graph.theta, factor)[tuple(states.T)]
     log_z, best = special.logsumexp(scores), scores.max()
-    errors = case.excess(case.exact.log_z, log_z), case.excess(case.best, best)
+    errors = [case.excess(each.log_z, log_z) for each in (case.eliminated(None), case.exact)]
+    errors.append(case.excess(case.best, best))
     return identity(np.abs(errors).max(), TOLERANCE, f"ln Z {log_z:.8g}, MAP {best:.8g}")
 
 
@@ -119,9 +120,10 @@ def against_program(method: str, name: str, case: Case) -> Outcome:
 
 def against_exact(method: str, name: str, case: Case) -> Outcome:
     """Exact where the regions form a tree."""
-    exact, (result, _) = case.exact, _passed(case, method, name)
+    result, _ = _passed(case, method, name)
     if not result.converged:
         return _unconverged(result)
+    exact = case.exact
     error, distance = (
         abs(case.excess(result.log_z, exact.log_z)),
         _distance(result.marginals, exact.marginals),
@@ -166,7 +168,7 @@ def reweighted_against_exact(case: Case) -> Outcome:
 
 def mean_field_against_exact(case: Case) -> Outcome:
     """Its value is Bethe's free energy at a product of marginals, which is at most ln Z."""
-    result, log_z, layout = case.run("mean-field"), case.exact.log_z, case.graph.layout
+    log_z, result, layout = case.exact.log_z, case.run("mean-field"), case.graph.layout
     assert result.marginals is not None
     entries, states, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
     products = np.ones(layout.entry_count)

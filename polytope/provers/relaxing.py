@@ -64,6 +64,8 @@ class Relaxation(Displayed):
     seconds: float
     cycles: tuple[tuple[int, ...], ...] = field(repr=False, metadata={"json": False})  # their variables
     factor_beliefs: Floats | None = field(repr=False, metadata={"json": False})  # as in `Beliefs`
+    regions: RegionGraph = field(repr=False, metadata={"json": False})  # those of the program
+    region_beliefs: Floats | None = field(repr=False, metadata={"json": False})  # for ln Z only
     certificate: Certificate | None = field(repr=False, metadata={"json": False})
 
     @property
@@ -128,6 +130,8 @@ def relax(
         seconds=time.perf_counter() - started,
         cycles=cycles,
         factor_beliefs=beliefs,
+        regions=built,
+        region_beliefs=solution.beliefs if question.task == "pr" else None,
         certificate=proof,
     )
 

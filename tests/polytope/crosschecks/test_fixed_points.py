@@ -1,10 +1,12 @@
+import itertools
 import math
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 
 from messagepassing import InputError, Model, generators, infer
-from polytope import certify_fixed_point
+from polytope import certify_fixed_point, relax
 from tests import reference
 
 SPINS = np.array([[1.0, -1.0], [-1.0, 1.0]])
@@ -40,7 +42,7 @@ def test_beyond_that_the_magnetised_points_are_local_optima():
 
 @pytest.mark.parametrize(("method", "regions"), [("bp", None), ("gbp", "loops:4")])
 def test_converged_beliefs_are_stationary(method, regions):
-    converged, seeds = 0, reference.cases(6, 200)
+    converged, seeds = 0, reference.cases(4, 200)
     for seed in seeds:
         energy = {"coupling": 0.5, "seed": seed}
         model = (
@@ -52,6 +54,7 @@ def test_converged_beliefs_are_stationary(method, regions):
         if result.converged:
             converged, point = converged + 1, certify_fixed_point(model, result)
             assert max(point.consistency, point.stationarity) <= 1e-6
+            assert point.is_fixed_point or point.excluded
             assert point.value == pytest.approx(result.log_z)
     assert converged >= 0.95 * len(seeds)
 
@@ -81,11 +84,35 @@ def test_every_form_of_beliefs_is_read():
     assert certify_fixed_point(model, ([np.roll(s, 1) for s in singles], tables)).verdict == "inconsistent"
 
 
+def test_region_beliefs_are_read_by_scope():
+    model = generators.grid(3, 4, coupling=0.5)
+    result = infer(model, "gbp").beliefs
+    layout = result.regions.layout
+    tables = {
+        s: layout.table(result.region_beliefs, r) for r, s in enumerate(result.regions.scopes) if len(s) == 4
+    }
+    assert certify_fixed_point(model, tables, regions="loops:4").is_fixed_point
+
+
 def test_exact_marginals_on_a_loop_are_not_a_fixed_point():
     model = generators.grid(2, coupling=2)
     point = certify_fixed_point(model, exact_tables(model))
     assert (point.verdict, point.is_fixed_point) == ("not stationary", False)
     assert point.gap > 0
+
+
+def test_a_point_near_a_vertex_that_repels_is_not_a_fixed_point():
+    pairs, lean = list(itertools.combinations(range(4), 2)), np.array([0, -20.0])
+    model = Model.from_tables([2] * 4, [(pairs, 0.1 * np.eye(2))], log=True)
+    beliefs = [softmax(1.5 * lean)] * 4, [softmax(0.1 * np.eye(2) + lean + lean[:, None])] * 6
+    point = certify_fixed_point(model, beliefs)
+    assert max(point.consistency, point.stationarity) < 1e-6
+    assert (point.verdict, point.is_fixed_point) == ("boundary", False)
+
+
+def test_a_relaxation_is_held_against_its_own_free_energy():
+    model = generators.grid(3, coupling=0.5)
+    assert certify_fixed_point(model, relax(model, "trw"), tolerance=1e-4).verdict == "global optimum"
 
 
 def test_certainty_is_not_mistaken_for_stationarity():

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from messagepassing import Model, generators, infer
 from polytope import membership, relax
+from polytope.crosschecks import realisability
 from polytope.programs import ExponentialFamily
 from polytope.serialising import to_json
 
@@ -65,6 +66,11 @@ def test_column_generation_goes_beyond_enumeration():
     result = infer(model, "exact", evidence={5: 1})
     distribution = membership(model, result, evidence={5: 1}).distribution
     assert_realises(distribution, {(v,): marginal for v, marginal in enumerate(result.marginals)})
+
+
+def test_a_model_too_wide_for_elimination_is_searched_with_solve(monkeypatch):
+    monkeypatch.setattr(realisability, "WIDEST_ELIMINATION", 1)
+    assert_realises(membership(generators.complete(3), cut_with(0.6, 3)).distribution, cut_with(0.6, 3))
 
 
 def test_a_fractional_optimum_is_outside():
