@@ -82,7 +82,7 @@ class MeanField:
         """Update `value` (an estimate), `shares`, and `assignment`: each variable's most probable state."""
         values: list[float] = []
         lasted = 0.0
-        while len(values) < passes and share.seconds_left > lasted:
+        while not values or (len(values) < passes and share.seconds_left > lasted):
             began = clock()
             if not self._pass():
                 return

@@ -49,10 +49,6 @@ class Plan:
     def first_message(self) -> int:
         return self.first_shift - self.count
 
-    @property
-    def is_exact(self) -> bool:
-        return bool(self.exact.all())
-
     @cached_property
     def steps(self) -> Ints:
         """The step of each mini-bucket."""
@@ -62,10 +58,6 @@ class Plan:
     def sizes(self) -> Ints:
         """The entries of each mini-bucket."""
         return self.layout.sizes[len(self.homes) :]
-
-    @property
-    def message_entries(self) -> int:
-        return int(self.layout.sizes[self.first_message : self.first_shift].sum())
 
 
 def depth_first(order: Order, last: Bools) -> Ints:

@@ -16,8 +16,9 @@ from messagepassing.kernels import kernel, subroutine
 INNER_RUN = 64
 SUM_DEPTH = 60.0  # a summed variable's log-beliefs count as no lower than this below their largest
 SLOWING, SPEEDING, LEAST_RATE = 0.5, 1.2, 0.02
-# As NumPy integers these are not literals to numba, so `_transfer` compiles once.
+# As NumPy scalars these are not literals to numba, so each subroutine compiles once.
 ADD, MULTIPLY, SUM, MAXIMISE = np.arange(4)
+BELIEVING, SENDING = np.False_, np.True_
 
 
 class Scopes(NamedTuple):
@@ -183,43 +184,66 @@ def _average(starts: Ints, first: int, last: int, homes: Ints, state: State, max
             contexts[place] = rate * moves[place] if maximised else math.exp(rate * moves[place])
 
 
+@subroutine
+def _room(scopes: Scopes, wiring: Wiring, first: int, member: int) -> int:
+    """Where a mini-bucket starts in `joints`, in a step that begins with `first`."""
+    return scopes.starts[len(wiring.homes) + member] - scopes.starts[len(wiring.homes) + first]
+
+
+@subroutine
+def _fill(scopes: Scopes, wiring: Wiring, state: State, first: int, member: int, sending: np.bool_) -> None:
+    """Add up a mini-bucket's tables, and either send its message or turn the sum into its belief."""
+    joint = state.joints[_room(scopes, wiring, first, member) : _room(scopes, wiring, first, member + 1)]
+    message = wiring.first_message + member
+    for place in range(len(joint)):
+        joint[place] = 0.0
+    for table in wiring.inputs[wiring.input_offsets[member] : wiring.input_offsets[member + 1]]:
+        _transfer(scopes, len(wiring.homes) + member, joint, table, state.values, ADD)
+    start, end = scopes.starts[message], scopes.starts[message + 1]
+    sent, weight, maximised = state.values[start:end], state.weights[member], wiring.maximised[member]
+    if sending:
+        _send(joint, sent, weight, maximised)
+    else:
+        state.entropies[member] = _believe(joint, sent, state.contexts[start:end], weight, maximised)
+
+
+@subroutine
+def _listen(scopes: Scopes, wiring: Wiring, state: State, first: int, table: int) -> None:
+    """Make a table's context the belief of its home."""
+    home, maximised = wiring.homes[table], wiring.maximised[first]
+    joint = state.joints[_room(scopes, wiring, first, home) :]
+    _project(scopes, len(wiring.homes) + home, joint, table, state.contexts, maximised, wiring.depth)
+
+
+@subroutine
+def _match(scopes: Scopes, wiring: Wiring, state: State, step: int) -> None:
+    """Make the step's beliefs agree on each match in turn."""
+    first, end = wiring.firsts[step], wiring.step_matches[step + 1]
+    mode = ADD if wiring.maximised[first] else MULTIPLY
+    for match in range(wiring.step_matches[step], end):
+        start, stop = wiring.match_shifts[match], wiring.match_shifts[match + 1]
+        for shift in range(start, stop):
+            _listen(scopes, wiring, state, first, shift)
+        _average(scopes.starts, start, stop, wiring.homes, state, wiring.maximised[first])
+        if match + 1 < end:  # the next match must see this one's changes
+            for shift in range(start, stop):
+                joint = state.joints[_room(scopes, wiring, first, wiring.homes[shift]) :]
+                _transfer(scopes, len(wiring.homes) + wiring.homes[shift], joint, shift, state.contexts, mode)
+
+
 @kernel
 def sweep(scopes: Scopes, wiring: Wiring, state: State, steps: Ints, forwards: bool) -> None:
     """Going forwards, match each step's beliefs and send its messages. Going back, renew their contexts."""
-    values, contexts, _, _, weights, entropies, joints = state
-    starts, homes, shifts, cliques = scopes.starts, wiring.homes, wiring.match_shifts, len(wiring.homes)
     for step in steps:
         first, last = wiring.firsts[step], wiring.firsts[step + 1]
-        base, maximised = starts[cliques + first], wiring.maximised[first]
-        for stage in range(1 if forwards and last == first + 1 else 0, 2 if forwards else 1):
+        if last > first + 1 or not forwards:
             for member in range(first, last):
-                clique, message = cliques + member, wiring.first_message + member
-                joint = joints[starts[clique] - base : starts[clique + 1] - base]
-                inputs = wiring.inputs[wiring.input_offsets[member] : wiring.input_offsets[member + 1]]
-                for place in range(len(joint)):
-                    joint[place] = 0.0
-                for table in inputs:
-                    _transfer(scopes, clique, joint, table, values, ADD)
-                sent, context = (
-                    values[starts[message] : starts[message + 1]],
-                    contexts[starts[message] : starts[message + 1]],
-                )
-                if stage == 1:
-                    _send(joint, sent, weights[member], maximised)
-                    continue
-                entropies[member] = _believe(joint, sent, context, weights[member], maximised)
-                for table in inputs:
-                    if wiring.listening[table] and not forwards:
-                        _project(scopes, clique, joint, table, contexts, maximised, wiring.depth)
-
-            end = wiring.step_matches[step + 1] if forwards and stage == 0 else 0
-            for match in range(wiring.step_matches[step], end):
-                for shift in range(shifts[match], shifts[match + 1]):
-                    joint = joints[starts[cliques + homes[shift]] - base :]
-                    _project(scopes, cliques + homes[shift], joint, shift, contexts, maximised, wiring.depth)
-                _average(starts, shifts[match], shifts[match + 1], homes, state, maximised)
-                for shift in range(shifts[match], shifts[match + 1] if match + 1 < end else 0):
-                    joint = joints[starts[cliques + homes[shift]] - base :]
-                    _transfer(
-                        scopes, cliques + homes[shift], joint, shift, contexts, ADD if maximised else MULTIPLY
-                    )
+                _fill(scopes, wiring, state, first, member, BELIEVING)
+        if forwards:
+            _match(scopes, wiring, state, step)
+            for member in range(first, last):
+                _fill(scopes, wiring, state, first, member, SENDING)
+        else:
+            for table in wiring.inputs[wiring.input_offsets[first] : wiring.input_offsets[last]]:
+                if wiring.listening[table]:
+                    _listen(scopes, wiring, state, first, table)

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from polytope.provers.mixed.neighbourhoods import improved, with_likely_states
 from polytope.provers.mixed.witnesses import Branching, Witnesses
 from polytope.provers.reweighted import prove_by_reweighting
 
+OWN_THREAD, EARLY, USUAL, LATE = 8.0, 3.0, 2.0, 0.6  # claims on the time
 MEMORY_SHARE = 0.75  # for the parts at work; the rest holds the tables of mini-buckets that wait
 MAP_PATIENCE = 1.0  # seconds of a turn, after which a MAP search that found nothing better is given up
 HEURISTICS = {
@@ -28,7 +30,7 @@ MAP_SHARE, REFINING_SHARE, REWEIGHTING_SHARE = 0.7, 0.5, 0.35  # of the time lef
 
 
 class Methods:
-    """Each method that takes a turn is a `Part` of the portfolio."""
+    """Each method works for about a turn, and says whether it wants another."""
 
     def __init__(self, witnesses: Witnesses) -> None:
         self.witnesses, self.ledger, self.problem = witnesses, witnesses.ledger, witnesses.problem
@@ -39,53 +41,58 @@ class Methods:
 
     def run(self, branching: Branching) -> None:
         budget = self.ledger.budget
-        parts: list[tuple[Part, float]] = [
-            (branching, 8 if budget.threads > 1 else 2),
-            (self.most_probable, 3),
-            (self.climb, 2),
-            (self.pass_messages, 0.7),
-            (self.reweigh, 2 if branching.rounds.is_last(budget) else 0.5),
+        claims: list[tuple[Callable[[Budget], bool], float]] = [
+            (branching, OWN_THREAD if budget.threads > 1 else USUAL),
+            (self.most_probable, EARLY),
+            (self.climb, USUAL),
+            (self.pass_messages, LATE),
+            (self.reweigh, USUAL if branching.rounds.is_last(budget) else LATE),
         ]
+        parts = [(self._part(method), claim) for method, claim in claims]
         Portfolio(self.ledger, parts)(budget.within(memory=int(MEMORY_SHARE * budget.memory)))
 
-    def most_probable(self, turn: Budget) -> bool | None:
+    def _part(self, method: Callable[[Budget], bool]) -> Part:
+        def part(turn: Budget) -> bool | None:
+            before = self.ledger.interval
+            return self.ledger.interval is not before if method(turn) else None
+
+        return part
+
+    def most_probable(self, turn: Budget) -> bool:
         """MAP over all variables: a candidate, and an upper bound that is good where few are summed.
 
         Each search starts afresh, so one whose bound could beat the ledger's gets a long run.
         """
-        ledger, relaxed, before = self.ledger, self._relaxed, self.ledger.interval
+        ledger, relaxed = self.ledger, self._relaxed
         budget, promising = self.witnesses.untimed(turn), -math.inf < relaxed.lower < ledger.upper
         share = budget.within(MAP_SHARE * budget.seconds_left) if promising else turn
         relaxed.problem, seconds, lower = relaxed.problem.under(share), share.seconds_left, relaxed.lower
         with contextlib.suppress(OverBudget):
             prove_maximum(relaxed)
-        over = (
-            relaxed.closed
-            or share.seconds_left > seconds / 2
-            or (relaxed.lower == lower and seconds > MAP_PATIENCE)
-        )
+        ended = relaxed.closed or share.seconds_left > seconds / 2
+        stalled = relaxed.lower == lower and seconds > MAP_PATIENCE
         if relaxed.assignment is not None:
             self.witnesses.propose(relaxed.assignment, "the most probable assignment", budget)
-        return None if over else ledger.interval is not before
+        return not (ended or stalled)
 
-    def pass_messages(self, turn: Budget) -> bool | None:
+    def pass_messages(self, turn: Budget) -> bool:
         """A candidate from the next heuristic."""
-        name, before = self._heuristics.pop(0), self.ledger.interval
+        name = self._heuristics.pop(0)
         settings = Settings(HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=turn)
         assignment = HEURISTICS[name](self.problem.graph, settings).assignment
         if assignment is not None:
             self.witnesses.propose(assignment, name, self.witnesses.untimed(turn))
-        return self.ledger.interval is not before if self._heuristics else None
+        return bool(self._heuristics)
 
-    def climb(self, turn: Budget) -> bool | None:
+    def climb(self, turn: Budget) -> bool:
         """Local search from the best candidate, and a closer look at its sum."""
-        best, before, budget = self.witnesses.best, self.ledger.interval, self.witnesses.untimed(turn)
+        best, budget = self.witnesses.best, self.witnesses.untimed(turn)
         if best is None:
-            return False if self._heuristics else None
+            return bool(self._heuristics)
         self._failed_walks = 0 if best.value > self._walked_from else self._failed_walks + 1
         self._walked_from = best.value
         if self._failed_walks >= WALK_PATIENCE:
-            return None
+            return False
         if self._failed_walks and not best.settled:
             self.witnesses.refine(budget.within(REFINING_SHARE * budget.seconds_left))
         else:
@@ -95,14 +102,14 @@ class Methods:
                 if turn.spent:
                     break
             self.witnesses.propose(assignment, "local search", budget)
-        return self.ledger.interval is not before
+        return True
 
-    def reweigh(self, turn: Budget) -> bool | None:
+    def reweigh(self, turn: Budget) -> bool:
         """Forests with cycle inequalities; on later turns, mini-buckets on the tables that they leave."""
         if self._unfrustrated:
             return self._unfrustrated(turn)
-        budget, upper = self.witnesses.untimed(turn), self.ledger.upper
+        budget = self.witnesses.untimed(turn)
         share = budget.within(REWEIGHTING_SHARE * budget.seconds_left)
         problem = prove_by_reweighting(self.ledger, self.problem.under(budget), share)
         self._unfrustrated = Branching(self.witnesses, problem)
-        return self.ledger.upper < upper
+        return True

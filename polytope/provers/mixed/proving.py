@@ -27,7 +27,7 @@ def prove_mixed(ledger: Ledger) -> None:
         while (
             branching.rounds.seconds < ALONE_SHARE * min(ledger.budget.seconds_left, LONG) and not ledger.done
         ):
-            if branching(ledger.budget) is None:
+            if not branching(ledger.budget):
                 break
         if not ledger.done:
             from polytope.provers.mixed.methods import Methods  # slow to import, and easy problems need none

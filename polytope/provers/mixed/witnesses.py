@@ -87,11 +87,10 @@ class Branching:
         self._witnesses, self._problem, self._budget = witnesses, problem, problem.budget
         self.rounds = Rounds(witnesses.ledger, problem, self._found)
 
-    def __call__(self, turn: Budget) -> bool | None:
-        ledger, self._budget = self._witnesses.ledger, self._witnesses.untimed(turn)
-        before = ledger.interval
-        more = self.rounds.round(self._budget)
-        return ledger.interval is not before if more and not self.rounds.finished else None
+    def __call__(self, turn: Budget) -> bool:
+        """One round, and whether another could help."""
+        self._budget = self._witnesses.untimed(turn)
+        return self.rounds.round(self._budget) and not self.rounds.finished
 
     def _found(self, assignment: Ints, value: float) -> None:
         witnesses = self._witnesses

@@ -110,14 +110,16 @@ def test_search_solves_a_dense_model_too_wide_for_memory_and_keeps_within_it():
 def test_random_models_with_tiny_tables_and_narrow_searches(monkeypatch):
     monkeypatch.setattr(sizing, "LARGEST_LIMIT", 4)
     monkeypatch.setattr(sizing.Sizing, "allows_exact", lambda *_: False)
-    used = set()
+    labels = []
     for seed in reference.cases(60, 2000):
         monkeypatch.setattr(rounds, "MAX_WIDTH", [1, 3, 1000][seed // 3 % 3])
         model, task = reference.random_model(seed, factors=12, arity=3), ["map", "pr", "mmap"][seed % 3]
         question = Question(
             task, (), tuple(range(0, len(model.cardinalities), 2)) if task == "mmap" else None
         )
-        ledger = Ledger(problem := pose(model, question, Budget()))
+        ledger = Ledger(
+            problem := pose(model, question, Budget()), None, lambda _, label: labels.append(label)
+        )
         witnesses = Witnesses(ledger, problem)
         provers = {
             "map": maximum_rounds(ledger, problem),
@@ -131,5 +133,5 @@ def test_random_models_with_tiny_tables_and_narrow_searches(monkeypatch):
         replayed = check(model, certificate)
         assert (replayed.lower, replayed.upper) == (verdict.lower, verdict.upper)
         assert verdict.status != "bounded" or rounds.MAX_WIDTH < 1000
-        used |= {line.rule for line in certificate.steps}
-    assert {"mini_buckets", "search", "average"} <= used
+    for method in ("mini-buckets of", "a search of", "mean field"):
+        assert any(label.startswith(method) for label in labels)

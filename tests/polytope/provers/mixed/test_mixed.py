@@ -52,7 +52,7 @@ def test_a_summed_hub_with_many_queried_neighbours():
 def test_each_method_alone_improves_the_ledger_soundly(name):
     model, query = generators.grid(4, coupling=2, seed=3), (0, 5, 10, 12)
     ledger = Ledger(pose(model, Question("mmap", (), query), Budget().within(5)))
-    assert getattr(Methods(Witnesses(ledger, ledger.problem)), name)(ledger.budget) is not False
+    getattr(Methods(Witnesses(ledger, ledger.problem)), name)(ledger.budget)
     assert ledger.lower <= reference.value(model, query) <= ledger.upper
     assert ledger.lower > -math.inf or ledger.upper_label != "table maxima"
 
