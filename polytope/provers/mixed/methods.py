@@ -70,7 +70,7 @@ class Methods:
         with contextlib.suppress(OverBudget):
             prove_maximum(relaxed)
         ended = relaxed.closed or share.seconds_left > seconds / 2
-        stalled = relaxed.lower == lower and seconds > MAP_PATIENCE
+        stalled = relaxed.lower == lower > -math.inf and seconds > MAP_PATIENCE
         if relaxed.assignment is not None:
             self.witnesses.propose(relaxed.assignment, "the most probable assignment", budget)
         return not (ended or stalled)
