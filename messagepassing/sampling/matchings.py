@@ -50,6 +50,16 @@ class MatchingSampler(Sampler):
         model = Model.from_tables([size] * size, [(np.arange(size)[:, None], -matrix)], log=True)
         return cls(FactorGraph.of(model)[0])
 
+    def levelled(self) -> MatchingSampler:
+        """The same distribution, with the least cost taken out of each row and then each column.
+
+        Otherwise no walk reaches a column that is costly for every row, though some row must take it.
+        """
+        logs = self._logs
+        for axis in (1, 0):
+            logs = logs - np.nan_to_num(logs.max(axis=axis, keepdims=True), neginf=0.0)
+        return type(self)(FactorGraph(self.graph.layout, logs.ravel()))
+
     @property
     def _logs(self) -> Floats:
         return self.graph.theta.reshape(self.graph.layout.variable_count, -1)
@@ -110,7 +120,7 @@ def sample_matchings(
     """The probability of each match, given the square matrix of costs w."""
     if proposal not in PROPOSALS:
         raise InputError(f"there is no proposal {proposal} (there are {', '.join(PROPOSALS)})")
-    sampler = PROPOSALS[proposal].of(costs)
+    sampler = PROPOSALS[proposal].of(costs).levelled()
     beliefs = run_chains(sampler, settings or Settings(), chains=chains)
     if beliefs.stop == Stop.CONTRADICTION:
         raise InputError("every perfect matching uses a forbidden match")

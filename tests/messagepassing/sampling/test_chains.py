@@ -121,6 +121,12 @@ def test_the_marginals_of_matches(proposal, forbidden):
     assert matches.marginals == pytest.approx(exact / exact[0].sum(), abs=0.015)
 
 
+def test_a_cost_shared_by_a_whole_row_or_column_changes_nothing():
+    matches = sample_matchings(np.add.outer([0, 500, -70], [0, 0, 30]))
+    assert matches.converged
+    assert matches.marginals == pytest.approx(np.full((3, 3), 1 / 3), abs=0.015)
+
+
 def test_swaps_cannot_rotate_three_nodes():
     costs = np.where(np.eye(3) + np.roll(np.eye(3), 1, axis=1), 0, np.inf)
     assert not sample_matchings(costs, Settings(iterations=4000), proposal="swap").converged
