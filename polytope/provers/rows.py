@@ -9,6 +9,7 @@ from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
@@ -70,7 +71,8 @@ def solve_rows(
             threads=threads,
         )
 
-    answers = {question: answer(question) for question in distinct}
+    with threadpool_limits(1):
+        answers = {question: answer(question) for question in distinct}
     return [answers[question] for question in questions]
 
 

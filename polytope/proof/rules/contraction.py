@@ -14,7 +14,7 @@ from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, Balls, accumulate, m
 from polytope.proof.rules.marginals import normalised, with_beliefs
 from polytope.proof.rules.tensors import REACH, Arithmetic, Table
 
-LEAF_SLOPE = 2.0**-44  # the share of its depth below a table's top that an entry's radius may be at no cost
+LEAF_SLOPE = 2.0**-46  # the share of its depth below a table's top that an entry's radius may be at no cost
 ENTRY_BYTES, TABLE_BYTES = 160, 1000  # the memory behind each entry and each factor of the problem
 SPARE = 1 + 2.0**-16  # covers the roundings in the error formulas themselves
 

@@ -8,8 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 
-from threadpoolctl import threadpool_limits
-
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
 from polytope.provers.buckets import bound_sum
@@ -99,5 +97,5 @@ def _side_by_side(jobs: list[Callable[[Budget], None]], budget: Budget) -> None:
         with suppress(OverBudget):
             jobs[index](share.within(memory=memory, threads=threads))
 
-    with threadpool_limits(threads), ThreadPoolExecutor(width) as pool:
+    with ThreadPoolExecutor(width) as pool:
         list(pool.map(run, range(len(jobs))))

@@ -24,6 +24,8 @@ from polytope.provers.sums.trees import Tree
 EXACT = "exact summation"
 MEMORY_SHARE = 0.8
 SHORT_SECONDS, SHORT_SHARE = 2.0, 0.15  # a short sum takes no more than these seconds, or this share of them
+ATTEMPT_SHARE = 0.65  # if it takes longer after all, the rest of the time goes to bounds
+NEGLIGIBLE_SECONDS = 0.2
 MANY_FACTORS = 200  # a vectorised round of elimination costs about as much as this many contractions
 LONG, THIN = 4000, 6  # with so many factors, and tables up to 2^THIN, rounds beat step-by-step contraction
 STAGE_BYTES = 150  # kept for the way back, for each entry of each problem that variables were summed out of
@@ -98,7 +100,13 @@ class ExactSum:
         """Offer the sum if it is too quick to need a rough bound to fall back on."""
         short = min(SHORT_SECONDS, SHORT_SHARE * budget.seconds_left)
         self.search(budget, limit=short / 2)
-        return self.seconds <= short and self.offer(ledger, fraction(budget, 4 * SHORT_SHARE))
+        if self.seconds > short:
+            return False
+        attempt = fraction(budget, ATTEMPT_SHARE)
+        offered = self.offer(ledger, attempt)
+        if attempt.spent:
+            self.planner.tree = None  # there is no time to try it again
+        return offered
 
     def _sum_out(self, neighbours: int) -> None:
         while (problem := self.stages[-1]).layout.factor_count > MANY_FACTORS:
@@ -117,7 +125,7 @@ def _segment(tree: Tree, marginals: bool, budget: Budget) -> int | None:
 
 
 def follow(tree: Tree, problem: Problem, marginals: bool, ahead: float = 1) -> Bound:
-    """Contract along the tree, conditioning on variables until its tables fit in memory.
+    """Contract along the tree, conditioning on variables where memory is short or that saves time.
 
     Raises OverBudget, without starting, if there is no time for `ahead` sums like this one.
     """
@@ -126,15 +134,26 @@ def follow(tree: Tree, problem: Problem, marginals: bool, ahead: float = 1) -> B
         return factorwise(problem)
     if tree.seconds(marginals) * ahead > budget.seconds_left:
         raise OverBudget("the exact sum would take too long")
-    if (segment := _segment(tree, marginals, budget)) or not problem.layout.variable_count:
-        left, right = np.array(tree.steps, np.int64).reshape(-1, 2).T
-        return contract(problem, left, right, marginals, segment or 1)
+    segment = _segment(tree, marginals, budget)
+    if not problem.layout.variable_count or (
+        segment and tree.mapping_seconds(marginals) < NEGLIGIBLE_SECONDS
+    ):
+        return _contract(tree, problem, marginals, segment or 1)
     budget.require(tree.least_memory / MEMORY_SHARE)
     split, bounds = condition(problem, tree.heaviest_variable()), []
     for state in range(count := split.junction.count):
         rest = tidy(part(split, state))
-        bounds.append(follow(tree.restricted(rest, problem), rest, marginals, ahead * (count - state)))
+        smaller = tree.restricted(rest, problem)
+        saved = tree.mapping_seconds(marginals) - smaller.mapping_seconds(marginals)
+        if segment and not state and count * smaller.seconds(marginals) - tree.seconds(marginals) > saved:
+            return _contract(tree, problem, marginals, segment)
+        bounds.append(follow(smaller, rest, marginals, ahead * (count - state)))
     return join(*bounds)
+
+
+def _contract(tree: Tree, problem: Problem, marginals: bool, segment: int) -> Bound:
+    left, right = np.array(tree.steps, np.int64).reshape(-1, 2).T
+    return contract(problem, left, right, marginals, segment)
 
 
 def without_barren(problem: Problem) -> Problem:

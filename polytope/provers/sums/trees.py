@@ -21,6 +21,7 @@ from polytope.proof.rules.tensors import BLOCK, BLOCK_BYTES
 
 STEP_SECONDS, ENTRY_SECONDS = 3e-5, 4.5e-9  # a step, and an entry made and then read
 PRODUCT_SECONDS, LOG_PRODUCT_SECONDS = 1e-10, 1e-8  # a·b + c, by BLAS and in logs
+FRESH_ENTRY_SECONDS = 1.5e-8
 MARGINAL_PASSES = 3
 SPARE_LEGS = 8
 MOVES_PER_CALL, LEAST_CALLS = 400_000, 8  # the best tree so far is noted after each call
@@ -127,6 +128,10 @@ class Tree:
         """About how long `contract` takes on one core."""
         work = ENTRY_SECONDS * self.sizes.sum() + self.product_seconds * self.products.sum()
         return float(STEP_SECONDS * len(self.sizes) / 2 + work) * (MARGINAL_PASSES if marginals else 1)
+
+    def mapping_seconds(self, marginals: bool) -> float:
+        """What it costs to touch its memory for the first time. A later sum of the same size reuses it."""
+        return FRESH_ENTRY_SECONDS * (self._schedule.peak + marginals * self._schedule.sizes.sum())
 
     def segment_within(self, memory: float, marginals: bool) -> int | None:
         """The shortest segment, of those tried, with which `contract` keeps within so many bytes."""
