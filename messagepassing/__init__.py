@@ -16,8 +16,13 @@ __all__, __getattr__ = lazy_exports(
         "from_pgmax": "adapters",
         "from_pgmpy": "adapters",
         "from_pyagrum": "adapters",
+        "generators": "generators",
         "infer": "methods",
         "read": "formats",
         "write": "formats",
     },
 )
+
+
+def __dir__() -> list[str]:
+    return __all__

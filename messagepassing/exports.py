@@ -6,11 +6,15 @@ from typing import Any
 
 
 def lazy_exports(package: str, homes: dict[str, str]) -> tuple[list[str], Callable[[str], Any]]:
-    """The `__all__` and `__getattr__` of a package, given the submodule that holds each name."""
+    """The `__all__` and `__getattr__` of a package, given the submodule that holds each name.
+
+    A name that is its own home is that submodule.
+    """
 
     def find(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        return getattr(import_module(f"{package}.{homes[name]}"), name)
+        home = import_module(f"{package}.{homes[name]}")
+        return home if homes[name] == name else getattr(home, name)
 
     return list(homes), find

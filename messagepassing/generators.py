@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ENTRIES
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES
 
 Distribution = Literal["uniform", "normal", "constant"]
 
@@ -129,7 +129,9 @@ def random_factor_graph(
 
     Each entry is zero with probability `zeros`, but for one hidden assignment, so the model is feasible.
     """
-    _require(0 <= arity <= min(variables, 60), f"{variables} variables allow no factor of arity {arity}")
+    _require(
+        0 <= arity <= min(variables, MAX_ARITY), f"{variables} variables allow no factor of arity {arity}"
+    )
     _require(states >= 1, f"a variable needs at least one state, not {states}")
     _require(0 <= zeros <= 1, f"zeros is a probability, not {zeros}")
     _require_room(factors, variables * states + factors * max(arity, states**arity))

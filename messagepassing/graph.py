@@ -50,6 +50,10 @@ class FactorGraph:
         return self.theta[: self.layout.state_count]
 
     @property
+    def has_zeros(self) -> bool:
+        return bool(self.theta.min(initial=0) == -np.inf)
+
+    @property
     def is_pairwise(self) -> bool:
         return bool(self.layout.arities.max(initial=0) <= 2)
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 
 
@@ -65,7 +66,7 @@ class Beliefs:
 
 
 @dataclass(frozen=True, eq=False)
-class Inference:
+class Inference(Displayed):
     """What `infer` returns, in the model's own terms. Every number is an estimate."""
 
     method: str

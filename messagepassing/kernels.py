@@ -1,18 +1,19 @@
-"""The one decorator that compiles kernels.
+"""The decorators that compile kernels, and what kernels of several packages share.
 
 No fast-math flag that assumes finite values is set, since −inf is an exact zero. Kernels release the
 GIL and run on plain threads. numba's cache notices edits to a kernel's own file only: after editing a
 kernel that another file calls, delete that file's `__pycache__`.
 """
 
-import logging
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
 from numba.core import event
 
+from messagepassing.arrays import Ints
 from messagepassing.budget import clock
+from messagepassing.errors import notices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -31,6 +32,15 @@ def subroutine(function: Function) -> Function:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **OPTIONS)(function)
 
 
+@subroutine
+def find_root(parents: Ints, node: int) -> int:
+    """Union–find's search, which halves the path on its way."""
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
 class _Compilation(event.Listener):
     """Stops the clock while numba compiles, and says once that it does."""
 
@@ -40,7 +50,7 @@ class _Compilation(event.Listener):
         clock.pause()
         if not self.announced:
             self.announced = True
-            logging.getLogger("messagepassing").info("Compiling kernels. This happens once.")
+            notices.info("Compiling kernels. This happens once.")
 
     def on_end(self, _: object) -> None:
         clock.resume()

@@ -28,10 +28,8 @@ METHODS = {  # name: the package that has a function of that name
         ["gibbs", "auxiliary", "swendsen-wang", "ais", "monte-carlo-em", "annealed-mmap"], "sampling"
     ),
 }
-NEED_A_QUERY = {name for name, home in METHODS.items() if home == "marginalmap"} | {
-    "monte-carlo-em",
-    "annealed-mmap",
-}
+NEED_A_QUERY = {"monte-carlo-em", "annealed-mmap"}
+NEED_A_QUERY |= {name for name, home in METHODS.items() if home == "marginalmap"}
 SCALARS = {"bool": bool, "float": numbers.Real, "int": numbers.Integral, "str": str}
 
 

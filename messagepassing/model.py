@@ -12,10 +12,12 @@ from typing import Any, NamedTuple, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Bools, Floats, Ints, frozen, offsets_of
+from messagepassing.arrays import Bools, Floats, Ints, flattened, frozen, offsets_of
 from messagepassing.errors import InputError
 from messagepassing.layout import Layout
 from messagepassing.validation import check_entries, check_layout, check_names
+
+LISTED_NAMES = 8  # in a message
 
 Evidence = Mapping[Any, int | str]  # variable → state, each by index or by name
 Query = Iterable[int | str]
@@ -76,7 +78,7 @@ class Model:
             factor += len(scopes)
         return Model(
             layout,
-            np.concatenate([np.zeros(0), *(table.ravel() for _, table in batches)]),
+            flattened(table.ravel() for _, table in batches),
             log,
             None if variable_names is None else tuple(map(str, variable_names)),
             None if state_names is None else tuple(tuple(map(str, names)) for names in state_names),
@@ -180,7 +182,8 @@ def _whole_numbers(values: ArrayLike, what: str) -> Ints:
 
 
 def _batch(scopes: ArrayLike, tables: ArrayLike) -> tuple[Ints, Floats]:
-    rows, values = np.atleast_2d(_whole_numbers(scopes, "scopes")), np.asarray(tables, np.float64)
+    rows = np.atleast_2d(_whole_numbers(scopes, "scopes"))
+    values = np.asarray(tables, np.float64)
     if rows.ndim == 2 and values.ndim == rows.shape[1]:
         values = np.broadcast_to(values, (len(rows), *values.shape))
     if rows.ndim != 2 or values.ndim != rows.shape[1] + 1 or len(values) != len(rows):
@@ -201,5 +204,8 @@ def _find(key: int | str, names: tuple[str, ...] | None, count: int, owner: str,
     )
     if numeric and 0 <= int(key) < count:
         return int(key)
-    known = ", ".join(names[:8]) + ", …" * (count > 8) if names else f"0 to {count - 1}" if count else "none"
+    if names:
+        known = ", ".join(names[:LISTED_NAMES]) + (", …" if count > LISTED_NAMES else "")
+    else:
+        known = f"0 to {count - 1}" if count else "none"
     raise InputError(f"{owner} has no {kind} {key} (it has {known})")

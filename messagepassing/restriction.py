@@ -69,13 +69,15 @@ def restrict(old: Layout, kept: Bools, *, drop_fixed: bool = False) -> Restricti
     new_strides = np.zeros(len(old.scope_variables), np.int64)
     new_strides[free_slots[order]] = new.strides[ranges(new.scope_offsets[homes], arities)]
     sizes = np.append(new.sizes, 1)[homes]
-    sources, targets = ranges(old.table_offsets[:-1], sizes), ranges(new.table_offsets[homes], sizes)
+    sources = ranges(old.table_offsets[:-1], sizes)
+    targets = ranges(new.table_offsets[homes], sizes)
 
     # That copies each table as it is. Those that lose states or reorder their axes need their indices.
     differs = sizes != old.sizes
     differs[factors[new_strides[free_slots] != old.strides[free_slots]]] = True
     changed = np.flatnonzero(differs)
-    slots, places = old.slots_of(changed), ranges(offsets_of(sizes)[changed], sizes[changed])
+    slots = old.slots_of(changed)
+    places = ranges(offsets_of(sizes)[changed], sizes[changed])
     slot_counts = counts[old.scope_variables[slots]]
     slots, new_states = np.repeat(slots, slot_counts), ranges(0, slot_counts)
     old_terms = old.strides[slots] * old_states[starts[old.scope_variables[slots]] + new_states]

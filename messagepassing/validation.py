@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Bools, Floats
 from messagepassing.errors import InputError
 from messagepassing.layout import Layout
 
@@ -32,20 +32,31 @@ def check_layout(layout: Layout) -> None:
     for key in keys[1:][keys[1:] == keys[:-1]][:1]:
         factor, variable = divmod(key, layout.variable_count)
         raise InputError(f"factor {factor}: its scope lists variable {variable} twice")
-    log_sizes = np.bincount(layout.slot_factors, np.log2(cardinalities)[variables])
-    if log_sizes.max(initial=0) > 32 or layout.entry_count > MAX_ENTRIES:
+    if has_too_many_entries(layout):
         raise InputError(f"the tables have more than {MAX_ENTRIES:,} entries in all, which is the limit")
+
+
+def has_too_many_entries(layout: Layout) -> bool:
+    """Sizes are compared as logs first, since the count itself might overflow."""
+    log_sizes = np.bincount(layout.slot_factors, np.log2(layout.cardinalities)[layout.scope_variables])
+    return bool(log_sizes.max(initial=0) > np.log2(MAX_ENTRIES) + 1 or layout.entry_count > MAX_ENTRIES)
+
+
+def are_entries(values: Floats, *, log: bool = False) -> Bools:
+    """Which values a table of weights, or of their logs, may hold."""
+    if log:
+        return ((values >= -MAX_LOG_MAGNITUDE) & (values <= MAX_LOG_MAGNITUDE)) | (values == -np.inf)
+    return (values >= 0) & (values < np.inf)
 
 
 def check_entries(layout: Layout, entries: Floats, is_log: bool) -> None:
     if entries.dtype != np.float64 or entries.shape != (layout.entry_count,):
         raise InputError(f"the scopes need a flat array of {layout.entry_count} doubles")
     if is_log:
-        valid = (np.abs(entries) <= MAX_LOG_MAGNITUDE) | (entries == -np.inf)
         rule = f"a log-weight must be -inf or lie within ±{MAX_LOG_MAGNITUDE:g}"
     else:
-        valid, rule = (entries >= 0) & (entries < np.inf), "a weight must be finite and not negative"
-    for entry in np.flatnonzero(~valid)[:1]:
+        rule = "a weight must be finite and not negative"
+    for entry in np.flatnonzero(~are_entries(entries, log=is_log))[:1]:
         factor = np.searchsorted(layout.table_offsets, entry, side="right") - 1
         place = f"factor {factor}, entry {entry - layout.table_offsets[factor]}"
         raise InputError(f"{place}: {rule}, but this is {entries[entry]}")

@@ -15,9 +15,14 @@ __all__, __getattr__ = lazy_exports(
         "crosscheck": "crosschecks",
         "infer": "unverified",
         "membership": "crosschecks.realisability",
+        "programs": "programs",
         "relax": "provers.relaxing",
         "report": "reporting",
         "solve": "provers.solving",
         "solve_rows": "provers.rows",
     },
 )
+
+
+def __dir__() -> list[str]:
+    return __all__

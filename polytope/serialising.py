@@ -1,28 +1,3 @@
-"""Results as strict JSON."""
+from polytope.output.serialising import to_json
 
-import dataclasses
-import json
-import math
-import os
-from collections.abc import Mapping
-from typing import Any
-
-
-def plain(value: Any) -> Any:
-    """Lists, dicts and scalars. A number that is not finite becomes None, since JSON has no such numbers."""
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if dataclasses.is_dataclass(value):
-        fields = [field.name for field in dataclasses.fields(value) if field.metadata.get("json", True)]
-        return {name: plain(getattr(value, name)) for name in fields}
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return plain(value.tolist()) if hasattr(value, "tolist") else value
-
-
-def to_json(result: Any) -> str:
-    return json.dumps(plain(result), allow_nan=False)
+__all__ = ["to_json"]

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.budget import Budget
 from messagepassing.cycles.inequalities import Cycles, Network
 from messagepassing.layout import Layout
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 ALL_PARTITIONS_UP_TO = 4  # states; beyond it, one state against the rest
+BYTES_PER_LINK = 200
 GROUND = -1  # as a variable and as a slot; it has one state and one node
 
 
@@ -59,6 +61,10 @@ class ProjectionGraph:
         ends = self._first_nodes[variables] + np.stack(places, axis=1)
         return Network(len(self.node_variables), ends)
 
+    def require_room(self, budget: Budget) -> None:
+        """Raise OverBudget unless a search for cycles fits in memory."""
+        budget.require_memory(BYTES_PER_LINK * self.link_count)
+
     def cut_probabilities(self, beliefs: Floats) -> Floats:
         """Each link's probability of being cut, given a belief for each entry."""
         return self._over_sides(beliefs, np.add, 0.0)[1]
@@ -91,6 +97,12 @@ class ProjectionGraph:
         cuts = csr_array((np.ones(cut.sum()), places), shape=(len(links), self.layout.entry_count))
         matrix, least = Cycles(cycles.lengths, renumbered, cycles.odd).rows(len(links))
         return matrix @ cuts, least
+
+    def variables_round(self, cycles: Cycles) -> list[Ints]:
+        """The variables that each cycle passes through, in order."""
+        if not len(cycles):
+            return []
+        return np.split(self.node_variables[cycles.nodes(self.network)], cycles.offsets[1:-1])
 
     def describe(self, cycles: Cycles) -> tuple[Ints, Bools, Ints, Ints, Ints, Ints, Bools]:
         """The cycles with only the nodes and links that they use, as a certificate states them:

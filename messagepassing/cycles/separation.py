@@ -45,7 +45,8 @@ def nearby_cycles(
     heap = np.empty(len(links) + 1), np.empty(len(links) + 1, np.int64)
     roots, parts, room = network.by_degree, [], ITEMS_PER_LINK * network.link_count
     while len(roots) and room > 0 and not (budget and budget.spent):
-        lengths, items = np.empty(network.link_count, np.int64), np.empty(room + 2 * count, np.int64)
+        lengths = np.empty(network.link_count, np.int64)
+        items = np.empty(room + 2 * count, np.int64)
         done, found, used = _search(
             roots, reach, tolerance, toll, *graph, *marks, *tree, *heap, lengths, items
         )

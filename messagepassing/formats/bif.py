@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Floats, offsets_of
-from messagepassing.errors import InputError
-from messagepassing.formats.files import line_at, quoted
+from messagepassing.errors import MAX_QUOTED, InputError, quoted
+from messagepassing.formats.files import line_at
 from messagepassing.formats.networks import directed_cycle, why_not_bayesian
 from messagepassing.formats.numbers import number, why_no_entry
 from messagepassing.layout import Layout
@@ -84,9 +84,10 @@ def _blocks(text: str) -> Iterator[_Block]:
     while position < len(text):
         head = _HEAD.match(text, position)
         if not head:
-            found = quoted(text[position : position + 41].split()[0])
+            found = quoted(text[position : position + MAX_QUOTED + 1].split()[0])
             raise _Misread(position, f"expected a network, variable or probability block, not {found}")
-        block, position = _Block(head[1].lower(), _Text(head[2].strip(), position), []), skip(head.end())
+        block = _Block(head[1].lower(), _Text(head[2].strip(), position), [])
+        position = skip(head.end())
         while not text.startswith("}", position):
             statement = _PROPERTY.match(text, position) or _STATEMENT.match(text, position)
             if not statement:

@@ -1,9 +1,8 @@
-"""Text in and out of files: compression, size limits, atomic writes, and errors that name the file."""
+"""Text in and out of files: compression, size limits and atomic writes."""
 
 import bz2
 import gzip
 import io
-import logging
 import lzma
 import os
 import stat
@@ -22,24 +21,6 @@ MAX_TEXT = 4 * 10**9  # characters in a plain file
 MAX_EXPANDED = 500 * 10**6  # characters that a compressed file may expand to
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 BLOCK = 2**20
-MAX_CAUSE = 300  # characters of a message, which may quote a file
-
-notices = logging.getLogger("messagepassing")
-
-
-@contextmanager
-def blaming(place: object) -> Iterator[None]:
-    """Put a place, such as a file's name, before the message of any InputError."""
-    try:
-        yield
-    except InputError as error:
-        cause = "".join(sign if sign.isprintable() else "?" for sign in str(error)[:MAX_CAUSE])
-        raise InputError(f"{place}: {cause}") from None
-
-
-def quoted(word: str) -> str:
-    """A word from a file, made short and printable for a one-line message."""
-    return repr(word if len(word) <= 40 else word[:37] + "…")
 
 
 def line_at(text: str, offset: int) -> str:

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
-from messagepassing.formats.files import notices
-from messagepassing.formats.numbers import Numbers, are_entries, spelled
-from messagepassing.formats.uai import locating_factors, without_comments
+from messagepassing.errors import notices
+from messagepassing.formats.numbers import Numbers, spelled, without_comments
+from messagepassing.formats.uai import locating_factors
 from messagepassing.layout import Layout
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, check_layout
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, are_entries, check_layout
 
 MAX_LABEL = 2**53 - 1  # beyond it, two labels may be the same double
 

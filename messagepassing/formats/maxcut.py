@@ -5,10 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from messagepassing.errors import InputError
-from messagepassing.formats.numbers import Numbers, are_entries, spelled
-from messagepassing.formats.uai import without_comments
+from messagepassing.formats.numbers import Numbers, spelled, without_comments
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ENTRIES
+from messagepassing.validation import MAX_ENTRIES, are_entries
 
 MAX_VERTICES = MAX_ENTRIES // 16
 

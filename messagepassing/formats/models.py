@@ -10,17 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.errors import InputError
+from messagepassing.display import Displayed
+from messagepassing.errors import InputError, blaming, notices
 from messagepassing.formats import bif, libdai, maxcut, uai
-from messagepassing.formats.files import (
-    COMPRESSIONS,
-    PathLike,
-    blaming,
-    notices,
-    read_text,
-    require_writable,
-    write_compressed,
-)
+from messagepassing.formats.files import COMPRESSIONS, PathLike, read_text, require_writable, write_compressed
 from messagepassing.model import Model
 
 
@@ -41,7 +34,9 @@ _ALIASES = {"maxcut": "mc", "max-cut": "mc", "libdai": "fg"}
 
 
 @dataclass(frozen=True)
-class Conversion:
+class Conversion(Displayed):
+    """What `convert` wrote."""
+
     output: str
     format: str
     variables: int

@@ -10,20 +10,29 @@ from itertools import islice
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.errors import InputError
-from messagepassing.formats.files import line_at, quoted
+from messagepassing.arrays import Floats, Ints
+from messagepassing.errors import InputError, quoted
+from messagepassing.formats.files import line_at
 from messagepassing.formats.short_decimals import WIDTH, short_decimals
 from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE
 
 CHUNK = 2**16  # characters converted at once
 NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII)
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
+_COMMENT = re.compile(r"^[ \t]*c(?!\S).*|#.*", re.MULTILINE | re.IGNORECASE)
 _WORD = re.compile(r"\S+")
 _SPACE = re.compile(r"\s")
 _RARE_SPACES = "\r\v\f\x1c\x1d\x1e\x1f"
 _NOT_ZERO = re.compile(r"[-+0.]*+[1-9]")
 _LONG_EXPONENT = re.compile(r"-\d\d\d")
+
+
+def without_comments(text: str) -> str:
+    """Empty each line that starts with the word c, and drop what follows a #."""
+    end = text.find("\n", max(text.rfind(mark) for mark in "cC#") + 1)  # most files have none past the top
+    end = len(text) if end < 0 else end
+    head, count = _COMMENT.subn("", text[:end])
+    return head + text[end:] if count else text
 
 
 def number(word: str, *, log: bool = False) -> float:
@@ -32,12 +41,6 @@ def number(word: str, *, log: bool = False) -> float:
         return float(word) if _INFINITY.fullmatch(word) else math.nan
     value = float(word)
     return math.nan if math.isinf(value) or (value == 0 and not log and _NOT_ZERO.match(word)) else value
-
-
-def are_entries(values: Floats, *, log: bool = False) -> Bools:
-    if log:
-        return ((values >= -MAX_LOG_MAGNITUDE) & (values <= MAX_LOG_MAGNITUDE)) | (values == -np.inf)
-    return (values >= 0) & (values < np.inf)
 
 
 def why_no_entry(word: str, *, log: bool = False) -> str:

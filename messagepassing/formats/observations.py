@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from messagepassing.errors import InputError
-from messagepassing.formats.files import PathLike, blaming, notices, quoted, read_text
-from messagepassing.formats.uai import without_comments
+from messagepassing.errors import InputError, blaming, notices, quoted
+from messagepassing.formats.files import PathLike, read_text
+from messagepassing.formats.numbers import without_comments
 from messagepassing.model import Evidence, Model, Query
 
 _INDEX = re.compile(r"[0-9]{1,18}")
@@ -81,9 +81,8 @@ def _parse_evidence(model: Model, text: str) -> dict[int, int]:
     pairs = _pairs(words)
     for variable, state in zip(pairs[::2], pairs[1::2], strict=True):
         with blaming(f"line {state.line}"):
-            _observe(
-                model, observed, variable.key, state.text if variable.key == variable.text else state.key
-            )
+            is_named = isinstance(variable.key, str)
+            _observe(model, observed, variable.key, state.text if is_named else state.key)
     return observed
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats, offsets_of, ranges
-from messagepassing.errors import InputError
-from messagepassing.formats.files import PathLike, blaming, line_at, quoted, read_text, write_compressed
-from messagepassing.formats.numbers import NUMBER, Numbers
-from messagepassing.formats.uai import without_comments
+from messagepassing.errors import InputError, blaming, quoted
+from messagepassing.formats.files import PathLike, line_at, read_text, write_compressed
+from messagepassing.formats.numbers import NUMBER, Numbers, without_comments
 from messagepassing.model import Model
 
 LN_10 = math.log(10)

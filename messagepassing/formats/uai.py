@@ -7,25 +7,16 @@ from contextlib import contextmanager
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, offsets_of, ranges
-from messagepassing.errors import InputError
-from messagepassing.formats.files import line_at, notices, quoted
+from messagepassing.errors import InputError, notices, quoted
+from messagepassing.formats.files import line_at
 from messagepassing.formats.networks import why_not_bayesian
-from messagepassing.formats.numbers import Numbers, are_entries, spelled
+from messagepassing.formats.numbers import Numbers, spelled, without_comments
 from messagepassing.layout import Layout
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, check_layout
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, are_entries, check_layout
 
 SCOPE_BLOCK = 1024
 _STEPS = {float(arity): arity + 1 for arity in range(MAX_ARITY + 1)}  # words in a scope
-_COMMENT = re.compile(r"^[ \t]*c(?!\S).*|#.*", re.MULTILINE | re.IGNORECASE)
-
-
-def without_comments(text: str) -> str:
-    """Empty each line that starts with the word c, and drop what follows a #."""
-    end = text.find("\n", max(text.rfind(mark) for mark in "cC#") + 1)  # most files have none past the top
-    end = len(text) if end < 0 else end
-    head, count = _COMMENT.subn("", text[:end])
-    return head + text[end:] if count else text
 
 
 def parse(text: str, name: str, *, log: bool = False) -> Model:

@@ -62,7 +62,9 @@ def mixed_product(
     The other states of the maximised variables v get a penalty that makes them vanish, unless the zeros
     leave nothing else. The messages start from sum-product's, since the first argmax tends to stay.
     """
-    layout, query, progress = graph.layout, query_of(graph, settings), Progress(_early(settings))
+    layout = graph.layout
+    query = query_of(graph, settings)
+    progress = Progress(_early(settings))
     budget = progress.settings.budget
     engine = Engine(layout, graph.arcs, graph.theta, bethe_numbers(graph), budget, query, selective=True)
     if messages is None and 0 < query.sum() < len(query):
@@ -109,7 +111,7 @@ def _hiding(result: Beliefs, summed: Bools) -> Beliefs:
 
 
 def _early(settings: Settings) -> Settings:
-    return replace(settings, budget=settings.budget.within(PASSING_SHARE * settings.budget.seconds_left))
+    return replace(settings, budget=settings.budget.fraction(PASSING_SHARE))
 
 
 def _valued(graph: FactorGraph, settings: Settings, result: Beliefs) -> Beliefs:

@@ -87,7 +87,7 @@ def beam(graph: FactorGraph, settings: Settings, *, width: int = 4) -> Beliefs:
     split, budget = Split(graph, settings), settings.budget
     remaining = np.flatnonzero(split.maximised.variables)
     steps = min(len(remaining), settings.iterations or BEAM_STEPS)
-    early = Settings(seed=settings.seed, budget=budget.within(BEAM_SHARE * budget.seconds_left))
+    early = Settings(seed=settings.seed, budget=budget.fraction(BEAM_SHARE))
     solver = Solver(graph.layout, early, entries=BEAM_ENTRIES / (width * max(steps, 1)))
     free = np.full(graph.layout.variable_count, -1)
     kept, step = [_Partial(0.0, free, None if steps else free, None)], 0
@@ -127,7 +127,8 @@ def _extended(
         if not len(fixed):
             sureness = np.maximum.reduceat(beliefs.marginals, layout.state_offsets[:-1])[remaining]
             fixed = remaining[np.argsort(-sureness, kind="stable")[:block]]
-        chances, guess = layout.table(beliefs.marginals, fixed[-1]), layout.best_states(beliefs.marginals)
+        chances = layout.table(beliefs.marginals, fixed[-1])
+        guess = layout.best_states(beliefs.marginals)
         for state in np.argsort(-chances, kind="stable")[: min(width, np.count_nonzero(chances))]:
             states, completed = partial.states.copy(), guess.copy()
             completed[fixed[-1]] = state

@@ -101,7 +101,8 @@ class Split:
     def __init__(self, graph: FactorGraph, settings: Settings, exact: bool | None = None) -> None:
         self.graph, self.settings, self.exact = graph, settings, exact
         query = query_of(graph, settings)
-        self.maximised, self.summed = Side.of(graph.layout, query), Side.of(graph.layout, ~query)
+        self.maximised = Side.of(graph.layout, query)
+        self.summed = Side.of(graph.layout, ~query)
 
     def conditioned(self, assignment: Ints) -> FactorGraph:
         """θ(x, ·): the graph of the summed variables. Its layout is the same for every assignment."""

@@ -23,7 +23,8 @@ MAX_COUNTING = 1e12
 
 def bethe(graph: FactorGraph, appearance: Floats | None = None) -> RegionGraph:
     """A region for each factor. With an appearance probability for each coupling, it is tree-reweighted."""
-    counting, homes = bethe_numbers(graph, appearance), np.arange(graph.layout.factor_count)
+    counting = bethe_numbers(graph, appearance)
+    homes = np.arange(graph.layout.factor_count)
     return RegionGraph(graph, graph.layout, *graph.arcs, counting, homes, appearance is not None)
 
 
@@ -42,7 +43,7 @@ def junction_tree(graph: FactorGraph, budget: Budget | None = None) -> RegionGra
     tree = elimination.junction_tree(graph.layout, elimination.elimination_order(graph.layout, budget=budget))
     lower = np.flatnonzero(tree.parents >= 0)
     edges = np.column_stack([lower, tree.parents[lower]])
-    return _with_sepsets(graph, tree.cliques, edges, scopes.chosen(tree.separators, lower))
+    return _with_sepsets(graph, tree.cliques, edges, tree.separators.only(lower))
 
 
 def cluster_graph(
@@ -89,7 +90,7 @@ def from_regions(
 
 def repair(regions: RegionGraph) -> RegionGraph:
     """A valid region graph with these regions, the factors that they miss, and all their intersections."""
-    homeless = scopes.chosen(regions.graph.layout, np.flatnonzero(regions.homes < 0))
+    homeless = regions.graph.layout.only(np.flatnonzero(regions.homes < 0))
     return _closure(regions.graph, scopes.joined(regions.layout, scopes.maximal(homeless)))
 
 

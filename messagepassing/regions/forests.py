@@ -9,7 +9,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import kernel
+from messagepassing.kernels import find_root, kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +91,7 @@ def _kruskal(offsets: Ints, variables: Ints, order: Ints, leaders: Ints, seen: I
     for coupling in order:
         acyclic, root = True, 0
         for slot in range(offsets[coupling], offsets[coupling + 1]):
-            root = variables[slot]
-            while leaders[root] != root:
-                leaders[root] = leaders[leaders[root]]
-                root = leaders[root]
+            root = find_root(leaders, variables[slot])
             leaders[variables[slot]] = root
             acyclic = acyclic and seen[root] != coupling
             seen[root] = coupling

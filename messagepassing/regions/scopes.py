@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from messagepassing.arrays import Bools, Ints, offsets_of, owners_of, ranges
+from messagepassing.connectivity import relation
 from messagepassing.errors import InputError
 from messagepassing.layout import Layout
 from messagepassing.restriction import merge_scopes
@@ -32,11 +33,6 @@ def whole_numbers(values: Iterable[int], limit: int, place: str) -> list[int]:
     return valid
 
 
-def chosen(family: Layout, members: Ints) -> Layout:
-    variables = family.scope_variables[family.slots_of(members)]
-    return Layout(family.cardinalities, offsets_of(family.arities[members]), variables)
-
-
 def joined(first: Layout, second: Layout) -> Layout:
     return first.extended(second.arities, second.scope_variables)
 
@@ -49,7 +45,7 @@ def distinct(family: Layout) -> Layout:
     """Each non-empty set once, the largest first."""
     merged, homes = merge_scopes(family.cardinalities, family.arities, family.scope_variables)
     members = np.unique(homes[homes < merged.factor_count])
-    return chosen(merged, members[np.argsort(-merged.arities[members], kind="stable")])
+    return merged.only(members[np.argsort(-merged.arities[members], kind="stable")])
 
 
 def slots_holding(family: Layout, members: Ints, variables: Ints) -> Ints:
@@ -73,7 +69,8 @@ def inclusions(inner: Layout, outer: Layout) -> tuple[Ints, Ints]:
     rarest = inner.scope_variables[_slots_by_degree(inner, np.diff(offsets))[inner.scope_offsets[:-1]]]
     counts = np.diff(offsets)[rarest]
     _require_few(np.dot(counts, inner.arities))
-    small, large = owners_of(counts), outer.slot_factors[slots[ranges(offsets[rarest], counts)]]
+    small = owners_of(counts)
+    large = outer.slot_factors[slots[ranges(offsets[rarest], counts)]]
     inside = lie_inside(inner, small, outer, large)
     return small[inside], large[inside]
 
@@ -87,11 +84,7 @@ def supersets(family: Layout) -> csr_array:
 
 def maximal(family: Layout) -> Layout:
     family = distinct(family)
-    return chosen(family, np.flatnonzero(np.diff(supersets(family).indptr) == 0))
-
-
-def relation(rows: Ints, columns: Ints, count: int) -> csr_array:
-    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(count, count))
+    return family.only(np.flatnonzero(np.diff(supersets(family).indptr) == 0))
 
 
 def pairs_of(matrix: csr_array) -> tuple[Ints, Ints]:
@@ -100,7 +93,8 @@ def pairs_of(matrix: csr_array) -> tuple[Ints, Ints]:
 
 
 def intersections(family: Layout, first: Ints, second: Ints) -> Layout:
-    pairs, variables = owners_of(family.arities[first]), family.scope_variables[family.slots_of(first)]
+    pairs = owners_of(family.arities[first])
+    variables = family.scope_variables[family.slots_of(first)]
     shared = slots_holding(family, second[pairs], variables) >= 0
     arities = np.bincount(pairs[shared], minlength=len(first))
     return Layout(family.cardinalities, offsets_of(arities), variables[shared])
@@ -117,7 +111,7 @@ def closed_under_intersection(family: Layout) -> Layout:
     shared = singletons(family.cardinalities, np.flatnonzero(degrees > 1))
     small, large = inclusions(shared, family)
     has_least = np.diff(supersets(family).indptr)[large] == degrees[shared.scope_variables[small]] - 1
-    return distinct(joined(family, chosen(shared, np.setdiff1d(small, small[has_least]))))
+    return distinct(joined(family, shared.only(np.setdiff1d(small, small[has_least]))))
 
 
 def loops(family: Layout, longest: int) -> Layout:
@@ -129,7 +123,7 @@ def loops(family: Layout, longest: int) -> Layout:
     adjacent = (members.T @ members).tocsr()
     degrees = np.diff(adjacent.indptr).astype(np.int64)
     ranks = np.argsort(np.argsort(degrees, kind="stable"))
-    found, paths = chosen(family, ranks[:0]), np.arange(family.variable_count)[:, None]
+    found, paths = family.only(ranks[:0]), np.arange(family.variable_count)[:, None]
     for length in range(2, min(longest, MAX_ARITY) + 1):
         counts = degrees[paths[:, -1]]
         _require_few(counts.sum() * length)
@@ -169,3 +163,6 @@ def _require_few(candidates: int) -> None:
             f"the regions overlap in too many ways ({candidates:,} to try; the limit is {MAX_CANDIDATES:,}):"
             " use shorter loops, or bethe"
         )
+
+
+chosen = Layout.only

@@ -5,17 +5,15 @@ import os
 import re
 from typing import Any
 
-import numpy as np
-
 from messagepassing.budget import Budget
-from messagepassing.errors import InputError
+from messagepassing.errors import InputError, blaming, quoted
 from messagepassing.formats import PathLike
-from messagepassing.formats.files import blaming, quoted, read_text
+from messagepassing.formats.files import read_text
 from messagepassing.graph import FactorGraph
 from messagepassing.regions import constructions
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.regions.validity import faults
-from messagepassing.validation import MAX_ENTRIES
+from messagepassing.validation import MAX_ENTRIES, has_too_many_entries
 
 RegionSpec = RegionGraph | PathLike
 DEFAULT_REGIONS = "loops:4"
@@ -36,9 +34,7 @@ def region_graph(
         regions = _built(graph, spec, budget)
         if found := faults(regions):
             raise InputError(found[0] + f" (and {len(found) - 1} more faults)" * (len(found) > 1))
-        layout = regions.layout
-        log_sizes = np.bincount(layout.slot_factors, np.log2(layout.cardinalities)[layout.scope_variables])
-        if log_sizes.max(initial=0) > 32 or layout.entry_count > MAX_ENTRIES:
+        if has_too_many_entries(regions.layout):
             raise InputError(
                 f"the regions have more than {MAX_ENTRIES:,} entries: use smaller ones, or bethe"
             )

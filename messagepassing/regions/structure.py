@@ -9,10 +9,11 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.connectivity import relation
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
-from messagepassing.regions.scopes import joined, pairs_of, relation
+from messagepassing.regions.scopes import joined, pairs_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class RegionGraph:
 
     @property
     def scopes(self) -> list[tuple[int, ...]]:
-        return [tuple(self.layout.scope(region).tolist()) for region in range(self.layout.factor_count)]
+        return list(map(tuple, self.layout.scopes()))
 
     @cached_property
     def ancestors(self) -> csr_array:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
-from messagepassing.regions.scopes import relation, slots_holding
+from messagepassing.connectivity import components
+from messagepassing.regions.scopes import slots_holding
 from messagepassing.regions.structure import RegionGraph
 
 TOLERANCE = 1e-9  # on a sum of counting numbers
@@ -25,8 +25,8 @@ def _variable_faults(regions: RegionGraph) -> Iterator[str]:
     layout, variables = regions.layout, regions.layout.scope_variables
     below = layout.slots_of(regions.children)
     parents = np.repeat(regions.parents, layout.arities[regions.children])
-    links = relation(below, slots_holding(layout, parents, variables[below]), len(variables))
-    _, firsts = np.unique(connected_components(links, directed=False)[1], return_index=True)
+    above = slots_holding(layout, parents, variables[below])
+    _, firsts = np.unique(components(below, above, len(variables)), return_index=True)
     pieces = np.bincount(variables[firsts], minlength=layout.variable_count)
     totals = np.bincount(variables, regions.counting[layout.slot_factors], layout.variable_count)
     miscounted = (np.abs(totals - 1) > TOLERANCE) & (not regions.reweighted)

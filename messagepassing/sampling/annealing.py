@@ -23,12 +23,16 @@ from messagepassing.budget import Budget, OverBudget, clock
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.sampling.sampler import Sampler, on_threads
+from messagepassing.sampling.sampler import Sampler
+from messagepassing.tables import finite, maxima, minima, spreads
+from messagepassing.threads import on_threads
 
 ISLANDS = 8  # independent populations; particles are resampled within their own
 PARTICLES = 128
 MAX_PARTICLES = 2**20
 PILOT_PARTICLES = 8
+PILOT_STEPS = (8, 1024)  # the least and the most
+LEAST_SURVIVAL = 0.75  # the share of a pilot's particles that must end on no zero
 DEFAULT_WORK = 6 * 10**8  # entries read by all particles together: a few seconds
 DEFAULT_STEPS = (16, 2**13)  # the least and the most
 MAX_STEPS = 2**24
@@ -91,16 +95,15 @@ def plan(
 ) -> tuple[Sampler, Floats]:
     """The sampler with its zeros softened, and a schedule of at most `steps` that fits the time left."""
     graph = sampler.graph
-    has_zeros = bool((graph.theta == -np.inf).any())
-    pilot_steps = int(np.clip(steps // 4, 8, 1024))
-    surely_enough = 4 * LEAST_PENALTY + _lowest_and_spans(graph)[1].sum()
+    pilot_steps = int(np.clip(steps // 4, *PILOT_STEPS))
+    surely_enough = 4 * LEAST_PENALTY + spreads(graph.layout, graph.theta).sum()
     for penalty in np.geomspace(LEAST_PENALTY, surely_enough, PENALTIES):
-        soft = type(sampler)(softened(graph, penalty)) if has_zeros else sampler
+        soft = type(sampler)(softened(graph, penalty)) if graph.has_zeros else sampler
         grid, started = _pilot_grid(soft.graph, pilot_steps), clock()
         states = [soft.uniform_state(rng) for _ in range(PILOT_PARTICLES)]
         scores = np.array([soft.advance(state, grid[1:], rng, budget) for state in states])
         sweep_seconds = (clock() - started) / scores.size
-        if np.mean([graph.score(state) > -np.inf for state in states]) >= 0.75:
+        if np.mean([graph.score(state) > -np.inf for state in states]) >= LEAST_SURVIVAL:
             break
     step_seconds = sweep_seconds * particles * (1 + SWEEPS_AT_TARGET) / min(budget.threads, ISLANDS)
     affordable = TIME_SHARE * budget.seconds_left / max(step_seconds, 1e-9)
@@ -110,22 +113,15 @@ def plan(
 def softened(graph: FactorGraph, penalty: float) -> FactorGraph:
     """Each zero becomes its table's least entry, less the penalty, and less ln of the number of zeros."""
     layout, is_zero = graph.layout, graph.theta == -np.inf
-    floors = _lowest_and_spans(graph)[0] - penalty - math.log(is_zero.sum())
+    highest = finite(maxima(layout, graph.theta))
+    lowest = minima(layout, np.where(is_zero, highest[layout.entry_factors], graph.theta))
+    floors = lowest - penalty - math.log(is_zero.sum())
     return FactorGraph(layout, np.where(is_zero, floors[layout.entry_factors], graph.theta), graph.constant)
-
-
-def _lowest_and_spans(graph: FactorGraph) -> tuple[Floats, Floats]:
-    """The least finite entry of each table, and how far the greatest lies above it."""
-    starts = graph.layout.table_offsets[:-1]
-    highest = np.nan_to_num(np.maximum.reduceat(graph.theta, starts), neginf=0.0)
-    finite = np.where(graph.theta == -np.inf, highest[graph.layout.entry_factors], graph.theta)
-    lowest = np.minimum.reduceat(finite, starts)
-    return lowest, highest - lowest
 
 
 def _pilot_grid(graph: FactorGraph, steps: int) -> Floats:
     """Even steps while β is too small for any table to matter, and even ratios from there on."""
-    scale = max(1.0, _lowest_and_spans(graph)[1].max(initial=0))
+    scale = max(1.0, spreads(graph.layout, graph.theta).max(initial=0))
     return np.expm1(np.linspace(0, math.log1p(scale), steps + 1)) / scale
 
 

@@ -14,7 +14,8 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.sampling.diagnostics import autocorrelation_time, r_hat, trace_r_hat
-from messagepassing.sampling.sampler import Sampler, on_threads
+from messagepassing.sampling.sampler import Sampler
+from messagepassing.threads import on_threads
 
 CHAINS = 4
 MAX_CHAINS = 1024
@@ -22,6 +23,7 @@ MAX_R_HAT = 1.01
 TOLERANCE = 0.003  # for the largest standard error of a marginal
 DEFAULT_WORK = 10**9  # entries read by all chains together: a few seconds
 MIN_SWEEPS = 8
+LEAST_DEFAULT_SWEEPS = 64
 SWEEPS_BEFORE_STOPPING = 2048
 MAX_SWEEPS = 2**24
 BYTES_PER_NUMBER = 64  # for each score and each count, with the diagnostics' temporaries
@@ -54,15 +56,15 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
     """
     if not 1 <= chains <= MAX_CHAINS:
         raise InputError(f"the number of chains must be from 1 to {MAX_CHAINS:,}, not {chains}")
-    limit = settings.iterations or min(max(DEFAULT_WORK // (chains * sampler.sweep_cost), 64), MAX_SWEEPS)
+    limit = settings.iterations or min(
+        max(DEFAULT_WORK // (chains * sampler.sweep_cost), LEAST_DEFAULT_SWEEPS), MAX_SWEEPS
+    )
     if not MIN_SWEEPS <= limit <= MAX_SWEEPS:
         raise InputError(f"a chain makes from {MIN_SWEEPS} to {MAX_SWEEPS:,} sweeps, not {limit:,}")
     tolerance = TOLERANCE if settings.tolerance is None and not settings.iterations else settings.tolerance
     budget = settings.budget
-    if (
-        BYTES_PER_NUMBER * chains * (sampler.graph.layout.state_count + (settings.iterations or 0))
-        > budget.memory
-    ):
+    numbers_per_chain = sampler.graph.layout.state_count + (settings.iterations or 0)
+    if BYTES_PER_NUMBER * chains * numbers_per_chain > budget.memory:
         raise InputError(f"{chains} chains do not fit in memory: use fewer chains or iterations")
 
     rngs = np.random.default_rng(settings.seed).spawn(chains)
@@ -79,7 +81,8 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
         except OverBudget:
             stop = Stop.TIME_LIMIT if budget.spent else stop
             break
-        last, sweeps = Round(*map(np.concatenate, zip(*parts, strict=True))), sweeps + 2 * half
+        last = Round(*map(np.concatenate, zip(*parts, strict=True)))
+        sweeps += 2 * half
         precise = last.standard_error <= (np.inf if tolerance is None else tolerance)
         may_stop = sweeps >= (limit - 1 if tolerance is None else min(SWEEPS_BEFORE_STOPPING, limit - 1))
         if may_stop and precise and last.r_hat <= MAX_R_HAT:

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import find_root, kernel
 from messagepassing.sampling.sampler import Sampler, draw
 
 POTTS_TOLERANCE = 1e-12  # relative to the table, for the rounding of logarithms
@@ -93,7 +93,8 @@ def _potts_form(graph: FactorGraph, ends: Ints) -> tuple[Floats, Floats]:
     rows, columns = np.divmod(ranges(0, counts**2), counts[edges])
     rest = theta[layout.state_count :] - couplings[edges] * (rows == columns)
     corners = starts[edges] - layout.state_count
-    by_row, by_column = rest[corners + rows * counts[edges]], rest[corners + columns] - rest[corners]
+    by_row = rest[corners + rows * counts[edges]]
+    by_column = rest[corners + columns] - rest[corners]
     scales = 1 + np.maximum.reduceat(np.abs(theta), starts)
     require(np.abs(rest - by_row - by_column) <= POTTS_TOLERANCE * scales[edges], edges)
 
@@ -140,14 +141,6 @@ def _freezing_sweeps(
         scores[sweep] = score
 
 
-@subroutine
-def _root(parents: Ints, variable: int) -> int:
-    while parents[variable] != variable:
-        parents[variable] = parents[parents[variable]]
-        variable = parents[variable]
-    return variable
-
-
 @kernel
 def _cluster_sweeps(
     state: Ints,
@@ -171,7 +164,7 @@ def _cluster_sweeps(
             i, j = ends[edge, 0], ends[edge, 1]
             coefficient = couplings[edge] if state[i] == state[j] else -couplings[edge]
             if rng.standard_exponential() < betas[sweep] * coefficient:
-                i, j = _root(parents, i), _root(parents, j)
+                i, j = find_root(parents, i), find_root(parents, j)
                 parents[max(i, j)] = min(i, j)
         for variable in range(len(state)):
             root = parents[variable] = parents[parents[variable]]

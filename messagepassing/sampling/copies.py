@@ -22,8 +22,8 @@ from messagepassing.marginalmap.searching import best_of, feasible_point
 from messagepassing.marginalmap.splitting import Split
 from messagepassing.restriction import restrict
 from messagepassing.sampling.annealing import resampled, softened
-from messagepassing.sampling.sampler import on_threads
 from messagepassing.sampling.single_site import Gibbs
+from messagepassing.threads import on_threads
 
 SEARCH_SHARE = 0.7  # of the time; the rest is for the values of the answers
 DEFAULT_WORK = 4 * 10**8  # entries read in all: a few seconds
@@ -54,9 +54,8 @@ class Copies:
     def at(self, gamma: float) -> FactorGraph:
         """Σ_c w_c θ(x, z_c), where w_c = 1 but for the last copy, and Σ_c w_c = γ. θ must be finite."""
         weights = np.clip(gamma - np.arange(self.count), 0, 1)
-        return FactorGraph(
-            self._merging.new, self._merging.add_up(np.outer(weights, self.graph.theta).ravel())[:-1]
-        )
+        tables = np.outer(weights, self.graph.theta).ravel()
+        return FactorGraph(self._merging.new, self._merging.add_up(tables)[:-1])
 
 
 def annealed_mmap(
@@ -73,27 +72,23 @@ def annealed_mmap(
     """
     split, layout = Split(graph, settings), graph.layout
     particles = (PARTICLES if resample else 1) if particles is None else particles
-    room = settings.budget.memory // (
-        1 + BYTES_PER_ENTRY * layout.entry_count + 8 * abs(particles) * layout.state_count
-    )
+    bytes_per_copy = 1 + BYTES_PER_ENTRY * layout.entry_count + 8 * abs(particles) * layout.state_count
+    room = settings.budget.memory // bytes_per_copy
     copies = max(1, min(COPIES, room)) if copies is None else copies
     if not (1 <= copies <= MAX_COPIES and 1 <= particles <= MAX_PARTICLES):
         raise InputError(f"copies and particles must each be from 1 to {MAX_COPIES:,}")
     if copies > room:
         raise InputError(f"memory has room for {room} copies of this model, not {copies}")
-    budget = settings.budget.within(SEARCH_SHARE * settings.budget.seconds_left)
+    budget = settings.budget.fraction(SEARCH_SHARE)
     rng, query = np.random.default_rng(settings.seed), split.maximised.variables
-    has_zeros = bool((graph.theta == -np.inf).any())
-    answers = (
-        [feasible_point(graph, rng, budget)[query]] if has_zeros else []
-    )  # in case no particle is possible
+    # With zeros no particle may end up possible, so one possible answer is kept in hand.
+    answers = [feasible_point(graph, rng, budget)[query]] if graph.has_zeros else []
 
     gammas = np.append(FIRST_COPY, np.arange(1, copies)[:, None] + (LATER_COPY if resample else 1.0))
     work = particles * np.ceil(gammas).sum() * Gibbs(graph).sweep_cost
     sweeps = settings.iterations or int(np.clip(DEFAULT_WORK // work, *DEFAULT_SWEEPS))
-    population = _Population(
-        softened(graph, ZERO_PENALTY) if has_zeros else graph, query, particles, resample, rng
-    )
+    soft = softened(graph, ZERO_PENALTY) if graph.has_zeros else graph
+    population = _Population(soft, query, particles, resample, rng)
     steps = 0
     with suppress(OverBudget):
         for gamma in gammas:
@@ -106,11 +101,18 @@ def annealed_mmap(
 
 
 class _Population:
+    """Particles over x and the copies so far, which `move_to` carries from one γ to the next."""
+
     def __init__(
         self, graph: FactorGraph, query: Bools, particles: int, resample: bool, rng: Generator
     ) -> None:
-        self._query, self._resample, self._rng, self._rngs = query, resample, rng, rng.spawn(particles)
-        self._copies, self._gamma, self._log_weights = Copies(graph, query, 1), 0.0, np.zeros(particles)
+        self._query = query
+        self._resample = resample
+        self._rng = rng
+        self._rngs = rng.spawn(particles)
+        self._copies = Copies(graph, query, 1)
+        self._gamma = 0.0
+        self._log_weights = np.zeros(particles)
         self.states = self._uniform(self._copies.at(0).layout.cardinalities)
         self.modes = self.states[:, : query.sum()]  # each particle's most visited x at the last γ
 
@@ -132,9 +134,8 @@ class _Population:
         """Weights need an exact sample of the copy at its weight of 0. A plain chain starts from the last."""
         graph = self._copies.graph
         counts = graph.layout.cardinalities[~self._query]
-        fresh = (
-            self._uniform(counts) if self._resample else self.states[:, self.states.shape[1] - len(counts) :]
-        )
+        last_copy = self.states[:, self.states.shape[1] - len(counts) :]
+        fresh = self._uniform(counts) if self._resample else last_copy
         self.states = np.hstack([self.states, fresh])
         self._copies = Copies(graph, self._query, self._copies.count + 1)
 

@@ -27,7 +27,7 @@ def monte_carlo_em(graph: FactorGraph, settings: Settings, *, restarts: int = 4)
     if restarts < 1:
         raise InputError(f"restarts must be at least 1, not {restarts}")
     split, rng = Split(graph, settings), np.random.default_rng(settings.seed)
-    budget = settings.budget.within(SEARCH_SHARE * settings.budget.seconds_left)
+    budget = settings.budget.fraction(SEARCH_SHARE)
     answers, iterations, joint = [], 0, Gibbs(graph)
     with suppress(OverBudget):
         for _ in range(restarts):

@@ -6,11 +6,10 @@ assignments lead to the one made of safe states. Other groups are enumerated, wh
 """
 
 import numpy as np
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from messagepassing.arrays import Bools, Ints
 from messagepassing.budget import Budget
+from messagepassing.connectivity import components
 from messagepassing.graph import FactorGraph
 
 MAX_GROUP_ASSIGNMENTS = 2**16
@@ -27,10 +26,7 @@ def connected_by_single_changes(graph: FactorGraph, budget: Budget) -> bool | No
         return None
     has_safe_state = np.logical_or.reduceat(_safe_states(graph, constraints), layout.state_offsets[:-1])
     slots = layout.slots_of(constraints)
-    links = (layout.scope_variables[slots], layout.slot_factors[slots])
-    _, groups = connected_components(
-        coo_array((np.ones(len(slots)), links), shape=(layout.factor_count,) * 2), directed=False
-    )
+    groups = components(layout.scope_variables[slots], layout.slot_factors[slots], layout.factor_count)
     variable_groups = groups[: layout.variable_count]
     log_sizes = np.bincount(variable_groups, np.log2(layout.cardinalities))
     doubtful = np.unique(variable_groups[~has_safe_state])
@@ -83,7 +79,4 @@ def _is_connected(possible: Bools) -> bool:
             for axis in range(possible.ndim)
         ]
     )
-    links = coo_array(
-        (np.ones(len(firsts)), (np.tile(np.arange(count), possible.ndim), firsts)), (count, count)
-    )
-    return bool(connected_components(links, directed=False)[0] <= 1)
+    return not components(np.tile(np.arange(count), possible.ndim), firsts, count).any()

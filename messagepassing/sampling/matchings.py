@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings, Stop
@@ -22,11 +23,11 @@ from messagepassing.kernels import kernel, subroutine
 from messagepassing.model import Model
 from messagepassing.sampling.chains import CHAINS, run_chains
 from messagepassing.sampling.sampler import Sampler
-from messagepassing.validation import MAX_LOG_MAGNITUDE
+from messagepassing.validation import MAX_LOG_MAGNITUDE, are_entries
 
 
 @dataclass(frozen=True, eq=False)
-class Matches:
+class Matches(Displayed):
     """What `sample_matchings` returns. Every number is an estimate."""
 
     marginals: Floats | None  # [u, v]: the probability that u is matched to v; None if time ran out at once
@@ -44,7 +45,7 @@ class MatchingSampler(Sampler):
         matrix = np.asarray(costs, np.float64)
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
             raise InputError(f"the costs must be a square matrix, not of shape {matrix.shape}")
-        if not ((np.abs(matrix) <= MAX_LOG_MAGNITUDE) | (matrix == np.inf)).all():
+        if not are_entries(-matrix, log=True).all():
             raise InputError(f"a cost must be inf or lie within ±{MAX_LOG_MAGNITUDE:g}")
         size = len(matrix)
         model = Model.from_tables([size] * size, [(np.arange(size)[:, None], -matrix)], log=True)

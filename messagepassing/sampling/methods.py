@@ -12,6 +12,7 @@ from messagepassing.sampling.chains import CHAINS, run_chains
 from messagepassing.sampling.clusters import Auxiliary, SwendsenWang
 from messagepassing.sampling.sampler import Sampler
 from messagepassing.sampling.single_site import Gibbs
+from messagepassing.tables import maxima
 
 SAMPLERS: dict[str, type[Sampler]] = {"gibbs": Gibbs, "auxiliary": Auxiliary, "swendsen-wang": SwendsenWang}
 
@@ -43,7 +44,7 @@ def ais(
     """ln Z and marginals by annealed importance sampling with the named sampler."""
     if sampler not in SAMPLERS:
         raise InputError(f"there is no sampler {sampler} (there are {', '.join(SAMPLERS)})")
-    best_entries = np.maximum.reduceat(graph.theta, graph.layout.table_offsets[:-1])
+    best_entries = maxima(graph.layout, graph.theta)
     if best_entries.min(initial=graph.constant) == -np.inf:
         return Beliefs(Stop.CONTRADICTION, 0)
     kernel = SAMPLERS[sampler](graph)

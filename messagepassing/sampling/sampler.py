@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import TypeVar
 
 import numpy as np
 from numpy.random import Generator
@@ -19,9 +16,6 @@ from messagepassing.graph import FactorGraph
 from messagepassing.kernels import subroutine
 
 WORK_PER_CALL = 5 * 10**6  # entries read between two looks at the budget
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class Sampler(ABC):
@@ -99,13 +93,3 @@ def draw(logs: Floats, count: int, beta: float, rng: Generator) -> int:
     for k in range(count - 1):
         chosen += logs[k] <= point
     return chosen
-
-
-def on_threads(task: Callable[[Item, Budget], Result], items: Iterable[Item], budget: Budget) -> list[Result]:
-    """The task's result for each item, in order. If one raises, or on Ctrl-C, the others stop too."""
-    shared = budget.within()
-    with ThreadPoolExecutor(budget.threads) as pool:
-        try:
-            return list(pool.map(lambda item: task(item, shared), items))
-        finally:
-            shared.stop()

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of
 from messagepassing.budget import Budget
+from messagepassing.connectivity import breadth_first
 from messagepassing.errors import InputError
 from messagepassing.layout import Layout
-from messagepassing.sumproduct.tables import finite, normalised
 from messagepassing.sumproduct.updates import (
     GAP,
     Stars,
@@ -21,6 +21,7 @@ from messagepassing.sumproduct.updates import (
     update_most_pending,
     update_stars,
 )
+from messagepassing.tables import finite, maxima, normalised
 from messagepassing.validation import MAX_LOG_MAGNITUDE
 
 WORK_PER_CALL = 4_000_000  # table entries
@@ -49,14 +50,14 @@ class Engine:
         self.layout, self.counting, self.budget = layout, counting, budget
         self.parents, self.children = parents, children = np.array(arcs)
         sizes = BYTES_PER_CELL * layout.sizes[parents] + BYTES_PER_MESSAGE * layout.sizes[children]
-        Budget(memory=budget.memory).require(sizes.sum(dtype=float) + BYTES_PER_ENTRY * layout.entry_count)
+        budget.require_memory(sizes.sum(dtype=float) + BYTES_PER_ENTRY * layout.entry_count)
         self.is_outer = np.bincount(parents, minlength=layout.factor_count) > 0
         self.stars = _stars(layout, parents, children, maximised, selective)
         self._turns = 0
         self._divisors = np.repeat(np.where(self.is_outer, counting, 1.0), layout.sizes)
         scaled, cells = theta / self._divisors, layout.sizes.max(initial=0)
         # No message on a tree spans more than this.
-        span = 2 * np.maximum.reduceat(np.abs(finite(scaled)), layout.table_offsets[:-1]).sum()
+        span = 2 * maxima(layout, np.abs(finite(scaled))).sum()
         floor = float(LOG_TINY - span - np.log(layout.cardinalities).sum())
         self.state = State(
             potentials=scaled,
@@ -129,7 +130,7 @@ class Engine:
         """Normalised, for each entry; None if the zeros leave some region no state."""
         rebuild_tables(self.stars, self.state)
         tables = self.state.tables
-        peaks = np.maximum.reduceat(tables, self.layout.table_offsets[:-1])
+        peaks = maxima(self.layout, tables)
         return None if (peaks == -np.inf).any() else normalised(self.layout, tables)
 
     def beliefs(self) -> Floats | None:
@@ -147,10 +148,11 @@ class Engine:
     @cached_property
     def _pieces(self) -> list[Ints]:
         """The inner regions in breadth-first order, which makes two sweeps exact on a tree."""
-        order = _breadth_first(self.layout.factor_count, self.parents, self.children)
+        count = self.layout.factor_count
+        order, _ = breadth_first(self.parents, self.children, count, np.arange(count))
         order = order[~self.is_outer[order]]
-        costs = np.bincount(self.children, self.layout.sizes[self.parents] + WORK_PER_ARC, len(self.is_outer))
-        return np.split(order, np.flatnonzero(np.diff(np.cumsum(costs[order]) // WORK_PER_CALL)) + 1)
+        costs = np.bincount(self.children, self.layout.sizes[self.parents] + WORK_PER_ARC, count)
+        return in_runs(order, costs[order], WORK_PER_CALL)
 
     @cached_property
     def _pending(self) -> Floats:
@@ -186,15 +188,3 @@ def _stars(layout: Layout, parents: Ints, children: Ints, maximised: Bools | Non
     scopes = layout.cardinalities, layout.scope_offsets, layout.scope_variables
     fill_cells(stars, scopes, children, is_max, selective)
     return stars
-
-
-def _breadth_first(count: int, parents: Ints, children: Ints) -> Ints:
-    """All regions, from an extra root that is joined to the first of each component."""
-    from scipy.sparse.csgraph import breadth_first_order, connected_components
-
-    from messagepassing.regions.scopes import relation
-
-    labels = connected_components(relation(parents, children, count), directed=False)[1]
-    firsts = np.unique(labels, return_index=True)[1]
-    rooted = relation(np.append(parents, np.full(len(firsts), count)), np.append(children, firsts), count + 1)
-    return breadth_first_order(rooted, count, directed=False, return_predecessors=False)[1:].astype(np.int64)

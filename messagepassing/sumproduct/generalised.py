@@ -15,7 +15,7 @@ from messagepassing.regions.structure import RegionGraph
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Progress
 from messagepassing.sumproduct.newton import solved_messages
-from messagepassing.sumproduct.tables import finite, free_energy
+from messagepassing.tables import finite, free_energy
 
 ITERATIONS = 5000  # sweeps
 INNER_ACCURACY = 0.1  # of the last outer step

@@ -54,9 +54,9 @@ class Progress:
             if applied and self.residual <= threshold:
                 applied, threshold = 0.0, threshold / 10
             self._record(sweep(applied), may_converge=applied == 0)
-            milestone, waited = (
-                (self.residual, 0) if self.residual < milestone / 2 else (milestone, waited + 1)
-            )
+            waited += 1
+            if self.residual < milestone / 2:
+                milestone, waited = self.residual, 0
             if waited < patience or self.stop:
                 continue
             milestone = math.inf

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from messagepassing import maxproduct
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats, Ints, in_runs
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings
@@ -16,7 +16,7 @@ from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.engine import WORK_PER_CALL
 from messagepassing.sumproduct.iteration import Progress
 from messagepassing.sumproduct.propagation import bp, contradiction
-from messagepassing.sumproduct.tables import free_energy
+from messagepassing.tables import free_energy
 
 NOISE = 0.01  # the uniform distribution is a saddle point of a symmetric model
 TINY = 1e-300  # a product of probabilities stays above this, so that it never hides a zero of the model
@@ -31,8 +31,8 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     layout, progress = graph.layout, Progress(settings)
     structure, marginals = structure_of(layout), _first_marginals(graph, settings, start)
     scratch = np.empty(layout.sizes.max(initial=0)), np.empty(layout.cardinalities.max(initial=0))
-    costs = np.bincount(layout.scope_variables, layout.sizes[layout.slot_factors]).cumsum() // WORK_PER_CALL
-    pieces = np.split(np.arange(layout.variable_count), np.flatnonzero(np.diff(costs)) + 1)
+    costs = np.bincount(layout.scope_variables, layout.sizes[layout.slot_factors])
+    pieces = in_runs(np.arange(layout.variable_count), costs, WORK_PER_CALL)
 
     def sweep(_: float) -> float:
         residual = 0.0
@@ -61,7 +61,7 @@ def warm_up() -> None:
 
 def _first_marginals(graph: FactorGraph, settings: Settings, start: Ints | None) -> Floats:
     layout = graph.layout
-    if start is None and graph.theta.min(initial=0) > -np.inf:
+    if start is None and not graph.has_zeros:
         weights = 1 + NOISE * np.random.default_rng(settings.seed).random(layout.state_count)
         return weights / np.bincount(layout.state_variables, weights)[layout.state_variables]
     point = maxproduct.decode(graph, settings.budget, settings.seed) if start is None else np.asarray(start)

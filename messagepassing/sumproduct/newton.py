@@ -16,6 +16,7 @@ from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.sumproduct.engine import Engine
+from messagepassing.tables import maxima
 
 MOST_STEPS = 200
 MOST_NONZEROS = 10**7  # of the linear system
@@ -53,13 +54,14 @@ def solved_messages(engine: Engine, regions: RegionGraph, nearby: bool) -> tuple
     layout, logs = engine.layout, engine.log_beliefs()
     if logs is None or len(engine.stars.cells) > MOST_NONZEROS:
         return None
-    messages, sizes = np.where(engine.state.messages > -np.inf, 0.0, -np.inf), layout.sizes[engine.children]
+    messages = np.where(engine.state.messages > -np.inf, 0.0, -np.inf)
+    sizes = layout.sizes[engine.children]
     possible = np.flatnonzero(logs > -np.inf)
     used = np.flatnonzero(np.repeat(regions.essential, sizes) & (messages == 0))
     matrix, owners = _constraints(engine, used)[:, possible], layout.entry_factors[possible]
     if not _affordable(matrix, engine.budget):
         return None
-    peaks = np.maximum.reduceat(np.where(logs > -np.inf, regions.theta, -np.inf), layout.table_offsets[:-1])
+    peaks = maxima(layout, np.where(logs > -np.inf, regions.theta, -np.inf))
     theta, counting = regions.theta[possible] - peaks[owners], regions.counting[owners]
     right_side = (np.arange(matrix.shape[0]) >= len(used)).astype(float)
     equations = _Equations(matrix.tocsr(), right_side, theta, counting, engine.budget)
@@ -108,7 +110,8 @@ def _follow_path(equations: _Equations, beliefs: Floats, slacks: Floats) -> tupl
     shrink, share = FIRST_SHRINK, 0.0
     for _ in range(MOST_STEPS):
         gradient = equations.theta - equations.counting * np.log(beliefs) + matrix.T @ multipliers
-        violation, barrier = equations.right_side - matrix @ beliefs, (beliefs * slacks).mean()
+        violation = equations.right_side - matrix @ beliefs
+        barrier = (beliefs * slacks).mean()
         error = max(np.abs(violation).max(), np.abs(beliefs * (gradient + slacks)).max())
         if barrier < 2 * FINAL_BARRIER and error < FINAL_ERROR:
             return multipliers, beliefs

@@ -13,6 +13,7 @@ from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.sumproduct.engine import checked_messages
+from messagepassing.tables import maxima, minima
 
 Indices = NDArray[np.uint32]
 SAFE_SPAN = 230.0  # nats within a belief; a product of three such ratios is still a normal double
@@ -49,11 +50,11 @@ class PairwiseEngine:
             and graph.is_pairwise
             and len(variables) // 2 >= np.count_nonzero(layout.cardinalities > 1) > 0
             and counts.min() == counts.max() <= MOST_STATES
-            and graph.theta.min() > -np.inf
+            and not graph.has_zeros
         ):
             return False
-        starts, count = layout.table_offsets[:-1], layout.variable_count
-        spans = np.maximum.reduceat(graph.theta, starts) - np.minimum.reduceat(graph.theta, starts)
+        count = layout.variable_count
+        spans = maxima(layout, graph.theta) - minima(layout, graph.theta)
         return bool((spans[:count] + np.bincount(variables, spans[couplings], count)).max() < SAFE_SPAN)
 
     @property
@@ -75,7 +76,9 @@ class PairwiseEngine:
         return residual
 
     def beliefs(self) -> Floats:
-        layout, beliefs, messages = self.graph.layout, self._weights.copy(), self._whole_messages()
+        layout = self.graph.layout
+        beliefs = self._weights.copy()
+        messages = self._whole_messages()
         beliefs[self._coupled] = self._beliefs
         pairs = beliefs[layout.state_count :].reshape(-1, self._states, self._states)
         pairs *= messages[0::2, :, None]

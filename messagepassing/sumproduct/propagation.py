@@ -16,7 +16,7 @@ from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Progress
 from messagepassing.sumproduct.pairwise import PairwiseEngine
-from messagepassing.sumproduct.tables import free_energy
+from messagepassing.tables import free_energy
 
 SCHEDULES = ("sequential", "parallel", "residual")
 

@@ -11,8 +11,9 @@ from messagepassing.inference import Settings, Stop
 from messagepassing.regions.constructions import bethe
 from messagepassing.regions.forests import Forests, checked_forests, greedy_cover, heaviest_forest
 from messagepassing.sumproduct.generalised import RegionBeliefs, gbp
-from messagepassing.sumproduct.tables import entropies
+from messagepassing.tables import entropies
 
+OPTIMISING_SHARE = 0.75  # of the time left
 FIRST_STEP = 0.3
 LEAST_GAP = 1e-6
 
@@ -38,7 +39,7 @@ def trw(
 def optimised_forests(
     graph: FactorGraph, settings: Settings, rounds: int = 20, start: Forests | None = None
 ) -> Forests:
-    """Lower the tree-reweighted maximum by Frank–Wolfe steps, within three quarters of the time left.
+    """Lower the tree-reweighted maximum by Frank–Wolfe steps, within a share of the time left.
 
     Its slope in ρ_f is minus the mutual information in f, so steps go towards the most informative forest.
     """
@@ -47,7 +48,7 @@ def optimised_forests(
         raise InputError(f"the rounds of optimisation must be 0 or more, not {rounds}")
     if rounds == 0:
         return forests
-    settings = replace(settings, budget=settings.budget.within(0.75 * settings.budget.seconds_left))
+    settings = replace(settings, budget=settings.budget.fraction(OPTIMISING_SHARE))
     best, step = trw(graph, settings, forests=forests), FIRST_STEP
     for _ in range(rounds):
         if best.factor_beliefs is None or best.log_z is None or settings.budget.spent:

@@ -40,9 +40,7 @@ class State(NamedTuple):
     tables: Floats  # t_α, and ln b_β with its peak at 0
     messages: Floats  # ν, with its peak at 0
     changes: Floats  # for each arc, how far its message last moved
-    residuals: (
-        Floats  # the largest |q_α − b_β| as probabilities, and the largest relative rise of ln b_β or ν
-    )
+    residuals: Floats  # the largest |q_α − b_β| as probabilities, and relative rise of ln b_β or ν
     floor: float  # keeps messages finite where loops would square them without end
     reduced: Floats  # scratch: q_α for each arc
     peaks: Floats  # scratch: a value for each cell

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from messagepassing.arrays import Ints, offsets_of, ranges
+from messagepassing.arrays import Ints, ranges
 from messagepassing.budget import Budget
 from messagepassing.formats.results import LN_10
 from messagepassing.layout import Layout
@@ -34,19 +34,19 @@ def diagnosed(
     refutation = sharpened(refutation, budget.within(SHARPENING_SECONDS))
     budget = budget.within(max(DIAGNOSIS_SECONDS, seconds_taken))
     for cause, suspect in suspects:
-        is_same_question = suspect.model is claim.model and (suspect.task, suspect.evidence) == (
-            claim.task,
-            claim.evidence,
-        )
-        ruling = suspect.ruling(refutation.truth) if is_same_question else Ruling.UNDECIDED
+        ruling = suspect.ruling(refutation.truth) if _same_question(suspect, claim) else Ruling.UNDECIDED
         if ruling is Ruling.UNDECIDED and not budget.spent:
-            judgement = judge(suspect, budget.within(budget.seconds_left / 2))
+            judgement = judge(suspect, budget.fraction(1 / 2))
             ruling = judgement.ruling
             if judgement.interrupted:
                 budget.stop()
         if ruling is Ruling.CONFIRMED:
             causes.append(cause)
     return refutation, tuple(causes)
+
+
+def _same_question(first: Claim, second: Claim) -> bool:
+    return first.model is second.model and (first.task, first.evidence) == (second.task, second.evidence)
 
 
 def _suspects(claim: Claim) -> Iterator[Suspect]:
@@ -99,7 +99,8 @@ def _other_tasks(claim: AssignmentClaim) -> Iterator[Suspect]:
 def _normalised(claim: MarginalsClaim) -> list[Suspect]:
     owners, given = claim.model.layout.state_variables, claim.probabilities
     with np.errstate(all="ignore"):
-        normalised, exponentials = given / np.bincount(owners, given)[owners], np.exp(given)
+        normalised = given / np.bincount(owners, given)[owners]
+        exponentials = np.exp(given)
     return [
         ("the marginals were not normalised", replace(claim, probabilities=normalised)),
         ("logs were given where probabilities are due", replace(claim, probabilities=exponentials)),
@@ -146,9 +147,4 @@ def _scope_keys(layout: Layout) -> Ints:
 
 def _with_factors(model: Model, factors: Ints) -> Model:
     layout = model.layout
-    kept = Layout(
-        layout.cardinalities,
-        offsets_of(layout.arities[factors]),
-        layout.scope_variables[layout.slots_of(factors)],
-    )
-    return Model(kept, model.entries[layout.entries_of(factors)], model.is_log)
+    return Model(layout.only(factors), model.entries[layout.entries_of(factors)], model.is_log)

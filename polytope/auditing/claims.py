@@ -10,7 +10,7 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats, Ints, flattened
 from messagepassing.model import Model
 from polytope.proof.verdict import Verdict
 
@@ -90,7 +90,8 @@ class MarginalsClaim(Claim):
 
     def errors(self, proved: Verdict) -> tuple[Floats, Floats]:
         if proved.marginals is None:
-            return np.full((2, max(1, len(self.probabilities))), math.inf)  # type: ignore[return-value]
+            unbounded = np.full(max(1, len(self.probabilities)), math.inf)
+            return unbounded, unbounded
         least, most = _distances(self.probabilities, self.probabilities, *_flat_bounds(proved))
         return least, most if proved.lower > -math.inf else np.maximum(most, 1)  # they may not exist
 
@@ -125,8 +126,7 @@ class ModesClaim(Claim):
 
 def _flat_bounds(proved: Verdict) -> tuple[Floats, Floats]:
     assert proved.marginals is not None
-    none = np.zeros(0)
-    return np.concatenate([none, *proved.marginals.lower]), np.concatenate([none, *proved.marginals.upper])
+    return flattened(proved.marginals.lower), flattened(proved.marginals.upper)
 
 
 def _distances(low: ArrayLike, high: ArrayLike, lower: ArrayLike, upper: ArrayLike) -> tuple[Floats, Floats]:

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from messagepassing.display import Displayed
 from messagepassing.model import Model
 from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, Ruling, ValueClaim
 from polytope.auditing.judging import Judgement
-from polytope.decimals import QUANTITIES, interval, rounded
-from polytope.display import Displayed
+from polytope.output.wording import QUANTITIES, infeasibility, interval, rounded
 from polytope.proof.certificate import Certificate
 from polytope.proof.verdict import Marginals, Status
 from polytope.provers.solving import Solution
@@ -76,7 +76,7 @@ def audit_of(judgement: Judgement, causes: tuple[str, ...], seconds: float) -> A
 def _reason(judgement: Judgement, most: float) -> str:
     claim, truth, ruling = judgement.claim, judgement.truth, judgement.ruling
     if truth.status is Status.INFEASIBLE:
-        return "every assignment" + " that fits the evidence" * bool(claim.evidence) + " has weight zero"
+        return infeasibility(bool(claim.evidence))
     if flaw := claim.flaw():
         return flaw
     if ruling is Ruling.REFUTED:
@@ -93,13 +93,10 @@ def _refutation(claim: Claim, truth: Solution) -> str:
     least = claim.errors(truth)[0]
     if isinstance(claim, ValueClaim):
         too_high = claim.low > truth.upper
-        stated = (
-            f"{claim.low:.12g}"
-            if claim.low == claim.high
-            else f"at least {claim.low:.12g}"
-            if too_high
-            else f"at most {claim.high:.12g}"
-        )
+        if claim.low == claim.high:
+            stated = f"{claim.low:.12g}"
+        else:
+            stated = f"at least {claim.low:.12g}" if too_high else f"at most {claim.high:.12g}"
         proved = f"at most {rounded(truth.upper, +1)}" if too_high else f"at least {rounded(truth.lower, -1)}"
         return f"{QUANTITIES[claim.task]} is {proved}, not {stated}"
     if isinstance(claim, MarginalsClaim) and truth.marginals:

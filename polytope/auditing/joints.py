@@ -23,7 +23,8 @@ def as_marginals(model: Model, beliefs: Any, evidence: dict[int, int]) -> tuple[
     marginals: dict[int, Floats] = {}
     joints: list[tuple[list[int], Floats]] = []
     for factor in range(given.layout.factor_count):
-        scope, table = given.layout.scope(factor).tolist(), given.layout.table(given.entries, factor)
+        scope = given.layout.scope(factor).tolist()
+        table = given.layout.table(given.entries, factor)
         if len(scope) == 1 and scope[0] not in marginals:
             marginals[scope[0]] = table
         elif scope:
@@ -44,7 +45,9 @@ def _with_indices(model: Model, scopes: list[list[int]]) -> Model:
     tables: list[tuple[Any, Any]] = [
         (layout.scope(f), layout.table(model.entries, f)) for f in range(layout.factor_count)
     ]
-    zero, one, room = -np.inf if model.is_log else 0.0, 0.0 if model.is_log else 1.0, MAX_ENTRIES
+    zero = -np.inf if model.is_log else 0.0
+    one = 0.0 if model.is_log else 1.0
+    room = MAX_ENTRIES
     for number, scope in enumerate(scopes):
         joint_states = np.indices([counts[variable] for variable in scope]).reshape(len(scope), -1)
         room -= joint_states.shape[1] * sum(counts[variable] for variable in scope)

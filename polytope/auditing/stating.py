@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats
-from messagepassing.errors import InputError
+from messagepassing.errors import InputError, blaming
 from messagepassing.formats import PathLike, as_evidence, read_result
-from messagepassing.formats.files import blaming
 from messagepassing.inference import Inference
 from messagepassing.model import Model
 from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, ValueClaim

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike
-from polytope.folders import distinct_names
+from polytope.output.folders import distinct_names
 
 RELEASE = version("polytope-certify")
 
@@ -60,7 +60,8 @@ def plan_jobs(
     own_evidence: bool,
 ) -> list[Job]:
     """Each model under each evidence file. MODEL.query is the query if one is needed and none is given."""
-    model_paths, evidence_paths = _paths(models), _paths(() if evidence is None else evidence)
+    model_paths = _paths(models)
+    evidence_paths = _paths(() if evidence is None else evidence)
     if not model_paths:
         raise InputError("a batch needs at least one model")
     if own_evidence and evidence_paths:

@@ -12,7 +12,7 @@ from typing import Any
 from messagepassing.formats import write_atomically
 from polytope.batching.jobs import Job
 from polytope.batching.worker import Solved
-from polytope.folders import make_folder, write_csv
+from polytope.output.folders import make_folder, write_csv
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from messagepassing.budget import MAX_THREADS, Budget
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike
 from polytope.batching.jobs import Job, Parcel, plan_jobs
+from polytope.batching.pools import ClusterPool, LocalPool, WorkerDied
 from polytope.batching.records import Entry, Records
-from polytope.batching.workers import ClusterPool, LocalPool, WorkerDied
-from polytope.display import Displayed
 from polytope.proof.verdict import Question, require_gap
 
 SUMMARY_SECONDS = 5.0  # between rewritings of the summary
@@ -83,7 +83,8 @@ def batch(
     finally:
         entries = tuple(run.entries.values())
         records.summarise(entries)
-    failed, resumed = sum(e.status == "failed" for e in entries), sum(e.resumed for e in entries)
+    failed = sum(e.status == "failed" for e in entries)
+    resumed = sum(e.resumed for e in entries)
     return Batch(entries, failed, resumed, interrupted, str(records.summary), time.perf_counter() - started)
 
 

@@ -12,7 +12,7 @@ import polytope
 from messagepassing.errors import InputError
 from messagepassing.formats import read
 from polytope.batching.jobs import Parcel
-from polytope.serialising import plain
+from polytope.output.serialising import plain
 
 NAME_END = 60  # characters of a file's name that its copy keeps, for the suffixes
 

@@ -3,13 +3,13 @@
 import logging
 import os
 import sys
-import threading
 import warnings
 from importlib import import_module
 
 import typer
 
-from messagepassing.errors import InputError
+from messagepassing.errors import InputError, notices
+from messagepassing.threads import any_left_behind
 
 COMMANDS = {
     "solve": "solving",
@@ -61,12 +61,11 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    notices = logging.getLogger("messagepassing")
     notices.addHandler(logging.StreamHandler())
     notices.setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_, **__: f"polytope: {message}\n"
     status = run(sys.argv[1:])
-    if any(thread.name == "polytope-prover" for thread in threading.enumerate()):
+    if any_left_behind():
         # A prover still inside compiled code would hold up, or crash, an orderly exit.
         sys.stdout.flush()
         os._exit(status)

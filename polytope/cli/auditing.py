@@ -1,3 +1,5 @@
+"""`polytope audit`."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -9,8 +11,9 @@ from typer import Argument, Exit, Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import assignment_text, live_bounds, show, table
-from polytope.decimals import QUANTITIES, interval
+from polytope.cli.output import assignment_text, show, table
+from polytope.cli.progress import live_bounds
+from polytope.output.wording import QUANTITIES, interval
 
 if TYPE_CHECKING:
     from messagepassing.model import Model
@@ -32,7 +35,7 @@ def command(
     time_limit: options.TimeLimit = 60,
     memory: options.Memory = None,
     threads: options.Threads = None,
-    certificate: Annotated[Path | None, Option(metavar="FILE", help="Write the proof here.")] = None,
+    certificate: options.CertificateFile = None,
     format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:

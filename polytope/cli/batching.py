@@ -1,3 +1,5 @@
+"""`polytope batch`."""
+
 from __future__ import annotations
 
 from collections import Counter

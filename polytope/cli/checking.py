@@ -1,3 +1,5 @@
+"""`polytope check`."""
+
 import math
 import sys
 from pathlib import Path

@@ -1,3 +1,5 @@
+"""`polytope convert`."""
+
 from pathlib import Path
 from typing import Annotated
 

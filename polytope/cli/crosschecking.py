@@ -1,3 +1,5 @@
+"""`polytope crosscheck`."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator

@@ -1,3 +1,5 @@
+"""`polytope infer`."""
+
 from __future__ import annotations
 
 import json

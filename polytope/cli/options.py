@@ -20,6 +20,9 @@ Observe = Annotated[
     list[str] | None, Option("--observe", metavar="NAME=STATE", help="Observe a variable. May be repeated.")
 ]
 QueryFile = Annotated[Path | None, Option("--query", metavar="FILE", help="The variables to maximise.")]
+CertificateFile = Annotated[
+    Path | None, Option("--certificate", metavar="FILE", help="Write the proof here.")
+]
 TimeLimit = Annotated[float, Option("--time-limit", metavar="SECONDS", help="Stop after this long.")]
 Gap = Annotated[float | None, Option("--gap", metavar="G", help="The width that counts as solved.")]
 Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="Memory for tables. [default: 4GB]")]

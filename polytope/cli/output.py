@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from polytope.decimals import QUANTITIES, interval
+from messagepassing.errors import printable
+from polytope.output.wording import QUANTITIES, infeasibility, interval
 
 if TYPE_CHECKING:
     from messagepassing.model import Model
     from polytope.proof.verdict import Verdict
-    from polytope.provers.solving import Progress
+
 
 SHOWN = 20  # variables listed before the rest is left to --json
 
@@ -20,12 +19,12 @@ SHOWN = 20  # variables listed before the rest is left to --json
 def show(result: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> None:
     """Print a result as JSON or as lines, in which users' names cannot act as terminal codes."""
     if as_json:
-        from polytope.serialising import to_json
+        from polytope.output.serialising import to_json
 
         print(to_json(result))
     else:
         for line in lines():
-            print("".join(character if character.isprintable() else "?" for character in line))
+            print(printable(line))
 
 
 def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -61,11 +60,7 @@ def marginal_lines(model: Model, cells: Callable[[int, int], Sequence[str]]) -> 
 def verdict_lines(model: Model, verdict: Verdict, *details: tuple[str, str]) -> Iterator[str]:
     """The status and the interval, then the details, then the answer."""
     if verdict.status == "infeasible":
-        yield (
-            "infeasible: every assignment"
-            + " that fits the evidence" * bool(verdict.evidence)
-            + " has weight zero"
-        )
+        yield f"infeasible: {infeasibility(bool(verdict.evidence))}"
         yield from table(details)
         return
     yield f"{verdict.status}: {QUANTITIES[verdict.task]} in {interval(verdict.lower, verdict.upper)}"
@@ -77,22 +72,3 @@ def verdict_lines(model: Model, verdict: Verdict, *details: tuple[str, str]) -> 
         widths = [float((high - low).max()) for low, high in zip(bounds.lower, bounds.upper, strict=True)]
         yield f"marginals, proved to a width of {max(widths):.2g} at most:"
         yield from marginal_lines(model, lambda v, s: [interval(bounds.lower[v][s], bounds.upper[v][s], 7)])
-
-
-@contextlib.contextmanager
-def live_bounds() -> Iterator[Callable[[Progress], None] | None]:
-    """Shows both bounds on standard error as they improve, on a terminal only."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress as Display
-    from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
-    with Display(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as display:
-        row = display.add_task("")
-        yield lambda now: display.update(
-            row,
-            description=f"{interval(now.lower, now.upper, 9)}  gap {now.upper - now.lower:.3g}  {now.label}",
-        )

@@ -1,27 +1,50 @@
-"""A progress bar for commands that work through a list."""
+"""Progress on standard error, shown on a terminal only."""
+
+from __future__ import annotations
 
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
+from typing import TYPE_CHECKING
+
+from messagepassing.errors import printable
+from polytope.output.wording import interval
+
+if TYPE_CHECKING:
+    from polytope.provers.solving import Progress
+
+
+@contextlib.contextmanager
+def live_bounds() -> Iterator[Callable[[Progress], None] | None]:
+    """Gives a `progress` function for `solve`, which shows both bounds as they improve."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    with _live_row(counting=False) as update:
+        yield lambda now: update(
+            description=f"{interval(now.lower, now.upper, 9)}  gap {now.upper - now.lower:.3g}  {now.label}"
+        )
 
 
 @contextlib.contextmanager
 def live_count() -> Iterator[Callable[[str, int], None]]:
-    """Gives `advance(description, total)`, which counts one step on standard error, on a terminal only."""
+    """Gives `advance(description, total)`, which counts one step through a list."""
     if not sys.stderr.isatty():
         yield lambda description, total: None
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+    with _live_row(counting=True) as update:
+        yield lambda description, total: update(advance=1, total=total, description=printable(description))
 
-    columns = (
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as display:
-        row = display.add_task("", total=None)
-        yield lambda description, total: display.update(
-            row, advance=1, total=total, description=repr(description)[1:-1]
-        )
+
+@contextlib.contextmanager
+def _live_row(counting: bool) -> Iterator[Callable[..., None]]:
+    from rich import progress
+    from rich.console import Console
+
+    first = [progress.BarColumn(), progress.MofNCompleteColumn()] if counting else [progress.SpinnerColumn()]
+    columns = *first, progress.TimeElapsedColumn(), progress.TextColumn("{task.description}", markup=False)
+    with progress.Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
+    ) as display:
+        yield partial(display.update, display.add_task("", total=None))

@@ -1,3 +1,5 @@
+"""`polytope relax`."""
+
 from __future__ import annotations
 
 from collections.abc import Iterator
@@ -10,7 +12,7 @@ import messagepassing
 import polytope
 from polytope.cli import options
 from polytope.cli.output import show, table
-from polytope.decimals import QUANTITIES, rounded
+from polytope.output.wording import QUANTITIES, rounded
 
 if TYPE_CHECKING:
     from polytope.provers.relaxing import Relaxation
@@ -29,7 +31,7 @@ def command(
     regions: options.Regions = None,
     time_limit: options.TimeLimit = 60,
     memory: options.Memory = None,
-    certificate: Annotated[Path | None, Option(metavar="FILE", help="Write the bound's proof here.")] = None,
+    certificate: options.CertificateFile = None,
     format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:
@@ -54,10 +56,10 @@ def _lines(result: Relaxation) -> Iterator[str]:
         yield f"infeasible: no beliefs fit the model's zeros, so every assignment has weight zero ({checked})"
     elif result.upper is not None:
         yield f"{result.status}: {QUANTITIES[result.task]} ≤ {rounded(result.upper, +1)}"
+    elif result.relaxation == "region":
+        yield f"{result.status}: no bound follows from this free energy"
     else:
-        yield f"{result.status}: no bound" + " follows from this free energy" * (
-            result.relaxation == "region"
-        )
+        yield f"{result.status}: no bound"
     rows = [("relaxation", result.relaxation)]
     if result.marginals is not None:
         rows.append(("value", f"{result.value:.10g} (an estimate)"))

@@ -1,3 +1,5 @@
+"""`polytope solve`."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -6,7 +8,8 @@ from typer import Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import live_bounds, show, verdict_lines
+from polytope.cli.output import show, verdict_lines
+from polytope.cli.progress import live_bounds
 
 
 def command(
@@ -19,7 +22,7 @@ def command(
     gap: options.Gap = None,
     memory: options.Memory = None,
     threads: options.Threads = None,
-    certificate: Annotated[Path | None, Option(metavar="FILE", help="Write the proof here.")] = None,
+    certificate: options.CertificateFile = None,
     output: Annotated[Path | None, Option(metavar="FILE", help="Write a UAI result file here.")] = None,
     format: options.Format = None,
     as_json: options.Json = False,

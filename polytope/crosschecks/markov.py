@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtr, bdtrc
 
 from messagepassing.arrays import Floats, Ints
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
-from polytope.display import Displayed
 
 MAX_STATES = 4096
 MAX_PATHS = 10**6  # of random choices, out of one state

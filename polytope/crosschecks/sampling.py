@@ -7,17 +7,17 @@ statement that holds however slowly the sampler mixes, and a correct one fails i
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from messagepassing.arrays import flattened
 from messagepassing.inference import Beliefs, Stop
 from messagepassing.model import Model
 from messagepassing.sampling.annealing import anneal
 from messagepassing.sampling.chains import run_chains
 from messagepassing.sampling.methods import SAMPLERS
-from polytope.crosschecks.case import Case
+from polytope.crosschecks.case import Case, Pair
 from polytope.crosschecks.markov import check_samples
 from polytope.crosschecks.outcomes import Outcome, Skip, finding, identity
 from polytope.provers.solving import Solution, solve
@@ -34,7 +34,8 @@ def _certified(case: Case) -> Solution:
     """Proved intervals for the marginals, and for ln Z less the graph's constant."""
 
     def prove() -> Solution:
-        model, seconds = Model(case.graph.layout, case.graph.theta, True), case.budget.seconds_left / 2
+        model = Model(case.graph.layout, case.graph.theta, True)
+        seconds = case.budget.seconds_left / 2
         solution = solve(model, "mar", time_limit=max(seconds, 0.01), memory=case.budget.memory, threads=1)
         if solution.interrupted:
             raise KeyboardInterrupt
@@ -60,7 +61,7 @@ def _compared(outside: float, result: Beliefs, resolution: float, what: str) -> 
 def chains_against_certified_marginals(name: str, case: Case) -> Outcome:
     sampler, bounds = SAMPLERS[name](case.graph), _certified(case).marginals
     assert bounds is not None
-    lows, highs = (np.concatenate([np.zeros(0), *ends]) for ends in (bounds.lower, bounds.upper))
+    lows, highs = flattened(bounds.lower), flattened(bounds.upper)
     layout = case.graph.layout
     if not (highs - lows < WIDEST_MARGINAL)[layout.cardinalities[layout.state_variables] > 1].any():
         raise Skip("no free variable's marginal was certified in time")
@@ -73,7 +74,8 @@ def chains_against_certified_marginals(name: str, case: Case) -> Outcome:
 
 def annealing_against_certified_sum(case: Case) -> Outcome:
     certified = _certified(case)
-    lower, upper = certified.lower + case.graph.constant, certified.upper + case.graph.constant
+    lower = certified.lower + case.graph.constant
+    upper = certified.upper + case.graph.constant
     result = anneal(SAMPLERS["gibbs"](case.graph), case.settings(iterations=STEPS), confidence=1 - ERROR_RATE)
     if result.log_z is None:
         raise Skip(f"annealing gave no estimate ({result.stop})")
@@ -107,7 +109,7 @@ def kernel_against_its_target(name: str, case: Case) -> Outcome:
     return Outcome(fit.passed, 1 - fit.p_value, note)
 
 
-PAIRS: dict[str, Callable[[Case], Outcome]] = {
+PAIRS: dict[str, Pair] = {
     **{f"{name} vs its target": partial(kernel_against_its_target, name) for name in SAMPLERS},
     "ais vs certified ln Z": annealing_against_certified_sum,
     **{

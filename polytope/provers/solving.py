@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import math
-import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Floats, flattened
 from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query, require_writable, write_result
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.restriction import restrict, states_allowed
-from polytope.display import Displayed
+from messagepassing.threads import in_background
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Bound
@@ -149,45 +150,37 @@ def solution_of(
 
 
 def _supervise(prover: Prover, ledger: Ledger) -> tuple[Floats | None, bool]:
-    """Prove on another thread, so that this one answers the deadline and Ctrl-C whatever that one is in."""
-    estimates: list[Floats | None] = [None]
-    failures: list[Exception] = []
-    finished, interrupted = threading.Event(), False
+    """Prove on another thread, so that this one answers the deadline and Ctrl-C whatever that one is in.
 
-    def prove() -> None:
-        try:
-            estimates.append(prover(ledger))
-        except OverBudget:
-            pass
-        except Exception as error:
-            failures.append(error)
-        finally:
-            finished.set()
-
+    Returns the prover's estimate of the marginals, and whether it was interrupted.
+    """
     if ledger.upper == -math.inf or ledger.budget.spent:
         return None, False
+    proving, interrupted = Future[Floats | None](), False  # Ctrl-C may come while the thread starts
     with threadpool_limits(ledger.budget.threads):
         try:
-            threading.Thread(target=prove, name="polytope-prover", daemon=True).start()
-            while not finished.wait(POLL_SECONDS) and not ledger.budget.spent:
+            proving = in_background(lambda: prover(ledger))
+            while not wait([proving], POLL_SECONDS).done and not ledger.budget.spent:
                 pass
         except KeyboardInterrupt:
             interrupted = True
         ledger.budget.stop()
-        finished.wait(GRACE_SECONDS)
-    for error in failures:
+        if not wait([proving], GRACE_SECONDS).done:
+            return None, interrupted
+    error = proving.exception()
+    if error is None:
+        return proving.result(), interrupted
+    if not isinstance(error, OverBudget):
         # What was checked before the failure still holds.
         warnings.warn(f"the search stopped early: {error!r}", RuntimeWarning, stacklevel=3, source=error)
-    return estimates[-1], interrupted
+    return None, interrupted
 
 
 def _offer_start(model: Model, question: Question, ledger: Ledger, start: Sequence[int]) -> None:
     if question.task != "map" or len(start) != len(model.cardinalities):
         raise InputError("`start` is for task map, and needs a state for each variable")
-    states, observed = (
-        model.observed_states(dict(enumerate(start))),
-        model.observed_states(dict(question.evidence)),
-    )
+    states = model.observed_states(dict(enumerate(start)))
+    observed = model.observed_states(dict(question.evidence))
     ledger.offer_assignment(ledger.problem, np.where(observed >= 0, 0, states), "the given assignment")
 
 
@@ -200,7 +193,7 @@ def _with_estimate(
 ) -> EstimatedMarginals:
     """The estimate, moved as little as it takes to lie inside the bounds and still sum to 1."""
     layout = model.layout
-    lows, highs = (np.concatenate([np.zeros(0), *ends]) for ends in (bounds.lower, bounds.upper))
+    lows, highs = flattened(bounds.lower), flattened(bounds.upper)
     inside = (lows + highs) / 2
     if estimate is not None:
         inside[_allowed_states(model, question)] = estimate

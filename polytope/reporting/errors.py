@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats
+from messagepassing.arrays import Bools, flattened
 from messagepassing.inference import Inference
 from messagepassing.layout import Layout
 from polytope.proof.verdict import Marginals
@@ -15,10 +15,12 @@ WIDEST = 0.05  # a wider interval would make every method look right
 
 
 class Yardstick:
+    """The certified marginals and ln Z. Only the free variables with narrow intervals are `judged`."""
+
     def __init__(self, layout: Layout, free: Bools, bounds: Marginals | None, sums: Ladder) -> None:
         self._starts, self._sums = layout.state_offsets[:-1], sums
-        self._lows = _flat(bounds.lower) if bounds else np.zeros(layout.state_count)
-        self._highs = _flat(bounds.upper) if bounds else np.ones(layout.state_count)
+        self._lows = flattened(bounds.lower) if bounds else np.zeros(layout.state_count)
+        self._highs = flattened(bounds.upper) if bounds else np.ones(layout.state_count)
         self.widths = np.maximum.reduceat(self._highs - self._lows, self._starts)
         self.judged = free & (self.widths <= WIDEST)
 
@@ -27,7 +29,7 @@ class Yardstick:
             return Accuracy(method, skipped=result.reason)
         if result.marginals is None:
             return Accuracy(method, seconds=result.seconds, skipped=f"it gave no answer ({result.stop})")
-        estimate = _flat(result.marginals)
+        estimate = flattened(result.marginals)
         above, below = estimate - self._highs, self._lows - estimate
         at_least, at_most = (
             np.maximum.reduceat(distances, self._starts)[self.judged]
@@ -37,7 +39,3 @@ class Yardstick:
         log_z = result.log_z if result.log_z is not None and math.isfinite(result.log_z) else None
         excess = None if log_z is None else log_z - min(max(log_z, self._sums.lower), self._sums.upper)
         return Accuracy(method, str(result.stop), least, most, log_z, excess, result.seconds, errors=at_least)
-
-
-def _flat(per_variable: tuple[Floats, ...]) -> Floats:
-    return np.concatenate([np.zeros(0), *per_variable])

@@ -16,7 +16,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from polytope.reporting.measuring import Marks
-from polytope.reporting.placement import NEAR, lattice, neighbour_pairs, place
+from polytope.reporting.placement import NEAR, lattice, place
 from polytope.reporting.results import Ladder, Study
 
 BLUE, ORANGE, RED, GREY, INK = "#2563a8", "#d9822b", "#c0392b", "#b4bcc6", "#39424e"
@@ -131,7 +131,7 @@ def _graph(study: Study, marks: Marks) -> tuple[Axes | None, str]:
         return None, "No factor joins two free variables, so there is no graph to draw."
     if links > MAX_PAIRS:
         return None, f"The graph is not drawn: it has {links:,} links, and the limit is {MAX_PAIRS:,}."
-    pairs = neighbour_pairs(layout)
+    pairs = layout.neighbour_pairs()
     grid = lattice(layout.variable_count, pairs)
     points, reach = (place(layout.variable_count, pairs), np.inf) if grid is None else (grid, NEAR)
     shown = np.flatnonzero(np.isfinite(points))

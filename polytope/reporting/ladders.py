@@ -34,9 +34,8 @@ def ladder(
     at_least: float = -math.inf,
 ) -> Ladder:
     """`at_least` is a lower bound proved elsewhere: any assignment's score is one for ln Z."""
-    lower, history = (
-        (at_least, ()) if isinstance(solution, Skipped) else (max(solution.lower, at_least), solution.history)
-    )
+    lower = at_least if isinstance(solution, Skipped) else max(solution.lower, at_least)
+    history = () if isinstance(solution, Skipped) else solution.history
 
     def proved(name: str, upper: float, seconds: float, certificate: Certificate | None) -> Rung:
         path, command = file(f"{task}-{name}", certificate) if certificate else (None, None)
@@ -56,11 +55,8 @@ def ladder(
             rungs.append(Rung(name, seconds=result.seconds, skipped=cause))
         else:
             rung = proved(name, result.upper, result.seconds, result.certificate)
-            rungs.append(
-                replace(
-                    rung, value=result.value if result.finished else None, inequalities=result.inequalities
-                )
-            )
+            value = result.value if result.finished else None
+            rungs.append(replace(rung, value=value, inequalities=result.inequalities))
     if isinstance(solution, Skipped):
         rungs.append(Rung("solve", skipped=solution.reason))
     else:
@@ -70,6 +66,5 @@ def ladder(
     source = "" if isinstance(solution, Skipped) else solution.upper_from
     stride = len(history) // MAX_MOMENTS + 1
     moments = tuple(Moment(*moment) for moment in history[::-stride][::-1])
-    return Ladder(
-        task, str(status_of(Interval(lower, upper), None)), lower, upper, source, tuple(rungs), moments
-    )
+    status = status_of(Interval(lower, upper), None)
+    return Ladder(task, str(status), lower, upper, source, tuple(rungs), moments)

@@ -65,10 +65,9 @@ class Subject:
         """One of Polytope's public functions on the model, or Skipped."""
 
         def work(time_limit: float) -> Any:
-            seconds = (
-                min(time_limit, METHOD_SHARE * self.schedule.seconds) if stage in METHODS else time_limit
-            )
-            options = {"evidence": self.evidence, "time_limit": seconds, "memory": self.memory}
+            if stage in METHODS:
+                time_limit = min(time_limit, METHOD_SHARE * self.schedule.seconds)
+            options = {"evidence": self.evidence, "time_limit": time_limit, "memory": self.memory}
             return getattr(polytope, function)(self.model, *arguments, **options)
 
         return self.schedule.run(stage, work, unless)
@@ -87,7 +86,8 @@ def study(subject: Subject, file: Filing) -> tuple[Study, Marks]:
     started, model, evidence = time.perf_counter(), subject.model, subject.evidence
     layout = FactorGraph.of(model, evidence)[0].layout
     prover_for("map")  # so that no rung is charged for loading it
-    maximum, sums = subject.run("MAP", "solve", "map"), subject.run("ln Z and marginals", "solve", "mar")
+    maximum = subject.run("MAP", "solve", "map")
+    sums = subject.run("ln Z and marginals", "solve", "mar")
     linear = subject.relax(["local", "cycle", "marginal"], maximum)
     fractional, cycles = _marks_of(linear["local"], layout, subject.schedule)
     maximum_ladder = ladder("map", maximum, linear, file)
@@ -139,7 +139,7 @@ def _violated_cycles(layout: Layout, beliefs: Floats, time_limit: float) -> list
     if not len(cycles):
         return Skipped("the time ran out") if budget.spent else []
     cycles = cycles[np.argsort(cycles.slacks(cut), kind="stable")]
-    rounds = np.split(projection.node_variables[cycles.nodes(network)], cycles.offsets[1:-1])
+    rounds = projection.variables_round(cycles)
     return list({frozenset(cycle.tolist()): cycle for cycle in rounds}.values())
 
 

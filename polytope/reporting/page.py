@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from polytope.decimals import rounded
+from polytope.output.wording import rounded
 from polytope.reporting.figures import Figures
 from polytope.reporting.results import Report
 

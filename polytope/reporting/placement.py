@@ -5,8 +5,7 @@ from scipy.sparse import coo_array, csr_array
 from scipy.sparse.csgraph import connected_components, shortest_path
 from scipy.spatial.distance import cdist
 
-from messagepassing.arrays import Floats, Ints, ranges
-from messagepassing.layout import Layout
+from messagepassing.arrays import Floats, Ints
 
 MAX_COMPONENTS = 100  # the largest are drawn
 PIVOTS = 30
@@ -17,19 +16,6 @@ ASPECT = 1.6  # the width of the drawing over its height
 NEAR = 1.5  # the longest link in a lattice, which may have diagonals
 LATTICE_SHARE = 0.9  # of its links, that must be near
 MARGIN = 1.5  # between components, in edge lengths
-
-
-def neighbour_pairs(layout: Layout) -> Ints:
-    """Each pair of variables that share a factor, once."""
-    slots = np.arange(len(layout.scope_variables))
-    later = layout.scope_offsets[layout.slot_factors + 1] - slots - 1
-    firsts, seconds = (
-        np.repeat(layout.scope_variables, later),
-        layout.scope_variables[ranges(slots + 1, later)],
-    )
-    return np.column_stack(
-        np.divmod(np.unique(firsts * layout.variable_count + seconds), layout.variable_count)
-    )
 
 
 def lattice(count: int, pairs: Ints) -> np.ndarray | None:

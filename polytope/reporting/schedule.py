@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from messagepassing.budget import OverBudget, clock
 from messagepassing.errors import InputError
+from messagepassing.threads import in_background
 
 LEAST_SECONDS = POLL_SECONDS = 0.05
 GRACE_SECONDS = 0.5
@@ -31,7 +31,9 @@ INTERRUPTED = Skipped("the run was interrupted")
 class Schedule:
     def __init__(self, seconds: float, weights: dict[str, float], announce: Callable[[str], None]) -> None:
         self.seconds, self.interrupted = seconds, False
-        self._deadline, self._waiting, self._announce = clock() + seconds, dict(weights), announce
+        self._deadline = clock() + seconds
+        self._waiting = dict(weights)
+        self._announce = announce
 
     def run(self, stage: str, work: Callable[..., Any], unless: str = "") -> Any:
         """The result of `work(time_limit=its share)`, or Skipped. `unless` is a reason to skip it."""
@@ -40,8 +42,8 @@ class Schedule:
         share = left * self._waiting.pop(stage) / total
         if self.interrupted:
             return INTERRUPTED
-        if reason := unless or "the time limit left no room for it" * (left < LEAST_SECONDS):
-            return Skipped(reason)
+        if unless or left < LEAST_SECONDS:
+            return Skipped(unless or "the time limit left no room for it")
         patience = min(share + max(left * OVERRUN_SHARE, GRACE_SECONDS), left + GRACE_SECONDS)
         try:
             return _within(patience, partial(work, time_limit=max(share, LEAST_SECONDS)))
@@ -57,16 +59,8 @@ class Schedule:
 
 def _within(seconds: float, work: Callable[[], Any]) -> Any:
     """Work on another thread, which is left behind if a library call keeps it far past its time."""
-    deadline, future = clock() + seconds, Future[Any]()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, name="polytope-prover", daemon=True).start()
-    while not wait([future], POLL_SECONDS).done:
+    deadline, working = clock() + seconds, in_background(work)
+    while not wait([working], POLL_SECONDS).done:
         if clock() > deadline:
             raise OverBudget("it overran its share of the time")
-    return future.result()
+    return working.result()

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
+from polytope.output.wording import infeasibility
 from polytope.reporting.ladders import is_tight
 from polytope.reporting.results import Ladder, Study
 
 
 def model_finding(ladder: Ladder, has_evidence: bool) -> str:
     if ladder.status == "infeasible":
-        fitting = " that fits the evidence" * has_evidence
-        return f"The model is infeasible: every assignment{fitting} has weight zero."
+        return f"The model is infeasible: {infeasibility(has_evidence)}."
     local = ladder.rung("local")
     if local.tight:
         return "The local relaxation is tight: it proves the MAP value by itself."

@@ -15,7 +15,8 @@ from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, write_atomically
 from messagepassing.model import Evidence, Model
-from polytope.folders import distinct_names, make_folder, write_csv
+from polytope.output.folders import distinct_names, make_folder, write_csv
+from polytope.output.serialising import plain, to_json
 from polytope.proof.certificate import Certificate
 from polytope.reporting.figures import draw
 from polytope.reporting.measuring import STAGES, Subject, study
@@ -23,7 +24,6 @@ from polytope.reporting.page import render
 from polytope.reporting.results import Accuracy, Comparison, Moment, Report, Rung, Study, Variable
 from polytope.reporting.schedule import Schedule
 from polytope.reporting.sentences import overall_finding
-from polytope.serialising import plain, to_json
 
 DEFAULT_TIME_LIMIT = 25.0
 DRAWING_SECONDS = 2.0  # of each model's time, but at most a third of it
@@ -59,22 +59,20 @@ def report(
             progress(f"{path.name}: {stage}", len(STAGES) * len(paths))
 
     studies, figures = [], []
-    for path, name, model, states in zip(
-        paths, distinct_names([[p] for p in paths]), loaded, observed, strict=True
-    ):
-        schedule = Schedule(
-            time_limit - min(DRAWING_SECONDS, time_limit / 3), STAGES, partial(announce, path)
-        )
+    names = distinct_names([[path] for path in paths])
+    seconds = time_limit - min(DRAWING_SECONDS, time_limit / 3)
+    for path, name, model, states in zip(paths, names, loaded, observed, strict=True):
+        schedule = Schedule(seconds, STAGES, partial(announce, path))
         title = path.name if name == path.name else str(path)
-        found, marks = study(
-            Subject(title, model, states, schedule, size), partial(_file, folder, path, name, format)
-        )
+        subject = Subject(title, model, states, schedule, size)
+        found, marks = study(subject, partial(_file, folder, path, name, format))
         studies.append(found)
         figures.append(draw(found, marks, str(len(studies))))
         if schedule.interrupted:
             break
 
-    page, versions = folder / "index.html", {package: version(package) for package in PACKAGES}
+    page = folder / "index.html"
+    versions = {package: version(package) for package in PACKAGES}
     result = Report(
         overall_finding(studies), str(page), tuple(studies), time_limit, schedule.interrupted, versions
     )

@@ -11,7 +11,7 @@ from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.model import Evidence, Model, Query
 from polytope.auditing import Audit, Ruling, audit
 from polytope.auditing.stating import Assignment, MarginalTables
-from polytope.decimals import QUANTITIES, interval
+from polytope.output.wording import QUANTITIES, interval
 from polytope.testing.failures import failing_if_malformed, failure
 
 __tracebackhide__ = True

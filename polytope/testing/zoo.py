@@ -9,7 +9,7 @@ from types import MappingProxyType
 import numpy as np
 
 from messagepassing import generators
-from messagepassing.model import Model, Tables
+from messagepassing.model import Model
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +29,7 @@ def _add(name: str, aim: str, model: Model, evidence: dict[int, int], query: tup
     _specimens[name] = Specimen(name, aim, model, MappingProxyType(evidence), query)
 
 
-def _weights(cardinalities: list[int], tables: Tables) -> Model:
-    return Model.from_tables(cardinalities, tables)
+_weights = Model.from_tables
 
 
 _EQUAL, _UNEQUAL = np.eye(2), 1 - np.eye(2)

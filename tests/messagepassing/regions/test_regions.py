@@ -6,7 +6,7 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 from messagepassing import FactorGraph, InputError, Model, generators, regions
-from messagepassing.regions.scopes import relation
+from messagepassing.connectivity import relation
 from tests import reference
 
 SQUARES = [(0, 1, 3, 4), (1, 2, 4, 5), (3, 4, 6, 7), (4, 5, 7, 8)]

@@ -12,7 +12,7 @@ import pytest
 import messagepassing
 import polytope
 from messagepassing import InputError, generators
-from polytope.batching import workers
+from polytope.batching import pools
 from polytope.batching.worker import work
 from polytope.cli import run
 from tests import reference
@@ -28,7 +28,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture
 def in_process(monkeypatch):
     """Skips starting workers, for the tests that are not about them."""
-    monkeypatch.setattr(workers.LocalPool, "run", lambda _, parcel: work(parcel))
+    monkeypatch.setattr(pools.LocalPool, "run", lambda _, parcel: work(parcel))
 
 
 def write(name, text):
@@ -118,7 +118,7 @@ def work(parcel):
     return worker.Solved(dict(status="solved", lower=0.0, upper=0.0, seconds=0.0), b"")
 worker.work = work
 worker.serve()"""
-    monkeypatch.setattr(workers, "WORKER_COMMAND", [sys.executable, "-c", script])
+    monkeypatch.setattr(pools, "WORKER_COMMAND", [sys.executable, "-c", script])
 
 
 def test_a_dead_worker_spoils_nothing_else(monkeypatch):

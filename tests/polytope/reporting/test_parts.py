@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from messagepassing import FactorGraph, InputError, Model, generators
-from polytope.display import Displayed
+from messagepassing.display import Displayed
 from polytope.reporting.placement import lattice, neighbour_pairs, place
 from polytope.reporting.results import Ladder, Rung
 from polytope.reporting.schedule import Schedule

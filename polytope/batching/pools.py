@@ -9,8 +9,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from messagepassing.errors import InputError
-from messagepassing.formats.files import notices
+from messagepassing.errors import InputError, notices
 from polytope.batching.jobs import Parcel
 from polytope.batching.worker import Solved, work
 

@@ -1,4 +1,4 @@
-"""Bounds in decimals, rounded outward so that what is printed still holds."""
+"""What was proved, in words and in decimals that are rounded outward so that they still hold."""
 
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
@@ -17,3 +17,7 @@ def rounded(value: float, side: int, digits: int = 12) -> str:
 
 def interval(lower: float, upper: float, digits: int = 12) -> str:
     return f"[{rounded(lower, -1, digits)}, {rounded(upper, +1, digits)}]"
+
+
+def infeasibility(has_evidence: bool) -> str:
+    return f"every assignment{' that fits the evidence' if has_evidence else ''} has weight zero"

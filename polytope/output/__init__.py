@@ -1,0 +1,1 @@
+"""How results leave the program: as words, as JSON, and as folders of files."""
