@@ -8,10 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from messagepassing.budget import Budget
 from messagepassing.model import Model
 from polytope.proof.certificate import Certificate
-from polytope.proof.checking import check
+from polytope.proof.checking import certify, check
 from polytope.proof.derivation import RULES, Rejected
+from polytope.proof.rules.search import search
+from polytope.proof.verdict import Question, conclude, pose
+from polytope.provers.buckets.plans import plan_buckets
+from polytope.provers.buckets.tuning import checked
 from tests import reference
 from tests.polytope.proof import recipes
 
@@ -65,6 +70,34 @@ def test_random_proofs_on_whole_numbers_are_true(task_seed):
         value = reference.value(model, maximised, dict(verdict.evidence))
         slack = 0 if verdict.task == "map" else 1e-13
         assert verdict.lower - slack <= value <= verdict.upper + slack
+
+
+def one_place_off(function):
+    """As another machine might compute it: a fifth of the results differ in the last place."""
+
+    def wrapped(*arguments, **options):
+        result = np.asarray(function(*arguments, **options))
+        differs = (result.view(np.uint64) % 5 == 1) & np.isfinite(result) & (result != 1)
+        return np.nextafter(result, 0, out=result, where=differs)
+
+    return wrapped
+
+
+def test_a_search_among_tied_nodes_proves_the_same_on_another_machine(monkeypatch):
+    for seed in range(20, 30):
+        edges = np.argwhere(np.tril(np.random.default_rng(seed).random((24, 24)) < 0.2, -1))
+        colourings = Model.from_tables([4] * 24, [(edges, 1 - np.eye(4))])
+        root = pose(colourings, Question("pr"), Budget())
+        plan = plan_buckets(root.layout, np.arange(24), 64, root.budget)
+        counts = np.diff(plan.firsts)
+        no_shifts = np.zeros(plan.layout.sizes[plan.first_shift : len(plan.homes)].sum())
+        bound = search(root, checked(root, plan, 1 / np.repeat(counts, counts), no_shifts), 50)
+        certificate = certify(colourings, conclude(colourings, Question("pr"), bound.interval), bound)
+        with monkeypatch.context() as patch:
+            patch.setattr(np, "exp", one_place_off(np.exp))
+            patch.setattr(np, "log", one_place_off(np.log))
+            verdict = check(colourings, certificate)
+        assert (verdict.lower, verdict.upper) == pytest.approx((bound.lower, bound.upper), abs=1e-11)
 
 
 def damaged(value, data):
