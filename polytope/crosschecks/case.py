@@ -21,7 +21,7 @@ from messagepassing.model import Model
 from messagepassing.regions import RegionGraph, bethe, region_graph
 from polytope.crosschecks.outcomes import Broken, Outcome, Skip
 from polytope.programs.concavity import is_acyclic
-from polytope.programs.solutions import Solution, Termination
+from polytope.programs.solutions import ProgramSolution, Termination
 from polytope.proof.verdict import Question, pose
 from polytope.provers.sums import exact_sum
 
@@ -136,7 +136,7 @@ def number(value: float | None) -> float:
     return math.nan if value is None else value
 
 
-def solved(solution: Solution) -> Solution:
+def solved(solution: ProgramSolution) -> ProgramSolution:
     if solution.status is Termination.INFEASIBLE:
         raise Skip("no beliefs fit the model's zeros")
     if solution.status is Termination.UNFINISHED:

@@ -1,5 +1,6 @@
 """Pairs for MAP: dual message passing against the linear programs, and those against elimination."""
 
+from collections.abc import Callable
 from functools import partial
 
 from messagepassing.inference import Beliefs
@@ -11,18 +12,18 @@ STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optim
 
 
 def _local(case: Case) -> float:
-    return _optimum(case, "local_program")
+    return _optimum(case, programs.local_program)
 
 
 def _cycle(case: Case) -> float:
-    return _optimum(case, "cycle_program")
+    return _optimum(case, programs.cycle_program)
 
 
-def _optimum(case: Case, program: str) -> float:
-    def solve() -> programs.Solution:
-        return solved(getattr(programs, program)(case.graph, budget=case.budget).solve(case.budget))
+def _optimum(case: Case, build: Callable[..., programs.Program]) -> float:
+    def solve() -> programs.ProgramSolution:
+        return solved(build(case.graph, budget=case.budget).solve(case.budget))
 
-    return number(case.shared(program, solve).value)
+    return number(case.shared(build, solve).value)
 
 
 def _misvalued(case: Case, result: Beliefs) -> Outcome | None:

@@ -9,7 +9,7 @@ __all__, __getattr__ = lazy_exports(
         "EntropySplit": "concavity",
         "ExponentialFamily": "families",
         "Program": "program",
-        "Solution": "solutions",
+        "ProgramSolution": "solutions",
         "Termination": "solutions",
         "cycle_program": "linear",
         "free_energy": "concavity",

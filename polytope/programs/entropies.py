@@ -18,7 +18,7 @@ from polytope.programs.concavity import EntropySplit, free_energy, split_entropy
 from polytope.programs.families import ExponentialFamily
 from polytope.programs.linear import Source, as_graph
 from polytope.programs.program import Program
-from polytope.programs.solutions import SMALLEST_BELIEF, Solution, Termination
+from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
 
 LEAST_GAIN = 1e-10  # relative, of one concave-convex step
 MAX_STEPS = 1000
@@ -72,7 +72,7 @@ def maximise_free_energy(
     *,
     steps: int = MAX_STEPS,
     budget: Budget | None = None,
-) -> Solution:
+) -> ProgramSolution:
     """Solve outright where provably concave, and otherwise by the concave-convex procedure (Yuille 2002).
 
     Each step replaces −H(b_r) in the deficit by its tangent ⟨b_r, ln a_r⟩ at the last point a, which lies
@@ -82,7 +82,7 @@ def maximise_free_energy(
     program = _concave_part(regions, split, budget)
     if split.concave:
         return program.solve(budget)
-    deficits, best = split.deficit[layout.entry_factors], Solution(Termination.UNFINISHED)
+    deficits, best = split.deficit[layout.entry_factors], ProgramSolution(Termination.UNFINISHED)
     point = 1 / layout.sizes[layout.entry_factors] if start is None else start
     for step in range(1, steps + 1):
         tangent = deficits * np.log(np.maximum(point, SMALLEST_BELIEF))

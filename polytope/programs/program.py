@@ -19,7 +19,7 @@ from messagepassing.maxproduct.tables import maxima
 from messagepassing.regions.structure import RegionGraph
 from polytope.programs.consistency import Consistency, ones_at, require_room
 from polytope.programs.cutting import binding_cycles, require_room_for_cycles
-from polytope.programs.solutions import Solution, Termination
+from polytope.programs.solutions import ProgramSolution, Termination
 
 LARGEST_COST = 1e3  # solvers' tolerances are absolute, so linear costs are scaled to this
 LINEAR_VIOLATION, CONIC_VIOLATION = 1e-8, 1e-6  # the least that is worth another round
@@ -123,7 +123,7 @@ class Program:
         rows, least = self.projection.rows(cycles)
         return self.subject_to(rows @ self.beliefs >= least)
 
-    def solve(self, budget: Budget | None = None, cycles: Cycles | None = None) -> Solution:
+    def solve(self, budget: Budget | None = None, cycles: Cycles | None = None) -> ProgramSolution:
         """Solve with HiGHS if the program is linear, and otherwise with Clarabel.
 
         With `all_cycles` it starts from `cycles`, and adds violated inequalities until there are none.
@@ -131,7 +131,7 @@ class Program:
         budget = budget or Budget()
         if not self.all_cycles:
             return self._solve_as_stated(budget)
-        projection, best = self.projection, Solution(Termination.UNFINISHED, rounds=0)
+        projection, best = self.projection, ProgramSolution(Termination.UNFINISHED, rounds=0)
         require_room_for_cycles(projection, budget)
         linear = self.problem.is_lp()
         if cycles is None and linear and projection.link_count:
@@ -159,31 +159,31 @@ class Program:
     def _linear_scale(self) -> float:
         return float(-self.costs.min(initial=0)) / LARGEST_COST or 1.0
 
-    def _solve_as_stated(self, budget: Budget) -> Solution:
+    def _solve_as_stated(self, budget: Budget) -> ProgramSolution:
         constant = self.regions.graph.constant
         possible = np.logical_or.reduceat(self.support, self.regions.layout.table_offsets[:-1])
         if constant == -math.inf or not possible.all():
-            return Solution(Termination.INFEASIBLE, -math.inf)
+            return ProgramSolution(Termination.INFEASIBLE, -math.inf)
         if not len(self.support):
-            return Solution(Termination.OPTIMAL, constant, np.zeros(0), (np.zeros(0),))
+            return ProgramSolution(Termination.OPTIMAL, constant, np.zeros(0), (np.zeros(0),))
         if self.problem.is_lp():
             return self._attempt(self._linear_scale, [HIGHS], budget)
         attempts = [{**CLARABEL, "max_step_fraction": fraction} for fraction in STEP_FRACTIONS]
         return self._attempt(max(1.0, self._linear_scale), attempts, budget)
 
-    def _attempt(self, scale: float, attempts: Iterable[dict[str, Any]], budget: Budget) -> Solution:
+    def _attempt(self, scale: float, attempts: Iterable[dict[str, Any]], budget: Budget) -> ProgramSolution:
         """Try each set of options until one finishes, and fall back on a point that one of them reached."""
         problem = cp.Problem(cp.Maximize(self.objective / scale), list(self.constraints))
-        solution = Solution(Termination.FAILED)
+        solution = ProgramSolution(Termination.FAILED)
         for options in attempts:
             status = _run(problem, options, budget)
             if status is Termination.INFEASIBLE:
-                return Solution(status, -math.inf)
+                return ProgramSolution(status, -math.inf)
             if status in (Termination.OPTIMAL, Termination.INACCURATE):
                 # cvxpy's own value is −inf once rounding makes a belief negative, so take the solver's.
                 value, beliefs = scale * float(problem.solution.opt_val), np.maximum(self.beliefs.value, 0)
                 duals = tuple(scale * np.asarray(each.dual_value) for each in self.constraints)
-                solution = Solution(status, value, beliefs, duals)
+                solution = ProgramSolution(status, value, beliefs, duals)
             if status in (Termination.OPTIMAL, Termination.UNFINISHED):
                 return replace(solution, status=status)
         return solution

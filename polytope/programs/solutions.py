@@ -27,7 +27,7 @@ class Termination(StrEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
+class ProgramSolution:
     """`value` is −inf if the program is infeasible, and None if the solver reached no point."""
 
     status: Termination

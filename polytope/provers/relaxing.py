@@ -26,7 +26,7 @@ from polytope import programs
 from polytope.display import Displayed
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.consistency import require_room
-from polytope.programs.solutions import SMALLEST_BELIEF, Solution, Termination
+from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Bound, Problem
@@ -46,7 +46,7 @@ GATHERING_VIOLATIONS = np.geomspace(0.1, 1e-4, 10)
 SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
 LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
 
-Result = tuple[Solution, Bound | None, RegionGraph]
+Result = tuple[ProgramSolution, Bound | None, RegionGraph]
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ def relax(
     except OverBudget as error:
         if not budget.spent:
             raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
-        solution, bound, built = Solution(Termination.UNFINISHED, rounds=0), None, bethe(root.graph)
+        solution, bound, built = ProgramSolution(Termination.UNFINISHED, rounds=0), None, bethe(root.graph)
 
     upper = proof = marginals = beliefs = None
     if bound is not None:
@@ -138,7 +138,12 @@ def relax(
 
 def _solved(name: str, problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
     if TASKS[name] == "map":
-        program = getattr(programs, f"{name}_program")(problem.graph, budget=budget)
+        builders = {
+            "local": programs.local_program,
+            "cycle": programs.cycle_program,
+            "marginal": programs.marginal_program,
+        }
+        program = builders[name](problem.graph, budget=budget)
         solution, bound, regions = _linear(problem, program, budget)
     elif name == "region":
         solution, bound, regions = _regional(problem, spec, budget)
@@ -249,7 +254,7 @@ def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
     return solution, exact_sum(problem, budget=budget) if exact else None, regions
 
 
-def _variables_round(projection: ProjectionGraph, solution: Solution) -> tuple[tuple[int, ...], ...]:
+def _variables_round(projection: ProjectionGraph, solution: ProgramSolution) -> tuple[tuple[int, ...], ...]:
     """The variables round each cycle that has a positive multiplier."""
     cycles = solution.cycles[solution.multipliers > LEAST_MULTIPLIER]
     if not len(cycles):
