@@ -8,7 +8,7 @@ from typing import Any
 def lazy_exports(package: str, homes: dict[str, str]) -> tuple[list[str], Callable[[str], Any]]:
     """The `__all__` and `__getattr__` of a package, given the submodule that holds each name.
 
-    A name that is its own home is that submodule.
+    A name that is its own home is that submodule, and stays out of `__all__`.
     """
 
     def find(name: str) -> Any:
@@ -17,4 +17,4 @@ def lazy_exports(package: str, homes: dict[str, str]) -> tuple[list[str], Callab
         home = import_module(f"{package}.{homes[name]}")
         return home if homes[name] == name else getattr(home, name)
 
-    return list(homes), find
+    return [name for name, home in homes.items() if name != home], find

@@ -25,4 +25,4 @@ __all__, __getattr__ = lazy_exports(
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "programs"]

@@ -7,12 +7,17 @@ from fractions import Fraction
 
 import numpy as np
 
+from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
 
 
 def cases(quick, full):
     """The seeds of a sweep: a few by default, and all with POLYTOPE_FULL_TESTS=1."""
     return range(full if os.environ.get("POLYTOPE_FULL_TESTS") else quick)
+
+
+def graph_of(model, evidence=None):
+    return FactorGraph.of(model, evidence)[0]
 
 
 def joint(model, evidence=None):

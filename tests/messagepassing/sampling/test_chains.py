@@ -10,13 +10,10 @@ from messagepassing.inference import Stop
 from messagepassing.sampling import Gibbs, ais, auxiliary, gibbs, sample_matchings, swendsen_wang
 from messagepassing.sampling.diagnostics import autocorrelation_time, trace_r_hat
 from tests import reference
+from tests.reference import graph_of
 
 METHODS = [gibbs, auxiliary, swendsen_wang, ais]
 UNEQUAL = 1 - np.eye(3)
-
-
-def graph_of(model, evidence=None):
-    return FactorGraph.of(model, evidence)[0]
 
 
 @pytest.mark.parametrize("method", [gibbs, auxiliary, swendsen_wang])

@@ -5,17 +5,13 @@ import itertools
 import numpy as np
 import pytest
 
-from messagepassing import Budget, FactorGraph, InputError, Model, generators
+from messagepassing import Budget, InputError, Model, generators
 from messagepassing.sampling import Auxiliary, ChainFlipping, Gibbs, Swaps, SwendsenWang
 from polytope.crosschecks.markov import check_matrix, check_samples, exact_matrix
 from tests.messagepassing.sampling import plain
-from tests.reference import cases
+from tests.reference import cases, graph_of
 
 SAMPLES = len(cases(5_000, 200_000))
-
-
-def graph_of(model):
-    return FactorGraph.of(model)[0]
 
 
 def mixed_pairwise():

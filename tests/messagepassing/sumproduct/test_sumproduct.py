@@ -12,6 +12,7 @@ from messagepassing.sumproduct import bp, double_loop, gbp, max_product, mean_fi
 from messagepassing.sumproduct.pairwise import PairwiseEngine
 from messagepassing.sumproduct.propagation import SCHEDULES
 from tests import reference
+from tests.reference import graph_of
 
 METHODS = [bp, max_product, trw, gbp, double_loop, mean_field]
 FAMILIES = [
@@ -23,10 +24,6 @@ FAMILIES = [
         7, 10, arity=2, coupling=coupling, zeros=0.25, seed=seed
     ),
 ]
-
-
-def graph_of(model):
-    return FactorGraph.of(model)[0]
 
 
 def random_tree(seed):

@@ -7,7 +7,7 @@ import pytest
 
 from messagepassing import FactorGraph, InputError, Model, generators
 from messagepassing.display import Displayed
-from polytope.reporting.placement import lattice, neighbour_pairs, place
+from polytope.reporting.placement import lattice, place
 from polytope.reporting.results import Ladder, Rung
 from polytope.reporting.schedule import Schedule
 from polytope.reporting.sentences import model_finding
@@ -56,19 +56,19 @@ def test_a_grid_is_drawn_in_rows_even_if_it_wraps():
         FactorGraph.of(model)[0].layout
         for model in (generators.grid(20, 30, periodic=True), generators.complete(6))
     )
-    assert lattice(600, neighbour_pairs(torus))[[1, 30, 599]].tolist() == [1, -1j, 29 - 19j]
-    assert lattice(6, neighbour_pairs(clique)) is None
+    assert lattice(600, torus.neighbour_pairs())[[1, 30, 599]].tolist() == [1, -1j, 29 - 19j]
+    assert lattice(6, clique.neighbour_pairs()) is None
 
 
 @pytest.mark.parametrize("length", [30, 1200])
 def test_a_ring_is_drawn_round(length):
-    points = place(length, neighbour_pairs(generators.chain(length, periodic=True).layout))
+    points = place(length, generators.chain(length, periodic=True).layout.neighbour_pairs())
     assert abs(points - points.mean()) == pytest.approx(length / 2 / math.pi, rel=0.2)
 
 
 def test_components_do_not_overlap_and_lone_variables_are_left_out():
     model = Model.from_tables([2] * 8, [([0, 1, 2], np.ones((2, 2, 2))), ([[3, 4], [6, 7]], np.ones((2, 2)))])
-    points = place(8, neighbour_pairs(model.layout))
+    points = place(8, model.layout.neighbour_pairs())
     assert np.flatnonzero(np.isnan(points)).tolist() == [5]
     assert np.nanmin(abs(points[:, None] - points) + np.eye(8)) > 0.9
 
