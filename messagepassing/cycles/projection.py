@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 ALL_PARTITIONS_UP_TO = 4  # states; beyond it, one state against the rest
+MAX_LINKS = 10**6  # beyond this, callers that can do without cycle inequalities leave them out
 BYTES_PER_LINK = 200
 GROUND = -1  # as a variable and as a slot; it has one state and one node
 

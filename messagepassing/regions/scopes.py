@@ -163,6 +163,3 @@ def _require_few(candidates: int) -> None:
             f"the regions overlap in too many ways ({candidates:,} to try; the limit is {MAX_CANDIDATES:,}):"
             " use shorter loops, or bethe"
         )
-
-
-chosen = Layout.only

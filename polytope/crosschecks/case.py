@@ -59,9 +59,7 @@ class Case:
         """A method's result with these options, which may be unconverged or cut short."""
 
         def compute() -> Beliefs:
-            settings = self.settings(
-                maximised=maximised, budget=self.budget.within(self.budget.seconds_left / 2)
-            )
+            settings = self.settings(maximised=maximised, budget=self.budget.fraction(1 / 2))
             beliefs = method_named(method)(self.graph, settings, **options)
             if beliefs.stop is Stop.CONTRADICTION:
                 if method == "mean-field":  # its start is a guess
@@ -94,7 +92,7 @@ class Case:
         return number(self.shared("MAP", lambda: self.eliminated(everything)).value)
 
     def eliminated(self, maximised: Bools | None) -> Beliefs:
-        layout, searching = self.graph.layout, self.budget.within(self.budget.seconds_left / 4)
+        layout, searching = self.graph.layout, self.budget.fraction(1 / 4)
         order = elimination_order(layout, last=maximised, seed=self.seed, budget=searching, widest=32)
         if order.total > ENTRIES_PER_SECOND * self.budget.seconds_left:
             raise Skip(f"exact inference needs a table of 2^{order.log_largest:.0f} entries")

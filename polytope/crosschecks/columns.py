@@ -54,8 +54,9 @@ def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Bud
         solution, distance = solver.getSolution(), solver.getObjectiveValue()
         errors, weights = np.split(np.array(solution.col_value), [2 * count])
         direction, used = np.array(solution.row_dual[:count]), np.flatnonzero(weights > 0)
-        mixture = [names[k] for k in used], weights[used] / weights[used].sum(), float(errors.max(initial=0))
-        if mixture[2] <= tolerance:
+        error = float(errors.max(initial=0))
+        mixture = [names[k] for k in used], weights[used] / weights[used].sum(), error
+        if error <= tolerance:
             return Search(*mixture, finished=True)
         search, best = Search(*mixture, finished=False), oracle(direction)
         proved = direction @ (point - best[1])

@@ -11,6 +11,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.graph import FactorGraph
@@ -23,7 +24,6 @@ from polytope import programs
 from polytope.crosschecks import stationarity
 from polytope.crosschecks.pseudomarginals import Pseudomarginals, completed
 from polytope.crosschecks.uniqueness import contraction_rate
-from polytope.display import Displayed
 from polytope.programs.consistency import require_room
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
@@ -97,9 +97,7 @@ def certify_fixed_point(
 
 def examine(regions: RegionGraph, beliefs: Floats, tolerance: float, budget: Budget) -> FixedPoint:
     """`certify_fixed_point` on a belief for each entry of the regions."""
-    possible = programs.Consistency(regions.layout, regions.parents, regions.children).support(
-        regions.theta > -np.inf
-    )
+    possible = programs.Consistency.of_regions(regions).support(regions.theta > -np.inf)
     held = stationarity.held_entries(regions, beliefs)
     found: dict[str, Any] = {
         "consistency": stationarity.consistency_residual(regions, beliefs),

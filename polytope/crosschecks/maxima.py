@@ -54,7 +54,8 @@ def dual_against_local(method: str, case: Case) -> Outcome:
 def tightened_dual_against_cycle(case: Case) -> Outcome:
     """On a binary pairwise model its clusters enforce just the cycle inequalities; on others, more."""
     optimum, result = _cycle(case), case.run("mplp-cycle")
-    excess, note = case.excess(result.dual, optimum), f"dual {result.dual:.8g}, optimum {optimum:.8g}"
+    excess = case.excess(result.dual, optimum)
+    note = f"dual {result.dual:.8g}, optimum {optimum:.8g}"
     if broken := _misvalued(case, result):
         return broken
     if excess < -TOLERANCE and not (case.graph.is_binary and case.graph.is_pairwise):

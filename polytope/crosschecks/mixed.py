@@ -60,10 +60,8 @@ def hybrid_against_program(case: Case) -> Outcome:
     if split.concave or solution.value is None:
         solved(solution)
     what = "optimum" if split.concave else "concave-convex procedure"
-    excess, note = (
-        case.excess(solution.value, clamped.log_z),
-        f"{clamped.log_z:.8g}, {what} {solution.value:.8g}",
-    )
+    excess = case.excess(solution.value, clamped.log_z)
+    note = f"{clamped.log_z:.8g}, {what} {solution.value:.8g}"
     if excess < -TOLERANCE and not split.concave:
         return finding(-excess, f"the objective is not concave, and hybrid found the better point: {note}")
     return at_least(excess, TOLERANCE, note, f"its assignment does not maximise the objective: {note}")

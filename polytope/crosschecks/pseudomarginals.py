@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.arrays import Bools, Floats, Ints, flattened, offsets_of
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Inference
@@ -17,6 +17,7 @@ from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, scopes
 from messagepassing.restriction import restrict, states_allowed
+from messagepassing.tables import maxima
 from polytope.programs.consistency import Consistency
 from polytope.programs.families import finite_array
 from polytope.provers.relaxing import Relaxation
@@ -44,7 +45,7 @@ class Pseudomarginals:
         tables = [(scope, _table(model, scope, table)) for scope, table in _scoped(model, beliefs)]
         arities = np.array([len(scope) for scope, _ in tables], np.int64)
         variables = np.array([variable for scope, _ in tables for variable in scope], np.int64)
-        entries = np.concatenate([np.zeros(0), *(table for _, table in tables)])
+        entries = flattened(table for _, table in tables)
         return Pseudomarginals(Layout(model.cardinalities, offsets_of(arities), variables), entries, allowed)
 
     def on(self, target: Layout) -> Floats:
@@ -80,7 +81,7 @@ def completed(regions: RegionGraph, beliefs: Floats) -> Floats:
     """Beliefs for all regions. A missing outer one gets the table that is best for the free energy, given
     its children: exp(θ/κ) scaled to their beliefs by iterative proportional fitting."""
     layout = regions.layout
-    beliefs = marginalised(Consistency(layout, regions.parents, regions.children), beliefs)
+    beliefs = marginalised(Consistency.of_regions(regions), beliefs)
     missing = np.isnan(beliefs[layout.table_offsets[:-1]])
     if not missing.any():
         return beliefs
@@ -89,7 +90,7 @@ def completed(regions: RegionGraph, beliefs: Floats) -> Floats:
     for region in np.flatnonzero(missing & (has_parents | ~has_children | (regions.counting <= 0)))[:1]:
         raise InputError(f"the beliefs have no table on the variables {tuple(layout.scope(region).tolist())}")
     entries, factors = np.isnan(beliefs), layout.entry_factors
-    tops = np.maximum.reduceat(regions.theta, layout.table_offsets[:-1]).clip(-1e300)
+    tops = maxima(layout, regions.theta).clip(-1e300)
     beliefs[entries] = np.exp((regions.theta - tops[factors])[entries] / regions.counting[factors][entries])
     arcs = np.flatnonzero(missing[regions.parents])
     return _fitted(layout, regions.parents[arcs], regions.children[arcs], beliefs)
@@ -116,7 +117,7 @@ def _from_result(model: Model, result: Inference | Relaxation, evidence: Evidenc
     if result.marginals is None:
         raise InputError("this result has no marginals")
     graph, count = FactorGraph.of(model, evidence)[0], model.layout.variable_count
-    singles = np.concatenate([np.zeros(0), *result.marginals])
+    singles = flattened(result.marginals)
     if len(singles) != model.layout.state_count or (flat is not None and len(flat) != len(graph.theta)):
         raise InputError("this result is from another model, or from other evidence")
     if flat is None:
@@ -133,7 +134,7 @@ def _scoped(model: Model, beliefs: Any) -> Scoped:
         raise InputError(f"the beliefs must be {FORMS}")
     tables = list(beliefs)
     singles: list[tuple[int, ...]] = [(variable,) for variable in range(model.layout.variable_count)]
-    factors = [tuple(model.layout.scope(factor).tolist()) for factor in range(model.layout.factor_count)]
+    factors = list(map(tuple, model.layout.scopes()))
     for listed in (singles, factors, singles + factors):
         if len(listed) == len(tables) and all(map(partial(_fits, model), listed, tables)):
             return list(zip(listed, tables, strict=True))

@@ -14,18 +14,16 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.display import Displayed
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Evidence, Model
-from messagepassing.regions import scopes
 from messagepassing.restriction import Restriction, restrict
 from polytope.crosschecks.columns import Oracle, nearest_mixture
 from polytope.crosschecks.pseudomarginals import Pseudomarginals, marginalised
-from polytope.display import Displayed
 from polytope.programs.consistency import Consistency
-from polytope.programs.cutting import require_room_for_cycles
 from polytope.programs.families import ExponentialFamily
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, solve
 
@@ -163,7 +161,7 @@ class _Question:
 
     def _against_cycles(self) -> Inequality | None:
         projection = ProjectionGraph(self.consistency.layout)
-        require_room_for_cycles(projection, self.budget)
+        projection.require_room(self.budget)
         cut = projection.cut_probabilities(self.point)
         # Noise may violate short cycles slightly, and hide a long one that is violated in earnest.
         for least in np.geomspace(0.1, self.tolerance, 4):
@@ -184,7 +182,7 @@ class _Question:
         coefficients = coefficients * (layout.sizes > 1)[layout.entry_factors]
         factors = np.unique(layout.entry_factors[coefficients != 0])
         if least is None:
-            negated = Model(scopes.chosen(layout, factors), -coefficients[layout.entries_of(factors)], True)
+            negated = Model(layout.only(factors), -coefficients[layout.entries_of(factors)], True)
             least = -math.floor(solve(negated, gap=0.5, time_limit=self._seconds).upper)
         value = _exact_product(coefficients, self.point)
         if least - value <= self.tolerance * np.abs(coefficients).sum():
@@ -205,10 +203,8 @@ class _Question:
 
         def farthest(direction: Floats) -> tuple[Ints, Floats]:
             if tree is not None:
-                everything = np.ones(layout.variable_count, bool)
-                assignment = eliminate(
-                    FactorGraph(layout, self._spread(direction)), tree, everything
-                ).assignment
+                graph = FactorGraph(layout, self._spread(direction))
+                assignment = eliminate(graph, tree, np.ones(layout.variable_count, bool)).assignment
             else:
                 solution = solve(Model(layout, self._spread(direction), True), time_limit=self._seconds)
                 if solution.status != "solved":

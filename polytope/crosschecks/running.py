@@ -11,6 +11,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.graph import FactorGraph
@@ -19,7 +20,6 @@ from messagepassing.model import Evidence, Model, Query
 from polytope.crosschecks import maxima, mixed, sampling, sums
 from polytope.crosschecks.case import Case, Pair
 from polytope.crosschecks.outcomes import Broken, Skip
-from polytope.display import Displayed
 from polytope.programs.consistency import Consistency
 
 PAIRS: dict[str, Pair] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS, **sampling.PAIRS}
@@ -64,7 +64,8 @@ def crosscheck(
     model, names = as_model(model), _chosen(only)
     started, budget = time.perf_counter(), Budget.of(time_limit, memory, threads=1)
     maximised = None if query is None else model.queried(as_query(model, query))
-    seed, graph = Settings(seed=seed).seed, _possible(FactorGraph.of(model, as_evidence(model, evidence))[0])
+    seed = Settings(seed=seed).seed
+    graph = _possible(FactorGraph.of(model, as_evidence(model, evidence))[0])
     if graph is None:
         return Crosscheck(
             True,

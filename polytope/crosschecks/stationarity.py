@@ -27,7 +27,7 @@ CURVATURE_ACCURACY = 1e-3
 
 def consistency_residual(regions: RegionGraph, beliefs: Floats) -> float:
     """The largest violation of consistency, normalisation, non-negativity or one of the model's zeros."""
-    constraints = Consistency(regions.layout, regions.parents, regions.children)
+    constraints = Consistency.of_regions(regions)
     errors = constraints.agreement @ beliefs, constraints.totals @ beliefs - 1
     misplaced = np.minimum(beliefs, 0), beliefs[regions.theta == -np.inf]
     return float(np.abs(np.concatenate([*errors, *misplaced])).max(initial=0))
@@ -64,10 +64,8 @@ def largest_rise(regions: RegionGraph, beliefs: Floats) -> float:
     repels. This relative one is 0 at a fixed point, and negative where an entry dies away.
     """
     layout, (parents, children) = regions.layout, regions.outer_arcs
-    marginals, below = (
-        Consistency(layout, parents, children).marginalisation @ beliefs,
-        layout.entries_of(children),
-    )
+    marginals = Consistency(layout, parents, children).marginalisation @ beliefs
+    below = layout.entries_of(children)
     ratios = np.log(np.maximum(marginals, UNDERFLOW) / np.maximum(beliefs[below], UNDERFLOW))
     weights = np.repeat(regions.counting[parents], layout.sizes[children])
     return float(np.bincount(below, weights * ratios).max(initial=0))
@@ -82,7 +80,8 @@ def largest_curvature(regions: RegionGraph, beliefs: Floats, budget: Budget) -> 
     counting, count = regions.counting[regions.layout.entry_factors[held]], int(held.sum())
     if count > MOST_ENTRIES:
         raise OverBudget(f"the curvature is found for {MOST_ENTRIES:,} entries at most")
-    project, floor = _projector(_unit_rows(regions, held, np.sqrt(beliefs[held]))), counting.max(initial=1)
+    project = _projector(_unit_rows(regions, held, np.sqrt(beliefs[held])))
+    floor = counting.max(initial=1)
 
     def lifted(direction: Floats) -> Floats:
         """Raised by `floor`, so that the directions which break constraints, at 0, are never the largest."""
@@ -98,7 +97,7 @@ def largest_curvature(regions: RegionGraph, beliefs: Floats, budget: Budget) -> 
 
 def _unit_rows(regions: RegionGraph, held: Bools, scales: Floats) -> sparse.csr_array:
     """The constraints' held columns, each scaled, in rows of length 1."""
-    constraints = Consistency(regions.layout, regions.parents, regions.children)
+    constraints = Consistency.of_regions(regions)
     rows = constraints.matrix[:, np.flatnonzero(held)] @ sparse.diags_array(scales)
     lengths = np.sqrt(rows.power(2).sum(axis=1))
     return sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ rows

@@ -72,7 +72,8 @@ def elimination_against_enumeration(case: Case) -> Outcome:
     if np.log2(layout.cardinalities).sum() > np.log2(MOST_ASSIGNMENTS):
         raise Skip(f"there are more than {MOST_ASSIGNMENTS:,} assignments")
     strides = np.cumprod(np.append(1, layout.cardinalities))
-    assignments, scores = np.arange(strides[-1])[:, None], np.full(strides[-1], graph.constant)
+    assignments = np.arange(strides[-1])[:, None]
+    scores = np.full(strides[-1], graph.constant)
     for factor in range(layout.factor_count):
         case.budget.require()
         scope = layout.scope(factor)
@@ -107,7 +108,8 @@ def against_program(method: str, name: str, case: Case) -> Outcome:
     solution = programs.maximise_free_energy(regions, split, beliefs, steps=1, budget=case.budget)
     if split.concave or solution.value is None:
         solved(solution)
-    error, distance = abs(case.excess(result.log_z, solution.value)), _distance(beliefs, solution.beliefs)
+    error = abs(case.excess(result.log_z, solution.value))
+    distance = _distance(beliefs, solution.beliefs)
     what = "optimum" if split.concave else "after a concave-convex step"
     note = f"{result.log_z:.8g}, {what} {solution.value:.8g}; beliefs within {distance:.1g}"
     if error <= TOLERANCE and split.strictly_concave and not distance <= BELIEF_TOLERANCE:
@@ -124,10 +126,8 @@ def against_exact(method: str, name: str, case: Case) -> Outcome:
     if not result.converged:
         return _unconverged(result)
     exact = case.exact
-    error, distance = (
-        abs(case.excess(result.log_z, exact.log_z)),
-        _distance(result.marginals, exact.marginals),
-    )
+    error = abs(case.excess(result.log_z, exact.log_z))
+    distance = _distance(result.marginals, exact.marginals)
     note = f"{result.log_z:.8g}, ln Z {exact.log_z:.8g}; marginals within {distance:.1g}"
     outcome = identity(np.max([error, distance]), TOLERANCE, note)
     if outcome.passed or programs.is_acyclic(_regions(case, name)):
@@ -137,7 +137,8 @@ def against_exact(method: str, name: str, case: Case) -> Outcome:
 
 def bp_against_other_starts(case: Case) -> Outcome:
     first, _ = _passed(case, "bp", "bethe")
-    rng, size = np.random.default_rng(case.seed), case.graph.layout.cardinalities[case.graph.arcs[1]].sum()
+    rng = np.random.default_rng(case.seed)
+    size = case.graph.layout.cardinalities[case.graph.arcs[1]].sum()
     rate = contraction_rate(case.graph, case.budget)
     starts = (START_SPREAD * rng.normal(size=size) for _ in range(STARTS))
     runs = [first, *(method_named("bp")(case.graph, case.settings(), messages=start) for start in starts)]
@@ -154,7 +155,8 @@ def bp_against_other_starts(case: Case) -> Outcome:
 
 def reweighted_against_exact(case: Case) -> Outcome:
     """ln Z ≤ the tree-reweighted optimum with cycle inequalities ≤ that without."""
-    log_z, program = case.exact.log_z, programs.free_energy_program(_regions(case, "trw"), budget=case.budget)
+    log_z = case.exact.log_z
+    program = programs.free_energy_program(_regions(case, "trw"), budget=case.budget)
     plain = solved(program.solve(case.budget)).value
     tightened = replace(program, all_cycles=True).solve(case.budget)
     value = (tightened if tightened.value is not None else solved(tightened)).value

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import optimize, sparse, special
-from scipy.sparse.csgraph import breadth_first_order, connected_components
+from scipy.sparse.csgraph import breadth_first_order
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.connectivity import components
 from messagepassing.regions.structure import RegionGraph
 from polytope.programs.consistency import ones_at
 
@@ -41,15 +42,15 @@ def free_energy(regions: RegionGraph, beliefs: Floats) -> float:
 def is_acyclic(regions: RegionGraph) -> bool:
     """Whether the arcs form a forest, which makes a valid region graph a junction tree."""
     count = regions.layout.factor_count
-    trees = connected_components(ones_at(regions.parents, regions.children, (count, count)), directed=False)[
-        0
-    ]
+    trees = components(regions.parents, regions.children, count).max(initial=-1) + 1
     return bool(len(regions.parents) + trees == count)
 
 
 def split_entropy(regions: RegionGraph, budget: Budget | None = None) -> EntropySplit:
     """The split with the least deficit, by a linear program (Pakzad and Anantharam 2002; Heskes 2006)."""
-    budget, count, arcs = budget or Budget(), regions.layout.factor_count, np.arange(len(regions.parents))
+    budget = budget or Budget()
+    count = regions.layout.factor_count
+    arcs = np.arange(len(regions.parents))
     shape = (count, len(arcs))
     flows = ones_at(regions.parents, arcs, shape) - ones_at(regions.children, arcs, shape)
     conditional = np.zeros(len(arcs))

@@ -35,6 +35,11 @@ class Consistency:
         """The local polytope: each coupling agrees with each of its variables."""
         return Consistency(graph.layout, *graph.arcs)
 
+    @staticmethod
+    def of_regions(regions: RegionGraph) -> Consistency:
+        """Each region agrees with each of its children."""
+        return Consistency(regions.layout, regions.parents, regions.children)
+
     @cached_property
     def marginalisation(self) -> sparse.csr_array:
         """Sums each arc's parent down to its child's scope."""

@@ -12,7 +12,6 @@ from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from polytope.programs.consistency import Consistency
 
-BYTES_PER_LINK = 200
 VIOLATION = 1e-6
 LEAST_FALL = 1e-9  # relative; rows are dropped only after the optimum fell, so the rounds cannot repeat
 
@@ -38,10 +37,6 @@ def binding_cycles(consistency: Consistency, costs: Floats, support: Bools, budg
         add_rows(solver, rows, least, np.full(len(least), np.inf))
         cycles = Cycles.joined(cycles, found)
     return cycles
-
-
-def require_room_for_cycles(projection: ProjectionGraph, budget: Budget) -> None:
-    Budget(memory=budget.memory).require(BYTES_PER_LINK * projection.link_count)
 
 
 def quiet_highs() -> highspy.Highs:

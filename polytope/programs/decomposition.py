@@ -15,16 +15,17 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse.csgraph import breadth_first_order, connected_components
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.connectivity import breadth_first
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel, subroutine
 from messagepassing.layout import Layout
-from messagepassing.maxproduct.tables import Structure, spreads, structure_of
+from messagepassing.maxproduct.tables import Structure, structure_of
 from messagepassing.regions import Forests, heaviest_forest
-from polytope.programs.consistency import Consistency, ones_at
+from messagepassing.tables import spreads
+from polytope.programs.consistency import Consistency
 
 MAX_FORESTS = 500
 NEGLIGIBLE = -40.0  # exp of less adds nothing to 1
@@ -34,7 +35,8 @@ IMPOSSIBLE = -1e300  # stands for −inf where a difference is taken
 def tractable_cover(graph: FactorGraph, maximised: Bools, budget: Budget) -> Forests:
     """Equally likely tractable forests that cover the couplings, taking the least used and strongest."""
     sizes = spreads(graph.layout, graph.theta)[graph.layout.variable_count :]
-    strengths, uses = np.argsort(np.argsort(sizes, kind="stable")) / len(sizes), np.zeros(len(sizes))
+    strengths = np.argsort(np.argsort(sizes, kind="stable")) / len(sizes)
+    uses = np.zeros(len(sizes))
     forests: list[Bools] = []
     while not uses.all():
         budget.require()
@@ -115,19 +117,14 @@ def _leaves_first(layout: Layout, maximised: Bools, forest: Bools) -> Ints:
     A root is a maximised variable where its tree has one.
     """
     count, top = layout.variable_count, layout.factor_count
-    slots, shape = layout.slots_of(count + np.flatnonzero(forest)), (top + 1, top + 1)
+    slots = layout.slots_of(count + np.flatnonzero(forest))
     factors, variables = layout.slot_factors[slots], layout.scope_variables[slots]
-    edges = ones_at(factors, variables, shape)
-    candidates = np.argsort(~maximised, kind="stable")
-    trees = connected_components(edges, directed=False)[1]
-    roots = candidates[np.unique(trees[candidates], return_index=True)[1]]
-    edges += ones_at(np.full(len(roots), top), roots, shape)
-    order, parents = breadth_first_order(edges, top, directed=False)
-    upward = np.full(top + 1, -1)
+    order, parents = breadth_first(factors, variables, top, np.argsort(~maximised, kind="stable"))
+    upward = np.full(top, -1)
     facing = parents[factors] == variables
     upward[factors[facing]] = slots[facing]
     schedule = upward[order[::-1]]
-    return np.append(schedule[schedule >= 0], roots)
+    return np.append(schedule[schedule >= 0], order[parents[order] == top])
 
 
 @kernel

@@ -15,10 +15,10 @@ from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.errors import InputError
-from messagepassing.maxproduct.tables import maxima
 from messagepassing.regions.structure import RegionGraph
+from messagepassing.tables import maxima
 from polytope.programs.consistency import Consistency, ones_at, require_room
-from polytope.programs.cutting import binding_cycles, require_room_for_cycles
+from polytope.programs.cutting import binding_cycles
 from polytope.programs.solutions import ProgramSolution, Termination
 
 LARGEST_COST = 1e3  # solvers' tolerances are absolute, so linear costs are scaled to this
@@ -70,7 +70,7 @@ class Program:
         """The linear program: maximise ⟨θ, b⟩ over beliefs that agree along each arc."""
         require_room(regions, budget or Budget())
         layout, theta = regions.layout, regions.theta
-        consistency = Consistency(layout, regions.parents, regions.children)
+        consistency = Consistency.of_regions(regions)
         support = consistency.support(theta > -np.inf)
         entries = np.flatnonzero(support)
         free = cp.Variable(max(len(entries), 1), name="beliefs", nonneg=True)
@@ -132,14 +132,15 @@ class Program:
         if not self.all_cycles:
             return self._solve_as_stated(budget)
         projection, best = self.projection, ProgramSolution(Termination.UNFINISHED, rounds=0)
-        require_room_for_cycles(projection, budget)
+        projection.require_room(budget)
         linear = self.problem.is_lp()
         if cycles is None and linear and projection.link_count:
-            searching = budget.within(SEARCHING_SHARE * budget.seconds_left)
+            searching = budget.fraction(SEARCHING_SHARE)
             cycles = binding_cycles(
                 self.consistency, self.costs / self._linear_scale, self.support, searching
             )
-        cycles, tolerance = cycles or Cycles.joined(), LINEAR_VIOLATION if linear else CONIC_VIOLATION
+        cycles = cycles or Cycles.joined()
+        tolerance = LINEAR_VIOLATION if linear else CONIC_VIOLATION
         while not budget.spent:
             solution = self.with_cycles(cycles)._solve_as_stated(budget)
             if solution.beliefs is None:
@@ -181,7 +182,8 @@ class Program:
                 return ProgramSolution(status, -math.inf)
             if status in (Termination.OPTIMAL, Termination.INACCURATE):
                 # cvxpy's own value is −inf once rounding makes a belief negative, so take the solver's.
-                value, beliefs = scale * float(problem.solution.opt_val), np.maximum(self.beliefs.value, 0)
+                value = scale * float(problem.solution.opt_val)
+                beliefs = np.maximum(self.beliefs.value, 0)
                 duals = tuple(scale * np.asarray(each.dual_value) for each in self.constraints)
                 solution = ProgramSolution(status, value, beliefs, duals)
             if status in (Termination.OPTIMAL, Termination.UNFINISHED):

@@ -12,18 +12,19 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import ProjectionGraph
+from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.cycles.separation import NEARBY, UNLIMITED
+from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_model, require_writable
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.maxproduct import primal_dual
 from messagepassing.model import Evidence, Model
-from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph, scopes
+from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph
 from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.sumproduct import double_loop
 from polytope import programs
-from polytope.display import Displayed
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.consistency import require_room
 from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
@@ -34,7 +35,7 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
-from polytope.provers.reweighted import MAX_LINKS, Descent, with_multipliers
+from polytope.provers.reweighted import Descent, with_multipliers
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
 
 TASKS = {"local": "map", "cycle": "map", "marginal": "map", "trw": "pr", "trw-cycle": "pr", "region": "pr"}
@@ -102,7 +103,9 @@ def relax(
     except OverBudget as error:
         if not budget.spent:
             raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
-        solution, bound, built = ProgramSolution(Termination.UNFINISHED, rounds=0), None, bethe(root.graph)
+        solution = ProgramSolution(Termination.UNFINISHED, rounds=0)
+        bound = None
+        built = bethe(root.graph)
 
     upper = proof = marginals = beliefs = None
     if bound is not None:
@@ -117,7 +120,8 @@ def relax(
         beliefs = built.factor_beliefs(solution.beliefs)
         way_back = FactorGraph.of(model, dict(question.evidence))[1]
         marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
-    cycles = _variables_round(ProjectionGraph(root.layout), solution)
+    binding = solution.cycles[solution.multipliers > LEAST_MULTIPLIER]
+    cycles = tuple(tuple(cycle.tolist()) for cycle in ProjectionGraph(root.layout).variables_round(binding))
     return Relaxation(
         relaxation=name,
         task=question.task,
@@ -154,12 +158,12 @@ def _solved(name: str, problem: Problem, spec: RegionSpec, budget: Budget) -> Re
 
 
 def _linear(problem: Problem, program: programs.Program, budget: Budget) -> Result:
-    solution, regions = program.solve(budget.within(SOLVING_SHARE * budget.seconds_left)), program.regions
+    solution, regions = program.solve(budget.fraction(SOLVING_SHARE)), program.regions
     if solution.status is Termination.INFEASIBLE:
         return solution, None, regions
     if solution.beliefs is None:
         # Message passing gives duals of the local relaxation, and so a bound, in the time that is left.
-        settings = Settings(budget=budget.within(budget.seconds_left / 2))
+        settings = Settings(budget=budget.fraction(1 / 2))
         messages = primal_dual(problem.graph, settings).messages
         return solution, factorwise(shift(problem, *problem.graph.arcs, messages)), regions
     problem, factors = _onto(regions, with_multipliers(problem, solution.cycles, solution.multipliers))
@@ -173,7 +177,7 @@ def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
     if layout is problem.layout:
         return problem, np.arange(count)
     wide, theta = layout.arities > 1, problem.graph.theta
-    added = scopes.chosen(layout, np.flatnonzero(wide))
+    added = layout.only(np.flatnonzero(wide))
     factors = np.where(wide, count + np.cumsum(wide) - 1, layout.scope_variables[layout.scope_offsets[:-1]])
     homes, own = factors[regions.homes], np.arange(count)
     problem = add_factors(problem, added.arities, added.scope_variables)
@@ -195,12 +199,14 @@ def _contradiction(problem: Problem, budget: Budget) -> Bound | None:
 
 def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
     forests, seconds = greedy_cover(problem.graph), budget.seconds_left
-    regions, solving = bethe(problem.graph, forests.appearance), budget.within(SOLVING_SHARE * seconds)
+    regions = bethe(problem.graph, forests.appearance)
+    solving = budget.within(SOLVING_SHARE * seconds)
     split = programs.split_entropy(regions, budget)
     program = replace(programs.free_energy_program(regions, split, budget=budget), all_cycles=all_cycles)
     if not len(regions.parents) or factorwise(problem).upper == -math.inf:
         return program.solve(solving), factorwise(problem), regions
-    descent, head_start = Descent(problem, forests), budget.within(HEAD_START_SHARE * seconds)
+    descent = Descent(problem, forests)
+    head_start = budget.within(HEAD_START_SHARE * seconds)
     if all_cycles:
         _gather_cycles(descent, head_start)
     descent.minimise(POLISHING_ITERATIONS, head_start)
@@ -211,7 +217,7 @@ def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
         descent.cycles, descent.multipliers = solution.cycles, solution.multipliers
         descent.messages = _messages(program, split, solution.beliefs, solution.duals[0])
     iterations = POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE
-    descent.minimise(iterations, budget.within(budget.seconds_left / 2))
+    descent.minimise(iterations, budget.fraction(1 / 2))
     return solution, descent.bound(), regions
 
 
@@ -247,17 +253,8 @@ def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
     require_room(regions, budget)
     split, start = programs.split_entropy(regions, budget), None
     if not split.concave:
-        settings = Settings(budget=budget.within(budget.seconds_left / 3))
+        settings = Settings(budget=budget.fraction(1 / 3))
         start = double_loop(problem.graph, settings, regions=regions).region_beliefs
     solution = programs.maximise_free_energy(regions, split, start, budget=budget)
     exact = solution.beliefs is not None and not regions.reweighted and is_acyclic(regions)
     return solution, exact_sum(problem, budget=budget) if exact else None, regions
-
-
-def _variables_round(projection: ProjectionGraph, solution: ProgramSolution) -> tuple[tuple[int, ...], ...]:
-    """The variables round each cycle that has a positive multiplier."""
-    cycles = solution.cycles[solution.multipliers > LEAST_MULTIPLIER]
-    if not len(cycles):
-        return ()
-    variables = projection.node_variables[cycles.nodes(projection.network)]
-    return tuple(tuple(cycle.tolist()) for cycle in np.split(variables, cycles.offsets[1:-1]))

@@ -11,7 +11,7 @@ from scipy import optimize, sparse
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget, clock
 from messagepassing.cycles.inequalities import Cycles
-from messagepassing.cycles.projection import ProjectionGraph
+from messagepassing.cycles.projection import MAX_LINKS, ProjectionGraph
 from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
@@ -29,7 +29,6 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy
 
 BYTES_PER_TERM = 400
-MAX_LINKS = 10**6  # beyond this, cycle inequalities are left out
 ITERATIONS = 25  # of L-BFGS in each round
 CORRECTIONS = 5  # that L-BFGS remembers
 VIOLATION = 0.02  # the least that is worth an inequality
@@ -100,7 +99,8 @@ class Descent:
         rows, least = -self.consistency.agreement, np.zeros(count)
         if len(self.cycles):
             more_rows, more_least = self.projection.rows(self.cycles)
-            rows, least = sparse.vstack([rows, more_rows], format="csr"), np.append(least, more_least)
+            rows = sparse.vstack([rows, more_rows], format="csr")
+            least = np.append(least, more_least)
         columns = rows.T.tocsr()
         # The dual is unbounded if no beliefs are feasible, and otherwise it stays above this.
         lowest = np.minimum(graph.theta[graph.theta > -np.inf], 0).sum() - 1
@@ -160,21 +160,22 @@ def _descend(ledger: Ledger, descent: Descent, budget: Budget) -> None:
     while not finished:
         # A check costs as much for each forest, and the last one has to fit in the budget.
         reserve = 1.5 * checking * len(descent.forests.weights)
-        working = budget.within(min(budget.seconds_left - reserve, budget.seconds_left / (1 + (not values))))
+        working = budget.within(budget.seconds_left - reserve if values else budget.seconds_left / 2)
         values.append(descent.minimise(ITERATIONS, working))
         finished = ledger.done or (working.spent and len(values) > 1) or _stalled(values, ledger.lower)
         if finished or (clock() - checked_at) * CHECKING_SHARE > reserve:
             started, cycles = clock(), int(np.count_nonzero(descent.multipliers))
-            label = f"{len(descent.forests.weights)} forests" + f" and {cycles} cycle inequalities" * (
-                cycles > 0
-            )
+            label = f"{len(descent.forests.weights)} forests"
+            if cycles:
+                label += f" and {cycles} cycle inequalities"
             ledger.offer(descent.bound(), label)
-            checked_at, checking = clock(), (clock() - started) / len(descent.forests.weights)
+            checked_at = clock()
+            checking = (clock() - started) / len(descent.forests.weights)
         if finished:
             return
         thorough = len(values) >= 4 and len(values) % 2 == 0
         if descent.projection.link_count <= MAX_LINKS:
-            descent.separate(UNLIMITED if thorough else NEARBY, budget.within(budget.seconds_left / 8))
+            descent.separate(UNLIMITED if thorough else NEARBY, budget.fraction(1 / 8))
         descent.temperature = max(COLDEST, COOLING * descent.temperature)
         if thorough and reweightings < EXTRA_FORESTS:
             reweightings += 1
@@ -182,7 +183,9 @@ def _descend(ledger: Ledger, descent: Descent, budget: Budget) -> None:
 
 
 def _stalled(values: list[float], lower: float) -> bool:
-    if len(values) <= PATIENCE or not math.isfinite(values[-1]):
-        return not math.isfinite(values[-1])
+    if not math.isfinite(values[-1]):
+        return True
+    if len(values) <= PATIENCE:
+        return False
     gap = values[-1] - lower if lower > -math.inf else values[0] - values[-1]
     return min(values[:-PATIENCE]) - min(values[-PATIENCE:]) <= LEAST_PROGRESS * abs(gap) + 1e-9

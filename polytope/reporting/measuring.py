@@ -14,6 +14,7 @@ import polytope
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 from messagepassing.model import Model
@@ -39,7 +40,6 @@ STAGES = {  # in order, each with its claim on the time
 }
 METHOD_SHARE = 0.05  # of the time limit, at most, since a method that does not converge uses all it gets
 FRACTIONAL = 1e-4  # how far below 1 a variable's largest pseudo-marginal must be
-MAX_LINKS = 10**6  # in the graph that is searched for violated cycles
 LISTED_VARIABLES = 5000
 
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from messagepassing import Model, generators, infer
 from polytope import membership, relax
 from polytope.crosschecks import realisability
+from polytope.output.serialising import to_json
 from polytope.programs import ExponentialFamily
-from polytope.serialising import to_json
 
 
 def cut_with(probability, count):

@@ -6,18 +6,15 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp, softmax
 
-from messagepassing import FactorGraph, InputError, Model, Settings, generators
+from messagepassing import InputError, Model, Settings, generators
 from messagepassing.regions import bethe, greedy_cover, region_graph
 from messagepassing.sumproduct import bp, gbp, trw
 from polytope import programs
 from tests import reference
+from tests.reference import graph_of
 
 TRIANGLE = [(0, 1), (1, 2), (0, 2)]
 FRUSTRATED = Model.from_tables([2] * 3, [(TRIANGLE, 1 - np.eye(2))], log=True)
-
-
-def graph_of(model):
-    return FactorGraph.of(model)[0]
 
 
 def family_member(seed):

@@ -1,3 +1,0 @@
-from messagepassing.display import Displayed
-
-__all__ = ["Displayed"]
