@@ -17,6 +17,7 @@ from polytope.proof.rules.splits import components, join, meet, part
 from polytope.proof.verdict import Status, status_of, tolerance
 
 Listener = Callable[["Ledger", str], None]
+SCORE_ROUNDING = 1e-13  # relative; an assignment that gains no more is not worth checking
 LATTICE_MARGIN = 1e-3  # how far below the next possible score a cutoff stays, as a share of the spacing
 
 
@@ -101,7 +102,7 @@ class Ledger:
     def offer_assignment(self, problem: Problem, assignment: Ints, label: str = "local search") -> bool:
         """Offer a full assignment of the problem, or of one derived from it. Only for MAP."""
         assignment = problem.assignment_in(self.problem, np.asarray(assignment, np.int64))
-        rounding = 1e-13 * (1 + abs(self.lower)) if self.lower > -math.inf else 0.0
+        rounding = SCORE_ROUNDING * (1 + abs(self.lower)) if self.lower > -math.inf else 0.0
         if self.problem.graph.score(assignment) <= self.lower + rounding:
             return False
         return self.offer(factorwise(fix(self.problem, assignment)), label)
@@ -119,8 +120,9 @@ class Ledger:
             with reporting:
                 bests[source] = source.best()
                 self.offer(join(*bests.values()), label)
-                witnesses = [best.interval.assignment for best in bests.values()]
-                if problem.maximised.all() and all(witness is not None for witness in witnesses):
+                offered = (best.interval.assignment for best in bests.values())
+                witnesses = [witness for witness in offered if witness is not None]
+                if problem.maximised.all() and len(witnesses) == count:
                     assignment = np.zeros(len(labels), np.int64)
                     for index, witness in enumerate(witnesses):
                         assignment[labels == index] = witness

@@ -30,6 +30,7 @@ from polytope.provers.presolve import presolve, tidy
 
 BYTES_PER_TERM = 400
 ITERATIONS = 25  # of L-BFGS in each round
+TOLERANCE = 1e-7  # on each constraint
 CORRECTIONS = 5  # that L-BFGS remembers
 VIOLATION = 0.02  # the least that is worth an inequality
 COOLING, COLDEST = 0.7, 0.05  # of the temperature that softens maxima
@@ -93,8 +94,8 @@ class Descent:
         self.cycles, self.multipliers = Cycles.joined(), np.zeros(0)
         self.beliefs = np.zeros(self.problem.layout.entry_count)
 
-    def minimise(self, iterations: int, budget: Budget, tolerance: float = 1e-7) -> float:
-        """Lower the dual until no constraint is off by more than the tolerance, and return its estimate."""
+    def minimise(self, iterations: int, budget: Budget) -> float:
+        """Lower the dual until no constraint is off by more than TOLERANCE, and return its estimate."""
         graph, count = self.problem.graph, len(self.messages)
         rows, least = -self.consistency.agreement, np.zeros(count)
         if len(self.cycles):
@@ -120,7 +121,7 @@ class Descent:
             method="L-BFGS-B",
             bounds=optimize.Bounds(np.where(np.arange(len(least)) < count, -np.inf, 0), np.inf),
             callback=poll,
-            options={"maxiter": iterations, "maxcor": CORRECTIONS, "ftol": 0, "gtol": tolerance},
+            options={"maxiter": iterations, "maxcor": CORRECTIONS, "ftol": 0, "gtol": TOLERANCE},
         )
         self.messages, self.multipliers = result.x[:count], result.x[count:]
         return graph.constant + result.fun if result.fun >= lowest else -math.inf

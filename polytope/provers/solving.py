@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -50,6 +50,8 @@ class EstimatedMarginals(Marginals):
 
 @dataclass(frozen=True, eq=False)
 class Solution(Verdict, Displayed):
+    """What `solve` returns: the checker's verdict, how it was reached, and its proof."""
+
     marginals: EstimatedMarginals | None
     seconds: float
     lower_from: str
@@ -118,6 +120,7 @@ def ask(
     evidence: Evidence | PathLike | None = None,
     query: Query | PathLike | None = None,
 ) -> Question:
+    """A user's task, evidence and query, checked against the model."""
     observed = as_evidence(model, evidence)
     return Question(
         task.lower(), tuple(sorted(observed.items())), None if query is None else as_query(model, query)
@@ -138,8 +141,9 @@ def solution_of(
     verdict = conclude(model, question, best.interval, ledger.gap)
     marginals = verdict.marginals and _with_estimate(model, question, verdict.marginals, estimate)
     upper_from = _zero_factor(model, question) if verdict.status is Status.INFEASIBLE else None
+    proved: dict[str, Any] = vars(verdict) | {"marginals": marginals}
     return Solution(
-        **(vars(verdict) | {"marginals": marginals}),
+        **proved,
         certificate=certify(model, verdict, best),
         lower_from=ledger.lower_label,
         upper_from=upper_from or ledger.upper_label,
