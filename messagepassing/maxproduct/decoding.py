@@ -233,8 +233,10 @@ def _search(
     cursor: Ints,
     steps: int,
 ) -> int:
-    """Depth-first search, which `cursor` resumes. A dead end's variable goes first (Lecoutre et al. 2009).
+    """Depth-first search. The variable of a dead end, the culprit, goes first (Lecoutre et al. 2009).
 
+    Between calls `cursor` holds the depth, the place in the order, the trail's length, the number of pending
+    variables, the culprit or −1, and the dead ends still allowed.
     A chosen state moves to the head of its domain, and is still there when the choice is undone.
     """
     order, noise, decisions, scores = choices

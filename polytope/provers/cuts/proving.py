@@ -15,7 +15,6 @@ from polytope.provers.cuts.incumbents import Incumbent
 from polytope.provers.cuts.relaxation import Relaxation
 from polytope.provers.cuts.symmetric import SymmetricForm
 from polytope.provers.ledger import Ledger
-from polytope.provers.presolve import tidy
 from polytope.provers.tree import Leaf, Node, Tree
 
 ROOT_SEARCHES, LEAF_SEARCHES = 6, 18  # rounds between searches for a better cut
@@ -27,19 +26,6 @@ CHECK_RESERVE = 3  # rounds end this many checks' time before the deadline
 BYTES_PER_FACTOR = 1500  # of one relaxation at work
 BYTES_PER_ITEM, BYTES_PER_ENTRY = 12, 24  # of a leaf at rest
 MAX_TREE_BYTES = 2 * 10**9  # in memory, which keeps the certificate well under its own limit
-
-
-def prove_by_cuts(ledger: Ledger, problem: Problem) -> None:
-    """Close the ledger from a binary pairwise MAP problem derived from its own, within `problem.budget`.
-
-    Infeasibility that spreading zeros does not show is left unproved.
-    """
-    problem = tidy(problem)
-    ledger.offer(factorwise(problem), "table maxima")
-    if problem.layout.variable_count == 0:
-        ledger.offer_assignment(problem, np.zeros(0, np.int64))
-    elif not ledger.closed:
-        BranchAndCut(ledger, problem).run(problem.budget)
 
 
 class BranchAndCut:
@@ -164,7 +150,7 @@ def _terms(leaf: Leaf[Relaxation]) -> int:
 
 
 def warm_up() -> None:
-    """Compile every kernel that `prove_by_cuts` uses."""
+    """Compile every kernel that `BranchAndCut` uses."""
     triangle = Model.from_tables([2, 2, 2], [([[0, 1], [1, 2], [0, 2]], [[1, 2], [2, 1]])])
     problem = pose(triangle, Question("map", (), None), Budget())
-    prove_by_cuts(Ledger(problem), problem)
+    BranchAndCut(Ledger(problem), problem).run(problem.budget)

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.maxproduct.tables import slacks
 from polytope.proof.derivation import Problem, Step
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, join, part
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import Focus, overtime
+from polytope.provers.maximum.portfolio import Focus, Outcome, overtime
 from polytope.provers.maximum.reducing import reduce
 from polytope.provers.presolve import tidy
 from polytope.provers.tree import Leaf, Node, Tree
@@ -22,14 +22,14 @@ CLOSE = 0.03  # of the gap: states within about so much of their variable's best
 BYTES_PER_ENTRY = 120  # of an open leaf
 
 
-class Branching:
+class BranchAndBound:
     """A part. Its proof stays within `allowance` bytes."""
 
     def __init__(self, focus: Focus, allowance: float) -> None:
         self._focus, self._allowance = focus, allowance
         self._plant()
 
-    def __call__(self, budget: Budget) -> bool | None:
+    def __call__(self, budget: Budget) -> Outcome:
         ledger, improved = self._focus.ledger, False
         gap = self._tree.root.bound.upper - ledger.lower
         if (
@@ -50,8 +50,8 @@ class Branching:
                 label = f"branch and bound on {self._tree.branchings + 1:,} leaves"
                 improved |= ledger.offer(self._tree.root.bound, label)
             if self._proof_bytes > self._allowance or BYTES_PER_ENTRY * self._open_entries > budget.memory:
-                return None
-        return None if self._tree.exhausted else improved
+                return Outcome.FINISHED
+        return Outcome.of(improved, self._tree.exhausted)
 
     def _plant(self) -> None:
         problem = self._focus.problem
@@ -75,22 +75,29 @@ class Branching:
 
 def _choice(problem: Problem, gap: float) -> tuple[int, Ints]:
     """The best state against the rest, of a variable with a close contender, much at stake and few states."""
-    layout, states = problem.layout, problem.layout.state_count
-    starts = layout.state_offsets[:-1]
-    slack = slacks(layout, problem.graph.theta)
-    gap = min(gap, 1 + slack.sum(where=slack < math.inf))
-    loss = np.minimum(slack / gap, 1.0)
-    above, below, places = layout.arc_entries(*problem.graph.arcs)
-    least = np.ones(len(below))
-    np.minimum.at(least, places, loss[above])
-    closeness = np.exp(-np.minimum(loss[:states] + np.bincount(below, least, states), 1.0) / CLOSE)
-    stakes = np.bincount(below, np.bincount(places, loss[above]) / np.bincount(places), states)
+    layout, starts = problem.layout, problem.layout.state_offsets[:-1]
+    closeness, stakes = _state_scores(problem, gap)
     ranked = np.lexsort((-stakes, -closeness.round(1), layout.state_variables))
-    stake = np.add.reduceat(closeness * stakes, starts) / np.add.reduceat(closeness, starts)
-    variable = int(np.argmax(closeness[ranked[starts + 1]] * stake / layout.cardinalities))
-    return variable, (
-        np.arange(*layout.state_offsets[variable : variable + 2]) != ranked[starts[variable]]
-    ) * 1
+    best, contenders = ranked[starts] - starts, ranked[starts + 1]
+    expected_stakes = np.add.reduceat(closeness * stakes, starts) / np.add.reduceat(closeness, starts)
+    variable = int(np.argmax(closeness[contenders] * expected_stakes / layout.cardinalities))
+    return variable, (np.arange(layout.cardinalities[variable]) != best[variable]).astype(np.int64)
+
+
+def _state_scores(problem: Problem, gap: float) -> tuple[Floats, Floats]:
+    """For each state, how near it is to the best, from 0 to 1, and its couplings' mean losses added up.
+
+    An entry's loss is its slack as a share of the gap, and at most 1.
+    """
+    layout, states = problem.layout, problem.layout.state_count
+    slack = slacks(layout, problem.graph.theta)
+    losses = np.minimum(slack / min(gap, 1 + slack.sum(where=slack < math.inf)), 1.0)
+    above, below, places = layout.arc_entries(*problem.graph.arcs)
+    least_losses = np.ones(len(below))
+    np.minimum.at(least_losses, places, losses[above])
+    certain_losses = np.minimum(losses[:states] + np.bincount(below, least_losses, states), 1.0)
+    mean_losses = np.bincount(places, losses[above]) / np.bincount(places)
+    return np.exp(-certain_losses / CLOSE), np.bincount(below, mean_losses, states).astype(np.float64)
 
 
 def _bytes_since(step: Step | None, first: Step | None) -> int:

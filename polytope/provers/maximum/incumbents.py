@@ -13,7 +13,7 @@ from messagepassing.maxproduct.neighbourhoods import best_within
 from messagepassing.maxproduct.tables import maxima, slacks
 from polytope.proof.derivation import Problem
 from polytope.provers.ledger import Ledger
-from polytope.provers.maximum.portfolio import Focus
+from polytope.provers.maximum.portfolio import Focus, Outcome
 
 SUPPORT = 0.02  # of a variable's largest belief: the states above it are searched exactly
 STRICTNESS, STRICT_PASSES = 5.0, 3  # each pass of `round_strictly` divides the slack allowed by so much
@@ -59,7 +59,7 @@ class Improvement:
     def __init__(self, focus: Focus) -> None:
         self._focus, self._seeds = focus, itertools.count(1)
 
-    def __call__(self, budget: Budget) -> bool:
+    def __call__(self, budget: Budget) -> Outcome:
         ledger, improved = self._focus.ledger, False
         graph = ledger.problem.graph
         while not (budget.spent or ledger.closed):
@@ -71,7 +71,7 @@ class Improvement:
             improved |= ledger.offer_assignment(ledger.problem, found, "annealing")
             found = neighbourhood_search(graph, found, FIRST_STEPS * seed, budget, seed)
             improved |= ledger.offer_assignment(ledger.problem, found, "neighbourhood search")
-        return improved
+        return Outcome.of(improved)
 
 
 def _offer(ledger: Ledger, problem: Problem, assignment: Ints, budget: Budget) -> bool:

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 from messagepassing.budget import Budget, OverBudget, clock
 from polytope.proof.derivation import Problem
@@ -16,8 +17,20 @@ LAST_TURN = 0.6  # the share of the remaining time that one turn may take, so th
 PAR = 0.04  # a part's claim is multiplied by the share of the gap that its last turn closed, over this
 LEAST_REWARD, MOST_REWARD = 0.15, 6.0
 
-# Works for about the budget's time, and says whether it improved the ledger; None once it never will.
-Part = Callable[[Budget], bool | None]
+
+class Outcome(Enum):
+    """What came of a part's turn."""
+
+    IMPROVED = auto()  # it improved the ledger
+    STALLED = auto()  # it did not, but may later
+    FINISHED = auto()  # it never will again
+
+    @staticmethod
+    def of(improved: bool, finished: bool = False) -> "Outcome":
+        return Outcome.FINISHED if finished else Outcome.IMPROVED if improved else Outcome.STALLED
+
+
+Part = Callable[[Budget], Outcome]  # works for about the budget's time
 Claims = list[tuple[Part, float]]  # each part with its claim on the time
 
 
@@ -50,13 +63,13 @@ class Portfolio:
         self._ledger, self._lock = ledger, threading.Lock()
         self._idle = [_Account(part, claim) for part, claim in parts]
 
-    def __call__(self, budget: Budget) -> bool | None:
+    def __call__(self, budget: Budget) -> Outcome:
         threads = max(1, min(budget.threads, len(self._idle)))
         share = budget.within(memory=budget.memory // threads, threads=1)
         with ThreadPoolExecutor(threads) as pool:
             turns = [pool.submit(self._work, share) for _ in range(threads)]
         improved = [turn.result() for turn in turns]
-        return any(improved) if self._idle and not self._ledger.closed else None
+        return Outcome.of(any(improved), finished=not self._idle or self._ledger.closed)
 
     def _work(self, budget: Budget) -> bool:
         improved = False
@@ -69,23 +82,23 @@ class Portfolio:
                 )
                 self._idle.remove(account)
             outcome = self._take_turn(account, budget)
-            if outcome is not None:
-                improved |= outcome
+            improved |= outcome is Outcome.IMPROVED
+            if outcome is not Outcome.FINISHED:
                 with self._lock:
                     self._idle.append(account)
         budget.stop()
         return improved
 
-    def _take_turn(self, account: _Account, budget: Budget) -> bool | None:
+    def _take_turn(self, account: _Account, budget: Budget) -> Outcome:
         ledger, started = self._ledger, clock()
         gap = ledger.upper - ledger.lower
         turn = budget.within(max(FIRST_TURN, min(account.seconds, LAST_TURN * budget.seconds_left)))
         try:
             outcome = account.part(turn)
         except OverBudget:
-            outcome = False if turn.spent else None  # with time left, it was memory that ran out
+            outcome = Outcome.of(False, finished=not turn.spent)  # with time left, it was memory that ran out
         closed = 1 - (ledger.upper - ledger.lower) / gap if 0 < gap < math.inf else 0.0
-        earned, patience = bool(outcome) * closed / PAR, min(account.reward / 2, 1.0)
+        earned, patience = (outcome is Outcome.IMPROVED) * closed / PAR, min(account.reward / 2, 1.0)
         account.reward = min(max(earned, patience, LEAST_REWARD), MOST_REWARD)
         account.seconds += max(clock() - started, FIRST_TURN / 10)
         return outcome
@@ -97,12 +110,15 @@ class InOrder:
     def __init__(self, ledger: Ledger, parts: Claims) -> None:
         self._ledger, self._open = ledger, parts
 
-    def __call__(self, budget: Budget) -> bool | None:
+    def __call__(self, budget: Budget) -> Outcome:
         before = self._ledger.interval
         while self._open and not (self._ledger.closed or budget.spent):
             waiting, self._open = self._open, []
             for place, (part, claim) in enumerate(waiting):
                 share = claim / sum(later for _, later in waiting[place:])
-                if self._ledger.closed or part(budget.within(share * budget.seconds_left)) is not None:
+                if (
+                    self._ledger.closed
+                    or part(budget.within(share * budget.seconds_left)) is not Outcome.FINISHED
+                ):
                     self._open.append((part, claim))
-        return self._ledger.interval is not before if self._open and not self._ledger.closed else None
+        return Outcome.of(self._ledger.interval is not before, finished=not self._open or self._ledger.closed)

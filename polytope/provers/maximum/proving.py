@@ -18,10 +18,10 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.verdict import Question, pose
 from polytope.provers import buckets, cuts
 from polytope.provers.ledger import Ledger
-from polytope.provers.maximum.branching import Branching
+from polytope.provers.maximum.branching import BranchAndBound
 from polytope.provers.maximum.descending import descend
 from polytope.provers.maximum.incumbents import Improvement, round_strictly
-from polytope.provers.maximum.portfolio import Claims, Focus, InOrder, Part, Portfolio, overtime
+from polytope.provers.maximum.portfolio import Claims, Focus, InOrder, Outcome, Part, Portfolio, overtime
 from polytope.provers.maximum.reducing import reduce, without_dominated
 from polytope.provers.maximum.semidefinite import Squaring, suits_semidefinite
 from polytope.provers.maximum.tightening import tighten
@@ -33,6 +33,16 @@ ONE_PIECE = 0.8  # with this share of the variables in one component, splitting 
 SMALL = 50_000  # entries, beyond which branching loses its claim on the time
 NARROW = 45  # log2 of the largest table of an elimination, up to which mini-buckets get most of the time
 PROOF_BYTES_PER_SECOND, LEAST_PROOF_BYTES = 2.5e6, 1e7  # that branching may write
+CLAIMS = {  # on the time, before progress is measured; they also set the order of the first turns
+    "narrow buckets": 6.0,
+    "cuts": 3.0,
+    "branching": 3.0,
+    "assignments": 1.5,
+    "semidefinite": 0.8,
+    "wide buckets": 0.7,
+    "clusters": 0.6,
+}
+PATIENCE = {"narrow buckets": 16.0, "wide buckets": 2.0}
 
 
 def prove_maximum(ledger: Ledger) -> None:
@@ -49,12 +59,12 @@ class _Search:
         self._cutting: cuts.BranchAndCut | None = None
         self._rest: Part | None = None
 
-    def __call__(self, budget: Budget) -> bool | None:
+    def __call__(self, budget: Budget) -> Outcome:
         if self._rest is None:
             with contextlib.suppress(OverBudget):
                 self._begin(budget)
             if self._focus.ledger.closed:
-                return None
+                return Outcome.FINISHED
             self._rest = self._by_components() or Portfolio(self._focus.ledger, self._parts())
         return self._rest(budget)
 
@@ -81,17 +91,18 @@ class _Search:
         if not problem.layout.variable_count:
             return []
         order = elimination.elimination_order(problem.layout, tries=1, budget=ledger.budget, widest=NARROW)
-        narrow = order.log_largest <= NARROW
-        parts: Claims = [(_Buckets(ledger, problem, patience=16 if narrow else 2), 6 if narrow else 0.7)]
+        width = "narrow buckets" if order.log_largest <= NARROW else "wide buckets"
+        parts: Claims = [(_Buckets(ledger, problem, PATIENCE[width]), CLAIMS[width])]
         if self._cutting:
-            parts.append((_watched(ledger, self._cutting.run), 3))
+            parts.append((_watched(ledger, self._cutting.run), CLAIMS["cuts"]))
         if not self._cutting or problem.graph.theta.min() == -math.inf:
-            parts.append((Branching(focus, self._allowance), 3 * min(1, SMALL / problem.layout.entry_count)))
-            parts.append((functools.partial(tighten, focus), 0.6))
-            parts.append((Improvement(focus), 1.5))
+            smallness = min(1, SMALL / problem.layout.entry_count)
+            parts.append((BranchAndBound(focus, self._allowance), CLAIMS["branching"] * smallness))
+            parts.append((functools.partial(tighten, focus), CLAIMS["clusters"]))
+            parts.append((Improvement(focus), CLAIMS["assignments"]))
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
         if suits_semidefinite(pairs.layout):
-            parts.append((Squaring(ledger, pairs), 0.8))
+            parts.append((Squaring(ledger, pairs), CLAIMS["semidefinite"]))
         return parts
 
 
@@ -101,10 +112,10 @@ class _Buckets:
     def __init__(self, ledger: Ledger, problem: Problem, patience: float) -> None:
         self._ledger, self._rounds, self._patience = ledger, buckets.maximum_rounds(ledger, problem), patience
 
-    def __call__(self, budget: Budget) -> bool | None:
+    def __call__(self, budget: Budget) -> Outcome:
         longer = overtime(self._ledger, budget, self._patience * budget.seconds_left)
-        improved = _watched(self._ledger, self._rounds.round)(longer)
-        return None if self._rounds.finished else improved
+        outcome = _watched(self._ledger, self._rounds.round)(longer)
+        return Outcome.FINISHED if self._rounds.finished else outcome
 
 
 def _relax(focus: Focus, budget: Budget) -> None:
@@ -126,10 +137,10 @@ def _relax(focus: Focus, budget: Budget) -> None:
 def _watched(ledger: Ledger, prover: Callable[[Budget], object]) -> Part:
     """A part from a prover that does not say what it achieved."""
 
-    def part(budget: Budget) -> bool:
+    def part(budget: Budget) -> Outcome:
         before = ledger.interval
         prover(budget)
-        return ledger.interval is not before
+        return Outcome.of(ledger.interval is not before)
 
     return part
 

@@ -22,7 +22,7 @@ from polytope.proof.rules.shifts import BYTES_PER_TERM
 from polytope.proof.rules.squares import MAX_COEFFICIENT, MAX_EXPONENT, add_squares, pair_states
 from polytope.provers.ledger import Ledger
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import overtime
+from polytope.provers.maximum.portfolio import Outcome, overtime
 from polytope.provers.maximum.reducing import reduce
 
 PENALTY = 0.25  # ADMM's, over the size of the costs
@@ -122,14 +122,14 @@ class Squaring:
         self._ledger, self._problem = ledger, problem
         self._relaxation: Semidefinite | None = None
 
-    def __call__(self, budget: Budget) -> bool | None:
+    def __call__(self, budget: Budget) -> Outcome:
         ledger = self._ledger
         budget.require(BYTES_PER_TERM * 2 * self._problem.layout.state_count**2)
         if self._relaxation is None:
             self._problem = reduce(ledger, self._problem)
             if not self._problem.layout.variable_count:
                 ledger.offer(factorwise(self._problem), "pruning and elimination")
-                return None
+                return Outcome.FINISHED
             self._relaxation = Semidefinite(self._problem.graph)
         relaxation = self._relaxation
         with threadpool_limits(budget.threads):
@@ -139,4 +139,4 @@ class Squaring:
             0
         ]
         improved = ledger.offer(factorwise(squared), "the semidefinite relaxation")
-        return None if relaxation.finished else improved
+        return Outcome.of(improved, relaxation.finished)

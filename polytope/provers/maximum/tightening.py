@@ -18,7 +18,7 @@ from messagepassing.maxproduct.tables import maxima
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import Focus, overtime
+from polytope.provers.maximum.portfolio import Focus, Outcome, overtime
 from polytope.provers.maximum.reducing import reduce
 
 DECIDED = 0.98  # a variable with a belief this high takes no part in new clusters
@@ -30,7 +30,7 @@ MOST_LINKS, MOST_CANDIDATES = 500_000, 3_000_000
 BYTES_PER_TRIAL = 50
 
 
-def tighten(focus: Focus, budget: Budget) -> bool | None:
+def tighten(focus: Focus, budget: Budget) -> Outcome:
     """A part: solve the focus's relaxation, add the clusters that cut its optimum off, and reduce.
 
     It overruns its turn rather than choose clusters from unsettled beliefs.
@@ -47,7 +47,7 @@ def tighten(focus: Focus, budget: Budget) -> bool | None:
     if not ledger.closed:
         focus.problem = reduce(ledger, problem)
         improved |= ledger.offer(factorwise(focus.problem), "pruning and elimination")
-    return improved if focus.problem.layout.variable_count else None
+    return Outcome.of(improved, finished=not focus.problem.layout.variable_count)
 
 
 def _by_gain(graph: FactorGraph, beliefs: Floats, room: float, budget: Budget) -> Scopes:

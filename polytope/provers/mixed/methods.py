@@ -11,7 +11,7 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.inference import Settings
 from polytope.proof.rules.entropy import maximise
 from polytope.provers.maximum import prove_maximum
-from polytope.provers.maximum.portfolio import Part, Portfolio
+from polytope.provers.maximum.portfolio import Outcome, Part, Portfolio
 from polytope.provers.mixed.neighbourhoods import improved, with_likely_states
 from polytope.provers.mixed.witnesses import Branching, Witnesses
 from polytope.provers.reweighted import prove_by_reweighting
@@ -52,9 +52,10 @@ class Methods:
         Portfolio(self.ledger, parts)(budget.within(memory=int(MEMORY_SHARE * budget.memory)))
 
     def _part(self, method: Callable[[Budget], bool]) -> Part:
-        def part(turn: Budget) -> bool | None:
+        def part(turn: Budget) -> Outcome:
             before = self.ledger.interval
-            return self.ledger.interval is not before if method(turn) else None
+            finished = not method(turn)
+            return Outcome.of(self.ledger.interval is not before, finished)
 
         return part
 

@@ -11,11 +11,13 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import Network
 from messagepassing.model import Model
 from polytope.proof.checking import certify, check
+from polytope.proof.rules.maxima import factorwise
 from polytope.proof.verdict import Question, Status, conclude, pose
-from polytope.provers.cuts import BranchAndCut, SymmetricForm, prove_by_cuts
+from polytope.provers.cuts import BranchAndCut, SymmetricForm
 from polytope.provers.cuts.incumbents import crossed
 from polytope.provers.cuts.maxcut import MaxCut
 from polytope.provers.ledger import Ledger
+from polytope.provers.presolve import tidy
 from tests.reference import cases, encloses, exact_weight, joint, random_model
 
 MAP = Question("map")
@@ -33,7 +35,12 @@ def replayed(model, ledger):
 
 def solved(model, **options):
     ledger = posed(model, **options)
-    prove_by_cuts(ledger, ledger.problem)
+    problem = tidy(ledger.problem)
+    ledger.offer(factorwise(problem), "table maxima")
+    if problem.layout.variable_count == 0:
+        ledger.offer_assignment(problem, np.zeros(0, np.int64))
+    elif not ledger.closed:
+        BranchAndCut(ledger, problem).run(problem.budget)
     return replayed(model, ledger), ledger.upper_label
 
 

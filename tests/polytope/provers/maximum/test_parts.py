@@ -19,9 +19,9 @@ from polytope.proof.rules.squares import add_squares
 from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.maximum import prove_maximum
-from polytope.provers.maximum.branching import Branching
+from polytope.provers.maximum.branching import BranchAndBound
 from polytope.provers.maximum.incumbents import Improvement
-from polytope.provers.maximum.portfolio import Focus, Portfolio
+from polytope.provers.maximum.portfolio import Focus, Outcome, Portfolio
 from polytope.provers.maximum.reducing import without_dominated
 from polytope.provers.maximum.semidefinite import Squaring
 from polytope.provers.maximum.tightening import tighten
@@ -30,7 +30,7 @@ from tests import reference
 
 MAP = Question("map")
 PARTS = {
-    "branching": lambda focus: Branching(focus, math.inf),
+    "branching": lambda focus: BranchAndBound(focus, math.inf),
     "tightening": lambda focus: functools.partial(tighten, focus),
     "squaring": lambda focus: Squaring(focus.ledger, focus.problem),
     "improvement": Improvement,
@@ -81,7 +81,10 @@ def test_each_part_is_sound_alone(name):
             continue
         part = PARTS[name](Focus(ledger, problem))
         for _ in range(2):
-            if ledger.closed or part(Budget().within(60 if name == "branching" else 0.02)) is None:
+            if (
+                ledger.closed
+                or part(Budget().within(60 if name == "branching" else 0.02)) is Outcome.FINISHED
+            ):
                 break
         assert ledger.closed or name != "branching"
         assert_sound(model, ledger)
@@ -171,11 +174,14 @@ def test_the_portfolio_drops_parts_that_are_finished_or_out_of_memory():
 
     def finishing(budget):
         calls.append("finishing")
-        return None if calls.count("finishing") == 3 else False
+        return Outcome.of(False, finished=calls.count("finishing") == 3)
 
     def too_large(budget):
         calls.append("too large")
         Budget(memory=1).require(2)
 
-    assert Portfolio(ledger_of(frustrated_model(0)), [(finishing, 1), (too_large, 1)])(Budget()) is None
+    assert (
+        Portfolio(ledger_of(frustrated_model(0)), [(finishing, 1), (too_large, 1)])(Budget())
+        is Outcome.FINISHED
+    )
     assert calls == ["finishing", "too large", "finishing", "finishing"]
