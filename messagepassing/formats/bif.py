@@ -219,7 +219,7 @@ def spell(model: Model) -> Iterator[bytes]:
         yield f"variable {name} {{\n  type discrete [ {len(own)} ] {{ {', '.join(own)} }};\n}}\n".encode()
     for factor in range(model.layout.factor_count):
         *parents, child = model.layout.scope(factor).tolist()
-        given = " | " * bool(parents) + ", ".join(names[parent] for parent in parents)
+        given = " | " + ", ".join(names[parent] for parent in parents) if parents else ""
         yield f"probability ( {names[child]}{given} ) {{\n".encode()
         rows = model.layout.table(model.entries, factor).reshape(-1, counts[child]).tolist()
         for key, row in zip(itertools.product(*(states[parent] for parent in parents)), rows, strict=True):

@@ -46,7 +46,7 @@ def number(word: str, *, log: bool = False) -> float:
 def why_no_entry(word: str, *, log: bool = False) -> str:
     """The cause, for a word whose value `are_entries` refuses."""
     if not (NUMBER.fullmatch(word) or _INFINITY.fullmatch(word)):
-        hint = " (write decimals with a point, and put spaces between numbers)" * ("," in word)
+        hint = " (write decimals with a point, and put spaces between numbers)" if "," in word else ""
         return f"{quoted(word)} is not a number{hint}"
     if log:
         return f"{quoted(word)} is beyond ±{MAX_LOG_MAGNITUDE:g}, the limit for a log-weight"
@@ -101,7 +101,7 @@ class Numbers:
     def skip(self, count: int, what: str) -> int:
         """Pass over `count` words, and give the index of the first."""
         if count > self.left:
-            short = f": it needs {count:,} numbers and has {self.left:,}" * (self.left > 0)
+            short = f": it needs {count:,} numbers and has {self.left:,}" if self.left > 0 else ""
             raise self.error(len(self.values), f"the file ends {'in' if short else 'before'} {what}{short}")
         self.position += count
         return self.position - count

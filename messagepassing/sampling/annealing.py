@@ -69,9 +69,8 @@ def anneal(
         )
     if not 0 < confidence < 1:
         raise InputError(f"the confidence must lie between 0 and 1, not {confidence}")
-    steps = settings.iterations or int(
-        np.clip(DEFAULT_WORK // (particles * sampler.sweep_cost), *DEFAULT_STEPS)
-    )
+    affordable = DEFAULT_WORK // (particles * sampler.sweep_cost)
+    steps = settings.iterations or int(np.clip(affordable, *DEFAULT_STEPS))
     budget, layout = settings.budget, sampler.graph.layout
     if steps > MAX_STEPS:
         raise InputError(f"annealing makes at most {MAX_STEPS:,} steps, not {steps:,}")

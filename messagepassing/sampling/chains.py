@@ -56,9 +56,8 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
     """
     if not 1 <= chains <= MAX_CHAINS:
         raise InputError(f"the number of chains must be from 1 to {MAX_CHAINS:,}, not {chains}")
-    limit = settings.iterations or min(
-        max(DEFAULT_WORK // (chains * sampler.sweep_cost), LEAST_DEFAULT_SWEEPS), MAX_SWEEPS
-    )
+    affordable = DEFAULT_WORK // (chains * sampler.sweep_cost)
+    limit = settings.iterations or int(np.clip(affordable, LEAST_DEFAULT_SWEEPS, MAX_SWEEPS))
     if not MIN_SWEEPS <= limit <= MAX_SWEEPS:
         raise InputError(f"a chain makes from {MIN_SWEEPS} to {MAX_SWEEPS:,} sweeps, not {limit:,}")
     tolerance = TOLERANCE if settings.tolerance is None and not settings.iterations else settings.tolerance

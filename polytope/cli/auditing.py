@@ -11,7 +11,7 @@ from typer import Argument, Exit, Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import assignment_text, show, table
+from polytope.cli.output import assignment_text, show, table, time_row
 from polytope.cli.progress import live_bounds
 from polytope.output.wording import QUANTITIES, interval
 
@@ -70,7 +70,7 @@ def _lines(model: Model, result: Audit, certificate: Path | None) -> Iterator[st
     if result.verdict == "refuted" and result.assignment is not None:
         rows.append(("better assignment", assignment_text(model, result.assignment)))
     rows.append(("tolerance", f"{result.tolerance:.3g}"))
-    rows.append(("time", f"{result.seconds:.2f} s" + ", interrupted" * result.interrupted))
+    rows.append(time_row(result.seconds, result.interrupted))
     if certificate:
         rows.append(("certificate", str(certificate)))
     yield from table(rows)

@@ -68,7 +68,7 @@ def _lines(result: Batch) -> Iterator[str]:
     counts = Counter(entry.status for entry in result.results)
     verdict = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     yield f"interrupted: {verdict}; run it again to resume" if result.interrupted else verdict
-    kept = f", with {result.resumed:,} kept from an earlier run" * bool(result.resumed)
+    kept = f", with {result.resumed:,} kept from an earlier run" if result.resumed else ""
     rows = [("summary", result.summary), ("time", f"{result.seconds:.2f} s{kept}")]
     for entry in [entry for entry in result.results if entry.error][:SHOWN]:
         error = str(entry.error)

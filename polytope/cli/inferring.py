@@ -10,7 +10,7 @@ from typer import Option
 
 import messagepassing
 from polytope.cli import options
-from polytope.cli.output import assignment_text, marginal_lines, show, table
+from polytope.cli.output import assignment_text, marginal_lines, show, table, time_row
 
 if TYPE_CHECKING:
     from messagepassing.inference import Inference
@@ -81,7 +81,7 @@ def _lines(model: Model, result: Inference) -> Iterator[str]:
         for name, value in (figures | dict(result.details)).items()
         if isinstance(value, float | int | str)
     ]
-    rows.append(("time", f"{result.seconds:.2f} s"))
+    rows.append(time_row(result.seconds))
     if result.assignment is not None:
         rows.append(("assignment", assignment_text(model, result.assignment)))
     yield from table(rows)

@@ -29,7 +29,9 @@ Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="Memory f
 Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads to use. [default: all cores]")]
 Regions = Annotated[
     str | None,
-    Option("--regions", metavar="R", help="bethe, loops:K, junction-tree or a file. [default: loops:4]"),
+    Option(
+        "--regions", metavar="R", help="bethe, loops:K, convex:K, junction-tree or a file. [default: loops:4]"
+    ),
 ]
 Seed = Annotated[int, Option("--seed", metavar="N", help="The seed of any random choices.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

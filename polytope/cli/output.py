@@ -35,6 +35,10 @@ def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
         yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
 
 
+def time_row(seconds: float, interrupted: bool = False) -> tuple[str, str]:
+    return "time", f"{seconds:.2f} s{', interrupted' if interrupted else ''}"
+
+
 def assignment_text(model: Model, assignment: Sequence[int | None]) -> str:
     chosen = [(variable, state) for variable, state in enumerate(assignment) if state is not None]
     words = [f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in chosen[:SHOWN]]

@@ -11,7 +11,7 @@ from typer import Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import show, table
+from polytope.cli.output import show, table, time_row
 from polytope.output.wording import QUANTITIES, rounded
 
 if TYPE_CHECKING:
@@ -70,4 +70,4 @@ def _lines(result: Relaxation) -> Iterator[str]:
         rows.append(("inequalities", f"{result.inequalities:,}"))
     if result.rounds > 1:
         rows.append(("programs solved", f"{result.rounds:,}"))
-    yield from table([*rows, ("time", f"{result.seconds:.2f} s")])
+    yield from table([*rows, time_row(result.seconds)])

@@ -48,7 +48,8 @@ def command(
 
 def _lines(result: Report) -> Iterator[str]:
     yield result.finding
-    rows = [(study.model, study.finding) for study in result.models] * (len(result.models) > 1)
+    rows = [(study.model, study.finding) for study in result.models] if len(result.models) > 1 else []
     for study in result.models:
         rows += [("failed", f"{study.model}: {c.name}") for c in study.crosschecks if c.outcome == "failed"]
-    yield from table([*rows, ("page", result.page + ", cut short by Ctrl-C" * result.interrupted)])
+    rows.append(("page", f"{result.page}, cut short by Ctrl-C" if result.interrupted else result.page))
+    yield from table(rows)

@@ -8,7 +8,7 @@ from typer import Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import show, verdict_lines
+from polytope.cli.output import show, time_row, verdict_lines
 from polytope.cli.progress import live_bounds
 
 
@@ -48,7 +48,7 @@ def command(
         details = [("proved by", result.upper_from)]
     else:
         details = [("lower from", result.lower_from or "nothing yet"), ("upper from", result.upper_from)]
-    details.append(("time", f"{result.seconds:.2f} s" + ", interrupted" * result.interrupted))
+    details.append(time_row(result.seconds, result.interrupted))
     if certificate:
         details.append(("certificate", str(certificate)))
     show(result, as_json, lambda: verdict_lines(model, result, *details))

@@ -61,12 +61,18 @@ def draw(study: Study, marks: Marks, key: str) -> Figures:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text, in its own fonts
         graph, note = _graph(study, marks)
-        figures = _history(study.map, "MAP value"), _history(study.log_z, "ln Z"), _errors(study), graph
-        one, two, three, four = (_svg(axes, f"{key}-{n}") if axes else None for n, axes in enumerate(figures))
-        return Figures(one, two, three, four, note)
+        return Figures(
+            map_history=_svg(_history(study.map, "MAP value"), f"{key}-0"),
+            log_z_history=_svg(_history(study.log_z, "ln Z"), f"{key}-1"),
+            errors=_svg(_errors(study), f"{key}-2"),
+            graph=_svg(graph, f"{key}-3"),
+            graph_note=note,
+        )
 
 
-def _svg(axes: Axes, salt: str) -> Markup:
+def _svg(axes: Axes | None, salt: str) -> Markup | None:
+    if axes is None:
+        return None
     matplotlib.rcParams["svg.hashsalt"] = salt
     text, figure = io.StringIO(), axes.figure
     assert isinstance(figure, Figure)

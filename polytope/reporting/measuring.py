@@ -41,6 +41,7 @@ STAGES = {  # in order, each with its claim on the time
 METHOD_SHARE = 0.05  # of the time limit, at most, since a method that does not converge uses all it gets
 FRACTIONAL = 1e-4  # how far below 1 a variable's largest pseudo-marginal must be
 LISTED_VARIABLES = 5000
+NO_DISTRIBUTION = "the model is infeasible, so it has no distribution"
 
 
 class Marks(NamedTuple):
@@ -95,7 +96,7 @@ def study(subject: Subject, file: Filing) -> tuple[Study, Marks]:
 
     bounds = getattr(sums, "marginals", None)
     yardstick = Yardstick(model.layout, layout.cardinalities > 1, bounds, sum_ladder)
-    undefined = "the model is infeasible, so it has no distribution" * (maximum_ladder.status == "infeasible")
+    undefined = NO_DISTRIBUTION if maximum_ladder.status == "infeasible" else ""
     methods = tuple(
         yardstick.judge(name, subject.run(name, "infer", name, unless=undefined)) for name in METHODS
     )
@@ -123,7 +124,7 @@ def study(subject: Subject, file: Filing) -> tuple[Study, Marks]:
 def _marks_of(local: Any, layout: Layout, schedule: Schedule) -> tuple[Bools | None, list[Ints] | None]:
     beliefs: Any = None if isinstance(local, Skipped) or not local.finished else local.factor_beliefs
     search = partial(_violated_cycles, layout, beliefs)
-    cycles = schedule.run("violated cycles", search, unless="there is no optimum" * (beliefs is None))
+    cycles = schedule.run("violated cycles", search, unless="there is no optimum" if beliefs is None else "")
     if beliefs is None:
         return None, None
     largest = np.maximum.reduceat(beliefs[: layout.state_count], layout.state_offsets[:-1])

@@ -24,14 +24,14 @@ def model_finding(ladder: Ladder, has_evidence: bool) -> str:
         return f"The local relaxation gives the best upper bound found; {_remainder(ladder, 'the gap')}."
     excess = local.value - ladder.upper
     size = _share(excess / abs(ladder.upper)) if excess < abs(ladder.upper) else f"{excess:.3g} nats"
-    hedge = "at least " * (ladder.status != "solved")
+    hedge = "" if ladder.status == "solved" else "at least "
     return f"The local relaxation is loose by {hedge}{size}; {_closing(ladder, local.value)}."
 
 
 def _closing(ladder: Ladder, local_value: float) -> str:
     cycle = ladder.rung("cycle")
     if cycle.upper is None or not cycle.inequalities or is_tight(local_value, cycle.upper):
-        useless = "cycle inequalities do not help, and " * (cycle.value is not None)
+        useless = "" if cycle.value is None else "cycle inequalities do not help, and "
         return useless + _remainder(ladder, "it")
     subject = (
         "1 cycle inequality closes"
@@ -51,7 +51,8 @@ def _remainder(ladder: Ladder, gap: str) -> str:
 
 
 def _share(fraction: float) -> str:
-    return f"{float(f'{100 * fraction:.2g}'):g}%"
+    two_digits = float(f"{100 * fraction:.2g}")
+    return f"{two_digits:g}%"
 
 
 def overall_finding(studies: Sequence[Study]) -> str:
@@ -60,9 +61,9 @@ def overall_finding(studies: Sequence[Study]) -> str:
     feasible = [study.map for study in studies if study.map.status != "infeasible"]
     local, cycle = (sum(ladder.rung(name).tight for ladder in feasible) for name in ("local", "cycle"))
     unsolved = sum(ladder.status == "bounded" for ladder in feasible)
-    clauses = [
-        f"The local relaxation is tight on {local} of {len(studies)} models",
-        f"cycle inequalities close {cycle}{' more' * bool(local)}" * bool(cycle),
-        f"the MAP value stays open on {unsolved}" * bool(unsolved),
-    ]
-    return "; ".join(filter(None, clauses)) + "."
+    clauses = [f"The local relaxation is tight on {local} of {len(studies)} models"]
+    if cycle:
+        clauses.append(f"cycle inequalities close {cycle}{' more' if local else ''}")
+    if unsolved:
+        clauses.append(f"the MAP value stays open on {unsolved}")
+    return "; ".join(clauses) + "."
