@@ -16,6 +16,7 @@ from messagepassing.layout import Layout
 from messagepassing.regions import scopes
 from messagepassing.regions.forests import bethe_numbers
 from messagepassing.regions.structure import RegionGraph, ancestry, moebius_numbers
+from messagepassing.validation import MAX_ENTRIES
 
 Scopes = Iterable[Iterable[int]]
 MAX_COUNTING = 1e12
@@ -30,17 +31,23 @@ def bethe(graph: FactorGraph, appearance: Floats | None = None) -> RegionGraph:
 
 def kikuchi(graph: FactorGraph, clusters: Scopes) -> RegionGraph:
     """The cluster variation method: the largest clusters and factors, and all their intersections."""
-    return _kikuchi(graph, scopes.listed(graph.layout.cardinalities, clusters))
+    return _kikuchi(graph, scopes.listed(graph.layout.cardinalities, clusters), Budget())
 
 
-def short_loops(graph: FactorGraph, longest: int = 4) -> RegionGraph:
+def short_loops(graph: FactorGraph, longest: int = 4, budget: Budget | None = None) -> RegionGraph:
     """Kikuchi's region graph with a cluster for each loop of at most `longest` variables."""
-    return _kikuchi(graph, scopes.loops(graph.layout, longest))
+    budget = budget or Budget()
+    return _kikuchi(graph, scopes.loops(graph.layout, longest, budget), budget)
 
 
 def junction_tree(graph: FactorGraph, budget: Budget | None = None) -> RegionGraph:
     """The cliques and separators of an elimination order. Its free energy is exact."""
-    tree = elimination.junction_tree(graph.layout, elimination.elimination_order(graph.layout, budget=budget))
+    order = elimination.elimination_order(graph.layout, budget=budget)
+    if order.log_largest > np.log2(MAX_ENTRIES):  # even the cliques' scopes may not fit in memory
+        raise InputError(
+            f"the model is too wide: the best order found has a table of 2^{order.log_largest:.0f} entries"
+        )
+    tree = elimination.junction_tree(graph.layout, order)
     lower = np.flatnonzero(tree.parents >= 0)
     edges = np.column_stack([lower, tree.parents[lower]])
     return _with_sepsets(graph, tree.cliques, edges, tree.separators.only(lower))
@@ -91,7 +98,7 @@ def from_regions(
 def repair(regions: RegionGraph) -> RegionGraph:
     """A valid region graph with these regions, the factors that they miss, and all their intersections."""
     homeless = regions.graph.layout.only(np.flatnonzero(regions.homes < 0))
-    return _closure(regions.graph, scopes.joined(regions.layout, scopes.maximal(homeless)))
+    return _closure(regions.graph, scopes.joined(regions.layout, scopes.maximal(homeless)), Budget())
 
 
 def convex(regions: RegionGraph) -> RegionGraph:
@@ -112,18 +119,18 @@ def convex(regions: RegionGraph) -> RegionGraph:
     return replace(built, counting=counting, reweighted=True)
 
 
-def _kikuchi(graph: FactorGraph, clusters: Layout) -> RegionGraph:
-    return _closure(graph, scopes.maximal(scopes.joined(clusters, graph.layout)))
+def _kikuchi(graph: FactorGraph, clusters: Layout, budget: Budget) -> RegionGraph:
+    return _closure(graph, scopes.maximal(scopes.joined(clusters, graph.layout), budget), budget)
 
 
-def _closure(graph: FactorGraph, family: Layout) -> RegionGraph:
-    family = scopes.closed_under_intersection(family)
-    return _assembled(graph, family, *_covering(family))
+def _closure(graph: FactorGraph, family: Layout, budget: Budget) -> RegionGraph:
+    family = scopes.closed_under_intersection(family, budget)
+    return _assembled(graph, family, *_covering(family, budget))
 
 
-def _covering(family: Layout) -> tuple[Ints, Ints]:
+def _covering(family: Layout, budget: Budget | None = None) -> tuple[Ints, Ints]:
     """Arcs for the inclusions that have no set in between."""
-    above = scopes.supersets(family)
+    above = scopes.supersets(family, budget)
     return scopes.pairs_of((above > above @ above).T.tocsr())
 
 

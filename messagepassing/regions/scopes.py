@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 from scipy.sparse import csr_array
 
-from messagepassing.arrays import Bools, Ints, offsets_of, owners_of, ranges
+from messagepassing.arrays import Bools, Ints, in_runs, offsets_of, owners_of, ranges
+from messagepassing.budget import Budget
 from messagepassing.connectivity import relation
 from messagepassing.errors import InputError
 from messagepassing.layout import Layout
@@ -13,6 +14,8 @@ from messagepassing.restriction import merge_scopes
 from messagepassing.validation import MAX_ARITY
 
 MAX_CANDIDATES = 3 * 10**7  # variables of the paths or pairs of regions that one step may look at
+CANDIDATES_PER_SLOT = 20  # more for each variable of each set, so that a large sparse model is not refused
+CANDIDATES_PER_RUN, BYTES_PER_CANDIDATE = 2 * 10**6, 50
 
 
 def listed(cardinalities: Ints, scopes: Iterable[Iterable[int]]) -> Layout:
@@ -63,28 +66,34 @@ def lie_inside(inner: Layout, small: Ints, outer: Layout, large: Ints) -> Bools:
     return np.bincount(pairs[missing], minlength=len(small)) == 0
 
 
-def inclusions(inner: Layout, outer: Layout) -> tuple[Ints, Ints]:
+def inclusions(inner: Layout, outer: Layout, budget: Budget | None = None) -> tuple[Ints, Ints]:
     """Every pair of a member of `inner` and a member of `outer` that contains it."""
+    budget = budget or Budget()
     offsets, slots = outer.incidence
     rarest = inner.scope_variables[_slots_by_degree(inner, np.diff(offsets))[inner.scope_offsets[:-1]]]
     counts = np.diff(offsets)[rarest]
-    _require_few(np.dot(counts, inner.arities))
-    small = owners_of(counts)
-    large = outer.slot_factors[slots[ranges(offsets[rarest], counts)]]
-    inside = lie_inside(inner, small, outer, large)
-    return small[inside], large[inside]
+    _require_few(np.dot(counts, inner.arities), outer)
+    found = []
+    for run in in_runs(np.arange(inner.factor_count), counts * inner.arities, CANDIDATES_PER_RUN):
+        budget.require()
+        small = np.repeat(run, counts[run])
+        large = outer.slot_factors[slots[ranges(offsets[rarest[run]], counts[run])]]
+        pairs = np.stack([small, large])[:, inner.arities[small] <= outer.arities[large]]
+        found.append(pairs[:, lie_inside(inner, pairs[0], outer, pairs[1])])
+    small, large = np.hstack(found)
+    return small, large
 
 
-def supersets(family: Layout) -> csr_array:
+def supersets(family: Layout, budget: Budget | None = None) -> csr_array:
     """[r, s] is true where set s strictly contains set r."""
-    small, large = inclusions(family, family)
+    small, large = inclusions(family, family, budget)
     strict = family.arities[small] < family.arities[large]
     return relation(small[strict], large[strict], family.factor_count)
 
 
-def maximal(family: Layout) -> Layout:
+def maximal(family: Layout, budget: Budget | None = None) -> Layout:
     family = distinct(family)
-    return family.only(np.flatnonzero(np.diff(supersets(family).indptr) == 0))
+    return family.only(np.flatnonzero(np.diff(supersets(family, budget).indptr) == 0))
 
 
 def pairs_of(matrix: csr_array) -> tuple[Ints, Ints]:
@@ -100,21 +109,21 @@ def intersections(family: Layout, first: Ints, second: Ints) -> Layout:
     return Layout(family.cardinalities, offsets_of(arities), variables[shared])
 
 
-def closed_under_intersection(family: Layout) -> Layout:
+def closed_under_intersection(family: Layout, budget: Budget) -> Layout:
     count = -1
     family = distinct(family)
     while family.factor_count > count:
         count = family.factor_count
-        family = distinct(joined(family, intersections(family, *_overlapping(family))))
+        family = distinct(joined(family, intersections(family, *_overlapping(family, budget))))
     # What remains are single variables whose regions have nothing else in common.
     degrees = np.bincount(family.scope_variables, minlength=family.variable_count)
     shared = singletons(family.cardinalities, np.flatnonzero(degrees > 1))
-    small, large = inclusions(shared, family)
-    has_least = np.diff(supersets(family).indptr)[large] == degrees[shared.scope_variables[small]] - 1
+    small, large = inclusions(shared, family, budget)
+    has_least = np.diff(supersets(family, budget).indptr)[large] == degrees[shared.scope_variables[small]] - 1
     return distinct(joined(family, shared.only(np.setdiff1d(small, small[has_least]))))
 
 
-def loops(family: Layout, longest: int) -> Layout:
+def loops(family: Layout, longest: int, budget: Budget) -> Layout:
     """The variables of each cycle, of length 3 to `longest`, in the graph that joins those sharing a set.
 
     Each cycle is followed from its vertex of greatest degree (Chiba and Nishizeki 1985), so hubs are cheap.
@@ -126,7 +135,7 @@ def loops(family: Layout, longest: int) -> Layout:
     found, paths = family.only(ranks[:0]), np.arange(family.variable_count)[:, None]
     for length in range(2, min(longest, MAX_ARITY) + 1):
         counts = degrees[paths[:, -1]]
-        _require_few(counts.sum() * length)
+        _require_room(counts.sum() * length, family, budget)
         ends = adjacent.indices[ranges(adjacent.indptr[paths[:, -1]], counts)]
         paths = np.repeat(paths, counts, axis=0)
         onward = (ranks[ends] < ranks[paths[:, 0]]) & (paths != ends[:, None]).all(axis=1)
@@ -138,12 +147,13 @@ def loops(family: Layout, longest: int) -> Layout:
     return found
 
 
-def _overlapping(family: Layout) -> tuple[Ints, Ints]:
+def _overlapping(family: Layout, budget: Budget) -> tuple[Ints, Ints]:
     """Pairs that include all with two variables in common, found without each set's commonest variable."""
     degrees = np.bincount(family.scope_variables, minlength=family.variable_count)
     every = _slots_by_degree(family, degrees)
     rarer = np.delete(every, family.scope_offsets[1:] - 1)
-    _require_few(np.dot(degrees[family.scope_variables[rarer]], family.arities[family.slot_factors[rarer]]))
+    candidates = np.dot(degrees[family.scope_variables[rarer]], family.arities[family.slot_factors[rarer]])
+    _require_room(candidates, family, budget)
     first, second = pairs_of(_incidence(family, rarer) @ _incidence(family, every).T)
     return first[first < second], second[first < second]
 
@@ -157,9 +167,15 @@ def _slots_by_degree(family: Layout, degrees: Ints) -> Ints:
     return np.lexsort((degrees[family.scope_variables], family.slot_factors))
 
 
-def _require_few(candidates: int) -> None:
-    if candidates > MAX_CANDIDATES:
+def _require_room(candidates: int, family: Layout, budget: Budget) -> None:
+    _require_few(candidates, family)
+    budget.require(BYTES_PER_CANDIDATE * candidates)
+
+
+def _require_few(candidates: int, family: Layout) -> None:
+    limit = MAX_CANDIDATES + CANDIDATES_PER_SLOT * len(family.scope_variables)
+    if candidates > limit:
         raise InputError(
-            f"the regions overlap in too many ways ({candidates:,} to try; the limit is {MAX_CANDIDATES:,}):"
+            f"the regions overlap in too many ways ({candidates:,} to try; the limit is {limit:,}):"
             " use shorter loops, or bethe"
         )

@@ -50,7 +50,7 @@ def _built(graph: FactorGraph, spec: RegionSpec, budget: Budget | None) -> Regio
     if spec == "junction-tree":
         return constructions.junction_tree(graph, budget)
     if named := re.fullmatch(r"(loops|convex):(\d{1,4})", str(spec)):
-        regions = constructions.short_loops(graph, int(named[2]))
+        regions = constructions.short_loops(graph, int(named[2]), budget)
         return regions if named[1] == "loops" else constructions.convex(regions)
     if not os.path.exists(str(spec)):
         raise InputError("it is not bethe, loops:K, convex:K or junction-tree, and no file has this name")

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from messagepassing.arrays import Floats
+from messagepassing.budget import OverBudget
+from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.regions.constructions import bethe
 from messagepassing.regions.specs import DEFAULT_REGIONS, RegionSpec, region_graph
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.sumproduct.engine import Engine
@@ -17,6 +21,7 @@ from messagepassing.sumproduct.iteration import Progress
 from messagepassing.sumproduct.newton import solved_messages
 from messagepassing.tables import finite, free_energy
 
+CHOICES = (DEFAULT_REGIONS, "loops:3", "bethe")  # of regions: by default, the first that fits
 ITERATIONS = 5000  # sweeps
 INNER_ACCURACY = 0.1  # of the last outer step
 ALLOWED_FALL = 1e-3  # relative, since the free energy of beliefs that still disagree is only that exact
@@ -28,7 +33,7 @@ TANGENT_SHARE = 0.5  # of each negative counting number: with none GBP often div
 
 @dataclass(frozen=True, eq=False)
 class RegionBeliefs(Beliefs):
-    """`messages` follow `regions.outer_arcs`. After a contradiction there are no beliefs."""
+    """`messages` follow `regions.outer_arcs`. A run that could not start or go on has no beliefs."""
 
     regions: RegionGraph = field(kw_only=True)
     log_region_beliefs: Floats | None = None
@@ -42,22 +47,23 @@ def gbp(
     graph: FactorGraph,
     settings: Settings,
     *,
-    regions: RegionSpec = DEFAULT_REGIONS,
+    regions: str | RegionSpec | None = None,
     damping: float | None = None,
     messages: Floats | None = None,
 ) -> RegionBeliefs:
     """Generalised belief propagation, whose fixed points are the stationary points of the free energy."""
-    built = region_graph(graph, regions, settings.budget)
-    solver = _Solver(built, _stable_numbers(built), settings, messages, climbs=False)
-    solver.progress.run(solver.sweep, damping, solver.rescue)
-    return solver.result()
+
+    def start(built: RegionGraph) -> _Solver:
+        return _Solver(built, _stable_numbers(built), settings, messages, climbs=False)
+
+    return _run(graph, settings, regions, start, damping)
 
 
 def double_loop(
     graph: FactorGraph,
     settings: Settings,
     *,
-    regions: RegionSpec = DEFAULT_REGIONS,
+    regions: str | RegionSpec | None = None,
     messages: Floats | None = None,
 ) -> RegionBeliefs:
     """Maximise, again and again, a concave lower bound that touches the free energy at the current beliefs.
@@ -65,10 +71,36 @@ def double_loop(
     In the bound, tangents replace the negative entropies that conditional entropies cannot absorb (Heskes,
     Albers and Kappen 2003).
     """
-    built = region_graph(graph, regions, settings.budget)
-    solver = _Solver(built, _concave_numbers(built), settings, messages, climbs=True)
-    solver.progress.run(solver.sweep, INNER_DAMPING, solver.rescue)
-    return solver.result()
+
+    def start(built: RegionGraph) -> _Solver:
+        return _Solver(built, _concave_numbers(built), settings, messages, climbs=True)
+
+    return _run(graph, settings, regions, start, INNER_DAMPING)
+
+
+def _run(
+    graph: FactorGraph,
+    settings: Settings,
+    regions: RegionSpec | None,
+    start: Callable[[RegionGraph], _Solver],
+    damping: float | None,
+) -> RegionBeliefs:
+    """Sweep on these regions, or on the first of CHOICES that fits. The time limit has no say in which."""
+    choices = CHOICES if regions is None else (regions,)
+    for choice in choices:
+        try:
+            solver = start(region_graph(graph, choice, settings.budget))
+            break
+        except (InputError, OverBudget) as refusal:
+            if isinstance(refusal, OverBudget) and settings.budget.spent:
+                return RegionBeliefs(Stop.TIME_LIMIT, 0, regions=bethe(graph))
+            if choice is choices[-1]:
+                raise
+    solver.progress.run(solver.sweep, damping, solver.rescue)
+    result = solver.result()
+    return (
+        replace(result, details={"chosen_regions": choice, **result.details}) if regions is None else result
+    )
 
 
 class _Solver:

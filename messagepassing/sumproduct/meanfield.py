@@ -8,7 +8,7 @@ from messagepassing import maxproduct
 from messagepassing.arrays import Floats, Ints, in_runs
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings
+from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.kernels import kernel, subroutine
 from messagepassing.maxproduct.tables import Structure, structure_of
 from messagepassing.model import Model
@@ -48,7 +48,7 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     is_variable = np.arange(layout.factor_count) < layout.variable_count
     log_z = graph.constant + free_energy(layout, graph.theta, is_variable.astype(float), beliefs)
     if log_z == -math.inf:
-        return contradiction(progress)
+        return Beliefs(Stop.TIME_LIMIT, 0) if settings.budget.spent else contradiction(progress)
     return Beliefs(*progress.outcome, log_z=log_z, marginals=marginals, factor_beliefs=beliefs)
 
 

@@ -18,6 +18,7 @@ from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 from messagepassing.model import Model
+from messagepassing.regions.specs import DEFAULT_REGIONS
 from polytope.provers.tasks import prover_for
 from polytope.reporting.errors import Yardstick
 from polytope.reporting.ladders import Filing, is_tight, ladder
@@ -25,7 +26,8 @@ from polytope.reporting.results import Comparison, Study, Variable
 from polytope.reporting.schedule import Schedule, Skipped
 from polytope.reporting.sentences import model_finding
 
-METHODS = ("bp", "trw", "mean-field", "gibbs", "ais", "gbp", "double-loop")
+KIKUCHI_METHODS = ("gbp", "double-loop")
+METHODS = ("bp", "trw", "mean-field", "gibbs", "ais", *KIKUCHI_METHODS)
 STAGES = {  # in order, each with its claim on the time
     "MAP": 9.0,
     "ln Z and marginals": 7.0,
@@ -69,6 +71,8 @@ class Subject:
             if stage in METHODS:
                 time_limit = min(time_limit, METHOD_SHARE * self.schedule.seconds)
             options = {"evidence": self.evidence, "time_limit": time_limit, "memory": self.memory}
+            if stage in KIKUCHI_METHODS:  # left to choose, they might only repeat BP
+                options["regions"] = DEFAULT_REGIONS
             return getattr(polytope, function)(self.model, *arguments, **options)
 
         return self.schedule.run(stage, work, unless)
