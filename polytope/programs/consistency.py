@@ -70,15 +70,16 @@ class Consistency:
 
     def support(self, allowed: Bools) -> Bools:
         """The allowed entries that arc consistency leaves. All others are 0 in any b that keeps to those."""
+        if allowed.all():
+            return allowed
         links, signs = abs(self.agreement), self.agreement
-        while not allowed.all():
+        while True:
             # A row is dead if its child's entry is, or if all its parent's entries are.
             counts, balances = links @ allowed, signs @ allowed
             remaining = allowed & (links.T @ (counts == np.abs(balances)) == 0)
             if np.array_equal(remaining, allowed):
-                break
+                return allowed
             allowed = remaining
-        return allowed
 
     def shift(self, duals: Floats) -> tuple[Ints, Ints, Floats]:
         """(parents, children, tables) for the checker's `shift`: each table moves from parent to child.

@@ -104,7 +104,7 @@ def relax(
         if not budget.spent:
             raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
         solution = ProgramSolution(Termination.UNFINISHED, rounds=0)
-        bound = None
+        bound = None if name == "region" else factorwise(root)
         built = bethe(root.graph)
 
     upper = proof = marginals = beliefs = None
@@ -200,17 +200,28 @@ def _contradiction(problem: Problem, budget: Budget) -> Bound | None:
 def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
     forests, seconds = greedy_cover(problem.graph), budget.seconds_left
     regions = bethe(problem.graph, forests.appearance)
+    require_room(regions, budget)
     solving = budget.within(SOLVING_SHARE * seconds)
-    split = programs.split_entropy(regions, budget)
-    program = replace(programs.free_energy_program(regions, split, budget=budget), all_cycles=all_cycles)
     if not len(regions.parents) or factorwise(problem).upper == -math.inf:
-        return program.solve(solving), factorwise(problem), regions
+        return (
+            programs.free_energy_program(regions, budget=budget).solve(solving),
+            factorwise(problem),
+            regions,
+        )
     descent = Descent(problem, forests)
     head_start = budget.within(HEAD_START_SHARE * seconds)
     if all_cycles:
         _gather_cycles(descent, head_start)
     descent.minimise(POLISHING_ITERATIONS, head_start)
-    solution = program.solve(solving, descent.cycles)
+    try:
+        solving.require()
+        split = programs.split_entropy(regions, solving)
+        program = replace(programs.free_energy_program(regions, split, budget=solving), all_cycles=all_cycles)
+        solution = program.solve(solving, descent.cycles)
+    except OverBudget:
+        if not solving.spent:
+            raise
+        solution = ProgramSolution(Termination.UNFINISHED, rounds=0)
     if solution.status is Termination.INFEASIBLE:
         return solution, None, regions
     if solution.finished and solution.beliefs is not None:

@@ -95,6 +95,9 @@ def test_running_out_of_time_is_a_status(name):
     model = generators.grid(3)
     result = polytope.relax(model, name, time_limit=1e-9)
     assert (result.status, result.value) == ("unfinished", None)
+    assert name == "region" or polytope.check(model, result.certificate).upper >= reference.value(
+        model, maximised=range(9) if result.task == "map" else ()
+    )
 
 
 def test_bad_requests_are_refused():
