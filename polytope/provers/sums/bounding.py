@@ -14,7 +14,7 @@ from polytope.provers.buckets import bound_sum
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import component_labels
 from polytope.provers.sums.exact import EXACT, ExactSum, exact_sum, fraction, without_barren
-from polytope.provers.sums.narrowing import estimate_marginals, narrow
+from polytope.provers.sums.narrowing import estimate_marginals, narrow, start_walks
 
 HOPELESS = 100  # a plan that takes this many times the time left will not come within it
 BRIEF_SECONDS = 0.4  # the rough bound then gives way soon to the provers that go on to the end
@@ -23,6 +23,7 @@ ESTIMATE_SHARE = 0.08
 ROUGH_SHARE = 0.6
 VALUE_SHARE = 0.4  # for an exact ln Z alone, where that is easier than what was asked for
 REWEIGHTING_SHARE = 0.4
+WALK_SHARE = 0.5
 
 
 def prove_hard_sum(ledger: Ledger, plan: ExactSum) -> Floats | None:
@@ -83,7 +84,10 @@ def _bound(ledger: Ledger, plan: ExactSum, budget: Budget) -> None:
         unfrustrated = prove_by_reweighting(ledger, problem.under(share), fraction(share, REWEIGHTING_SHARE))
         bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
 
-    other = partial(narrow, ledger) if plan.marginals else partial(bound_sum, ledger, problem)
+    other = partial(bound_sum, ledger, problem)
+    if plan.marginals:
+        # Walks are many short NumPy calls, which crawl beside another thread, so they begin alone.
+        other = partial(narrow, start_walks(ledger, fraction(budget, WALK_SHARE)))
     _side_by_side([other] if ledger.closed else [by_reweighting, other], budget)
 
 

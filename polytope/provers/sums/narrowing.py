@@ -24,7 +24,7 @@ WALKS = "self-avoiding walks"
 FIRST_THRESHOLD = 0.1
 DEEPENING = 3.0  # each round of walks divides the threshold by this, and takes about this much longer
 INSTANT = 1e-9
-WALK_SHARE = 0.25  # of the time, after which restricted sums may take over
+PATIENCE, VAGUE = 0.2, 0.5  # after this share of their time, walks that leave this mean width give way
 RARE_STATES = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # states this much less likely than the best are left out
 LEAST_PART_SECONDS = 0.05
 
@@ -35,16 +35,25 @@ def estimate_marginals(problem: Problem, budget: Budget) -> Floats | None:
     return None
 
 
-def narrow(ledger: Ledger, budget: Budget) -> None:
-    """Deepen the walks, and turn to restricted sums once the gap on ln Z promises more than they do."""
-    walks, patience = Walks(ledger), fraction(budget, WALK_SHARE)
+def start_walks(ledger: Ledger, budget: Budget) -> Walks:
+    """Deepen the walks until the budget ends, or a small part of it if they say little."""
+    walks, patience = Walks(ledger), fraction(budget, PATIENCE)
+    with suppress(OverBudget):
+        while walks.extend(budget) and not (patience.spent and _widths(ledger).mean() > VAGUE):
+            pass
+    return walks
+
+
+def narrow(walks: Walks, budget: Budget) -> None:
+    """Go on with the walks, and turn to restricted sums once the gap on ln Z promises more than they do."""
+    ledger = walks.ledger
 
     def sums_promise_more() -> bool:
         # A gap g on each restricted sum leaves a marginal p a width of about 2g·p·(1 − p).
         return (ledger.upper - ledger.lower) / 4 < _widths(ledger).mean()
 
     with suppress(OverBudget):
-        while not (patience.spent and sums_promise_more()) and walks.extend(fraction(budget, 1 / 2)):
+        while not sums_promise_more() and walks.extend(fraction(budget, 1 / 2)):
             pass
     if sums_promise_more():
         sum_likely_states(ledger, fraction(budget, 1 / 2))
