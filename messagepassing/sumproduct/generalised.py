@@ -13,6 +13,7 @@ from messagepassing.budget import OverBudget
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.penalties import without_penalties
 from messagepassing.regions.constructions import bethe
 from messagepassing.regions.specs import DEFAULT_REGIONS, RegionSpec, region_graph
 from messagepassing.regions.structure import RegionGraph
@@ -119,6 +120,8 @@ class _Solver:
         messages: Floats | None,
         climbs: bool,
     ) -> None:
+        if (graph := without_penalties(regions.graph, settings.budget)) is not regions.graph:
+            regions = replace(regions, graph=graph)
         self.regions, self.progress = regions, Progress(settings, ITERATIONS)
         self.climbs = self.starts_nearby = climbs
         self._start(counting)

@@ -18,6 +18,7 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
 from messagepassing.model import Model
+from messagepassing.penalties import ordinary_sizes
 from messagepassing.regions import RegionGraph, bethe, region_graph
 from polytope.crosschecks.outcomes import Broken, Outcome, Skip
 from polytope.programs.concavity import is_acyclic
@@ -26,6 +27,7 @@ from polytope.proof.verdict import Question, pose
 from polytope.provers.sums import exact_sum
 
 TOLERANCE = 1e-6  # on values, relative to their size; and on residuals
+PENALTY_SHARE = 1e-8  # times the tolerance, this is some tens of rounding errors
 ENTRIES_PER_SECOND = 10**8  # what exact elimination is expected to manage
 LARGEST_JUNCTION_TREE = 30_000  # entries
 Result = TypeVar("Result")
@@ -117,13 +119,15 @@ class Case:
 
     @cached_property
     def _largest_entry(self) -> float:
-        return float(np.abs(self.graph.theta[self.graph.theta > -np.inf]).max(initial=0))
+        """Penalties count only for their rounding errors, or no other error would show beside them."""
+        sizes = ordinary_sizes(self.graph.theta)
+        return float(self.graph.theta.max(initial=max(sizes[0], PENALTY_SHARE * sizes[-1])))
 
     def excess(self, value: float | None, over: float | None) -> float:
         """value − over, relative to the size of the values and of the model's entries."""
         value, over = number(value), number(over)
         sizes = [abs(each) for each in (value, over) if math.isfinite(each)]
-        return (value - over) / max(1.0, self._largest_entry, *sizes)
+        return (value - over) / max([self._largest_entry, *sizes])
 
 
 Pair = Callable[[Case], Outcome]

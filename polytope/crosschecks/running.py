@@ -17,6 +17,7 @@ from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.model import Evidence, Model, Query
+from messagepassing.penalties import without_penalties
 from polytope.crosschecks import maxima, mixed, sampling, sums
 from polytope.crosschecks.case import Case, Pair
 from polytope.crosschecks.outcomes import Broken, Skip
@@ -65,7 +66,7 @@ def crosscheck(
     started, budget = time.perf_counter(), Budget.of(time_limit, memory, threads=1)
     maximised = None if query is None else model.queried(as_query(model, query))
     seed = Settings(seed=seed).seed
-    graph = _possible(FactorGraph.of(model, as_evidence(model, evidence))[0])
+    graph = _possible(without_penalties(FactorGraph.of(model, as_evidence(model, evidence))[0], budget))
     if graph is None:
         return Crosscheck(
             True,

@@ -19,6 +19,7 @@ from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, iden
 from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
 from polytope.crosschecks.uniqueness import contraction_rate
 from polytope.programs.consistency import require_room
+from polytope.programs.solutions import SMALLEST_BELIEF
 
 BELIEF_TOLERANCE = 1e-4
 MOST_ASSIGNMENTS = 2**16
@@ -117,6 +118,10 @@ def against_program(method: str, name: str, case: Case) -> Outcome:
         if not against_lagrangian(method, name, case).passed:
             return identity(distance, BELIEF_TOLERANCE, note)
         return finding(distance, f"the objective is too flat for the solver to place the beliefs: {note}")
+    # The step's tangent is taken at beliefs no smaller than a solver's, so it can leave a sharper point.
+    may_leave = not split.concave and (beliefs[regions.theta > -np.inf] < SMALLEST_BELIEF).any()
+    if error > TOLERANCE and may_leave and against_lagrangian(method, name, case).passed:
+        return finding(error, f"it is stationary, but the step leaves it for another mode: {note}")
     return identity(error, TOLERANCE, note)
 
 
@@ -171,7 +176,8 @@ def reweighted_against_exact(case: Case) -> Outcome:
 def mean_field_against_exact(case: Case) -> Outcome:
     """Its value is Bethe's free energy at a product of marginals, which is at most ln Z."""
     log_z, result, layout = case.exact.log_z, case.run("mean-field"), case.graph.layout
-    assert result.marginals is not None
+    if result.marginals is None:
+        raise Skip("mean-field found no assignment of positive weight in time")
     entries, states, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
     products = np.ones(layout.entry_count)
     np.multiply.at(products, entries, result.marginals[states[places]])

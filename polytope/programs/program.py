@@ -15,6 +15,7 @@ from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.errors import InputError
+from messagepassing.penalties import GAP, ordinary_sizes
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.tables import maxima
 from polytope.programs.consistency import Consistency, ones_at, require_room
@@ -23,6 +24,7 @@ from polytope.programs.solutions import ProgramSolution, Termination
 
 LARGEST_COST = 1e3  # solvers' tolerances are absolute, so linear costs are scaled to this
 LINEAR_VIOLATION, CONIC_VIOLATION = 1e-8, 1e-6  # the least that is worth another round
+UNUSED_BELIEF = 1e-8
 LEAST_FALL = 1e-8  # relative
 SEARCHING_SHARE = 0.7  # of the time, for finding the inequalities on highspy
 HIGHS: dict[str, Any] = {"solver": cp.HIGHS, "primal_feasibility_tolerance": 1e-9}
@@ -61,7 +63,7 @@ class Program:
     support: Bools
     costs: Floats  # θ less each table's maximum, and 0 off the support
     beliefs: cp.Expression
-    objective: cp.Expression
+    other_terms: cp.Expression | float  # of the objective, beside the costs
     constraints: tuple[cp.Constraint, ...]
     all_cycles: bool = False
 
@@ -80,9 +82,13 @@ class Program:
         tops = maxima(layout, np.where(support, theta, -np.inf))
         costs = np.subtract(theta, tops[layout.entry_factors], out=np.zeros(len(theta)), where=support)
         constant = math.fsum([*tops, regions.graph.constant])
-        objective = costs @ beliefs + (constant if constant > -math.inf else 0.0)
+        other_terms = constant if constant > -math.inf else 0.0
         consistent = consistency.matrix @ beliefs == consistency.right_side
-        return Program(regions, consistency, support, costs, beliefs, objective, (consistent,))
+        return Program(regions, consistency, support, costs, beliefs, other_terms, (consistent,))
+
+    @property
+    def objective(self) -> cp.Expression:
+        return self.costs @ self.beliefs + self.other_terms
 
     @property
     def problem(self) -> cp.Problem:
@@ -111,7 +117,7 @@ class Program:
 
     def plus(self, term: cp.Expression) -> Program:
         """With a concave term added to the objective."""
-        return replace(self, objective=self.objective + term)
+        return replace(self, other_terms=term + self.other_terms)
 
     def subject_to(self, *constraints: cp.Constraint) -> Program:
         return replace(self, constraints=(*self.constraints, *constraints))
@@ -127,8 +133,18 @@ class Program:
         """Solve with HiGHS if the program is linear, and otherwise with Clarabel.
 
         With `all_cycles` it starts from `cycles`, and adds violated inequalities until there are none.
+        Penalties are first cut down. That relaxes the program, so an optimum that avoids them is its own.
         """
         budget = budget or Budget()
+        for floor in -GAP * ordinary_sizes(self.costs)[:-1]:
+            solution = replace(self, costs=self.costs.clip(floor))._solve_with_cycles(budget, cycles)
+            if solution.beliefs is None:
+                return solution
+            if solution.beliefs[self.costs < floor].max() <= UNUSED_BELIEF:
+                return replace(solution, beliefs=np.where(self.costs < floor, 0.0, solution.beliefs))
+        return self._solve_with_cycles(budget, cycles)
+
+    def _solve_with_cycles(self, budget: Budget, cycles: Cycles | None) -> ProgramSolution:
         if not self.all_cycles:
             return self._solve_as_stated(budget)
         projection, best = self.projection, ProgramSolution(Termination.UNFINISHED, rounds=0)
