@@ -8,7 +8,6 @@ The multiplier of Y ⪰ 0 is a sum of squares. Added to θ, it makes the local r
 import math
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
@@ -124,7 +123,7 @@ class Squaring:
 
     def __call__(self, budget: Budget) -> Outcome:
         ledger = self._ledger
-        budget.require(BYTES_PER_TERM * 2 * self._problem.layout.state_count**2)
+        budget.require_memory(BYTES_PER_TERM * 2 * self._problem.layout.state_count**2)
         if self._relaxation is None:
             self._problem = reduce(ledger, self._problem)
             if not self._problem.layout.variable_count:
@@ -132,11 +131,9 @@ class Squaring:
                 return Outcome.FINISHED
             self._relaxation = Semidefinite(self._problem.graph)
         relaxation = self._relaxation
-        with threadpool_limits(budget.threads):
-            relaxation.advance(LEAST_ITERATIONS - relaxation.iterations, overtime(ledger, budget))
-            relaxation.advance(MOST_ITERATIONS, budget.within(ITERATING_SHARE * budget.seconds_left))
-        squared = descend(ledger, relaxation.with_squares(self._problem), overtime(ledger, budget), rounds=2)[
-            0
-        ]
+        relaxation.advance(LEAST_ITERATIONS - relaxation.iterations, overtime(ledger, budget))
+        relaxation.advance(MOST_ITERATIONS, budget.within(ITERATING_SHARE * budget.seconds_left))
+        squared = relaxation.with_squares(self._problem)
+        squared = descend(ledger, squared, overtime(ledger, budget), rounds=2)[0]
         improved = ledger.offer(factorwise(squared), "the semidefinite relaxation")
         return Outcome.of(improved, relaxation.finished)
