@@ -161,7 +161,7 @@ def _supervise(prover: Prover, ledger: Ledger) -> tuple[Floats | None, bool]:
     if ledger.upper == -math.inf or ledger.budget.spent:
         return None, False
     proving, interrupted = Future[Floats | None](), False  # Ctrl-C may come while the thread starts
-    with threadpool_limits(ledger.budget.threads):
+    with threadpool_limits(1):  # the provers use the cores, and idle BLAS threads would spin on them
         try:
             proving = in_background(lambda: prover(ledger))
             while not wait([proving], POLL_SECONDS).done and not ledger.budget.spent:
