@@ -6,7 +6,7 @@ kernel that another file calls, delete that file's `__pycache__`.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numba
 from numba.core import event
@@ -14,6 +14,7 @@ from numba.core import event
 from messagepassing.arrays import Ints
 from messagepassing.budget import clock
 from messagepassing.errors import notices
+from messagepassing.layout import Layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -30,6 +31,31 @@ def kernel(function: Function) -> Function:
 def subroutine(function: Function) -> Function:
     """A function that only kernels call. It is inlined, counts no references, and so cannot allocate."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **OPTIONS)(function)
+
+
+class Structure(NamedTuple):
+    """A `Layout` as one kernel argument."""
+
+    state_offsets: Ints
+    scope_offsets: Ints
+    scope_variables: Ints
+    strides: Ints
+    table_offsets: Ints
+    slot_factors: Ints
+    incidence_offsets: Ints
+    incident_slots: Ints
+
+
+def structure_of(layout: Layout) -> Structure:
+    return Structure(
+        layout.state_offsets,
+        layout.scope_offsets,
+        layout.scope_variables,
+        layout.strides,
+        layout.table_offsets,
+        layout.slot_factors,
+        *layout.incidence,
+    )
 
 
 @subroutine

@@ -8,7 +8,7 @@ import highspy
 import numpy as np
 
 from messagepassing.graph import FactorGraph
-from messagepassing.maxproduct.tables import maxima, slacks
+from messagepassing.tables import maxima, slacks
 from polytope.programs.consistency import Consistency
 from polytope.programs.cutting import add_rows, quiet_highs
 

@@ -40,7 +40,9 @@ def min_fill(
     scores[:, WEIGHT] = weights
     scores[:, SCALE] = 1 + noise * rng.random(count)
     scores[:, OFFSET] = LAST * last + (0.01 + noise) * rng.random(count)
-    keys, stale, order = np.full(2 * count, np.inf), np.arange(count), np.empty(count, np.int64)
+    keys = np.full(2 * count, np.inf)
+    stale = np.arange(count)
+    order = np.empty(count, np.int64)
     counts = np.array([0, len(pairs), 0, count])
     while not _advance(edges, chains, nodes, scores, keys, stale, order, counts, float(limit), room):
         if budget.spent:

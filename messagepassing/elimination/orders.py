@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, frozen, ranges
+from messagepassing.arrays import Bools, Floats, Ints, frozen
 from messagepassing.budget import Budget
+from messagepassing.connectivity import relation
 from messagepassing.elimination.minfill import min_fill
 from messagepassing.kernels import kernel
 from messagepassing.layout import Layout
@@ -61,7 +62,10 @@ def elimination_order(
     a sweep orders the remaining variables. The search ends early when the order is cheaper than a try.
     """
     budget, rng = budget or Budget(), np.random.default_rng(seed)
-    count, pairs, weights = layout.variable_count, _neighbour_pairs(layout), np.log2(layout.cardinalities)
+    count, weights = layout.variable_count, np.log2(layout.cardinalities)
+    pairs = layout.neighbour_pairs()
+    if (single := layout.cardinalities == 1).any():  # a variable with one state has no neighbours
+        pairs = pairs[~single[pairs].any(axis=1)]
     late = np.zeros(count, bool) if last is None else last
     if count == 0:
         return measure_order(layout, np.arange(0))
@@ -107,33 +111,22 @@ def measure_order(layout: Layout, variables: Ints) -> Order:
     by_later = np.argsort(later, kind="stable")
     _elimination_tree(earlier[by_later], later[by_later], parents, ranks, np.ones(count, np.int64))
     # Each step also meets itself, which closes its subtree.
-    later, earlier = np.append(later, np.arange(count)), np.append(earlier, np.arange(count))
+    later = np.append(later, np.arange(count))
+    earlier = np.append(earlier, np.arange(count))
     by_rank = np.argsort(ranks[earlier], kind="stable")
     log_sizes, weights = np.zeros(count), np.log2(layout.cardinalities[variables])
     _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes, np.full((2, count), -1))
     return Order(frozen(np.array(variables, np.int64)), frozen(log_sizes), frozen(parents))
 
 
-def _neighbour_pairs(layout: Layout) -> Ints:
-    """Each pair of variables that share a factor, once. A variable with one state has no neighbours."""
-    slots = np.arange(len(layout.scope_variables))
-    followers = layout.scope_offsets[1:][layout.slot_factors] - slots - 1
-    a, b = np.repeat(layout.scope_variables, followers), layout.scope_variables[ranges(slots + 1, followers)]
-    keys = np.minimum(a, b) * layout.variable_count + np.maximum(a, b)
-    keys = np.sort(keys[(layout.cardinalities[a] > 1) & (layout.cardinalities[b] > 1)])
-    return np.column_stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], layout.variable_count))
-
-
 def _sweep(count: int, pairs: Ints) -> Ints:
     """The reverse Cuthill–McKee order, which crosses a grid diagonal by diagonal, and then the hubs."""
-    from scipy.sparse import csr_array
     from scipy.sparse.csgraph import reverse_cuthill_mckee
 
     degrees = np.bincount(pairs.ravel(), minlength=count)
     hubs = degrees > HUB_DEGREES * degrees[degrees > 0].mean() if len(pairs) else degrees > 0
     a, b = pairs[~hubs[pairs].any(axis=1)].T
-    graph = csr_array((np.ones(len(a), np.int8), (a, b)), shape=(count, count))
-    sweep = reverse_cuthill_mckee(graph).astype(np.int64)
+    sweep = reverse_cuthill_mckee(relation(a, b, count)).astype(np.int64)
     return sweep[np.argsort(hubs[sweep], kind="stable")]
 
 

@@ -27,7 +27,7 @@ def exact(graph: FactorGraph, settings: Settings) -> Beliefs:
         last=settings.maximised,
         seed=settings.seed,
         tries=TRIES,
-        budget=budget.within(budget.seconds_left / 4),
+        budget=budget.fraction(1 / 4),
     )
     sizes = np.exp2(np.minimum(order.log_sizes, 1000)) / graph.layout.cardinalities[order.variables]
     if 16 * sizes.sum() > budget.memory:
@@ -60,7 +60,8 @@ def eliminate(
     budget.require(tree.order.largest / layout.cardinalities.max(initial=1))  # keeps the sizes within int64
     tables = tree.tables
     budget.require(8 * (1 + marginals) * tables.sizes.sum(dtype=float))
-    values, beliefs = np.empty(tables.entry_count), np.zeros(tables.entry_count if marginals else 0)
+    values = np.empty(tables.entry_count)
+    beliefs = np.zeros(tables.entry_count if marginals else 0)
     values[: layout.entry_count] = graph.theta
     states = np.zeros(count, np.int64)
     scopes = (layout.cardinalities, tables.scope_offsets, tables.scope_variables, tables.table_offsets)

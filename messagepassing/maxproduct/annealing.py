@@ -7,13 +7,15 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints, ranges
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import kernel, subroutine
-from messagepassing.maxproduct.tables import Structure, margins, spreads, structure_of
+from messagepassing.kernels import Structure, kernel, structure_of, subroutine
+from messagepassing.tables import margins, spreads
 
 STEPS_PER_CALL = 5_000_000
 GREEDY_SWEEPS = 100
 NOISE_DRAWS = 4096  # beyond one for each state; each sweep reads from a random place among them
 HOTTEST, COLDEST = 0.7, 0.15  # times a high and a low quantile of the margins at a local optimum
+LOW_QUANTILE, HIGH_QUANTILES = 0.05, (0.4, 0.9)  # each run draws its own high one from this range
+TIE = 1e-9  # of the penalty: a smaller margin sets no temperature
 
 
 class Position(NamedTuple):
@@ -37,9 +39,9 @@ def anneal(
     walk.settle()
     settled = walk.position.assignment.copy()
     margin = margins(graph.layout, walk.position.fields)
-    margin = margin[(margin > 1e-9 * walk.penalty) & (margin < walk.penalty / 4)]
+    margin = margin[(margin > TIE * walk.penalty) & (margin < walk.penalty / 4)]
     if len(margin):
-        low, high = np.quantile(margin, [0.05, walk.rng.uniform(0.4, 0.9)])
+        low, high = np.quantile(margin, [LOW_QUANTILE, walk.rng.uniform(*HIGH_QUANTILES)])
         walk.run(np.geomspace(HOTTEST * high, COLDEST * low, sweeps))
         walk.settle()
     return max(walk.position.assignment, settled, np.array(assignment), key=graph.score)

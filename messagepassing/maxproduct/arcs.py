@@ -34,9 +34,8 @@ def arcs_of(layout: Layout, parents: Ints, children: Ints, limit: float) -> Arcs
     slot_arcs, lasts = owners_of(arities), offsets_of(arities)[1:] - 1
     wanted = owners_of(layout.arities[children]) * layout.variable_count + layout.scope_variables[child_slots]
     weights = np.zeros(len(slots), np.int64)
-    weights[np.searchsorted(slot_arcs * layout.variable_count + variables, wanted)] = layout.strides[
-        child_slots
-    ]
+    matching = np.searchsorted(slot_arcs * layout.variable_count + variables, wanted)
+    weights[matching] = layout.strides[child_slots]
 
     advances = weights[lasts] > 0
     unlike_last = offsets_of((weights > 0) != advances[slot_arcs])

@@ -12,8 +12,8 @@ from messagepassing.cycles import Cycles, ProjectionGraph
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 from messagepassing.maxproduct.dual import Dual
-from messagepassing.maxproduct.tables import maxima, slacks
 from messagepassing.restriction import merge_scopes
+from messagepassing.tables import maxima, slacks
 
 
 class Scopes(NamedTuple):
@@ -91,7 +91,8 @@ def grown_clusters(layout: Layout, bases: Ints, allowed: Bools) -> Scopes:
     pairs = pairs[allowed[pairs].all(axis=1)]
     links = np.sort(np.append(pairs[:, 0] * count + pairs[:, 1], pairs[:, 1] * count + pairs[:, 0]))
     starts = np.searchsorted(links, np.arange(count + 1) * count)
-    members, owners = layout.scope_variables[layout.slots_of(bases)], owners_of(layout.arities[bases])
+    members = layout.scope_variables[layout.slots_of(bases)]
+    owners = owners_of(layout.arities[bases])
     degrees = np.diff(starts)[members]
     keys = np.repeat(owners, degrees) * count + links[ranges(starts[members], degrees)] % count
     keys, touches = np.unique(keys, return_counts=True)
@@ -132,9 +133,8 @@ def _containments(layout: Layout, holders: Bools) -> tuple[Ints, Ints]:
     keys = layout.slot_factors[slots] * count + variables[slots]
     by_variable = layout.slot_factors[slots[np.argsort(variables[slots], kind="stable")]]
     degrees = np.bincount(variables[slots], minlength=count)
-    rarest = (
-        np.minimum.reduceat(degrees[variables] * count + variables, layout.scope_offsets[:-1])[count:] % count
-    )
+    by_degree = degrees[variables] * count + variables
+    rarest = np.minimum.reduceat(by_degree, layout.scope_offsets[:-1])[count:] % count
     parents = by_variable[ranges(offsets_of(degrees)[rarest], degrees[rarest])]
     children = count + owners_of(degrees[rarest])
     inside = layout.arities[parents] > layout.arities[children]

@@ -7,9 +7,9 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.layout import Layout
-from messagepassing.maxproduct.tables import Structure, margins, structure_of
+from messagepassing.tables import margins, minima
 
 FIRST_FAILURES = 50  # dead ends allowed in the first attempt
 MOST_FAILURES = 2000  # and in any later one
@@ -44,19 +44,18 @@ def decode(
     budget: Budget | None = None,
     seed: int = 0,
     *,
-    order: Ints | None = None,
     restarts: int = 10,
 ) -> Ints:
     """A state for each variable, chosen in turn to maximise Σ_f max θ_f over the entries still possible.
 
     This is exact on a tree whose tables are max-marginals, ties included. Zeros are kept arc consistent,
     with backtracking; each restart puts the variables of earlier dead ends first. If all attempts fail,
-    the result has weight zero. `order` defaults to the clearest variables, then the tied breadth first.
+    the result has weight zero. The clearest variables go first, and then the tied breadth first.
     """
     layout, budget = graph.layout, budget or Budget()
     structure, rng = structure_of(layout), np.random.default_rng(seed)
-    order = _clearest_first(graph, rng) if order is None else np.array(order)
-    has_zero = np.minimum.reduceat(graph.theta, layout.table_offsets[:-1]) == -np.inf
+    order = _clearest_first(graph, rng)
+    has_zero = minima(layout, graph.theta) == -np.inf
     count, conflicts = layout.variable_count, np.zeros(layout.variable_count)
     decisions_per_call = 1 + STEPS_PER_CALL * count // (1 + int(layout.sizes @ layout.arities**2))
 
@@ -110,7 +109,7 @@ def _clearest_first(graph: FactorGraph, rng: np.random.Generator) -> Ints:
 @kernel
 def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, order: Ints) -> None:
     """Overwrite the end of `order` with the unvisited variables, one connected group after another."""
-    end = len(order)
+    offsets, end = structure.incidence_offsets, len(order)
     for variable in range(len(order)):
         end -= unvisited[variable]
     for root in roots:
@@ -121,9 +120,7 @@ def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, or
         while head < end:
             variable = order[head]
             head += 1
-            for place in range(
-                structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]
-            ):
+            for place in range(offsets[variable], offsets[variable + 1]):
                 factor = structure.slot_factors[structure.incident_slots[place]]
                 for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
                     neighbour = structure.scope_variables[slot]

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from messagepassing.arrays import Floats
-from messagepassing.budget import Budget
 from messagepassing.cycles import ProjectionGraph, frustrated_cycles, violated_cycles
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
@@ -24,7 +23,6 @@ DECODING_SPACING = 1.5  # decode when the iterations have grown by this factor
 FRUSTRATION = 0.05  # of the gap per variable: the least strength of a cycle worth adding
 LEAST_CYCLES = 25  # that a round may add
 VIOLATION = 1e-5
-BYTES_PER_LINK = 200
 
 
 class _Run:
@@ -75,11 +73,10 @@ class _Run:
         return method.beliefs
 
     def tighten(self, scopes: Scopes) -> None:
-        Budget(memory=self.settings.budget.memory).require(
-            BYTES_PER_STEP * scopes.sizes(self.graph.layout).sum()
-        )
+        self.settings.budget.require_memory(BYTES_PER_STEP * scopes.sizes(self.graph.layout).sum())
         graph = with_clusters(self.dual.reparameterised(), scopes)
-        self.dual, self.residual = Dual(graph, self.settings.budget, nested_arcs(graph.layout)), np.inf
+        self.dual = Dual(graph, self.settings.budget, nested_arcs(graph.layout))
+        self.residual = np.inf
 
     def result(self, **fields: Any) -> Beliefs:
         if self._decoded_at < self.iterations or not self.iterations:
@@ -152,9 +149,10 @@ def _cycles_to_add(run: _Run) -> Scopes:
         return Scopes.none()
     layout, budget = run.dual.graph.layout, run.settings.budget
     projection = ProjectionGraph(layout)
-    Budget(memory=budget.memory).require(BYTES_PER_LINK * projection.link_count)
+    projection.require_room(budget)
     least = FRUSTRATION * min(run.dual.value - run.value, run.dual.spread) / layout.variable_count
-    most, preferences = max(LEAST_CYCLES, layout.variable_count // 4), projection.preferences(run.dual.tables)
+    most = max(LEAST_CYCLES, layout.variable_count // 4)
+    preferences = projection.preferences(run.dual.tables)
     cycles = frustrated_cycles(projection.network, preferences, most, least, budget=budget)[0]
     scopes = cycle_clusters(projection, cycles)
     if len(scopes.arities) or (beliefs := run.converge()) is None or run.gap <= run.tolerance:

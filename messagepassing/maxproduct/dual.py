@@ -13,7 +13,7 @@ from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct.arcs import all_max_marginals, arcs_of, transfer_all
 from messagepassing.maxproduct.sweeps import Schedule, sequential_schedule, sweep_children, sweep_parents
-from messagepassing.maxproduct.tables import maxima, slacks, spreads
+from messagepassing.tables import maxima, slacks, spreads
 
 PENALTY = 1e3  # the largest message, over the whole spread of the model's scores
 STEPS_PER_CALL = 10_000_000

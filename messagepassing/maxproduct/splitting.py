@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, offsets_of, ranges
-from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.maxproduct.arcs import Indices
 from messagepassing.maxproduct.dual import STEPS_PER_CALL, Dual
-from messagepassing.maxproduct.tables import maxima, slacks, spreads
+from messagepassing.tables import maxima, slacks, spreads
 
 BYTES_PER_STEP = 100
 FIRST_SHARE = 0.15  # of the entries, in the first round
@@ -48,7 +47,7 @@ class PrimalDual:
 
     def __init__(self, dual: Dual) -> None:
         layout = dual.graph.layout
-        Budget(memory=dual.budget.memory).require(BYTES_PER_STEP * dual.steps)
+        dual.budget.require_memory(BYTES_PER_STEP * dual.steps)
         self.dual, self._matrix = dual, _constraints(dual)
         slack = slacks(layout, dual.tables)
         best = slack <= 1e-9

@@ -9,8 +9,7 @@ from messagepassing.arrays import Floats, Ints, in_runs
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.kernels import kernel, subroutine
-from messagepassing.maxproduct.tables import Structure, structure_of
+from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.model import Model
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.engine import WORK_PER_CALL

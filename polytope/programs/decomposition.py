@@ -20,9 +20,8 @@ from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.connectivity import breadth_first
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.layout import Layout
-from messagepassing.maxproduct.tables import Structure, structure_of
 from messagepassing.regions import Forests, heaviest_forest
 from messagepassing.tables import spreads
 from polytope.programs.consistency import Consistency

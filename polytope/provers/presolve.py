@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import OverBudget
+from messagepassing.connectivity import components
 from messagepassing.layout import Layout
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.reductions import compact, eliminate
@@ -16,7 +17,7 @@ MAX_PARTS = 32
 
 def tidy(problem: Problem) -> Problem:
     """Spread zeros, then drop impossible states and fixed variables. Marginals lift back through this."""
-    if problem.graph.theta.min(initial=0) == -np.inf:
+    if problem.graph.has_zeros:
         problem = propagate(problem, PROPAGATION_ROUNDS)
     removable = problem.graph.unary.min(initial=0) == -np.inf or (problem.layout.cardinalities == 1).any()
     return compact(problem) if removable else problem
@@ -41,27 +42,21 @@ def presolve(problem: Problem, *, max_neighbours: int = 2, least_share: float = 
 
 
 def neighbour_pairs(layout: Layout) -> tuple[Ints, Ints]:
-    """Every ordered pair of different variables that share a factor, once, in ascending order."""
-    partners = layout.scope_variables[layout.slots_of(layout.slot_factors)]
-    variables = layout.scope_variables[owners_of(layout.arities[layout.slot_factors])]
-    keys = np.sort((variables * layout.variable_count + partners)[variables != partners])
-    return np.divmod(keys[np.diff(keys, prepend=-1) > 0], max(layout.variable_count, 1))
+    """(variables, neighbours): each two variables that share a factor, in both orders."""
+    firsts, seconds = layout.neighbour_pairs().T
+    return np.append(seconds, firsts), np.append(firsts, seconds)
 
 
 def component_labels(layout: Layout) -> Ints:
     """Labels for `Ledger.split`: components from the smallest up, with all but the largest few as one."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
     firsts = layout.scope_variables[layout.scope_offsets[:-1]][layout.slot_factors]
-    shape = (layout.variable_count, layout.variable_count)
-    edges = coo_array((np.ones(len(firsts), bool), (firsts, layout.scope_variables)), shape)
-    count, labels = connected_components(edges, directed=False)
+    labels = components(firsts, layout.scope_variables, layout.variable_count)
     ranks = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
-    return np.maximum(ranks - max(count - MAX_PARTS, 0), 0)[labels]
+    return np.maximum(ranks - max(len(ranks) - MAX_PARTS, 0), 0)[labels]
 
 
 def cheap(problem: Problem, max_neighbours: int) -> Bools:
+    """The variables that `presolve` would eliminate. A maximised one waits for its summed neighbours."""
     layout, count = problem.layout, problem.layout.variable_count
     variables, neighbours = neighbour_pairs(layout)
 

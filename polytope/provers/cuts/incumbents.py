@@ -31,11 +31,9 @@ class Incumbent:
 
     def improve(self, cut: Floats, budget: Budget) -> None:
         """Search once near a relaxed solution, and cross what that finds with the best cut."""
-        maxcut, rng, doubt = (
-            self.maxcut,
-            np.random.default_rng(self._tries),
-            DOUBTS[self._tries % len(DOUBTS)],
-        )
+        maxcut = self.maxcut
+        rng = np.random.default_rng(self._tries)
+        doubt = DOUBTS[self._tries % len(DOUBTS)]
         self._tries += 1
         doubts = np.minimum(cut, 1 - cut)
         sure = np.flatnonzero(doubts < doubt)
@@ -79,9 +77,8 @@ def _regrouped(
 ) -> Bools:
     """Anneal with the nodes of each root flipping as one, for about so many visits to links."""
     small, groups = maxcut.contracted(roots, sides)
-    sweeps = min(
-        visits // (small.network.link_count + 1), SWEEPS_PER_LINK * small.network.link_count, MAX_SWEEPS
-    )
+    links = small.network.link_count
+    sweeps = min(visits // (links + 1), SWEEPS_PER_LINK * links, MAX_SWEEPS)
     return sides ^ annealed(small, np.zeros(small.network.node_count, bool), sweeps, rng, budget)[groups]
 
 

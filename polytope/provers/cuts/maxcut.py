@@ -25,7 +25,8 @@ class MaxCut:
 
     def merged(self, links: Ints, cut: Bools) -> tuple[Ints, Bools]:
         """A root and a side for each node, on cutting or not each of the links in turn that is still free."""
-        roots, sides = np.arange(self.network.node_count), np.zeros(self.network.node_count, bool)
+        roots = np.arange(self.network.node_count)
+        sides = np.zeros(self.network.node_count, bool)
         _merge(self.network.ends[links], cut[links], roots, sides)
         return roots, sides
 

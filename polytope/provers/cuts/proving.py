@@ -1,11 +1,10 @@
 """Branch and cut: tighten a leaf's relaxation while that pays, round it, and then split it on a link."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 
 from messagepassing.budget import Budget, clock
 from messagepassing.model import Model
+from messagepassing.threads import on_threads
 from polytope.proof.derivation import Problem
 from polytope.proof.rounding import EPSILON
 from polytope.proof.rules.maxima import factorwise
@@ -52,12 +51,7 @@ class BranchAndCut:
 
     def run(self, budget: Budget) -> None:
         """Work until the ledger closes, the budget is spent, or nothing is left to search."""
-        budget = budget.within()
-        with ThreadPoolExecutor(budget.threads) as pool:
-            helpers = [pool.submit(self._work, budget) for _ in range(budget.threads - 1)]
-            self._work(budget)
-            for helper in helpers:
-                helper.result()
+        on_threads(lambda _, shared: self._work(shared), range(budget.threads), budget)
 
     @property
     def _cutoff(self) -> float:

@@ -121,7 +121,9 @@ class Relaxation:
         pool = cycles.offsets.astype(np.uint32), (2 * cycles.links + cycles.odd).astype(np.uint32)
         curvatures = cycles.totals(steps[cycles.links])
         rates = 1 / np.where(curvatures > 0, curvatures, self._step)
-        cut, multipliers, aim = self.cut.copy(), self.multipliers.copy(), self.cut + steps * self._reduced
+        cut = self.cut.copy()
+        multipliers = self.multipliers.copy()
+        aim = self.cut + steps * self._reduced
         batch = max(1, ITEMS_PER_CALL // (len(cycles.links) + len(cut) + 1))
         for done in range(0, SWEEPS, batch):
             _sweep(min(batch, SWEEPS - done), *pool, rates, steps, multipliers, cut, aim)

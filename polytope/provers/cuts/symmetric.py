@@ -6,6 +6,7 @@ from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.cycles.inequalities import Cycles
 from messagepassing.cycles.projection import ProjectionGraph
 from messagepassing.graph import FactorGraph
+from messagepassing.tables import maxima, minima
 from polytope.proof.derivation import Problem, Split
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.shifts import shift
@@ -28,10 +29,10 @@ class SymmetricForm:
         graph = problem.graph
         self._zeros = graph.theta == -np.inf
         self._count = count = graph.layout.variable_count
-        tops = np.maximum.reduceat(graph.theta, graph.layout.table_offsets[:-1])
+        tops = maxima(graph.layout, graph.theta)
         filled = np.where(self._zeros, np.nan_to_num(tops, neginf=0)[graph.layout.entry_factors], graph.theta)
         scale = _typical(*_weights(graph, filled)[:2])
-        lows = np.minimum.reduceat(filled, graph.layout.table_offsets[:-1])
+        lows = minima(graph.layout, filled)
         self._penalty = float(np.ceil(np.maximum(tops - lows, 0).sum() + scale))
         filled[self._zeros] -= self._penalty
 

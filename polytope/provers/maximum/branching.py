@@ -6,7 +6,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
-from messagepassing.maxproduct.tables import slacks
+from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem, Step
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, join, part

@@ -7,7 +7,7 @@ from messagepassing.budget import Budget
 from messagepassing.maxproduct.clusters import nested_arcs
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.splitting import BYTES_PER_STEP, PrimalDual
-from messagepassing.maxproduct.tables import slacks
+from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.shifts import shift
 from polytope.provers.ledger import Ledger

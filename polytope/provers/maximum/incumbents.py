@@ -10,7 +10,7 @@ from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
 from messagepassing.maxproduct.neighbourhoods import best_within
-from messagepassing.maxproduct.tables import maxima, slacks
+from messagepassing.tables import maxima, slacks
 from polytope.proof.derivation import Problem
 from polytope.provers.ledger import Ledger
 from polytope.provers.maximum.portfolio import Focus, Outcome

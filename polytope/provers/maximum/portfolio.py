@@ -55,6 +55,9 @@ class _Account:
     seconds: float = 0.0
     reward: float = 1.0
 
+    def time_per_claim(self) -> float:
+        return (self.seconds + HEAD_START) / (self.claim * self.reward)
+
 
 class Portfolio:
     """A part made of rivals. Each turn goes to the one furthest behind its claim."""
@@ -77,9 +80,7 @@ class Portfolio:
             with self._lock:
                 if not self._idle:
                     return improved
-                account = min(
-                    self._idle, key=lambda one: (one.seconds + HEAD_START) / (one.claim * one.reward)
-                )
+                account = min(self._idle, key=_Account.time_per_claim)
                 self._idle.remove(account)
             outcome = self._take_turn(account, budget)
             improved |= outcome is Outcome.IMPROVED
@@ -98,7 +99,8 @@ class Portfolio:
         except OverBudget:
             outcome = Outcome.of(False, finished=not turn.spent)  # with time left, it was memory that ran out
         closed = 1 - (ledger.upper - ledger.lower) / gap if 0 < gap < math.inf else 0.0
-        earned, patience = (outcome is Outcome.IMPROVED) * closed / PAR, min(account.reward / 2, 1.0)
+        earned = (outcome is Outcome.IMPROVED) * closed / PAR
+        patience = min(account.reward / 2, 1.0)
         account.reward = min(max(earned, patience, LEAST_REWARD), MOST_REWARD)
         account.seconds += max(clock() - started, FIRST_TURN / 10)
         return outcome
@@ -116,9 +118,6 @@ class InOrder:
             waiting, self._open = self._open, []
             for place, (part, claim) in enumerate(waiting):
                 share = claim / sum(later for _, later in waiting[place:])
-                if (
-                    self._ledger.closed
-                    or part(budget.within(share * budget.seconds_left)) is not Outcome.FINISHED
-                ):
+                if self._ledger.closed or part(budget.fraction(share)) is not Outcome.FINISHED:
                     self._open.append((part, claim))
         return Outcome.of(self._ledger.interval is not before, finished=not self._open or self._ledger.closed)

@@ -95,7 +95,7 @@ class _Search:
         parts: Claims = [(_Buckets(ledger, problem, PATIENCE[width]), CLAIMS[width])]
         if self._cutting:
             parts.append((_watched(ledger, self._cutting.run), CLAIMS["cuts"]))
-        if not self._cutting or problem.graph.theta.min() == -math.inf:
+        if not self._cutting or problem.graph.has_zeros:
             smallness = min(1, SMALL / problem.layout.entry_count)
             parts.append((BranchAndBound(focus, self._allowance), CLAIMS["branching"] * smallness))
             parts.append((functools.partial(tighten, focus), CLAIMS["clusters"]))
@@ -110,7 +110,9 @@ class _Buckets:
     """A part: one round of mini-buckets and search, which may last `patience` times its turn."""
 
     def __init__(self, ledger: Ledger, problem: Problem, patience: float) -> None:
-        self._ledger, self._rounds, self._patience = ledger, buckets.maximum_rounds(ledger, problem), patience
+        self._ledger = ledger
+        self._rounds = buckets.maximum_rounds(ledger, problem)
+        self._patience = patience
 
     def __call__(self, budget: Budget) -> Outcome:
         longer = overtime(self._ledger, budget, self._patience * budget.seconds_left)

@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.maxproduct.clusters import nested_arcs
-from messagepassing.maxproduct.tables import Structure, structure_of
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import dominate, prune
 from polytope.proof.rules.shifts import propagate
@@ -23,7 +22,7 @@ def reduce(ledger: Ledger, problem: Problem) -> Problem:
     """Prune against the incumbent, then drop dominated states and cheap variables while that pays."""
     if ledger.cutoff > -math.inf:
         problem = tidy(prune(problem, ledger.cutoff))
-    if not problem.graph.is_pairwise and problem.graph.theta.min() == -math.inf:
+    if not problem.graph.is_pairwise and problem.graph.has_zeros:
         problem = propagate(problem, PROPAGATION_ROUNDS, *nested_arcs(problem.layout))
     states = math.inf
     while problem.layout.state_count < WORTH_REPEATING * states and problem.graph.constant > -math.inf:
@@ -37,7 +36,8 @@ def reduce(ledger: Ledger, problem: Problem) -> Problem:
 def without_dominated(problem: Problem) -> Problem:
     """Dead-end elimination (Goldstein 1994): a state goes if another is as good whatever the rest may be."""
     layout, graph = problem.layout, problem.graph
-    ranked, winners = np.lexsort((-graph.unary, layout.state_variables)), np.full(layout.state_count, -1)
+    ranked = np.lexsort((-graph.unary, layout.state_variables))
+    winners = np.full(layout.state_count, -1)
     _find_winners(structure_of(layout), graph.theta, ranked, winners)
     losers = np.flatnonzero(winners >= 0)
     return dominate(problem, losers, winners[losers]) if len(losers) else problem
@@ -51,9 +51,8 @@ def _loss(structure: Structure, theta: Floats, variable: int, loser: int, winner
     for place in range(structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]):
         slot = structure.incident_slots[place]
         factor, stride, worst = structure.slot_factors[slot], structure.strides[slot], -np.inf
-        for block in range(
-            structure.table_offsets[factor], structure.table_offsets[factor + 1], stride * count
-        ):
+        start, end = structure.table_offsets[factor], structure.table_offsets[factor + 1]
+        for block in range(start, end, stride * count):
             for entry in range(block + (loser - first) * stride, block + (loser - first + 1) * stride):
                 difference = theta[entry] - theta[entry + (winner - loser) * stride]
                 worst = difference if difference > worst else worst  # two zeros give NaN, which never counts

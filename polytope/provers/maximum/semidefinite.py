@@ -13,7 +13,7 @@ from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
-from messagepassing.maxproduct.tables import slacks
+from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import compact
@@ -73,9 +73,9 @@ class Semidefinite:
             self._moments = np.clip(cone + self._costs - self._multipliers, 0, self._ceilings)
             self._moments[-1, -1] = self._ceilings[-1, -1]
             self._multipliers += STEP * (self._moments - cone)
-            self.residual = float(
-                np.linalg.norm(self._moments - cone) + np.linalg.norm(self._moments - before)
-            )
+            apart = np.linalg.norm(self._moments - cone)
+            moved = np.linalg.norm(self._moments - before)
+            self.residual = float(apart + moved)
             self.iterations += 1
 
     def with_squares(self, problem: Problem) -> Problem:
@@ -83,9 +83,8 @@ class Semidefinite:
         forms = self._forms.T * self._scales * math.sqrt(self._penalty)
         exponent = math.frexp(np.abs(forms).max(initial=0.0))[1] - COEFFICIENT_BITS
         exponent = int(np.clip(exponent, -MAX_EXPONENT // 2, MAX_EXPONENT // 2))
-        coefficients = np.rint(np.ldexp(forms, -exponent).clip(-MAX_COEFFICIENT, MAX_COEFFICIENT)).astype(
-            np.int64
-        )
+        scaled = np.ldexp(forms, -exponent).clip(-MAX_COEFFICIENT, MAX_COEFFICIENT)
+        coefficients = np.rint(scaled).astype(np.int64)
         return compact(add_squares(problem, coefficients[coefficients.any(axis=1)].ravel(), 2 * exponent))
 
     def _tangent(self, matrix: Floats) -> Floats:
@@ -132,7 +131,7 @@ class Squaring:
             self._relaxation = Semidefinite(self._problem.graph)
         relaxation = self._relaxation
         relaxation.advance(LEAST_ITERATIONS - relaxation.iterations, overtime(ledger, budget))
-        relaxation.advance(MOST_ITERATIONS, budget.within(ITERATING_SHARE * budget.seconds_left))
+        relaxation.advance(MOST_ITERATIONS, budget.fraction(ITERATING_SHARE))
         squared = relaxation.with_squares(self._problem)
         squared = descend(ledger, squared, overtime(ledger, budget), rounds=2)[0]
         improved = ledger.offer(factorwise(squared), "the semidefinite relaxation")

@@ -14,7 +14,7 @@ from messagepassing.maxproduct.clusters import (
     joined,
     missing,
 )
-from messagepassing.maxproduct.tables import maxima
+from messagepassing.tables import maxima
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors
 from polytope.provers.maximum.descending import descend
@@ -59,7 +59,8 @@ def _by_gain(graph: FactorGraph, beliefs: Floats, room: float, budget: Budget) -
     candidates = np.add.reduceat(np.bincount(variables)[variables], starts)[bases]
     scopes = grown_clusters(layout, bases[np.cumsum(candidates) <= MOST_CANDIDATES], undecided)
     scopes = scopes.at(np.cumsum(scopes.sizes(layout) * scopes.arities**2) <= TRIALS * room)
-    gains, work = cluster_gains(graph, beliefs, scopes, budget), scopes.sizes(layout) * scopes.arities
+    gains = cluster_gains(graph, beliefs, scopes, budget)
+    work = scopes.sizes(layout) * scopes.arities
     order = np.argsort(-gains / np.sqrt(work))
     order = order[gains[order] > LEAST_GAIN]
     return scopes.at(order[np.cumsum(work[order]) <= room])

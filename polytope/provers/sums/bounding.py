@@ -13,7 +13,7 @@ from messagepassing.budget import Budget, OverBudget
 from polytope.provers.buckets import bound_sum
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import component_labels
-from polytope.provers.sums.exact import EXACT, ExactSum, exact_sum, fraction, without_barren
+from polytope.provers.sums.exact import EXACT, ExactSum, exact_sum, without_barren
 from polytope.provers.sums.narrowing import estimate_marginals, narrow, start_walks
 
 HOPELESS = 100  # a plan that takes this many times the time left will not come within it
@@ -32,12 +32,12 @@ def prove_hard_sum(ledger: Ledger, plan: ExactSum) -> Floats | None:
     A rough bound comes first, so that both ends are finite whatever is cut off later.
     """
     budget, estimate = ledger.budget, None
-    rough = fraction(budget, ROUGH_SHARE).within(BRIEF_SECONDS if _hopeless(plan, budget) else math.inf)
+    rough = budget.fraction(ROUGH_SHARE).within(BRIEF_SECONDS if _hopeless(plan, budget) else math.inf)
     bound_sum(ledger, plan.problem, rough, quick=True)
     if ledger.upper == -math.inf or (ledger.closed and not plan.marginals):
         return None
     if plan.marginals:
-        estimate = estimate_marginals(ledger.problem, fraction(budget, ESTIMATE_SHARE))
+        estimate = estimate_marginals(ledger.problem, budget.fraction(ESTIMATE_SHARE))
     with suppress(OverBudget):
         plan.search(budget)
         if not plan.offer(ledger, budget):
@@ -58,13 +58,13 @@ def _prove_components(whole: Ledger, plan: ExactSum) -> None:
         _bound(whole.split(problem, labels)[0] if marginals else whole, plan, budget)
         return
     for index, ledger in enumerate(ledgers := whole.split(problem, labels)):
-        share = fraction(budget, 1 / (len(ledgers) - index))
+        share = budget.fraction(1 / (len(ledgers) - index))
         plan = ExactSum(ledger.problem, marginals, share)
         if not plan.offer_if_short(ledger, share):
-            bound_sum(ledger, plan.problem, fraction(share, ROUGH_SHARE), quick=True)
+            bound_sum(ledger, plan.problem, share.fraction(ROUGH_SHARE), quick=True)
             hard.append((ledger, plan))
     for index, (ledger, plan) in enumerate(hard):
-        share = fraction(budget, 1 / (len(hard) - index))
+        share = budget.fraction(1 / (len(hard) - index))
         plan.search(share)
         if not plan.offer(ledger, share):
             _bound(ledger, plan, share)
@@ -73,7 +73,7 @@ def _prove_components(whole: Ledger, plan: ExactSum) -> None:
 def _bound(ledger: Ledger, plan: ExactSum, budget: Budget) -> None:
     """Tighten the bounds on a problem that is out of exact reach."""
     problem = ledger.problem if plan.marginals else plan.problem
-    ancestors = without_barren(problem.under(fraction(budget, VALUE_SHARE)))
+    ancestors = without_barren(problem.under(budget.fraction(VALUE_SHARE)))
     smaller = ancestors.layout.variable_count < problem.layout.variable_count
     if (smaller or (plan.marginals and not _hopeless(plan, budget))) and (bound := exact_sum(ancestors)):
         ledger.offer(bound, EXACT)
@@ -81,13 +81,13 @@ def _bound(ledger: Ledger, plan: ExactSum, budget: Budget) -> None:
     def by_reweighting(share: Budget) -> None:
         from polytope.provers.reweighted import prove_by_reweighting  # SciPy is slow to load
 
-        unfrustrated = prove_by_reweighting(ledger, problem.under(share), fraction(share, REWEIGHTING_SHARE))
+        unfrustrated = prove_by_reweighting(ledger, problem.under(share), share.fraction(REWEIGHTING_SHARE))
         bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
 
     other = partial(bound_sum, ledger, problem)
     if plan.marginals:
         # Walks are many short NumPy calls, which crawl beside another thread, so they begin alone.
-        other = partial(narrow, start_walks(ledger, fraction(budget, WALK_SHARE)))
+        other = partial(narrow, start_walks(ledger, budget.fraction(WALK_SHARE)))
     _side_by_side([other] if ledger.closed else [by_reweighting, other], budget)
 
 
@@ -97,7 +97,7 @@ def _side_by_side(jobs: list[Callable[[Budget], None]], budget: Budget) -> None:
     memory, threads = budget.memory // width, budget.threads // width
 
     def run(index: int) -> None:
-        share = fraction(budget, 1 if width == len(jobs) else 1 / (len(jobs) - index))
+        share = budget.fraction(1 if width == len(jobs) else 1 / (len(jobs) - index))
         with suppress(OverBudget):
             jobs[index](share.within(memory=memory, threads=threads))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination import elimination_order
+from messagepassing.tables import maxima, minima
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.contraction import contract
 from polytope.proof.rules.marginals import carry_back, condition, sum_out
@@ -31,11 +32,6 @@ LONG, THIN = 4000, 6  # with so many factors, and tables up to 2^THIN, rounds be
 STAGE_BYTES = 150  # kept for the way back, for each entry of each problem that variables were summed out of
 FLAT = 1e-4  # the spread of log-entries up to which a table counts as constant
 PROBE_SECONDS = 2e-8  # for each state and each entry
-
-
-def fraction(budget: Budget, share: float) -> Budget:
-    """A budget with a share of the time left."""
-    return budget.within(share * budget.seconds_left)
 
 
 def exact_sum(problem: Problem, *, marginals: bool = False, budget: Budget | None = None) -> Bound | None:
@@ -102,7 +98,7 @@ class ExactSum:
         self.search(budget, limit=short / 2)
         if self.seconds > short:
             return False
-        attempt = fraction(budget, ATTEMPT_SHARE)
+        attempt = budget.fraction(ATTEMPT_SHARE)
         offered = self.offer(ledger, attempt)
         if attempt.spent:
             self.planner.tree = None  # there is no time to try it again
@@ -164,7 +160,7 @@ def without_barren(problem: Problem) -> Problem:
     with suppress(OverBudget):
         while problem.layout.variable_count:
             layout, theta = problem.layout, problem.graph.theta
-            lows, highs = (end.reduceat(theta, layout.table_offsets[:-1]) for end in (np.minimum, np.maximum))
+            lows, highs = minima(layout, theta), maxima(layout, theta)
             problem = flatten(problem, (highs <= lows + FLAT) & (layout.arities > 1))
             if not (chosen := independent(problem.layout, cheap(problem, 0))).any():
                 break
@@ -175,7 +171,7 @@ def without_barren(problem: Problem) -> Problem:
 def probed(problem: Problem) -> Problem:
     """Remove the states that lead to a contradiction, until none does or there is no time for more."""
     with suppress(OverBudget):
-        while problem.graph.theta.min(initial=0) == -np.inf < problem.graph.constant:
+        while problem.graph.has_zeros and problem.graph.constant > -np.inf:
             states = problem.layout.state_count
             if PROBE_SECONDS * states * problem.layout.entry_count > problem.budget.seconds_left:
                 break

@@ -18,7 +18,7 @@ from polytope.proof.rules.splits import join, part
 from polytope.proof.verdict import tolerance
 from polytope.provers.buckets import bound_sum
 from polytope.provers.ledger import Ledger
-from polytope.provers.sums.exact import exact_sum, fraction
+from polytope.provers.sums.exact import exact_sum
 
 WALKS = "self-avoiding walks"
 FIRST_THRESHOLD = 0.1
@@ -37,7 +37,7 @@ def estimate_marginals(problem: Problem, budget: Budget) -> Floats | None:
 
 def start_walks(ledger: Ledger, budget: Budget) -> Walks:
     """Deepen the walks until the budget ends, or a small part of it if they say little."""
-    walks, patience = Walks(ledger), fraction(budget, PATIENCE)
+    walks, patience = Walks(ledger), budget.fraction(PATIENCE)
     with suppress(OverBudget):
         while walks.extend(budget) and not (patience.spent and _widths(ledger).mean() > VAGUE):
             pass
@@ -53,10 +53,10 @@ def narrow(walks: Walks, budget: Budget) -> None:
         return (ledger.upper - ledger.lower) / 4 < _widths(ledger).mean()
 
     with suppress(OverBudget):
-        while not sums_promise_more() and walks.extend(fraction(budget, 1 / 2)):
+        while not sums_promise_more() and walks.extend(budget.fraction(1 / 2)):
             pass
     if sums_promise_more():
-        sum_likely_states(ledger, fraction(budget, 1 / 2))
+        sum_likely_states(ledger, budget.fraction(1 / 2))
         bound_each_state(ledger, budget)
     while walks.extend(budget):
         pass
@@ -104,7 +104,7 @@ class Walks:
 def sum_likely_states(ledger: Ledger, budget: Budget) -> None:
     """Sum exactly over ever more of the states that belief propagation finds likely."""
     problem, layout = ledger.problem.under(budget), ledger.problem.layout
-    estimate = estimate_marginals(problem, fraction(budget, 1 / 4))
+    estimate = estimate_marginals(problem, budget.fraction(1 / 4))
     if estimate is None:
         return
     tops = np.maximum.reduceat(estimate, layout.state_offsets[:-1])[layout.state_variables]

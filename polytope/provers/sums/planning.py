@@ -9,6 +9,7 @@ import numpy as np
 from messagepassing.budget import Budget, clock
 from messagepassing.elimination import Order, elimination_order
 from messagepassing.graph import FactorGraph
+from messagepassing.tables import spreads
 from polytope.proof.rules.tensors import REACH
 from polytope.provers.sums.trees import LOG_PRODUCT_SECONDS, PRODUCT_SECONDS, STEP_SECONDS, Tree
 
@@ -64,11 +65,10 @@ class Planner:
 
 def _product_seconds(graph: FactorGraph, order: Order) -> float:
     """The checker falls to logs when a table spans too much: about half its variables' couplings' spans."""
-    layout, starts = graph.layout, graph.layout.table_offsets[:-1]
+    layout = graph.layout
     if layout.factor_count == layout.variable_count:
         return PRODUCT_SECONDS
-    lows = np.minimum.reduceat(np.where(graph.theta > -np.inf, graph.theta, np.inf), starts)
-    spans = np.maximum(np.maximum.reduceat(graph.theta, starts) - lows, 0)
+    spans = spreads(layout, graph.theta)
     typical = np.median(np.bincount(layout.scope_variables, spans[layout.slot_factors]))
     width = order.log_largest / max(1, np.log2(layout.cardinalities).mean())
     return LOG_PRODUCT_SECONDS if typical * width / 2 > 2 * REACH else PRODUCT_SECONDS

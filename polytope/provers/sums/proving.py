@@ -9,7 +9,7 @@ from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
 from messagepassing.layout import Layout
 from polytope.provers.ledger import Ledger
-from polytope.provers.sums.exact import ExactSum, fraction, probed
+from polytope.provers.sums.exact import ExactSum, probed
 from polytope.provers.sums.trees import Tree
 
 PRESOLVE_SHARE, PROBING_SHARE = 0.5, 0.15  # of the time left
@@ -18,12 +18,12 @@ PRESOLVE_SHARE, PROBING_SHARE = 0.5, 0.15  # of the time left
 def prove_sum(ledger: Ledger, marginals: bool = False) -> Floats | None:
     """Bound ln Z, and the marginals if asked. Returns an estimate of them unless their bounds are exact."""
     budget = ledger.budget
-    plan = ExactSum(ledger.problem, marginals, fraction(budget, PRESOLVE_SHARE))
+    plan = ExactSum(ledger.problem, marginals, budget.fraction(PRESOLVE_SHARE))
     if plan.offer_if_short(ledger, budget):
         return None
-    smaller = probed(plan.problem.under(fraction(budget, PROBING_SHARE)))
+    smaller = probed(plan.problem.under(budget.fraction(PROBING_SHARE)))
     if smaller.origin is not plan.problem.origin:
-        plan = ExactSum(smaller, marginals, fraction(budget, PRESOLVE_SHARE))
+        plan = ExactSum(smaller, marginals, budget.fraction(PRESOLVE_SHARE))
         if plan.offer_if_short(ledger, budget):
             return None
 

@@ -55,7 +55,7 @@ class Tree:
     ) -> Tree:
         states = layout.cardinalities.astype(float).tolist()
         holders = Counter(layout.scope_variables.tolist())
-        legs, leaves = [*map(set, scopes_of(layout)), set()], layout.factor_count + 1
+        legs, leaves = [*map(set, layout.scopes()), set()], layout.factor_count + 1
         products = [0.0] * leaves
         for a, b in steps:
             holders.subtract(legs[a] & legs[b])
@@ -72,7 +72,7 @@ class Tree:
     def of_order(layout: Layout, variables: Ints, product_seconds: float = PRODUCT_SECONDS) -> Tree:
         """Bucket elimination, after each variable's own table has gone into a factor of that variable."""
         count, position = layout.factor_count + 1, np.argsort(variables).tolist()
-        scopes, tables, steps = scopes_of(layout), list(range(layout.factor_count)), []
+        scopes, tables, steps = layout.scopes(), list(range(layout.factor_count)), []
 
         def multiply(a: int, b: int) -> int:
             steps.append((a, b))
@@ -105,10 +105,10 @@ class Tree:
         layout = problem.layout
         free = problem.assignment_in(ancestor, np.full(layout.variable_count, -1)) < 0
         numbers = np.where(free, np.cumsum(free) - 1, -1).tolist()
-        wanted = {tuple(scope): factor for factor, scope in enumerate([*scopes_of(layout), []])}
+        wanted = {tuple(scope): factor for factor, scope in enumerate([*layout.scopes(), []])}
         nodes = [
             wanted.pop(tuple(numbers[variable] for variable in scope if numbers[variable] >= 0), -1)
-            for scope in [*scopes_of(self.layout), []]
+            for scope in [*self.layout.scopes(), []]
         ]
         steps: list[tuple[int, int]] = []
         for a, b in self.steps:
@@ -139,7 +139,8 @@ class Tree:
         room = (memory - self.least_memory - 3 * BLOCK_BYTES * min(BLOCK, self.sizes.max())) / 8 - peak
         if room < 0 or not marginals or sizes.sum() <= room:
             return None if room < 0 else 1
-        made, users = np.arange(len(steps)), np.argsort(np.ravel(steps))[len(steps) + 1 :] // 2
+        made = np.arange(len(steps))
+        users = np.argsort(np.ravel(steps))[len(steps) + 1 :] // 2
         for segment in np.unique(np.geomspace(1, len(steps), 40).astype(int)):
             kept = np.append(users // segment != made[:-1] // segment, True)
             if sizes[kept].sum() + np.bincount(made // segment, sizes * ~kept).max() <= room:
@@ -163,14 +164,15 @@ class Tree:
 
     def annealed(self, heats: Floats, seed: int, budget: Budget) -> Tree:
         """The best tree met in a sweep of rotations at each heat."""
-        best, tree, layout, rng = self, self._copy(), self.layout, np.random.default_rng(seed)
+        best = self
+        tree = self._copy()
+        layout = self.layout
+        rng = np.random.default_rng(seed)
         nodes = (tree.children, tree.legs, tree.widths, tree.sizes, tree.products)
         scratch = (np.zeros(layout.variable_count, np.uint8), np.empty(2 * self.legs.shape[1], np.int64))
         # A step that only absorbs a variable's own table stays as it is.
-        movable, states = (
-            self.children.min(axis=1) >= layout.variable_count,
-            layout.cardinalities.astype(float),
-        )
+        movable = self.children.min(axis=1) >= layout.variable_count
+        states = layout.cardinalities.astype(float)
         calls = min(len(heats), LEAST_CALLS + len(heats) * len(movable) // MOVES_PER_CALL)
         for some in np.array_split(heats, calls):
             if budget.spent:
@@ -193,7 +195,9 @@ class Tree:
     @cached_property
     def _schedule(self) -> Schedule:
         """The steps, depth first with the hungrier child first (Liu 1987)."""
-        children, sizes, leaves = self.children.tolist(), self.sizes.tolist(), self.layout.factor_count + 1
+        children = self.children.tolist()
+        sizes = self.sizes.tolist()
+        leaves = self.layout.factor_count + 1
 
         def from_the_root() -> list[int]:
             found, pending = [], [len(children) - 1]
@@ -213,11 +217,6 @@ class Tree:
             numbers[node] = number
         steps = [(numbers[children[node][0]], numbers[children[node][1]]) for node in order]
         return Schedule(steps, self.sizes[order], peaks[-1])
-
-
-def scopes_of(layout: Layout) -> list[list[int]]:
-    variables, ends = layout.scope_variables.tolist(), layout.scope_offsets.tolist()
-    return [variables[ends[factor] : ends[factor + 1]] for factor in range(layout.factor_count)]
 
 
 @kernel

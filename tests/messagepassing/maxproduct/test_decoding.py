@@ -5,14 +5,10 @@ import pytest
 
 from messagepassing import generators
 from messagepassing.budget import Budget
-from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
 from messagepassing.model import Model
 from tests import reference
-
-
-def graph_of(model):
-    return FactorGraph.of(model)[0]
+from tests.reference import graph_of
 
 
 def test_decoding_finds_a_possible_assignment_whenever_there_is_one():
