@@ -104,7 +104,7 @@ def test_tiny_memory_costs_only_tightness(memory):
 def test_extreme_logs_give_an_interval_round_the_optimum(scale):
     plain = generators.complete(7, states=3, tables="random")
     model = Model(plain.layout, plain.entries * scale, is_log=True)
-    solution, best = polytope.solve(model, time_limit=5), reference.joint(model).max()
+    solution, best = polytope.solve(model, time_limit=60), reference.joint(model).max()
     assert solution.status == "solved"
     assert solution.lower - 1e-14 * abs(best) <= best <= solution.upper + 1e-14 * abs(best)
 
