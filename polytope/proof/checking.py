@@ -6,6 +6,8 @@ import math
 import os
 from dataclasses import replace
 
+from threadpoolctl import threadpool_limits
+
 import polytope.proof.rules  # noqa: F401  (registers the rules)
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
@@ -16,7 +18,7 @@ from polytope.proof.derivation import RULES, Bound, Problem, Rejected, Split, re
 from polytope.proof.holdings import Holdings
 from polytope.proof.verdict import Question, Verdict, conclude, pose, require_gap
 
-CLAIM_MARGIN = 1e-10  # exp, log and BLAS may differ in the last place between machines or thread counts
+CLAIM_MARGIN = 1e-10  # another machine's exp, log and BLAS may differ in the last place
 REFUSALS = (
     Rejected,
     OverBudget,
@@ -47,7 +49,8 @@ def check(
         problem = pose(model, certificate.question, budget)
     except InputError as error:
         raise Rejected(f"the header: {error}") from error
-    conclusion, last = _replay(problem, certificate.steps), f"step {len(certificate.steps)}"
+    with threadpool_limits(1):  # as in `solve`: the order of BLAS's sums depends on its threads
+        conclusion, last = _replay(problem, certificate.steps), f"step {len(certificate.steps)}"
     if not isinstance(conclusion, Bound) or conclusion.origin is not problem.origin:
         raise Rejected(f"{last}: the last step is not a bound on the question")
     verdict = conclude(model, certificate.question, conclusion.interval, gap)

@@ -37,6 +37,7 @@ def localise(problem: Problem, roots: Ints, threshold: float) -> Bound:
     require(not problem.maximised.any(), "a variable is maximised")
     require(len(roots) and threshold >= LEAST_THRESHOLD, "there is no root, or the threshold is too small")
     require_indices(roots, layout.variable_count, "a root")
+    roots = np.unique(roots)  # the memory that the walks reserve covers each variable once
     walks, count = _Walks(problem, threshold), len(roots)
     boxes = _normalised(walks.boxes(roots, np.ones(count), np.zeros((0, count), np.int64), walks.held))
     states, owners = ranges(0, layout.cardinalities[roots]), owners_of(layout.cardinalities[roots])

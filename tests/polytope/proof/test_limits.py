@@ -13,7 +13,7 @@ from polytope.proof.checking import check
 from polytope.proof.derivation import Rejected
 from polytope.proof.verdict import Question
 
-MEMORY = 4 * 10**6
+MEMORY = 8 * 10**6
 
 
 def free(variables, states=2):
@@ -42,15 +42,16 @@ def replayed(model, steps):
 
 GREEDY = {
     "a string among numbers": (free(2), [("fix", (0,), {"assignment": ["a" * 4000] + [0] * 4000})]),
-    "many problems": (free(2, 10_000), all_kept([("propagate", (0,), {"rounds": 0})] * 200)),
+    "many problems": (free(2, 10_000), all_kept([("propagate", (0,), {"rounds": 0})] * 300)),
     "many lifts": (free(2, 10_000), [("compact", (number,), {}) for number in range(300)]),
     "many remembered arcs": (
         free(10),
         all_kept([step for k in range(60) for step in (factor_on(0, 10), arcs(2 * k + 1, 10, 0, 40))]),
     ),
-    "a growing problem": (free(15), [factor_on(number, 15) for number in range(40)]),
+    "a growing problem": (free(15), [factor_on(number, 15) for number in range(60)]),
     "a long scope": (free(60, 1), [factor_on(0, 60), arcs(1, 60, 0, 20_000)]),
     "a long scope as a child": (free(60, 1), [factor_on(0, 60), arcs(1, 0, 60, 40_000)]),
+    "one root many times": (free(1, 50), [("localise", (0,), {"roots": [0] * 30_000, "threshold": 1})]),
     "one bound many times": (
         free(2, 1000),
         [("localise", (0,), {"roots": [0], "threshold": 1}), ("meet", (0, *[1] * 4000), {})],
@@ -70,7 +71,7 @@ def test_memory_stays_near_the_limit(name):
 
 
 def test_results_that_are_forgotten_cost_nothing():
-    steps = [("eliminate", (number,), {"chosen": [0, 0]}) for number in range(100)]
+    steps = [("eliminate", (number,), {"chosen": [0, 0]}) for number in range(150)]
     assert replayed(free(2, 10_000), steps).status == "bounded"
 
 

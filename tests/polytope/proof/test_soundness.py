@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from threadpoolctl import threadpool_limits
 
 from messagepassing.budget import Budget
 from messagepassing.model import Model
@@ -14,9 +15,11 @@ from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify, check
 from polytope.proof.derivation import RULES, Rejected
 from polytope.proof.rules.search import search
+from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.buckets.plans import plan_buckets
 from polytope.provers.buckets.tuning import checked
+from polytope.provers.sums import exact_sum
 from tests import reference
 from tests.polytope.proof import recipes
 
@@ -70,6 +73,21 @@ def test_random_proofs_on_whole_numbers_are_true(task_seed):
         value = reference.value(model, maximised, dict(verdict.evidence))
         slack = 0 if verdict.task == "map" else 1e-13
         assert verdict.lower - slack <= value <= verdict.upper + slack
+
+
+def test_the_verdict_does_not_depend_on_the_threads_of_blas():
+    rng, cardinalities = np.random.default_rng(0), np.array([3, 20_011, 3])
+    model = Model.from_tables(
+        cardinalities, [(s, rng.random(cardinalities[s])) for s in ([0, 1], [1, 2], [0, 2])]
+    )
+    root = pose(model, Question("mar"), Budget())
+    with threadpool_limits(1):
+        bound = meet(root, exact_sum(root, marginals=True))
+    certificate = certify(model, conclude(model, Question("mar"), bound.interval), bound)
+    with threadpool_limits(2):
+        verdict = check(model, certificate)
+    assert (verdict.lower, verdict.upper) == (bound.lower, bound.upper)
+    assert np.array_equal(np.concatenate(verdict.marginals.upper), bound.interval.marginals[1])
 
 
 def one_place_off(function):
