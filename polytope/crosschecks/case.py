@@ -73,7 +73,10 @@ class Case:
 
     @property
     def exact(self) -> Beliefs:
-        """ln Z and the marginals, from the checker, which reaches wider models than elimination."""
+        """ln Z and the marginals, from the checker, which reaches wider models than elimination.
+
+        The marginals are the middles of intervals, of which `residual` is the largest radius.
+        """
 
         def contract() -> Beliefs:
             problem = pose(Model(self.graph.layout, self.graph.theta, True), Question("mar"), self.budget)
@@ -82,8 +85,8 @@ class Case:
             _, upper, marginals, _ = bound.about(problem.origin)
             if upper == -math.inf or marginals is None:
                 raise Skip("no assignment has positive weight")
-            log_z = self.graph.constant + upper
-            return Beliefs(Stop.FINISHED, 0, log_z=log_z, marginals=np.mean(marginals, axis=0))
+            radius = float(np.ptp(marginals, axis=0).max(initial=0)) / 2
+            return Beliefs(Stop.FINISHED, 0, radius, self.graph.constant + upper, np.mean(marginals, axis=0))
 
         return self.shared("ln Z", contract)
 

@@ -53,3 +53,9 @@ def test_a_sharp_fixed_point_in_the_worse_mode_is_not_a_bug():
     model = Model.from_tables([2] * 4, [(edges, 300 * np.eye(2)), ([[0], [1], [2], [3]], fields)], log=True)
     (check,) = crosscheck(model, only="bp vs Bethe program").checks
     assert (check.passed, check.finding) == (True, True)
+
+
+def test_huge_weights_widen_the_certified_marginals_and_fail_nothing():
+    model = Model.from_tables([2] * 5, [(CHAIN, 1e9 * np.eye(2))], log=True)
+    checks = crosscheck(model, only="bp vs exact").checks
+    assert [(check.passed, check.finding) for check in checks] == [(True, False)] * 3
