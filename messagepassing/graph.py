@@ -87,4 +87,6 @@ class FactorGraph:
 
     def score(self, assignment: Ints) -> float:
         """θ(x) in floating point."""
-        return self.constant + math.fsum(self.theta[self.layout.selected_entries(np.asarray(assignment))])
+        return self.constant + math.fsum(
+            self.theta[self.layout.selected_entries(np.asarray(assignment))].data
+        )

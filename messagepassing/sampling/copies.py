@@ -97,7 +97,8 @@ def annealed_mmap(
     assignments = np.full((len(answers) + 2 * particles, layout.variable_count), -1)
     assignments[:, query] = [*answers, *population.states[:, : query.sum()], *population.modes]
     stop = Stop.FINISHED if steps == len(gammas) else Stop.TIME_LIMIT
-    return best_of(split, list(np.unique(assignments, axis=0)), stop, steps)
+    distinct = {assignment.tobytes(): assignment for assignment in assignments}
+    return best_of(split, list(distinct.values()), stop, steps)
 
 
 class _Population:

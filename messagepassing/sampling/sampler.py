@@ -67,7 +67,9 @@ class Sampler(ABC):
         """A state of positive weight, drawn widely so that chains start apart. None if none was found."""
         graph = self.graph
         state = self.uniform_state(rng)
-        if graph.score(state) == -np.inf and not budget.spent:
+        if graph.score(state) > -np.inf:
+            return state
+        if not budget.spent:
             state = marginalmap.feasible_point(graph, rng, budget)
         if graph.score(state) == -np.inf and not budget.spent:
             state = maxproduct.decode(graph, budget)
