@@ -1,0 +1,209 @@
+"""Time every command, as a process and as a Python call, on generated models of awkward kinds.
+
+python -m reports.timings [--kinds hub dense] [--sizes large] [--jobs solve relax] [--ways call]
+
+Only the whole table is saved. It needs Linux, for `fork` and peak memory.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import polytope
+from messagepassing import generators
+from messagepassing.errors import InputError
+from messagepassing.formats import read, write, write_result
+from messagepassing.model import Model
+from polytope.output.serialising import plain
+
+TIME_LIMIT, REPORT_TIME_LIMIT, MEMORY = 1, 2, "500MB"
+PATIENCE = 60  # seconds, after which a run is killed
+QUERY_SPACING = 3
+BAD_INPUT = 2  # an exit status
+
+KINDS: dict[str, tuple[Callable[[int], Model], tuple[int, int, int]]] = {  # large has ten times the entries
+    "states": (lambda states: generators.grid(4, states=states, tables="random"), (3, 64, 200)),
+    "arity": (lambda arity: generators.random_factor_graph(5 * arity, 30, arity=arity), (3, 12, 15)),
+    "dense": (generators.complete, (6, 100, 316)),
+    "zeros": (lambda n: generators.random_factor_graph(n, n, states=4, zeros=0.5), (6, 1000, 10_000)),
+    "hub": (lambda n: generators.on_graph(n + 1, [(0, leaf + 1) for leaf in range(n)]), (5, 1000, 10_000)),
+}
+SIZES = ("tiny", "usual", "large")
+WAYS = ("process", "call")
+
+
+class Job(NamedTuple):
+    command: str
+    arguments: tuple[Path, ...]  # after the model
+    options: Mapping[str, Any]
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    megabytes: int  # the peak of a process, or what a call added to it
+    outcome: str
+
+
+def jobs(folder: Path) -> dict[str, Job]:
+    limits = {"time_limit": TIME_LIMIT, "memory": MEMORY}
+    return {
+        "solve map": Job("solve", (), limits | {"certificate": folder / "proof"}),
+        "check": Job("check", (folder / "proof",), {"memory": MEMORY}),
+        "solve pr": Job("solve", (), limits | {"task": "pr"}),
+        "solve mar": Job("solve", (), limits | {"task": "mar"}),
+        "solve mmap": Job("solve", (), limits | {"task": "mmap", "query": folder / "query"}),
+        "infer": Job("infer", (), limits | {"method": "bp"}),
+        "relax": Job("relax", (), limits),
+        "crosscheck": Job("crosscheck", (), limits),
+        "audit": Job("audit", (folder / "answer.PR",), limits),
+        "convert": Job("convert", (folder / "copy.lg",), {}),
+        "report": Job("report", (), limits | {"output": folder / "page", "time_limit": REPORT_TIME_LIMIT}),
+        "batch": Job("batch", (), limits | {"output": folder / "results"}),
+    }
+
+
+def write_inputs(model: Callable[[], Model], folder: Path) -> None:
+    """The model, a query, and a wrong ln Z to audit."""
+    folder.mkdir(parents=True)
+    write(built := model(), folder / "model.lg")
+    query = range(1, len(built.cardinalities), QUERY_SPACING)
+    (folder / "query").write_text(" ".join(map(str, [len(query), *query])))
+    write_result(folder / "answer.PR", "pr", log_z=1.0)
+
+
+def outcome_of(result: Mapping[str, Any]) -> str:
+    if "skipped" in result:
+        return f"{sum(check['passed'] for check in result['checks'])} of {len(result['checks'])} passed"
+    if result.get("status") == "bounded":
+        return "bounded" if None not in (result["lower"], result["upper"]) else "one-sided"
+    return next((result[key] for key in ("status", "verdict", "stop") if key in result), "done")
+
+
+def as_process(job: Job, folder: Path) -> Measurement:
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in job.options.items()]
+    program = ["timeout", str(PATIENCE), Path(sys.executable).with_name("polytope"), job.command]
+    with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            [*program, folder / "model.lg", *job.arguments, *options, "--json"], stdout=output, stderr=errors
+        )
+        _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        output.seek(0)
+        errors.seek(0)
+        printed, complaints = output.read(), errors.read().splitlines()
+    if process.returncode == BAD_INPUT:
+        outcome = "refused"
+    elif complaints:
+        outcome = complaints[-1]
+    else:
+        outcome = outcome_of(json.loads(printed)) if printed else "killed"
+    return Measurement(seconds, usage.ru_maxrss // 1000, outcome)
+
+
+def call(job: Job, folder: Path) -> Measurement:
+    """In this process, on a model that is already read."""
+    model = folder / "model.lg" if job.command == "batch" else read(folder / "model.lg")
+    before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    with warnings.catch_warnings(record=True) as complaints:
+        try:
+            result = getattr(polytope, job.command)(model, *job.arguments, **job.options)
+        except InputError:
+            result = {"status": "refused"}
+    seconds, added = (
+        time.perf_counter() - started,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before,
+    )
+    outcome = str(complaints[-1].message) if complaints else outcome_of(plain(result))
+    return Measurement(seconds, added // 1000, outcome)
+
+
+def forked(function: Callable[[], Any]) -> Any:
+    """The result from a copy of this process, which keeps its loaded kernels and has a peak of its own."""
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=lambda: sender.send(function()))
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv() if receiver.poll(PATIENCE) else Measurement(PATIENCE, 0, "killed")
+    except EOFError:
+        return Measurement(0, 0, "crashed")
+    finally:
+        child.kill()
+        child.join()
+
+
+def measure(way: str, chosen: argparse.Namespace, root: Path) -> list[dict[str, Any]]:
+    rows: list[dict[str, Any]] = []
+    for kind, size in product(chosen.kinds, chosen.sizes):
+        folder, (generator, parameters) = root / way / kind / size, KINDS[kind]
+        forked(partial(write_inputs, partial(generator, parameters[SIZES.index(size)]), folder))
+        for name, job in _picked(chosen, folder).items():
+            taken = as_process(job, folder) if way == "process" else forked(partial(call, job, folder))
+            print(f"{way:8}{kind:7}{size:6}{name:11}{taken[0]:6.2f} s{taken[1]:6} MB  {taken[2]}", flush=True)
+            rows.append({"way": way, "kind": kind, "size": size, "job": name, **taken._asdict()})
+    return rows
+
+
+def _picked(chosen: argparse.Namespace, folder: Path) -> dict[str, Job]:
+    words = [*chosen.jobs, *["solve map"] * ("check" in chosen.jobs)]
+    return {name: job for name, job in jobs(folder).items() if name.startswith(tuple(words))}
+
+
+def tables(rows: list[dict[str, Any]]) -> Iterator[str]:
+    """Markdown, with a row for each job, a column for each kind, and the three sizes in each cell."""
+    cells = defaultdict(list)
+    for row in rows:
+        cells[row["way"], row["job"], row["kind"]].append(row)
+    for way, (unit, digits) in product(WAYS, [("seconds", 2), ("megabytes", 0)]):
+        yield f"## As a {way}: {unit}\n\nTiny / usual / large. A * marks a refusal.\n"
+        yield f"| | {' | '.join(KINDS)} |\n{'|---' * (len(KINDS) + 1)}|"
+        for job in jobs(Path()):
+            texts = [
+                " / ".join(
+                    f"{row[unit]:.{digits}f}" + "\\*" * (row["outcome"] == "refused")
+                    for row in cells[way, job, kind]
+                )
+                for kind in KINDS
+            ]
+            yield f"| {job} | {' | '.join(texts)} |"
+        yield ""
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for option, choices in {"kinds": [*KINDS], "sizes": SIZES, "ways": WAYS}.items():
+        parser.add_argument(f"--{option}", nargs="+", choices=choices, default=choices)
+    parser.add_argument("--jobs", nargs="+", default=[""], help="how their names begin")
+    chosen, rows = parser.parse_args(), []
+    with tempfile.TemporaryDirectory() as scratch:
+        root = Path(scratch)
+        if "process" in chosen.ways:  # first, while this process is small: a child's peak starts at its own
+            rows += measure("process", chosen, root)
+        if "call" in chosen.ways:
+            write_inputs(partial(generators.complete, 6), root / "warm")
+            for job in _picked(chosen, root / "warm").values():
+                call(job, root / "warm")
+            rows += measure("call", chosen, root)
+    if not sys.argv[1:]:
+        from reports.common import OUTPUT, save_table
+
+        save_table(rows, "timings")
+        (OUTPUT / "timings.md").write_text("\n".join(tables(rows)))
+
+
+if __name__ == "__main__":
+    main()
