@@ -14,6 +14,7 @@ from messagepassing.maxproduct.clusters import Scopes, cycle_clusters, nested_ar
 from messagepassing.maxproduct.decoding import decode
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.splitting import BYTES_PER_STEP, PrimalDual
+from messagepassing.penalties import without_penalties
 
 SWEEPS, ITERATIONS = 10_000, 100_000  # the default limits of coordinate descent and of the primal-dual method
 BATCH = 20  # sweeps between tests of convergence
@@ -29,6 +30,7 @@ class _Run:
     """The best dual and the best assignment so far."""
 
     def __init__(self, graph: FactorGraph, settings: Settings, iterations: int, tolerance: float) -> None:
+        graph = without_penalties(graph, settings.budget)
         self.graph, self.settings = graph, settings
         self.limit = settings.iterations or iterations
         self.tolerance = tolerance if settings.tolerance is None else settings.tolerance

@@ -13,8 +13,9 @@ from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.maxproduct import decode, local_search
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.splitting import PrimalDual
+from messagepassing.penalties import without_penalties
 from polytope.proof.derivation import Problem
-from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.maxima import factorwise, prune
 from polytope.proof.verdict import Question, pose
 from polytope.provers import buckets, cuts
 from polytope.provers.ledger import Ledger
@@ -48,7 +49,17 @@ PATIENCE = {"narrow buckets": 16.0, "wide buckets": 2.0}
 def prove_maximum(ledger: Ledger) -> None:
     """Improve both bounds until the ledger closes, its budget is spent, or no prover can do more."""
     allowance = max(PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left, LEAST_PROOF_BYTES)
-    _Search(ledger, presolve(ledger.problem), allowance)(ledger.budget)
+    _Search(ledger, presolve(_past_penalties(ledger)), allowance)(ledger.budget)
+
+
+def _past_penalties(ledger: Ledger) -> Problem:
+    """Prune huge penalties against an assignment that avoids them, before they can enter any message."""
+    problem = ledger.problem
+    strict = without_penalties(problem.graph, ledger.budget)
+    if strict is problem.graph:
+        return problem
+    ledger.offer_assignment(problem, decode(strict, ledger.budget), "decoding")
+    return prune(problem, ledger.cutoff) if ledger.cutoff > -math.inf else problem
 
 
 class _Search:

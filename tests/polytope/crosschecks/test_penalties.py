@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from messagepassing import Model
-from polytope import crosscheck, infer, relax
+from messagepassing import Model, generators
+from polytope import crosscheck, infer, relax, solve
 from tests import reference
 
 CHAIN = [(0, 1), (1, 2), (2, 3), (3, 4)]
@@ -59,3 +59,19 @@ def test_huge_weights_widen_the_certified_marginals_and_fail_nothing():
     model = Model.from_tables([2] * 5, [(CHAIN, 1e9 * np.eye(2))], log=True)
     checks = crosscheck(model, only="bp vs exact").checks
     assert [(check.passed, check.finding) for check in checks] == [(True, False)] * 3
+
+
+@pytest.mark.parametrize("method", ["mplp", "trws", "primal-dual"])
+def test_duals_on_a_chain_are_exact_beside_penalties(method):
+    model = penalised(CHAIN, 1e30, 0)
+    assert infer(model, method).dual == pytest.approx(reference.value(model, range(5)), abs=1e-5)
+
+
+def test_map_closes_beside_penalties_on_a_model_too_wide_to_eliminate():
+    grid = generators.grid(18, states=3, tables="random", seed=1)
+    forbidden = np.random.default_rng(0).random(len(grid.entries)) < 0.02
+    soft, hard = (
+        solve(Model(grid.layout, np.where(forbidden, -c, grid.entries), True)) for c in (1e30, np.inf)
+    )
+    assert soft.status == "solved"
+    assert soft.lower == pytest.approx(hard.lower)
