@@ -107,6 +107,12 @@ class Ledger:
             return False
         return self.offer(factorwise(fix(self.problem, assignment)), label)
 
+    def offer_guess(self) -> None:
+        """If there is no lower bound yet, offer that of each variable's own best state, however late."""
+        if self.lower == -math.inf < self.upper:
+            guess = self.problem.layout.best_states(self.problem.graph.unary)
+            self.offer(factorwise(fix(self._untimed, guess)), "each variable's best state")
+
     def split(self, problem: Problem, labels: Ints) -> list[Ledger]:
         """A ledger for each labelled group of components of a derived problem. All report to this one."""
         whole, count = components(problem, labels), int(labels.max()) + 1

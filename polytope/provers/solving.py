@@ -169,6 +169,7 @@ def _supervise(prover: Prover, ledger: Ledger) -> tuple[Floats | None, bool]:
         except KeyboardInterrupt:
             interrupted = True
         ledger.budget.stop()
+        ledger.offer_guess()
         if not wait([proving], GRACE_SECONDS).done:
             return None, interrupted
     error = proving.exception()
