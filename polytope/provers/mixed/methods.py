@@ -18,7 +18,6 @@ from polytope.provers.reweighted import prove_by_reweighting
 
 OWN_THREAD, EARLY, USUAL, LATE = 8.0, 3.0, 2.0, 0.6  # claims on the time
 MEMORY_SHARE = 0.75  # for the parts at work; the rest holds the tables of mini-buckets that wait
-MAP_PATIENCE = 1.0  # seconds of a turn, after which a MAP search that found nothing better is given up
 HEURISTICS = {
     "mixed-product": marginalmap.mixed_product,
     "hybrid messages": marginalmap.hybrid,
@@ -26,7 +25,7 @@ HEURISTICS = {
 }
 HEURISTIC_ITERATIONS = 50
 WALK, WALK_PATIENCE = 5, 4  # steps of local search between sums, and walks in a row that may fail
-MAP_SHARE, REFINING_SHARE, REWEIGHTING_SHARE = 0.7, 0.5, 0.35  # of the time left
+CANDIDATE_SHARE, MAP_SHARE, REFINING_SHARE, REWEIGHTING_SHARE = 0.1, 0.7, 0.5, 0.35  # of the time left
 
 
 class Methods:
@@ -44,8 +43,8 @@ class Methods:
         claims: list[tuple[Callable[[Budget], bool], float]] = [
             (branching, OWN_THREAD if budget.threads > 1 else USUAL),
             (self.most_probable, EARLY),
+            (self.pass_messages, USUAL),
             (self.climb, USUAL),
-            (self.pass_messages, LATE),
             (self.reweigh, USUAL if branching.rounds.is_last(budget) else LATE),
         ]
         parts = [(self._part(method), claim) for method, claim in claims]
@@ -66,23 +65,24 @@ class Methods:
         """
         ledger, relaxed = self.ledger, self._relaxed
         budget, promising = self.witnesses.untimed(turn), -math.inf < relaxed.lower < ledger.upper
-        share = budget.within(MAP_SHARE * budget.seconds_left) if promising else turn
+        share = budget.fraction(MAP_SHARE if promising else CANDIDATE_SHARE)
         relaxed.problem, seconds, lower = relaxed.problem.under(share), share.seconds_left, relaxed.lower
         with contextlib.suppress(OverBudget):
             prove_maximum(relaxed)
         ended = relaxed.closed or share.seconds_left > seconds / 2
-        stalled = relaxed.lower == lower > -math.inf and seconds > MAP_PATIENCE
+        stalled = relaxed.lower == lower > -math.inf
         if relaxed.assignment is not None:
             self.witnesses.propose(relaxed.assignment, "the most probable assignment", budget)
         return not (ended or stalled)
 
     def pass_messages(self, turn: Budget) -> bool:
         """A candidate from the next heuristic."""
-        name = self._heuristics.pop(0)
-        settings = Settings(HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=turn)
+        name, budget = self._heuristics.pop(0), self.witnesses.untimed(turn)
+        share = budget.fraction(CANDIDATE_SHARE)
+        settings = Settings(HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=share)
         assignment = HEURISTICS[name](self.problem.graph, settings).assignment
         if assignment is not None:
-            self.witnesses.propose(assignment, name, self.witnesses.untimed(turn))
+            self.witnesses.propose(assignment, name, budget)
         return bool(self._heuristics)
 
     def climb(self, turn: Budget) -> bool:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Settings
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.provers import sums
@@ -39,10 +41,12 @@ def prove_mixed(ledger: Ledger) -> None:
 
 def warm_up() -> None:
     """Compile every kernel that `prove_mixed` can reach."""
+    from messagepassing import generators, sumproduct
     from polytope.provers import maximum
 
     sums.warm_up()
     maximum.warm_up()
+    sumproduct.bp(FactorGraph.of(generators.grid(16))[0], Settings(1))  # its kernel for large binary models
 
 
 def _prove_forced(ledger: Ledger, problem: Problem, witnesses: Witnesses) -> None:
