@@ -15,6 +15,8 @@ from messagepassing.maxproduct.dual import Dual
 from messagepassing.restriction import merge_scopes
 from messagepassing.tables import maxima, slacks
 
+BYTES_PER_LINK = 500  # of a cycle, while its triangles are listed and merged
+
 
 class Scopes(NamedTuple):
     """Scope k has the next `arities[k]` of `variables`, in ascending order."""
@@ -68,8 +70,12 @@ def nested_arcs(layout: Layout) -> tuple[Ints, Ints]:
     return np.divmod(keys[direct], max(count, 1))
 
 
-def cycle_clusters(projection: ProjectionGraph, cycles: Cycles) -> Scopes:
-    """A fan of triangles across each cycle, and their sides. Together they imply its inequality."""
+def cycle_clusters(projection: ProjectionGraph, cycles: Cycles, memory: float) -> Scopes:
+    """A fan of triangles across each cycle, and their sides. Together they imply its inequality.
+
+    It takes as many of the first cycles as it can list in `memory` bytes.
+    """
+    cycles = cycles[BYTES_PER_LINK * np.cumsum(cycles.lengths) <= memory]
     variables = projection.node_variables[cycles.nodes(projection.network)]
     counts = np.maximum(cycles.lengths - 2, 0)
     rims = ranges(cycles.offsets[:-1] + 1, counts)

@@ -156,8 +156,10 @@ def _cycles_to_add(run: _Run) -> Scopes:
     most = max(LEAST_CYCLES, layout.variable_count // 4)
     preferences = projection.preferences(run.dual.tables)
     cycles = frustrated_cycles(projection.network, preferences, most, least, budget=budget)[0]
-    scopes = cycle_clusters(projection, cycles)
+    scopes = cycle_clusters(projection, cycles, budget.memory)
     if len(scopes.arities) or (beliefs := run.converge()) is None or run.gap <= run.tolerance:
         return scopes
     cut = projection.cut_probabilities(beliefs)
-    return cycle_clusters(projection, violated_cycles(projection.network, cut, VIOLATION, budget=budget))
+    return cycle_clusters(
+        projection, violated_cycles(projection.network, cut, VIOLATION, budget=budget), budget.memory
+    )

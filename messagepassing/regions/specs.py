@@ -17,6 +17,7 @@ from messagepassing.validation import MAX_ENTRIES, has_too_many_entries
 
 RegionSpec = RegionGraph | PathLike
 DEFAULT_REGIONS = "loops:4"
+BYTES_PER_PLACEMENT = 40  # for each factor, at each entry of its region, while `theta` adds them up
 LISTS = ("regions", "counting", "arcs", "clusters", "edges", "sepsets")
 FLAGS = ("reweighted", "repair")
 
@@ -38,6 +39,8 @@ def region_graph(
             raise InputError(
                 f"the regions have more than {MAX_ENTRIES:,} entries: use smaller ones, or bethe"
             )
+    if budget:
+        budget.require_memory(BYTES_PER_PLACEMENT * regions.layout.sizes[regions.homes].sum(dtype=float))
     return regions
 
 

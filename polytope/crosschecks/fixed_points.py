@@ -87,8 +87,8 @@ def certify_fixed_point(
     if regions is None and isinstance(own, RegionBeliefs | Relaxation) and own.region_beliefs is not None:
         given.on(graph.layout)  # refuses beliefs that contradict the evidence
         return examine(_with_graph(own.regions, graph), own.region_beliefs, tolerance, budget)
-    built = region_graph(graph, regions or "bethe", budget)
     try:
+        built = region_graph(graph, regions or "bethe", Budget())
         require_room(built, Budget())
     except OverBudget as error:
         raise InputError(f"the regions are too large to examine: {error}") from None

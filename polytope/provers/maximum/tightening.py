@@ -73,5 +73,6 @@ def _across_cycles(graph: FactorGraph, beliefs: Floats, room: float, budget: Bud
         return Scopes.none()
     cut = projection.cut_probabilities(beliefs)
     cycles = violated_cycles(projection.network, cut, VIOLATION, budget=budget)
-    scopes = cycle_clusters(projection, cycles[np.argsort(cycles.slacks(cut) / cycles.lengths)])
+    ranked = cycles[np.argsort(cycles.slacks(cut) / cycles.lengths)]
+    scopes = cycle_clusters(projection, ranked, TRIALS * BYTES_PER_TRIAL * room)
     return scopes.at(np.cumsum(scopes.sizes(graph.layout) * scopes.arities) <= room)

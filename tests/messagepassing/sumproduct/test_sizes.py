@@ -1,6 +1,7 @@
 """Models that are too dense, too wide or too slow for the regions asked for."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -27,6 +28,17 @@ def test_the_default_regions_are_the_first_that_fit(method, model, memory, chose
     if chosen != "loops:4":
         with pytest.raises(InputError):
             infer(model, method, regions="loops:4", memory=memory)
+
+
+def test_regions_that_do_not_fit_are_refused_before_their_tables_are_made():
+    model = generators.grid(2, states=32, coupling=0.1)
+    infer(model, "gbp", regions="bethe", iterations=1)  # loads the kernels
+    tracemalloc.start()
+    result = infer(model, "gbp", memory="5MB", iterations=1)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert result.details["chosen_regions"] == "loops:3"
+    assert peak < 5e6
 
 
 def test_time_that_runs_out_while_regions_are_built_is_a_status():
