@@ -25,11 +25,10 @@ STALL = 1e-3  # a pass that gains less than this share of the gain so far is the
 
 def cut_set(layout: Layout, order: Ints, limit: float, budget: Budget, given: Bools | None = None) -> Bools:
     """Variables without which the order has no table above `limit`. They are `given`, then the latest."""
-    states, steps = layout.cardinalities[order].tolist(), np.argsort(order)[layout.scope_variables].tolist()
-    ends, cut = (
-        layout.scope_offsets.tolist(),
-        set([] if given is None else np.flatnonzero(given[order]).tolist()),
-    )
+    states = layout.cardinalities[order].tolist()
+    steps = np.argsort(order)[layout.scope_variables].tolist()
+    ends = layout.scope_offsets.tolist()
+    cut = set([] if given is None else np.flatnonzero(given[order]).tolist())
     waiting: list[list[set[int]]] = [[] for _ in states]
     for factor in range(layout.factor_count):
         scope = set(steps[ends[factor] : ends[factor + 1]])
@@ -74,7 +73,8 @@ class MeanField:
         self._tree = bucket_tree(self._rest.new, measure_order(self._rest.new, self.rest_order))
         self._colours = _colours(problem, cut)
         # For each entry, how many of its cut states have chance 0, and the log-chance of the others.
-        self._zeros, self._logs = np.zeros(layout.entry_count, np.int64), np.zeros(layout.entry_count)
+        self._zeros = np.zeros(layout.entry_count, np.int64)
+        self._logs = np.zeros(layout.entry_count)
         for colour in self._colours:
             self._count(colour, +1)
 

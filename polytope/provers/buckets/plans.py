@@ -81,10 +81,8 @@ def depth_first(order: Order, last: Bools) -> Ints:
 
 def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget) -> Plan:
     """Mini-buckets of at most `limit` entries, or of one table that is larger already."""
-    states, slot_steps = (
-        layout.cardinalities[order].tolist(),
-        np.argsort(order)[layout.scope_variables].tolist(),
-    )
+    states = layout.cardinalities[order].tolist()
+    slot_steps = np.argsort(order)[layout.scope_variables].tolist()
     ends = layout.scope_offsets.tolist()
     waiting: list[list[tuple[int, Scope]]] = [[] for _ in states]
     for factor in range(layout.factor_count):

@@ -130,9 +130,8 @@ class Rounds:
             # The bound falls about as the log of the width. If that will close the gap soon, keep going.
             longer = problem.budget.within(TUNING_SHARE * self.seconds)
             reach = max(longer.seconds_left / self._seconds_per_width / width, 1)
-            if upper - self.ledger.lower < (before - upper) * math.log(
-                reach, max(width / (narrower or 1), 2)
-            ):
+            widenings = math.log(reach, max(width / (narrower or 1), 2))
+            if upper - self.ledger.lower < (before - upper) * widenings:
                 share = longer
         return LEAST_WIDENING * self._width > widest
 

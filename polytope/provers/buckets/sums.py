@@ -55,7 +55,8 @@ class SumRounds(Rounds):
 
     def round(self, budget: Budget) -> bool:
         ledger, problem = self.ledger, self.problem.under(budget)
-        seconds, is_first = MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left), self._start is None
+        seconds = MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left)
+        is_first = self._start is None
         with contextlib.suppress(OverBudget):
             if is_first:
                 self._begin(problem, seconds)
@@ -70,7 +71,9 @@ class SumRounds(Rounds):
         start = decode(graph, share, seed=int(self.seconds))
         start = anneal(graph, start, ANNEALING_SWEEPS, share.within(seconds / 4))
         if graph.score(start) > -math.inf:
-            self._start, order, cut = start, np.arange(len(start)), np.ones(len(start), bool)
+            self._start = start
+            order = np.arange(len(start))
+            cut = np.ones(len(start), bool)
             self.ledger.offer(factorwise(fix(problem, start)), "one assignment")
             self.ledger.offer(mean_field_bound(problem, order, cut, start, share), "mean field")
 
@@ -81,7 +84,7 @@ class SumRounds(Rounds):
             return
         self.sizing.reorder(entries, 0, budget.within(seconds / 2))
         order = self.sizing.variables
-        if not self._cut_limit and problem.graph.theta.min() > -np.inf and seconds > self.overhead:
+        if not self._cut_limit and not problem.graph.has_zeros and seconds > self.overhead:
             self.ledger.offer(reverse_holder(problem, order, limit), "reverse Hölder")
         cut = cut_set(problem.layout, order, limit, budget)
         bound = mean_field_bound(problem, order, cut, start, budget.within(seconds))

@@ -79,11 +79,9 @@ def _transfer(
             places[outer] = 0
             inner, outer = outer, 1
     for row in range(outer):
-        here, there, run = (
-            np.uint64(row * inner),
-            np.uint64(starts[table] + places[inner + row]),
-            np.uint64(inner),
-        )
+        here = np.uint64(row * inner)
+        there = np.uint64(starts[table] + places[inner + row])
+        run = np.uint64(inner)
         if mode == ADD:
             for k in range(run):
                 joint[here + k] += entries[there + np.uint64(places[k])]
@@ -159,13 +157,11 @@ def _average(starts: Ints, first: int, last: int, homes: Ints, state: State, max
 
     Contexts are stale, so a full move may overshoot. Each entry slows down when it turns back.
     """
-    values, contexts, weights, moves, rates = (
-        state.values,
-        state.contexts,
-        state.weights,
-        state.moves,
-        state.rates,
-    )
+    values = state.values
+    contexts = state.contexts
+    weights = state.weights
+    moves = state.moves
+    rates = state.rates
     for entry in range(starts[first + 1] - starts[first]):
         mean, total, agreement = 0.0, 0.0, 0.0
         for shift in range(first, last):

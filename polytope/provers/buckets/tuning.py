@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, offsets_of, owners_of
+from messagepassing.arrays import Floats, Ints, in_runs, offsets_of, owners_of
+from messagepassing.tables import maxima
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.buckets import WHOLE, Elimination, mini_buckets
 from polytope.proof.rules.entropy import neglect
@@ -21,7 +22,7 @@ PENALTY = 1e5  # the least depth, below a table's maximum, whose rounding errors
 def without_penalties(problem: Problem) -> Problem:
     """Make zeros of huge penalties, such as −1e30, whose rounding errors would swamp the other entries."""
     layout, theta = problem.layout, problem.graph.theta
-    tops = np.maximum.reduceat(theta, layout.table_offsets[:-1])[layout.entry_factors]
+    tops = maxima(layout, theta)[layout.entry_factors]
     depths = tops[theta > -np.inf] - theta[theta > -np.inf]
     if depths.max(initial=0) < PENALTY:
         return problem
@@ -134,7 +135,6 @@ class Tuner:
         return self.problem.graph.constant + float(self._state.values[self._roots].sum())
 
     def _sweep(self, steps: Ints, forwards: bool) -> None:
-        calls = np.cumsum(self._step_sizes[steps] + INNER_RUN) // ENTRIES_PER_CALL
-        for run in np.split(steps, np.flatnonzero(np.diff(calls)) + 1):
+        for run in in_runs(steps, self._step_sizes[steps] + INNER_RUN, ENTRIES_PER_CALL):
             self.problem.budget.require()
             sweep(self._scopes, self._wiring, self._state, run, forwards)

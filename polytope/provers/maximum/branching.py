@@ -11,8 +11,9 @@ from polytope.proof.derivation import Problem, Step
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, join, part
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import Focus, Outcome, overtime
+from polytope.provers.maximum.focus import Focus
 from polytope.provers.maximum.reducing import reduce
+from polytope.provers.portfolio import Outcome, overtime
 from polytope.provers.presolve import tidy
 from polytope.provers.tree import Leaf, Node, Tree
 

@@ -13,7 +13,8 @@ from messagepassing.maxproduct.neighbourhoods import best_within
 from messagepassing.tables import maxima, slacks
 from polytope.proof.derivation import Problem
 from polytope.provers.ledger import Ledger
-from polytope.provers.maximum.portfolio import Focus, Outcome
+from polytope.provers.maximum.focus import Focus
+from polytope.provers.portfolio import Outcome
 
 SUPPORT = 0.02  # of a variable's largest belief: the states above it are searched exactly
 STRICTNESS, STRICT_PASSES = 5.0, 3  # each pass of `round_strictly` divides the slack allowed by so much

@@ -21,11 +21,12 @@ from polytope.provers import buckets, cuts
 from polytope.provers.ledger import Ledger
 from polytope.provers.maximum.branching import BranchAndBound
 from polytope.provers.maximum.descending import descend
+from polytope.provers.maximum.focus import Focus
 from polytope.provers.maximum.incumbents import Improvement, round_strictly
-from polytope.provers.maximum.portfolio import Claims, Focus, InOrder, Outcome, Part, Portfolio, overtime
 from polytope.provers.maximum.reducing import reduce, without_dominated
 from polytope.provers.maximum.semidefinite import Squaring, suits_semidefinite
 from polytope.provers.maximum.tightening import tighten
+from polytope.provers.portfolio import Claims, InOrder, Outcome, Part, Portfolio, overtime
 from polytope.provers.presolve import component_labels, presolve
 
 FIRST_SHARE, LEAST_SECONDS = 0.5, 0.1  # of the time, for the local relaxation before the other parts join

@@ -21,8 +21,8 @@ from polytope.proof.rules.shifts import BYTES_PER_TERM
 from polytope.proof.rules.squares import MAX_COEFFICIENT, MAX_EXPONENT, add_squares, pair_states
 from polytope.provers.ledger import Ledger
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import Outcome, overtime
 from polytope.provers.maximum.reducing import reduce
+from polytope.provers.portfolio import Outcome, overtime
 
 PENALTY = 0.25  # ADMM's, over the size of the costs
 CORNER = 0.35  # the weight of the constant coordinate, over the root of the number of variables

@@ -18,8 +18,9 @@ from messagepassing.tables import maxima
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors
 from polytope.provers.maximum.descending import descend
-from polytope.provers.maximum.portfolio import Focus, Outcome, overtime
+from polytope.provers.maximum.focus import Focus
 from polytope.provers.maximum.reducing import reduce
+from polytope.provers.portfolio import Outcome, overtime
 
 DECIDED = 0.98  # a variable with a belief this high takes no part in new clusters
 GROWTH, LEAST_ROOM = 0.3, 20_000  # the work that each kind of cluster may add to a sweep: a share, or this

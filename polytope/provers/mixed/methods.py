@@ -11,9 +11,9 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.inference import Settings
 from polytope.proof.rules.entropy import maximise
 from polytope.provers.maximum import prove_maximum
-from polytope.provers.maximum.portfolio import Outcome, Part, Portfolio
 from polytope.provers.mixed.neighbourhoods import improved, with_likely_states
 from polytope.provers.mixed.witnesses import Branching, Witnesses
+from polytope.provers.portfolio import Outcome, Part, Portfolio
 from polytope.provers.reweighted import prove_by_reweighting
 
 OWN_THREAD, EARLY, USUAL, LATE = 8.0, 3.0, 2.0, 0.6  # claims on the time
@@ -95,7 +95,7 @@ class Methods:
         if self._failed_walks >= WALK_PATIENCE:
             return False
         if self._failed_walks and not best.settled:
-            self.witnesses.refine(budget.within(REFINING_SHARE * budget.seconds_left))
+            self.witnesses.refine(budget.fraction(REFINING_SHARE))
         else:
             assignment = with_likely_states(self.problem, best.assignment, budget)
             for _ in range(WALK):
@@ -110,7 +110,7 @@ class Methods:
         if self._unfrustrated:
             return self._unfrustrated(turn)
         budget = self.witnesses.untimed(turn)
-        share = budget.within(REWEIGHTING_SHARE * budget.seconds_left)
+        share = budget.fraction(REWEIGHTING_SHARE)
         problem = prove_by_reweighting(self.ledger, self.problem.under(budget), share)
         self._unfrustrated = Branching(self.witnesses, problem)
         return True

@@ -24,12 +24,10 @@ def improved(problem: Problem, assignment: Ints, rng: np.random.Generator, budge
     borders = _borders(layout, rng.uniform(*CELLS), rng)
     cells = averaging(layout, borders)[0]
     inner = elimination_order(cells.new, last=problem.maximised[cells.variables], tries=1, budget=budget)
-    order = np.append(
-        np.setdiff1d(np.arange(layout.variable_count), cells.variables), cells.variables[inner.variables]
-    )
-    field = MeanField(
-        problem.under(budget), order, cut_set(layout, order, LIMIT, budget, borders), assignment
-    )
+    outside = np.setdiff1d(np.arange(layout.variable_count), cells.variables)
+    order = np.append(outside, cells.variables[inner.variables])
+    cut = cut_set(layout, order, LIMIT, budget, borders)
+    field = MeanField(problem.under(budget), order, cut, assignment)
     field.ascend(PASSES, budget)
     return field.assignment
 

@@ -54,4 +54,4 @@ def _prove_forced(ledger: Ledger, problem: Problem, witnesses: Witnesses) -> Non
     budget = ledger.budget
     witnesses.propose(np.full(problem.layout.variable_count, -1), "elimination", budget)
     if not ledger.done:
-        sums.prove_sum(witnesses.reporting(problem.under(budget.within(budget.seconds_left / 2))))
+        sums.prove_sum(witnesses.reporting(problem.under(budget.fraction(1 / 2))))

@@ -69,7 +69,7 @@ class Witnesses:
         states = self.problem.assignment_in(root, np.maximum(candidate.assignment, 0))
         fixed = fix(root.under(budget), np.where(root.maximised, states, -1))
         own = self.reporting(fixed, 0.0, candidate.label)
-        exact = exact_sum(fixed, budget=budget.within(share * budget.seconds_left))
+        exact = exact_sum(fixed, budget=budget.fraction(share))
         if exact:
             own.offer(exact, "exact summation")
         else:

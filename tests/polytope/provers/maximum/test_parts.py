@@ -20,11 +20,12 @@ from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.maximum import prove_maximum
 from polytope.provers.maximum.branching import BranchAndBound
+from polytope.provers.maximum.focus import Focus
 from polytope.provers.maximum.incumbents import Improvement
-from polytope.provers.maximum.portfolio import Focus, Outcome, Portfolio
 from polytope.provers.maximum.reducing import without_dominated
 from polytope.provers.maximum.semidefinite import Squaring
 from polytope.provers.maximum.tightening import tighten
+from polytope.provers.portfolio import Outcome, Portfolio
 from polytope.provers.presolve import tidy
 from tests import reference
 

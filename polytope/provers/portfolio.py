@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from messagepassing.budget import Budget, OverBudget, clock
-from polytope.proof.derivation import Problem
 from polytope.provers.ledger import Ledger
 
 FIRST_TURN = 0.1  # seconds; each later turn is as long as all the part's earlier ones together
@@ -32,14 +31,6 @@ class Outcome(Enum):
 
 Part = Callable[[Budget], Outcome]  # works for about the budget's time
 Claims = list[tuple[Part, float]]  # each part with its claim on the time
-
-
-@dataclass(eq=False)
-class Focus:
-    """A ledger, and the smallest and tightest problem so far whose solution would close it."""
-
-    ledger: Ledger
-    problem: Problem
 
 
 def overtime(ledger: Ledger, turn: Budget, seconds: float | None = None) -> Budget:
