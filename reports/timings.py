@@ -94,7 +94,7 @@ def outcome_of(result: Mapping[str, Any]) -> str:
 
 def as_process(job: Job, folder: Path) -> Measurement:
     options = [f"--{name.replace('_', '-')}={value}" for name, value in job.options.items()]
-    program = ["timeout", str(PATIENCE), Path(sys.executable).with_name("polytope"), job.command]
+    program = ["timeout", str(PATIENCE), str(Path(sys.executable).with_name("polytope")), job.command]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         process = subprocess.Popen(
