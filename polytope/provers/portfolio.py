@@ -15,6 +15,7 @@ HEAD_START = 0.15  # seconds charged to every part, so that those with small cla
 LAST_TURN = 0.6  # the share of the remaining time that one turn may take, so that its result gets checked
 PAR = 0.04  # a part's claim is multiplied by the share of the gap that its last turn closed, over this
 LEAST_REWARD, MOST_REWARD = 0.15, 6.0
+MEMORY_SHARE = 0.6  # for the parts at work; those that wait keep their tables in the rest
 
 
 class Outcome(Enum):
@@ -59,7 +60,7 @@ class Portfolio:
 
     def __call__(self, budget: Budget) -> Outcome:
         threads = max(1, min(budget.threads, len(self._idle)))
-        share = budget.within(memory=budget.memory // threads, threads=1)
+        share = budget.within(memory=int(MEMORY_SHARE * budget.memory) // threads, threads=1)
         with ThreadPoolExecutor(threads) as pool:
             turns = [pool.submit(self._work, share) for _ in range(threads)]
         improved = [turn.result() for turn in turns]

@@ -89,6 +89,12 @@ def maximise(problem: Problem) -> Problem:
 
 
 @rule
+def sum_all(problem: Problem) -> Problem:
+    """Sum the maximised variables too. V can only rise."""
+    return problem.child(problem.tables, upper_only, maximised=np.zeros(problem.layout.variable_count, bool))
+
+
+@rule
 def neglect(problem: Problem, depth: float) -> Problem:
     """Zero the entries more than `depth` below their table's maximum, and allow for all they could add."""
     layout, highs = problem.layout, problem.entries.highs()

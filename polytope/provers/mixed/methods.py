@@ -9,15 +9,15 @@ import numpy as np
 from messagepassing import marginalmap
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.inference import Settings
-from polytope.proof.rules.entropy import maximise
+from polytope.proof.rules.entropy import maximise, sum_all
 from polytope.provers.maximum import prove_maximum
 from polytope.provers.mixed.neighbourhoods import improved, with_likely_states
 from polytope.provers.mixed.witnesses import Branching, Witnesses
 from polytope.provers.portfolio import Outcome, Part, Portfolio
 from polytope.provers.reweighted import prove_by_reweighting
+from polytope.provers.sums import exact_sum
 
 OWN_THREAD, EARLY, USUAL, LATE = 8.0, 3.0, 2.0, 0.6  # claims on the time
-MEMORY_SHARE = 0.75  # for the parts at work; the rest holds the tables of mini-buckets that wait
 HEURISTICS = {
     "mixed-product": marginalmap.mixed_product,
     "hybrid messages": marginalmap.hybrid,
@@ -45,10 +45,11 @@ class Methods:
             (self.most_probable, EARLY),
             (self.pass_messages, USUAL),
             (self.climb, USUAL),
+            (self.sum_everything, LATE),
             (self.reweigh, USUAL if branching.rounds.is_last(budget) else LATE),
         ]
         parts = [(self._part(method), claim) for method, claim in claims]
-        Portfolio(self.ledger, parts)(budget.within(memory=int(MEMORY_SHARE * budget.memory)))
+        Portfolio(self.ledger, parts)(budget)
 
     def _part(self, method: Callable[[Budget], bool]) -> Part:
         def part(turn: Budget) -> Outcome:
@@ -74,6 +75,13 @@ class Methods:
         if relaxed.assignment is not None:
             self.witnesses.propose(relaxed.assignment, "the most probable assignment", budget)
         return not (ended or stalled)
+
+    def sum_everything(self, turn: Budget) -> bool:
+        """ln Z is an upper bound, and can be easy where putting the query last makes the model wide."""
+        share = self.witnesses.untimed(turn).fraction(CANDIDATE_SHARE)
+        if bound := exact_sum(sum_all(self.problem), budget=share):
+            self.ledger.offer(bound, "the sum over all variables")
+        return False
 
     def pass_messages(self, turn: Budget) -> bool:
         """A candidate from the next heuristic."""

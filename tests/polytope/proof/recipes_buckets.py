@@ -3,7 +3,7 @@
 import numpy as np
 
 from polytope.proof.rules.buckets import WHOLE
-from polytope.proof.rules.entropy import CERTAIN, average, maximise, neglect
+from polytope.proof.rules.entropy import CERTAIN, average, maximise, neglect, sum_all
 from polytope.proof.rules.search import search
 from polytope.provers.buckets.plans import plan_buckets
 from polytope.provers.buckets.tuning import checked
@@ -44,5 +44,7 @@ def neglected(problem, rng):
     return neglect(problem, rng.choice([0, 1, 50]))
 
 
-TRANSFORMATIONS.extend([averaged, neglected, lambda problem, rng: maximise(problem)])
+TRANSFORMATIONS.extend(
+    [averaged, neglected, lambda problem, _: maximise(problem), lambda problem, _: sum_all(problem)]
+)
 ENDINGS.extend([in_mini_buckets, searched])

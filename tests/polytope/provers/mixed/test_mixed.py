@@ -65,3 +65,13 @@ def test_local_search_finds_the_optimum_when_one_cell_holds_the_model():
     value = reference.value(model, (), {v: found[v] for v in query})
     assert reference.value(model, (), dict.fromkeys(query, 0)) < value
     assert value == pytest.approx(reference.value(model, query))
+
+
+def test_ln_z_bounds_a_wheel_whose_query_is_too_wide_to_eliminate():
+    rim = np.arange(1, 301)
+    edges = np.vstack([np.column_stack([0 * rim, rim]), np.column_stack([rim, np.roll(rim, 1)])])
+    model = generators.on_graph(301, edges)
+    ledger = Ledger(pose(model, Question("mmap", (), tuple(range(1, 301, 3))), Budget()))
+    Methods(Witnesses(ledger, ledger.problem)).sum_everything(ledger.budget)
+    assert ledger.upper == pytest.approx(polytope.infer(model, "exact").log_z)
+    assert ledger.lower == -math.inf
