@@ -100,7 +100,8 @@ def as_process(job: Job, folder: Path) -> Measurement:
         process = subprocess.Popen(
             [*program, folder / "model.lg", *job.arguments, *options, "--json"], stdout=output, stderr=errors
         )
-        _, process.returncode, usage = os.wait4(process.pid, 0)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
         seconds = time.perf_counter() - started
         output.seek(0)
         errors.seek(0)
