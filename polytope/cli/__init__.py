@@ -5,6 +5,7 @@ import os
 import sys
 import warnings
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
@@ -24,9 +25,21 @@ COMMANDS = {
 }
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("polytope", version("polytope-certify"))
+        raise typer.Exit
+
+
+Version = Annotated[
+    bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+]
+
+
 def application(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
-        no_args_is_help=True,
         add_completion=False,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
@@ -34,7 +47,7 @@ def application(arguments: list[str]) -> typer.Typer:
     )
 
     @app.callback()
-    def _() -> None:
+    def _(version: Version = False) -> None:
         """Certified inference for discrete graphical models.
 
         Exit status: 0 done; 1 rejected, refuted or failed; 2 bad input or usage; 3 an audit left undecided.
@@ -48,16 +61,17 @@ def application(arguments: list[str]) -> typer.Typer:
 def run(arguments: list[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        application(arguments)(arguments, prog_name="polytope")
+        return (
+            application(arguments)(arguments or ["--help"], prog_name="polytope", standalone_mode=False) or 0
+        )
     except InputError as error:
-        print("polytope:", " ".join(str(error).split()), file=sys.stderr)
-        return 2
+        message, status = str(error), 2
+    except typer.TyperException as error:
+        message, status = f"{error.format_message()} (see --help)", 2
     except MemoryError:
-        print("polytope: the machine ran out of memory", file=sys.stderr)
-        return 1
-    except SystemExit as finished:
-        return int(finished.code or 0)
-    return 0
+        message, status = "the machine ran out of memory", 1
+    print("polytope:", " ".join(message.split()), file=sys.stderr)
+    return status
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -71,10 +72,13 @@ def test_impossible_evidence_is_proved_infeasible(polytope_json, task):
     [
         ("solve missing.uai", "missing.uai"),
         ("solve pair.uai --observe 0=2", "no state 2"),
-        ("solve pair.uai --observe 0", "NAME=STATE|NAME=VALUE"),
+        ("solve pair.uai --observe 0", "NAME=VALUE"),
         ("solve pair.uai --task mmap", "needs a query"),
         ("solve pair.uai --task mode", "no task"),
         ("solve pair.uai --time-limit nan", "time limit"),
+        ("solve pair.uai --time-limit soon", "--time-limit"),
+        ("solve", "MODEL"),
+        ("prove pair.uai", "prove"),
         ("solve pair.uai --gap -1", "gap"),
         ("solve pair.uai --memory lots", "memory"),
         ("solve pair.uai --certificate pair.uai", "already uses"),
@@ -88,7 +92,7 @@ def test_impossible_evidence_is_proved_infeasible(polytope_json, task):
 )
 def test_bad_input_gets_one_line_and_status_2(polytope_json, line, cause):
     (message,) = polytope_json(line, status=2).splitlines()
-    assert any(words in message for words in cause.split("|"))
+    assert cause in message
     assert Path("pair.uai").read_text() == PAIR
 
 
@@ -102,6 +106,11 @@ def test_infer_answers_in_the_models_own_states(polytope_json):
     result = polytope_json("infer pair.uai --method bp --observe 1=0")
     assert result["log_z"] == pytest.approx(math.log(5))
     assert result["marginals"] == [pytest.approx([0.4, 0.6]), [1, 0]]
+
+
+def test_the_version_is_printed(capsys):
+    assert run(["--version"]) == 0
+    assert capsys.readouterr().out == f"polytope {version('polytope-certify')}\n"
 
 
 def test_the_help_names_every_method():
