@@ -33,7 +33,7 @@ CLARABEL: dict[str, Any] = {
     "max_threads": 1,
     "accept_unknown": True,
     **dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), 1e-11),
-    **dict.fromkeys(("reduced_tol_gap_abs", "reduced_tol_gap_rel", "reduced_tol_feas"), 1e-7),
+    **dict.fromkeys(("reduced_tol_gap_abs", "reduced_tol_gap_rel", "reduced_tol_feas"), 1e-8),
 }
 STEP_FRACTIONS = (0.9, 0.7, 0.5)  # Clarabel can stall near the boundary; shorter steps keep it central
 TERMINATIONS = {

@@ -75,7 +75,7 @@ def test_bethe_is_concave_up_to_one_loop(model, concave, strictly):
     assert split.own + flows[0] - flows[1] - split.deficit == pytest.approx(regions.counting)
 
 
-@pytest.mark.parametrize("seed", reference.cases(6, 180))
+@pytest.mark.parametrize("seed", sorted({*reference.cases(6, 180), 71}))  # on 71, Clarabel's first try stalls
 def test_on_trees_and_junction_trees_all_routes_agree(seed):
     model = family_member(seed)
     regions, log_z = region_graph(graph_of(model), "junction-tree"), reference.value(model)
