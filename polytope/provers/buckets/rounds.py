@@ -15,7 +15,7 @@ from polytope.proof.rules.search import BYTES_PER_CHILD, MAX_WIDTH, search
 from polytope.proof.rules.splits import meet
 from polytope.provers.buckets.plans import Plan
 from polytope.provers.buckets.sizing import Sizing
-from polytope.provers.buckets.tuning import Tuner, checked, without_penalties
+from polytope.provers.buckets.tuning import Tuner, checked, neglecting_penalties
 from polytope.provers.ledger import Ledger
 
 GROWTH = 4  # of the time from one round to the next
@@ -36,7 +36,7 @@ class Rounds:
     """Offers bounds on `problem`, which is the ledger's or derived from it. It can be resumed at any time."""
 
     def __init__(self, ledger: Ledger, problem: Problem, found: Found | None = None) -> None:
-        self.ledger, self.problem, self.found = ledger, without_penalties(problem), found
+        self.ledger, self.problem, self.found = ledger, neglecting_penalties(problem), found
         self.overhead = SECONDS_PER_TABLE * problem.layout.factor_count
         self.seconds = max(FIRST_SECONDS, 3 * self.overhead)  # of the next round
         self.finished = False  # whether more time would change nothing

@@ -19,7 +19,7 @@ WEIGHT_STEP = 1.0
 PENALTY = 1e5  # the least depth, below a table's maximum, whose rounding errors matter
 
 
-def without_penalties(problem: Problem) -> Problem:
+def neglecting_penalties(problem: Problem) -> Problem:
     """Make zeros of huge penalties, such as −1e30, whose rounding errors would swamp the other entries."""
     layout, theta = problem.layout, problem.graph.theta
     tops = maxima(layout, theta)[layout.entry_factors]
