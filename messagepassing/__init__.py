@@ -1,28 +1,18 @@
 """Discrete graphical models and fast, unverified inference on them. `polytope` adds the proofs."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Budget": "budget",
-        "Factor": "model",
-        "FactorGraph": "graph",
-        "Inference": "inference",
-        "InputError": "errors",
-        "Model": "model",
-        "Settings": "inference",
-        "convert": "formats",
-        "from_pgmax": "adapters",
-        "from_pgmpy": "adapters",
-        "from_pyagrum": "adapters",
-        "generators": "generators",
-        "infer": "methods",
-        "read": "formats",
-        "write": "formats",
+    submodules=["generators"],
+    submod_attrs={
+        "adapters": ["from_pgmax", "from_pgmpy", "from_pyagrum"],
+        "budget": ["Budget"],
+        "errors": ["InputError"],
+        "formats": ["convert", "read", "write"],
+        "graph": ["FactorGraph"],
+        "inference": ["Inference", "Settings"],
+        "methods": ["infer"],
+        "model": ["Factor", "Model"],
     },
 )
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "generators"]

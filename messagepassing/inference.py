@@ -70,6 +70,8 @@ class Inference(Displayed):
     """What `infer` returns, in the model's own terms. Every number is an estimate."""
 
     method: str
+    evidence: tuple[tuple[int, int], ...]  # (variable, state)
+    query: tuple[int, ...] | None
     converged: bool
     stop: Stop
     iterations: int

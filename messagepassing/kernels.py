@@ -48,6 +48,7 @@ def subroutine(function: Function) -> Function:
 class Structure(NamedTuple):
     """A `Layout` as one kernel argument."""
 
+    cardinalities: Ints
     state_offsets: Ints
     scope_offsets: Ints
     scope_variables: Ints
@@ -60,6 +61,7 @@ class Structure(NamedTuple):
 
 def structure_of(layout: Layout) -> Structure:
     return Structure(
+        layout.cardinalities,
         layout.state_offsets,
         layout.scope_offsets,
         layout.scope_variables,

@@ -17,16 +17,18 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Inference, Settings
 from messagepassing.model import Evidence, Model, Query
 
-METHODS = {  # name: the package that has a function of that name
+METHODS = {  # name: the module that has a function of that name
     "exact": "elimination",
-    **dict.fromkeys(["bp", "max-product", "trw", "gbp", "double-loop", "mean-field"], "sumproduct"),
-    **dict.fromkeys(["mplp", "mplp-cycle", "trws", "primal-dual"], "maxproduct"),
+    **dict.fromkeys(["bp", "max-product"], "sumproduct.bp"),
+    "trw": "sumproduct.trw",
+    **dict.fromkeys(["gbp", "double-loop"], "sumproduct.gbp"),
+    "mean-field": "sumproduct.mean_field",
+    **dict.fromkeys(["mplp", "mplp-cycle", "trws", "primal-dual"], "maxproduct.methods"),
     **dict.fromkeys(
         ["hybrid", "hybrid-trw", "mixed-product", "em", "beam", "sum-decoding", "max-decoding"], "marginalmap"
     ),
-    **dict.fromkeys(
-        ["gibbs", "auxiliary", "swendsen-wang", "ais", "monte-carlo-em", "annealed-mmap"], "sampling"
-    ),
+    **dict.fromkeys(["gibbs", "auxiliary", "swendsen-wang", "ais"], "sampling.methods"),
+    **dict.fromkeys(["monte-carlo-em", "annealed-mmap"], "sampling"),
 }
 NEED_A_QUERY = {"monte-carlo-em", "annealed-mmap"}
 NEED_A_QUERY |= {name for name, home in METHODS.items() if home == "marginalmap"}
@@ -58,8 +60,10 @@ def infer(
     function, model = method_named(method), as_model(model)
     started, budget = time.perf_counter(), Budget.of(time_limit, memory, threads)
     _check_options(method, function, options, has_query=query is not None)
-    maximised = None if query is None else model.queried(as_query(model, query))
-    graph, way_back = FactorGraph.of(model, as_evidence(model, evidence))
+    observed = as_evidence(model, evidence)
+    queried = None if query is None else as_query(model, query)
+    maximised = None if queried is None else model.queried(queried)
+    graph, way_back = FactorGraph.of(model, observed)
     try:
         beliefs = function(graph, Settings(iterations, tolerance, seed, maximised, budget), **options)
     except OverBudget as error:
@@ -72,6 +76,8 @@ def infer(
         assignment = tuple(None if state < 0 else state for state in states)
     return Inference(
         method=method,
+        evidence=tuple(sorted(observed.items())),
+        query=queried,
         converged=beliefs.converged,
         stop=beliefs.stop,
         iterations=beliefs.iterations,

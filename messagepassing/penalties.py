@@ -19,16 +19,25 @@ def ordinary_sizes(costs: Floats) -> Floats:
     return sizes[np.append(sizes[1:] > GAP * sizes[:-1], True)]
 
 
-def without_penalties(graph: FactorGraph, budget: Budget) -> FactorGraph:
-    """The graph with zeros for the harmful entries that carry no probability that a double could hold.
+def least_penalty(graph: FactorGraph, budget: Budget) -> float:
+    """The slack from which on an entry is harmful, and carries no probability that a double could hold.
 
     An assignment x shows it for each entry whose slack is far above the sum of the slacks that x selects.
+    It is infinite if there is no such entry.
     """
     layout, depths = graph.layout, slacks(graph.layout, graph.theta)
     harmful = (depths > HARMFUL) & (depths < np.inf)
     if not harmful.any():
-        return graph
+        return np.inf
     point = maxproduct.decode(FactorGraph(layout, np.where(harmful, -np.inf, graph.theta)), budget)
     reach = depths[layout.selected_entries(point)].sum() + np.log(layout.cardinalities).sum() + UNDERFLOW
-    negligible = harmful & (depths > GAP * reach)
-    return FactorGraph(layout, np.where(negligible, -np.inf, graph.theta), graph.constant)
+    return float(depths.min(initial=np.inf, where=harmful & (depths > GAP * reach)))
+
+
+def without_penalties(graph: FactorGraph, budget: Budget) -> FactorGraph:
+    """The graph with zeros for its penalties; the graph itself if it has none."""
+    least = least_penalty(graph, budget)
+    if least == np.inf:
+        return graph
+    is_penalty = slacks(graph.layout, graph.theta) >= least
+    return FactorGraph(graph.layout, np.where(is_penalty, -np.inf, graph.theta), graph.constant)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 from messagepassing.budget import Budget
@@ -16,9 +16,14 @@ Result = TypeVar("Result")
 def on_threads(task: Callable[[Item, Budget], Result], items: Iterable[Item], budget: Budget) -> list[Result]:
     """The task's result for each item, in order. If one raises, or on Ctrl-C, the others stop too."""
     shared = budget.within()
+    if budget.threads == 1:
+        return [task(item, shared) for item in items]
     with ThreadPoolExecutor(budget.threads) as pool:
         try:
-            return list(pool.map(lambda item: task(item, shared), items))
+            futures = [pool.submit(task, item, shared) for item in items]
+            for future in as_completed(futures):
+                future.result()
+            return [future.result() for future in futures]
         finally:
             shared.stop()
 
@@ -39,3 +44,28 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
 def any_left_behind() -> bool:
     return any(thread.name == BACKGROUND for thread in threading.enumerate())
+
+
+class _OneBlasThread:
+    """Holds BLAS at one thread while any caller is inside. Its setting belongs to the whole process."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callers = 0
+
+    def __enter__(self) -> None:
+        from threadpoolctl import threadpool_limits
+
+        with self._lock:
+            if not self._callers:
+                self._limits = threadpool_limits(1)
+            self._callers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._callers -= 1
+            if not self._callers:
+                self._limits.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()

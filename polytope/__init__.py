@@ -1,28 +1,23 @@
 """Certified inference for discrete graphical models. Each command is a function of the same name."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Certificate": "proof.certificate",
-        "Rejected": "proof.derivation",
-        "audit": "auditing",
-        "batch": "batching",
-        "certify_fixed_point": "crosschecks.fixed_points",
-        "check": "proof.checking",
-        "convert": "unverified",
-        "crosscheck": "crosschecks",
-        "infer": "unverified",
-        "membership": "crosschecks.realisability",
-        "programs": "programs",
-        "relax": "provers.relaxing",
-        "report": "reporting",
-        "solve": "provers.solving",
-        "solve_rows": "provers.rows",
+    submodules=["programs"],
+    submod_attrs={
+        "auditing": ["audit"],
+        "batching": ["batch"],
+        "crosschecks": ["crosscheck"],
+        "crosschecks.fixed_points": ["certify_fixed_point"],
+        "crosschecks.realisability": ["membership"],
+        "proof.certificate": ["Certificate"],
+        "proof.checking": ["check"],
+        "proof.derivation": ["Rejected"],
+        "provers.relaxing": ["relax"],
+        "provers.rows": ["solve_rows"],
+        "provers.solving": ["solve"],
+        "reporting": ["report"],
+        "unverified": ["convert", "infer"],
     },
 )
-
-
-def __dir__() -> list[str]:
-    return [*__all__, "programs"]

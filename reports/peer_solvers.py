@@ -7,9 +7,9 @@ from typing import NamedTuple
 import highspy
 import numpy as np
 
+from messagepassing.consistency import Consistency
 from messagepassing.graph import FactorGraph
 from messagepassing.tables import maxima, slacks
-from polytope.programs.consistency import Consistency
 from polytope.programs.cutting import add_rows, quiet_highs
 
 LARGEST_COST = 1000  # toulbar2 works in whole numbers, so larger costs are scaled down

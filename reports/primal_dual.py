@@ -9,9 +9,9 @@ import matplotlib.pyplot as plt
 from messagepassing import generators
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
-from messagepassing.maxproduct.descent import BATCH
 from messagepassing.maxproduct.dual import Dual
-from messagepassing.maxproduct.splitting import PrimalDual
+from messagepassing.maxproduct.methods import BATCH
+from messagepassing.maxproduct.pdhg import PrimalDual
 from reports.common import save_figure, save_table
 from reports.peer_solvers import local_program
 

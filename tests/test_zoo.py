@@ -22,7 +22,7 @@ EXACT_ON_TREES = {
     "trws",
     "primal-dual",
 }
-SAMPLERS = {name for name, home in METHODS.items() if home == "sampling"}
+SAMPLERS = {name for name, home in METHODS.items() if home.startswith("sampling")}
 NEEDS = {
     "auxiliary": (traits.pairwise, traits.no_zeros),
     "swendsen-wang": (traits.pairwise, traits.no_zeros, traits.binary),

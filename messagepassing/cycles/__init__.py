@@ -1,15 +1,12 @@
 """Cycle inequalities: the graph that they live on, and the searches for violated ones."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Cycles": "inequalities",
-        "Network": "inequalities",
-        "ProjectionGraph": "projection",
-        "frustrated_cycles": "separation",
-        "nearby_cycles": "separation",
-        "violated_cycles": "separation",
+    submod_attrs={
+        "inequalities": ["Cycles", "Network"],
+        "projection": ["ProjectionGraph"],
+        "separation": ["frustrated_cycles", "nearby_cycles", "violated_cycles"],
     },
 )

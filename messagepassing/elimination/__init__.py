@@ -1,19 +1,12 @@
 """Elimination orders, junction trees, and exact inference in unverified floating point."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "BucketTree": "trees",
-        "JunctionTree": "trees",
-        "Order": "orders",
-        "bucket_tree": "trees",
-        "eliminate": "passes",
-        "elimination_order": "orders",
-        "exact": "passes",
-        "junction_tree": "trees",
-        "measure_order": "orders",
-        "warm_up": "passes",
+    submod_attrs={
+        "bucket_elimination": ["eliminate", "exact", "warm_up"],
+        "junction_trees": ["BucketTree", "JunctionTree", "bucket_tree", "junction_tree"],
+        "orders": ["Order", "elimination_order", "measure_order"],
     },
 )

@@ -9,7 +9,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, frozen
 from messagepassing.budget import Budget
 from messagepassing.connectivity import relation
-from messagepassing.elimination.minfill import min_fill
+from messagepassing.elimination.min_fill import min_fill
 from messagepassing.kernels import kernel
 from messagepassing.layout import Layout
 

@@ -1,6 +1,6 @@
 """Readers and writers, as `docs/formats.md` describes them. They need only NumPy."""
 
-from messagepassing.formats.files import PathLike, require_writable, write_atomically
+from messagepassing.formats.files import PathLike, require_distinct, require_writable, write_atomically
 from messagepassing.formats.models import FORMATS, Conversion, as_model, convert, read, write
 from messagepassing.formats.observations import as_evidence, as_query
 from messagepassing.formats.results import Answer, read_result, write_result
@@ -16,6 +16,7 @@ __all__ = [
     "convert",
     "read",
     "read_result",
+    "require_distinct",
     "require_writable",
     "write",
     "write_atomically",

@@ -66,6 +66,15 @@ def require_writable(path: PathLike) -> None:
             scratch.touch(exist_ok=False)
 
 
+def require_distinct(inputs: Iterable[object], outputs: Iterable[PathLike | None]) -> None:
+    """Refuse an output that would replace an input or another output. Inputs need not be paths."""
+    taken = {Path(path).resolve() for path in inputs if isinstance(path, str | os.PathLike)}
+    for path in filter(None, outputs):
+        if Path(path).resolve() in taken:
+            raise InputError(f"{path}: this command already uses that file; choose another to write to")
+        taken.add(Path(path).resolve())
+
+
 def write_atomically(path: PathLike, content: bytes | str | Iterable[bytes]) -> None:
     """Leave either the whole new file or the old one. A pipe or a device is written in place."""
     encoded = content.encode() if isinstance(content, str) else content

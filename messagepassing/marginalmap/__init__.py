@@ -1,19 +1,12 @@
 """Heuristics for marginal MAP: maximise over `settings.maximised`, having summed over the other variables."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Split": "splitting",
-        "beam": "searching",
-        "best_of": "searching",
-        "em": "searching",
-        "feasible_point": "searching",
-        "hybrid": "hybrids",
-        "hybrid_trw": "hybrids",
-        "max_decoding": "hybrids",
-        "mixed_product": "hybrids",
-        "sum_decoding": "hybrids",
+    submod_attrs={
+        "hybrids": ["hybrid", "hybrid_trw", "max_decoding", "mixed_product", "sum_decoding"],
+        "searching": ["beam", "best_of", "em", "feasible_point"],
+        "splitting": ["Split"],
     },
 )

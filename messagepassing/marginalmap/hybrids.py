@@ -11,10 +11,10 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings
 from messagepassing.marginalmap.splitting import Split, query_of
 from messagepassing.regions.forests import bethe_numbers, greedy_cover
+from messagepassing.sumproduct.bp import bp, decoded, decoded_beliefs, max_product, propagate
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Progress
-from messagepassing.sumproduct.propagation import bp, decoded, decoded_beliefs, max_product, propagate
-from messagepassing.sumproduct.reweighted import trw
+from messagepassing.sumproduct.trw import trw
 
 PASSING_SHARE = 0.8  # of the time; the rest is for the assignment's value
 WARM_UP_SWEEPS = 50

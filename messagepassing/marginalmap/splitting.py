@@ -7,13 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
-from messagepassing import elimination, sumproduct
+from messagepassing import elimination
 from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings
 from messagepassing.layout import Layout
 from messagepassing.restriction import merge_scopes
+from messagepassing.sumproduct.bp import bp, max_product
 
 EXACT_ENTRIES = 2**22  # by default, a step is exact if its elimination forms no more entries than this
 BYTES_PER_ENTRY = 16
@@ -48,12 +49,12 @@ class Solver:
     def sums(self, graph: FactorGraph, messages: Floats | None = None) -> Beliefs:
         """ln Z and the marginals. Raises OverBudget if an elimination is cut short."""
         if self.tree is None:
-            return sumproduct.bp(graph, self.settings, messages=messages)
+            return bp(graph, self.settings, messages=messages)
         return elimination.eliminate(graph, self.tree, None, True, self.settings.budget)
 
     def best(self, graph: FactorGraph) -> Ints | None:
         if self.tree is None:
-            return sumproduct.max_product(graph, self.settings).assignment
+            return max_product(graph, self.settings).assignment
         everything = np.ones(graph.layout.variable_count, bool)
         return elimination.eliminate(graph, self.tree, everything, False, self.settings.budget).assignment
 

@@ -1,17 +1,12 @@
 """MAP by message passing on the dual of the local relaxation, with decoding and local search."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "anneal": "annealing",
-        "decode": "decoding",
-        "local_search": "annealing",
-        "mplp": "descent",
-        "mplp_cycle": "descent",
-        "neighbourhood_search": "neighbourhoods",
-        "primal_dual": "descent",
-        "trws": "descent",
+    submod_attrs={
+        "annealing": ["anneal", "local_search"],
+        "decoding": ["decode"],
+        "neighbourhoods": ["neighbourhood_search"],
     },
 )

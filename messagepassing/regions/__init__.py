@@ -1,25 +1,23 @@
 """Region graphs with counting numbers, and the convex combinations of forests that reweight them."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Forests": "forests",
-        "RegionGraph": "structure",
-        "RegionSpec": "specs",
-        "bethe": "constructions",
-        "checked_forests": "forests",
-        "cluster_graph": "constructions",
-        "convex": "constructions",
-        "faults": "validity",
-        "from_regions": "constructions",
-        "greedy_cover": "forests",
-        "heaviest_forest": "forests",
-        "junction_tree": "constructions",
-        "kikuchi": "constructions",
-        "region_graph": "specs",
-        "repair": "constructions",
-        "short_loops": "constructions",
+    submod_attrs={
+        "constructions": [
+            "bethe",
+            "cluster_graph",
+            "convex",
+            "from_regions",
+            "junction_tree",
+            "kikuchi",
+            "repair",
+            "short_loops",
+        ],
+        "forests": ["Forests", "checked_forests", "greedy_cover", "heaviest_forest"],
+        "specs": ["RegionSpec", "region_graph"],
+        "structure": ["RegionGraph"],
+        "validity": ["faults"],
     },
 )

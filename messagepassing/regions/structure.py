@@ -13,7 +13,7 @@ from messagepassing.connectivity import relation
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
-from messagepassing.regions.scopes import joined, pairs_of
+from messagepassing.scopes import joined, pairs_of
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from messagepassing.connectivity import components
-from messagepassing.regions.scopes import slots_holding
 from messagepassing.regions.structure import RegionGraph
+from messagepassing.scopes import slots_holding
 
 TOLERANCE = 1e-9  # on a sum of counting numbers
 

@@ -1,24 +1,17 @@
 """Markov chain Monte Carlo: samplers, chains with diagnostics, annealing, and routes to marginal MAP."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Auxiliary": "clusters",
-        "ChainFlipping": "matchings",
-        "Gibbs": "single_site",
-        "Sampler": "sampler",
-        "Swaps": "matchings",
-        "SwendsenWang": "clusters",
-        "ais": "methods",
-        "anneal": "annealing",
-        "annealed_mmap": "copies",
-        "auxiliary": "methods",
-        "gibbs": "methods",
-        "monte_carlo_em": "expectation",
-        "run_chains": "chains",
-        "sample_matchings": "matchings",
-        "swendsen_wang": "methods",
+    submod_attrs={
+        "ais": ["anneal"],
+        "chains": ["run_chains"],
+        "clusters": ["Auxiliary", "SwendsenWang"],
+        "copies": ["annealed_mmap"],
+        "expectation": ["monte_carlo_em"],
+        "gibbs": ["Gibbs"],
+        "matchings": ["ChainFlipping", "Swaps", "sample_matchings"],
+        "sampler": ["Sampler"],
     },
 )

@@ -21,8 +21,8 @@ from messagepassing.layout import Layout
 from messagepassing.marginalmap.searching import best_of, feasible_point
 from messagepassing.marginalmap.splitting import Split
 from messagepassing.restriction import restrict
-from messagepassing.sampling.annealing import resampled, softened
-from messagepassing.sampling.single_site import Gibbs
+from messagepassing.sampling.ais import resampled, softened
+from messagepassing.sampling.gibbs import Gibbs
 from messagepassing.threads import on_threads
 
 SEARCH_SHARE = 0.7  # of the time; the rest is for the values of the answers

@@ -12,7 +12,7 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.marginalmap.searching import best_of, feasible_point
 from messagepassing.marginalmap.splitting import Split
-from messagepassing.sampling.single_site import Gibbs
+from messagepassing.sampling.gibbs import Gibbs
 
 ITERATIONS = 20
 SEARCH_SHARE = 0.7  # of the time; the rest is for the values of the answers

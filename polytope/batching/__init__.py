@@ -1,5 +1,7 @@
 """Solve many models, or one under many evidence files, on local processes or a Dask cluster."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(__name__, {"Batch": "running", "Entry": "records", "batch": "running"})
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"records": ["Entry"], "running": ["Batch", "batch"]}
+)

@@ -40,7 +40,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Confirm or refute another solver's answer."""
-    options.require_distinct([model_file, result_file, evidence, query], [certificate])
+    from messagepassing.formats import require_distinct
+
+    require_distinct([model_file, result_file, evidence, query], [certificate])
     model = messagepassing.read(model_file, format)
     with live_bounds() as progress:
         result = polytope.audit(

@@ -10,7 +10,7 @@ from typer import Argument, Exit
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import assignment_text, show, verdict_lines
+from polytope.cli.output import show, verdict_lines
 
 
 def command(
@@ -30,9 +30,4 @@ def command(
         print(f"rejected: {certificate}:", " ".join(str(error).split()), file=sys.stderr)
         show({"status": "rejected", "reason": str(error)}, as_json, list)
         raise Exit(1) from error
-    observed = dict(result.evidence)
-    evidence = assignment_text(
-        model, [observed.get(variable) for variable in range(len(model.cardinalities))]
-    )
-    details = [("certificate", f"{certificate}, verified"), ("evidence", evidence or "none")]
-    show(result, as_json, lambda: verdict_lines(model, result, *details))
+    show(result, as_json, lambda: verdict_lines(model, result, ("certificate", f"{certificate}, verified")))

@@ -10,7 +10,7 @@ from typer import Option
 
 import messagepassing
 from polytope.cli import options
-from polytope.cli.output import assignment_text, marginal_lines, show, table, time_row
+from polytope.cli.output import assignment_text, marginal_lines, question_rows, show, table, time_row
 
 if TYPE_CHECKING:
     from messagepassing.inference import Inference
@@ -81,6 +81,7 @@ def _lines(model: Model, result: Inference) -> Iterator[str]:
         for name, value in (figures | dict(result.details)).items()
         if isinstance(value, float | int | str)
     ]
+    rows += question_rows(model, result.evidence, result.query)
     rows.append(time_row(result.seconds))
     if result.assignment is not None:
         rows.append(("assignment", assignment_text(model, result.assignment)))

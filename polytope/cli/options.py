@@ -58,12 +58,3 @@ def evidence(model: "Model", file: Path | None, observe: list[str] | None) -> di
         if observed.setdefault(variable, state) != state:
             raise InputError(f"variable {model.variable_name(variable)} is observed in two states")
     return observed
-
-
-def require_distinct(inputs: list[Path | None], outputs: list[Path | None]) -> None:
-    """Refuse an output that would replace an input or another output."""
-    taken = {path.resolve() for path in inputs if path}
-    for path in filter(None, outputs):
-        if path.resolve() in taken:
-            raise InputError(f"{path}: this command already uses that file; choose another to write to")
-        taken.add(path.resolve())

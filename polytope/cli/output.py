@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from messagepassing.errors import printable
@@ -41,8 +42,24 @@ def time_row(seconds: float, interrupted: bool = False) -> tuple[str, str]:
 
 def assignment_text(model: Model, assignment: Sequence[int | None]) -> str:
     chosen = [(variable, state) for variable, state in enumerate(assignment) if state is not None]
-    words = [f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in chosen[:SHOWN]]
-    return " ".join(words) + (f" … ({len(chosen):,} in all; see --json)" if len(chosen) > SHOWN else "")
+    words = (f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in chosen)
+    return _listed(words, len(chosen))
+
+
+def question_rows(
+    model: Model, evidence: Sequence[tuple[int, int]], query: Sequence[int] | None = None
+) -> list[tuple[str, str]]:
+    """The question that a result answers. Every command shows these rows."""
+    observed = dict(evidence)
+    states = [observed.get(variable) for variable in range(len(model.cardinalities))]
+    rows = [("evidence", assignment_text(model, states) or "none")]
+    if query is not None:
+        rows.append(("query", _listed(map(model.variable_name, query), len(query)) or "no variable"))
+    return rows
+
+
+def _listed(words: Iterable[str], count: int) -> str:
+    return " ".join(islice(words, SHOWN)) + (f" … ({count:,} in all; see --json)" if count > SHOWN else "")
 
 
 def marginal_lines(model: Model, cells: Callable[[int, int], Sequence[str]]) -> Iterator[str]:
@@ -63,6 +80,7 @@ def marginal_lines(model: Model, cells: Callable[[int, int], Sequence[str]]) -> 
 
 def verdict_lines(model: Model, verdict: Verdict, *details: tuple[str, str]) -> Iterator[str]:
     """The status and the interval, then the details, then the answer."""
+    details = (*question_rows(model, verdict.evidence, verdict.query), *details)
     if verdict.status == "infeasible":
         yield f"infeasible: {infeasibility(bool(verdict.evidence))}"
         yield from table(details)

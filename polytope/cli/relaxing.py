@@ -36,7 +36,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Solve a convex relaxation, and prove a bound from its duals."""
-    options.require_distinct([model_file, evidence, Path(regions) if regions else None], [certificate])
+    from messagepassing.formats import require_distinct
+
+    require_distinct([model_file, evidence, Path(regions) if regions else None], [certificate])
     model = messagepassing.read(model_file, format)
     result = polytope.relax(
         model,

@@ -28,7 +28,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Find the answer, with a proven interval and a certificate."""
-    options.require_distinct([model_file, evidence, query], [certificate, output])
+    from messagepassing.formats import require_distinct
+
+    require_distinct([model_file, evidence, query], [certificate, output])
     model = messagepassing.read(model_file, format)
     with live_bounds() as progress:
         result = polytope.solve(

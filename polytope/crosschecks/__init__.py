@@ -1,13 +1,12 @@
 """Independent routes to the same answer, held against each other."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Crosscheck": "running",
-        "certify_fixed_point": "fixed_points",
-        "crosscheck": "running",
-        "membership": "realisability",
+    submod_attrs={
+        "fixed_points": ["certify_fixed_point"],
+        "realisability": ["membership"],
+        "running": ["Crosscheck", "crosscheck"],
     },
 )

@@ -24,7 +24,7 @@ from polytope.crosschecks.outcomes import Broken, Outcome, Skip
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.solutions import ProgramSolution, Termination
 from polytope.proof.verdict import Question, pose
-from polytope.provers.sums import exact_sum
+from polytope.provers.partition import exact_sum
 
 TOLERANCE = 1e-6  # on values, relative to their size; and on residuals
 PENALTY_SHARE = 1e-8  # times the tolerance, this is some tens of rounding errors

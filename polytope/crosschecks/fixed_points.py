@@ -19,12 +19,12 @@ from messagepassing.inference import Inference
 from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, region_graph
 from messagepassing.regions.forests import bethe_numbers
-from messagepassing.sumproduct import RegionBeliefs
+from messagepassing.sumproduct.gbp import RegionBeliefs
 from polytope import programs
 from polytope.crosschecks import stationarity
 from polytope.crosschecks.pseudomarginals import Pseudomarginals, completed
 from polytope.crosschecks.uniqueness import contraction_rate
-from polytope.programs.consistency import require_room
+from polytope.programs.room import require_room
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 

@@ -5,7 +5,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Ints
 from messagepassing.inference import Beliefs
 from messagepassing.restriction import states_allowed
-from messagepassing.sumproduct import bp
+from messagepassing.sumproduct.bp import bp
 from polytope import programs
 from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
 from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity

@@ -9,16 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from messagepassing import scopes
 from messagepassing.arrays import Bools, Floats, Ints, flattened, offsets_of
+from messagepassing.consistency import Consistency
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Inference
 from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Model
-from messagepassing.regions import RegionGraph, scopes
+from messagepassing.regions import RegionGraph
 from messagepassing.restriction import restrict, states_allowed
 from messagepassing.tables import maxima
-from polytope.programs.consistency import Consistency
 from polytope.programs.families import finite_array
 from polytope.provers.relaxing import Relaxation
 

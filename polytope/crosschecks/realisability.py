@@ -13,6 +13,7 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.consistency import Consistency
 from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.display import Displayed
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
@@ -23,7 +24,6 @@ from messagepassing.model import Evidence, Model
 from messagepassing.restriction import Restriction, restrict
 from polytope.crosschecks.columns import Oracle, nearest_mixture
 from polytope.crosschecks.pseudomarginals import Pseudomarginals, marginalised
-from polytope.programs.consistency import Consistency
 from polytope.programs.families import ExponentialFamily
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, solve
 

@@ -8,9 +8,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query
@@ -18,10 +18,10 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.penalties import without_penalties
+from messagepassing.threads import one_blas_thread
 from polytope.crosschecks import maxima, mixed, sampling, sums
 from polytope.crosschecks.case import Case, Pair
 from polytope.crosschecks.outcomes import Broken, Skip
-from polytope.programs.consistency import Consistency
 
 PAIRS: dict[str, Pair] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS, **sampling.PAIRS}
 DEFAULT_TIME_LIMIT = 15.0
@@ -75,7 +75,7 @@ def crosscheck(
             time.perf_counter() - started,
         )
     case, checks, skipped = Case(graph, maximised, seed), [], []
-    with threadpool_limits(1):
+    with one_blas_thread:
         for place, name in enumerate(names):
             left = len(names) - place
             case.budget = budget.within(budget.seconds_left * SHARES / (left + SHARES - 1))

@@ -14,7 +14,7 @@ import numpy as np
 from messagepassing.arrays import flattened
 from messagepassing.inference import Beliefs, Stop
 from messagepassing.model import Model
-from messagepassing.sampling.annealing import anneal
+from messagepassing.sampling.ais import anneal
 from messagepassing.sampling.chains import run_chains
 from messagepassing.sampling.methods import SAMPLERS
 from polytope.crosschecks.case import Case, Pair

@@ -15,8 +15,8 @@ from scipy.sparse import linalg
 
 from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.consistency import Consistency
 from messagepassing.regions import RegionGraph
-from polytope.programs.consistency import Consistency
 
 UNDERFLOW = 1e-300  # a smaller belief has lost the digits of its logarithm
 ACCURACY, REFINEMENTS = 1e-10, 2  # of the least-squares multipliers

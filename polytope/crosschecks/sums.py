@@ -12,13 +12,13 @@ from messagepassing.arrays import Floats
 from messagepassing.inference import Beliefs, Stop
 from messagepassing.methods import method_named
 from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
-from messagepassing.sumproduct import RegionBeliefs
+from messagepassing.sumproduct.gbp import RegionBeliefs
 from polytope import programs
 from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
 from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
 from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
 from polytope.crosschecks.uniqueness import contraction_rate
-from polytope.programs.consistency import require_room
+from polytope.programs.room import require_room
 from polytope.programs.solutions import SMALLEST_BELIEF
 
 BELIEF_TOLERANCE = 1e-4

@@ -1,26 +1,21 @@
 """Explicit convex programs over a model's polytopes. Nothing imports cvxpy until it is used."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "Consistency": "consistency",
-        "EntropySplit": "concavity",
-        "ExponentialFamily": "families",
-        "Program": "program",
-        "ProgramSolution": "solutions",
-        "Termination": "solutions",
-        "cycle_program": "linear",
-        "free_energy": "concavity",
-        "free_energy_program": "entropies",
-        "hybrid_regions": "entropies",
-        "is_acyclic": "concavity",
-        "local_program": "linear",
-        "marginal_program": "linear",
-        "maximise_free_energy": "entropies",
-        "maximum_entropy_program": "entropies",
-        "reweighted_program": "entropies",
-        "split_entropy": "concavity",
+    submod_attrs={
+        "concavity": ["EntropySplit", "free_energy", "is_acyclic", "split_entropy"],
+        "entropies": [
+            "free_energy_program",
+            "hybrid_regions",
+            "maximise_free_energy",
+            "maximum_entropy_program",
+            "reweighted_program",
+        ],
+        "families": ["ExponentialFamily"],
+        "linear": ["cycle_program", "local_program", "marginal_program"],
+        "program": ["Consistency", "Program"],
+        "solutions": ["ProgramSolution", "Termination"],
     },
 )

@@ -9,8 +9,8 @@ from scipy.sparse.csgraph import breadth_first_order
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.connectivity import components
+from messagepassing.consistency import ones_at
 from messagepassing.regions.structure import RegionGraph
-from polytope.programs.consistency import ones_at
 
 NEGLIGIBLE = 1e-9  # as a counting number
 

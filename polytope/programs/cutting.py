@@ -9,8 +9,8 @@ from scipy import sparse
 
 from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget
+from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
-from polytope.programs.consistency import Consistency
 
 VIOLATION = 1e-6
 LEAST_FALL = 1e-9  # relative; rows are dropped only after the optimum fell, so the rounds cannot repeat

@@ -19,12 +19,12 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.connectivity import breadth_first
+from messagepassing.consistency import Consistency
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.layout import Layout
 from messagepassing.regions import Forests, heaviest_forest
 from messagepassing.tables import spreads
-from polytope.programs.consistency import Consistency
 
 MAX_FORESTS = 500
 NEGLIGIBLE = -40.0  # exp of less adds nothing to 1

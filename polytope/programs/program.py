@@ -13,13 +13,14 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget
+from messagepassing.consistency import Consistency, ones_at
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.errors import InputError
 from messagepassing.penalties import GAP, ordinary_sizes
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.tables import maxima
-from polytope.programs.consistency import Consistency, ones_at, require_room
 from polytope.programs.cutting import binding_cycles
+from polytope.programs.room import require_room
 from polytope.programs.solutions import ProgramSolution, Termination
 
 LARGEST_COST = 1e3  # solvers' tolerances are absolute, so linear costs are scaled to this

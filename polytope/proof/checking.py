@@ -6,13 +6,12 @@ import math
 import os
 from dataclasses import replace
 
-from threadpoolctl import threadpool_limits
-
 import polytope.proof.rules  # noqa: F401  (registers the rules)
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.formats import as_model
 from messagepassing.model import Model
+from messagepassing.threads import one_blas_thread
 from polytope.proof.certificate import Certificate, Line, lines_of
 from polytope.proof.derivation import RULES, Bound, Problem, Rejected, Split, require
 from polytope.proof.holdings import Holdings
@@ -49,7 +48,7 @@ def check(
         problem = pose(model, certificate.question, budget)
     except InputError as error:
         raise Rejected(f"the header: {error}") from error
-    with threadpool_limits(1):  # as in `solve`: the order of BLAS's sums depends on its threads
+    with one_blas_thread:  # as in `solve`: the order of BLAS's sums depends on its threads
         conclusion, last = _replay(problem, certificate.steps), f"step {len(certificate.steps)}"
     if not isinstance(conclusion, Bound) or conclusion.origin is not problem.origin:
         raise Rejected(f"{last}: the last step is not a bound on the question")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -24,8 +25,16 @@ LATTICE_MARGIN = 1e-3  # how far below the next possible score a cutoff stays, a
 class Ledger:
     """`listener` hears of each improvement, with the label of the method that made it."""
 
-    def __init__(self, problem: Problem, gap: float | None = None, listener: Listener | None = None) -> None:
-        self.problem, self.gap = problem, gap
+    def __init__(
+        self,
+        problem: Problem,
+        gap: float | None = None,
+        listener: Listener | None = None,
+        *,
+        wants_marginals: bool = False,
+    ) -> None:
+        self.problem, self.gap, self.wants_marginals = problem, gap, wants_marginals
+        self._improvements = Counter[int]()  # by thread
         self.interval = Interval()
         self.lower_label = self.upper_label = ""
         self._listener = listener
@@ -55,6 +64,23 @@ class Ledger:
     def assignment(self) -> Ints | None:
         """The witness of `lower`, with −1 for summed variables."""
         return self.interval.assignment
+
+    @property
+    def width(self) -> float:
+        return self.upper - self.lower
+
+    @property
+    def improvements_on_this_thread(self) -> int:
+        """It tells the scheduler whose turn made progress, while other provers run on other threads."""
+        return self._improvements[threading.get_ident()]
+
+    @property
+    def answered(self) -> bool:
+        """Whether the interval is closed, and so are any marginals that are wanted."""
+        if not self.wants_marginals or self.upper == -math.inf:
+            return self.closed
+        lows, highs = self.interval.marginals or (0.0, 1.0)
+        return self.closed and bool(np.all(highs - lows <= tolerance(0.0, self.gap)))
 
     @property
     def closed(self) -> bool:
@@ -95,6 +121,7 @@ class Ledger:
             narrowed = self._keep_marginals(bound, offered)
             if improved := raised or lowered or narrowed:
                 self.interval = self.best().interval
+                self._improvements[threading.get_ident()] += 1
                 if self._listener:
                     self._listener(self, label)
         return improved
@@ -118,7 +145,9 @@ class Ledger:
         whole, count = components(problem, labels), int(labels.max()) + 1
         known = self.lower if self.lower > -math.inf else self.upper
         gap = tolerance(known if math.isfinite(known) else 0.0, self.gap) / (2 * count)
-        ledgers = [Ledger(part(whole, index), gap) for index in range(count)]
+        ledgers = [
+            Ledger(part(whole, index), gap, wants_marginals=self.wants_marginals) for index in range(count)
+        ]
         bests = {ledger: ledger.best() for ledger in ledgers}
         reporting = threading.Lock()
 

@@ -19,14 +19,14 @@ from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_model, require_writable
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
-from messagepassing.maxproduct import primal_dual
+from messagepassing.maxproduct.methods import primal_dual
 from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph
 from messagepassing.regions.specs import DEFAULT_REGIONS
-from messagepassing.sumproduct import double_loop
+from messagepassing.sumproduct.gbp import double_loop
 from polytope import programs
 from polytope.programs.concavity import is_acyclic
-from polytope.programs.consistency import require_room
+from polytope.programs.room import require_room
 from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
@@ -165,6 +165,7 @@ def _linear(problem: Problem, program: programs.Program, budget: Budget) -> Resu
         # Message passing gives duals of the local relaxation, and so a bound, in the time that is left.
         settings = Settings(budget=budget.fraction(1 / 2))
         messages = primal_dual(problem.graph, settings).messages
+        assert messages is not None
         return solution, factorwise(shift(problem, *problem.graph.arcs, messages)), regions
     problem, factors = _onto(regions, with_multipliers(problem, solution.cycles, solution.multipliers))
     parents, children, messages = program.consistency.shift(solution.duals[0])
@@ -258,7 +259,7 @@ def _messages(
 
 def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
     """Concavity proves no bound. But the free energy of a junction tree is ln Z, which elimination bounds."""
-    from polytope.provers.sums import exact_sum
+    from polytope.provers.partition import exact_sum
 
     regions = region_graph(problem.graph, spec, budget)
     require_room(regions, budget)

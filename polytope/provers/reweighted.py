@@ -10,14 +10,14 @@ from scipy import optimize, sparse
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing.consistency import Consistency
 from messagepassing.cycles.inequalities import Cycles
 from messagepassing.cycles.projection import MAX_LINKS, ProjectionGraph
 from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
 from messagepassing.regions import Forests
-from messagepassing.sumproduct import mutual_information
-from polytope.programs.consistency import Consistency
+from messagepassing.sumproduct.trw import mutual_information
 from polytope.programs.decomposition import Decomposition, tractable_cover, tractable_forest
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.cycles import add_cycles

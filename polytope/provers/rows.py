@@ -9,19 +9,19 @@ from contextlib import suppress
 
 import numpy as np
 from numpy.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_model
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Evidence, Model, Query
+from messagepassing.threads import one_blas_thread
 from polytope.proof.verdict import Question, pose, require_gap
 from polytope.provers.ledger import Ledger
+from polytope.provers.partition.exact import EXACT, follow
+from polytope.provers.partition.planning import Planner
 from polytope.provers.presolve import tidy
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, Solution, ask, solution_of, solve
-from polytope.provers.sums.exact import EXACT, follow
-from polytope.provers.sums.planning import Planner
 from polytope.provers.tasks import prover_for
 
 
@@ -71,7 +71,7 @@ def solve_rows(
             threads=threads,
         )
 
-    with threadpool_limits(1):
+    with one_blas_thread:
         answers = {question: answer(question) for question in distinct}
     return [answers[question] for question in questions]
 

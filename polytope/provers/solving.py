@@ -8,10 +8,10 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from messagepassing.arrays import Floats, flattened
 from messagepassing.budget import Budget, OverBudget, clock
@@ -20,7 +20,7 @@ from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query, require_writable, write_result
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.restriction import restrict, states_allowed
-from messagepassing.threads import in_background
+from messagepassing.threads import in_background, one_blas_thread
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Bound
@@ -32,6 +32,18 @@ DEFAULT_TIME_LIMIT = 60.0
 FINISHING_SHARE = 0.03  # of the time limit, kept for the prover to stop and the certificate to be written
 POLL_SECONDS = 0.05
 GRACE_SECONDS = 0.3  # how long a stopped prover is waited for
+
+
+class Ending(StrEnum):
+    """Why a search stopped."""
+
+    ANSWERED = "answered"
+    UNTIL = "until"  # the caller's `until` accepted the bounds
+    TIME_LIMIT = "time limit"
+    MEMORY_LIMIT = "memory limit"  # time was left, but what could have gone on did not fit
+    EXHAUSTED = "no method can do more"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
 
 
 class Progress(NamedTuple):
@@ -56,6 +68,8 @@ class Solution(Verdict, Displayed):
     seconds: float
     lower_from: str
     upper_from: str
+    stop: Ending
+    error: str | None  # the fault that ended the search, if one did; the bounds still hold
     interrupted: bool
     history: tuple[Progress, ...] = field(repr=False, metadata={"json": False})
     certificate: Certificate = field(repr=False, metadata={"json": False})
@@ -102,7 +116,7 @@ def solve(
         if answered or (until and until(conclude(model, question, ledger.interval, gap))):
             budget.stop()
 
-    ledger = Ledger(pose(model, question, budget), gap, record)
+    ledger = Ledger(pose(model, question, budget), gap, record, wants_marginals=question.task == "mar")
     if start is not None:
         _offer_start(model, question, ledger, start)
     estimate, interrupted = _supervise(prover, ledger)
@@ -147,6 +161,8 @@ def solution_of(
         certificate=certify(model, verdict, best),
         lower_from=ledger.lower_label,
         upper_from=upper_from or ledger.upper_label,
+        stop=Ending.ANSWERED,
+        error=None,
         interrupted=interrupted,
         history=history,
         seconds=time.perf_counter() - started,
@@ -161,7 +177,7 @@ def _supervise(prover: Prover, ledger: Ledger) -> tuple[Floats | None, bool]:
     if ledger.upper == -math.inf or ledger.budget.spent:
         return None, False
     proving, interrupted = Future[Floats | None](), False  # Ctrl-C may come while the thread starts
-    with threadpool_limits(1):  # the provers use the cores, and idle BLAS threads would spin on them
+    with one_blas_thread:  # the provers use the cores, and idle BLAS threads would spin on them
         try:
             proving = in_background(lambda: prover(ledger))
             while not wait([proving], POLL_SECONDS).done and not ledger.budget.spent:

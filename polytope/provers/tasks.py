@@ -10,7 +10,7 @@ from messagepassing.budget import clock
 from polytope.provers.ledger import Ledger
 
 Prover = Callable[[Ledger], Floats | None]  # for `mar` it returns an estimate of the marginals
-PACKAGES = {"map": "maximum", "pr": "sums", "mar": "sums", "mmap": "mixed"}
+PACKAGES = {"map": "map", "pr": "partition", "mar": "partition", "mmap": "marginal_map"}
 
 
 def prover_for(task: str) -> tuple[Prover, float]:

@@ -1,5 +1,7 @@
 """The tightness report: every bound and method on a model, as one self-contained page with its data."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(__name__, {"Report": "results", "Study": "results", "report": "writing"})
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"results": ["Report", "Study"], "writing": ["report"]}
+)

@@ -1,23 +1,21 @@
 """Assertions, a zoo of models and Hypothesis strategies, for tests of inference code."""
 
-from messagepassing.exports import lazy_exports
+import lazy_loader
 
-__all__, __getattr__ = lazy_exports(
+__getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
-    {
-        "ZOO": "zoo",
-        "assert_bounds": "answers",
-        "assert_fixed_point": "beliefs",
-        "assert_kernel": "samplers",
-        "assert_log_z": "answers",
-        "assert_map": "answers",
-        "assert_marginal_map": "answers",
-        "assert_marginals": "answers",
-        "assert_realisable": "beliefs",
-        "assert_sampler": "samplers",
-        "assert_value": "answers",
-        "evidence_for": "strategies",
-        "models": "strategies",
-        "queries_for": "strategies",
+    submod_attrs={
+        "answers": [
+            "assert_bounds",
+            "assert_log_z",
+            "assert_map",
+            "assert_marginal_map",
+            "assert_marginals",
+            "assert_value",
+        ],
+        "beliefs": ["assert_fixed_point", "assert_realisable"],
+        "samplers": ["assert_kernel", "assert_sampler"],
+        "strategies": ["evidence_for", "models", "queries_for"],
+        "zoo": ["ZOO"],
     },
 )

@@ -49,9 +49,10 @@ class BranchAndCut:
         if not self._tree.branchings and (leaf := self._tree.take(budget)):
             self._tree.give_back(leaf, self._successors(leaf, budget.within()))
 
-    def run(self, budget: Budget) -> None:
+    def __call__(self, budget: Budget) -> bool:
         """Work until the ledger closes, the budget is spent, or nothing is left to search."""
         on_threads(lambda _, shared: self._work(shared), range(budget.threads), budget)
+        return not self._tree.exhausted
 
     @property
     def _cutoff(self) -> float:
@@ -147,4 +148,4 @@ def warm_up() -> None:
     """Compile every kernel that `BranchAndCut` uses."""
     triangle = Model.from_tables([2, 2, 2], [([[0, 1], [1, 2], [0, 2]], [[1, 2], [2, 1]])])
     problem = pose(triangle, Question("map", (), None), Budget())
-    BranchAndCut(Ledger(problem), problem).run(problem.budget)
+    BranchAndCut(Ledger(problem), problem)(problem.budget)

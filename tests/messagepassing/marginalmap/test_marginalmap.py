@@ -12,10 +12,11 @@ from messagepassing import (
     Settings,
     generators,
     marginalmap,
-    sumproduct,
 )
 from messagepassing.inference import Stop
 from messagepassing.regions import greedy_cover
+from messagepassing.sumproduct.bp import bp, max_product
+from messagepassing.sumproduct.trw import trw
 from tests import reference
 
 HYBRIDS = ["hybrid", "hybrid_trw", "mixed_product"]
@@ -40,11 +41,11 @@ def true_value(model, query, assignment):
 def test_an_empty_query_gives_sum_product_and_a_full_one_max_product(seed):
     model = generators.random_factor_graph(7, 6, states=3, coupling=0.4, zeros=0.05 * seed, seed=seed)
     graph, settings = FactorGraph.of(model)[0], Settings(iterations=300)
-    for name, plain in zip(HYBRIDS, [sumproduct.bp, sumproduct.trw, sumproduct.bp], strict=True):
+    for name, plain in zip(HYBRIDS, [bp, trw, bp], strict=True):
         result, expected = run(name, model, []), plain(graph, settings)
         assert result.log_z == pytest.approx(expected.log_z, abs=1e-9)
         assert result.marginals == pytest.approx(expected.marginals, abs=1e-9)
-    expected = sumproduct.max_product(graph, settings)
+    expected = max_product(graph, settings)
     for name in ("hybrid", "mixed_product", "max_decoding"):
         result = run(name, model, range(7))
         assert result.assignment.tolist() == expected.assignment.tolist()

@@ -10,9 +10,9 @@ from messagepassing import generators
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings, Stop
-from messagepassing.maxproduct import mplp, mplp_cycle, primal_dual, trws
 from messagepassing.maxproduct.clusters import Scopes, cluster_gains, grown_clusters, nested_arcs
 from messagepassing.maxproduct.dual import Dual
+from messagepassing.maxproduct.methods import mplp, mplp_cycle, primal_dual, trws
 from messagepassing.model import Model
 from tests import reference
 

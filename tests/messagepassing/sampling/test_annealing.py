@@ -6,8 +6,9 @@ import pytest
 
 from messagepassing import Budget, FactorGraph, InputError, Model, Settings, generators
 from messagepassing.elimination import exact
-from messagepassing.sampling import ChainFlipping, Gibbs, ais, anneal
-from messagepassing.sampling.annealing import resampled, softened, weigh
+from messagepassing.sampling import ChainFlipping, Gibbs, anneal
+from messagepassing.sampling.ais import resampled, softened, weigh
+from messagepassing.sampling.methods import ais
 from polytope.crosschecks.markov import exact_matrix
 from tests import reference
 from tests.messagepassing.sampling import plain

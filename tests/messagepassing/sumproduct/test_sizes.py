@@ -6,8 +6,8 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from messagepassing import InputError, Model, generators, infer
-from messagepassing.regions import region_graph, scopes
+from messagepassing import InputError, Model, generators, infer, scopes
+from messagepassing.regions import region_graph
 from tests.reference import graph_of
 
 

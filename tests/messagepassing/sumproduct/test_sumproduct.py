@@ -5,12 +5,14 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 from scipy.special import entr
 
-from messagepassing import Budget, FactorGraph, InputError, Model, Settings, generators, regions, sumproduct
+from messagepassing import Budget, FactorGraph, InputError, Model, Settings, generators, regions
 from messagepassing.budget import OverBudget
 from messagepassing.inference import Stop
-from messagepassing.sumproduct import bp, double_loop, gbp, max_product, mean_field, trw
+from messagepassing.sumproduct.bp import SCHEDULES, bp, max_product
+from messagepassing.sumproduct.gbp import double_loop, gbp
+from messagepassing.sumproduct.mean_field import mean_field
 from messagepassing.sumproduct.pairwise import PairwiseEngine
-from messagepassing.sumproduct.propagation import SCHEDULES
+from messagepassing.sumproduct.trw import optimised_forests, trw
 from tests import reference
 from tests.reference import graph_of
 
@@ -128,7 +130,7 @@ def test_outer_regions_may_count_zero():
 def test_optimised_forests_lower_the_maximum_but_not_below_ln_z():
     model = generators.spin_glass(4, coupling=2)
     graph = graph_of(model)
-    forests = sumproduct.optimised_forests(graph, Settings(), 8)
+    forests = optimised_forests(graph, Settings(), 8)
     optimised = trw(graph, Settings(), forests=forests).log_z
     assert reference.value(model) < optimised < trw(graph, Settings()).log_z - 0.1
     with pytest.raises(InputError, match="forest 0 has a cycle"):

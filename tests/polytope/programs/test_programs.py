@@ -8,7 +8,9 @@ from scipy.special import logsumexp, softmax
 
 from messagepassing import InputError, Model, Settings, generators
 from messagepassing.regions import bethe, greedy_cover, region_graph
-from messagepassing.sumproduct import bp, gbp, trw
+from messagepassing.sumproduct.bp import bp
+from messagepassing.sumproduct.gbp import gbp
+from messagepassing.sumproduct.trw import trw
 from polytope import programs
 from tests import reference
 from tests.reference import graph_of

@@ -17,9 +17,9 @@ from polytope.proof.derivation import RULES, Rejected
 from polytope.proof.rules.search import search
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, conclude, pose
-from polytope.provers.buckets.plans import plan_buckets
-from polytope.provers.buckets.tuning import checked
-from polytope.provers.sums import exact_sum
+from polytope.provers.mini_buckets.plans import plan_buckets
+from polytope.provers.mini_buckets.tuning import checked
+from polytope.provers.partition import exact_sum
 from tests import reference
 from tests.polytope.proof import recipes
 

@@ -40,7 +40,7 @@ def solved(model, **options):
     if problem.layout.variable_count == 0:
         ledger.offer_assignment(problem, np.zeros(0, np.int64))
     elif not ledger.closed:
-        BranchAndCut(ledger, problem).run(problem.budget)
+        BranchAndCut(ledger, problem)(problem.budget)
     return replayed(model, ledger), ledger.upper_label
 
 
@@ -114,7 +114,7 @@ def test_a_stopped_search_goes_on_where_it_was():
     search = BranchAndCut(ledger, ledger.problem)
     while not ledger.done:
         budgets.append(ledger.budget.within())
-        search.run(budgets[-1])
+        search(budgets[-1])
         assert ledger.lower <= joint(model).max() + 1e-9 <= ledger.upper + 2e-9
     assert len(budgets) > 3
     assert replayed(model, ledger).status is Status.SOLVED

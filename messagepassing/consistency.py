@@ -1,0 +1,120 @@
+"""The one matrix of consistency constraints, which the convex programs, PDHG and Newton's method share.
+
+SciPy is slow to load and PDHG does without it, so it is imported on use.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from messagepassing.graph import FactorGraph
+from messagepassing.layout import Layout
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+    from messagepassing.regions.structure import RegionGraph
+
+
+@dataclass(frozen=True, eq=False)
+class Consistency:
+    """The polytope {b ≥ 0 : matrix @ b = right_side}, with a column for each entry of `layout`.
+
+    The first rows say Σ_{x_p ~ x_c} b_p(x_p) − b_c(x_c) = 0, for each arc p → c and each entry of c.
+    The rest say Σ b_f = 1 for each factor without a child, which normalises all the others too.
+    """
+
+    layout: Layout
+    parents: Ints
+    children: Ints
+
+    @staticmethod
+    def of(graph: FactorGraph) -> Consistency:
+        """The local polytope: each coupling agrees with each of its variables."""
+        return Consistency(graph.layout, *graph.arcs)
+
+    @staticmethod
+    def of_regions(regions: RegionGraph) -> Consistency:
+        """Each region agrees with each of its children."""
+        return Consistency(regions.layout, regions.parents, regions.children)
+
+    @cached_property
+    def marginalisation(self) -> csr_array:
+        """Sums each arc's parent down to its child's scope."""
+        rows = self.layout.projection(self.parents, self.children)
+        return ones_at(rows, self.layout.entries_of(self.parents), self._arc_shape)
+
+    @cached_property
+    def agreement(self) -> csr_array:
+        """The rows of the arcs."""
+        return self.matrix[: self._arc_shape[0]]
+
+    @cached_property
+    def totals(self) -> csr_array:
+        """Sums each factor's entries."""
+        layout = self.layout
+        shape = (layout.factor_count, layout.entry_count)
+        return ones_at(layout.entry_factors, np.arange(layout.entry_count), shape)
+
+    @cached_property
+    def normalised(self) -> Ints:
+        """The factors without a child."""
+        return np.flatnonzero(np.bincount(self.parents, minlength=self.layout.factor_count) == 0)
+
+    def nonzeros(self) -> tuple[Ints, Ints, Floats]:
+        """The row, the column and the value of each non-zero of `matrix`."""
+        layout = self.layout
+        parent_entries, child_entries, parent_rows = layout.arc_entries(self.parents, self.children)
+        total_rows = len(child_entries) + owners_of(layout.sizes[self.normalised])
+        rows = np.concatenate([parent_rows, np.arange(len(child_entries)), total_rows])
+        columns = np.concatenate([parent_entries, child_entries, layout.entries_of(self.normalised)])
+        values = np.repeat([1.0, -1.0, 1.0], [len(parent_entries), len(child_entries), len(total_rows)])
+        return rows, columns, values
+
+    @cached_property
+    def matrix(self) -> csr_array:
+        from scipy.sparse import csr_array
+
+        rows, columns, values = self.nonzeros()
+        return csr_array((values, (rows, columns)), shape=(len(self.right_side), self.layout.entry_count))
+
+    @cached_property
+    def right_side(self) -> Floats:
+        return np.append(np.zeros(self._arc_shape[0]), np.ones(len(self.normalised)))
+
+    def support(self, allowed: Bools) -> Bools:
+        """The allowed entries that arc consistency leaves. All others are 0 in any b that keeps to those."""
+        if allowed.all():
+            return allowed
+        links, signs = abs(self.agreement), self.agreement
+        while True:
+            # A row is dead if its child's entry is, or if all its parent's entries are.
+            counts, balances = links @ allowed, signs @ allowed
+            remaining = allowed & (links.T @ (counts == np.abs(balances)) == 0)
+            if np.array_equal(remaining, allowed):
+                return allowed
+            allowed = remaining
+
+    def shift(self, duals: Floats) -> tuple[Ints, Ints, Floats]:
+        """(parents, children, tables) for the checker's `shift`: each table moves from parent to child.
+
+        `duals` are the y that make θ − matrixᵀy the reduced costs of max θ·b. cvxpy gives them for
+        `Maximize`, and HiGHS as `row_dual` when it maximises. Values that are not finite become 0.
+        """
+        tables = np.asarray(duals, np.float64)[: self._arc_shape[0]]
+        return self.parents, self.children, np.where(np.isfinite(tables), tables, 0.0)
+
+    @property
+    def _arc_shape(self) -> tuple[int, int]:
+        return int(self.layout.sizes[self.children].sum()), self.layout.entry_count
+
+
+def ones_at(rows: Ints, columns: Ints, shape: tuple[int, int]) -> csr_array:
+    from scipy.sparse import csr_array
+
+    return csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)

@@ -1,0 +1,7 @@
+"""The prover for marginal MAP."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"proving": ["prove_mixed", "warm_up"]}
+)

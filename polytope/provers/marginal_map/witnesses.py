@@ -1,0 +1,99 @@
+"""Candidates for marginal MAP, and their checked lower bounds: fix the query, and sum over the rest."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from messagepassing.arrays import Ints
+from messagepassing.budget import Budget, OverBudget
+from polytope.proof.derivation import Problem
+from polytope.proof.rules.reductions import fix
+from polytope.provers.ledger import Ledger
+from polytope.provers.mini_buckets import Rounds, bound_sum
+from polytope.provers.partition import exact_sum
+
+FIRST_SHARE = 0.3  # of the time left, for the first look at a candidate
+
+
+class Candidate(NamedTuple):
+    value: float  # that it is known to reach, though perhaps not checked
+    assignment: Ints  # of the reduced problem; a summed variable has a likely state, or −1
+    label: str
+    settled: bool  # whether more time cannot raise the ledger's lower bound through it
+
+
+class Witnesses:
+    """Takes candidates for a reduced form of the ledger's problem, from any thread, and keeps the best."""
+
+    def __init__(self, ledger: Ledger, problem: Problem) -> None:
+        self.ledger, self.problem = ledger, problem
+        self._candidates: dict[bytes, Candidate] = {}
+
+    @property
+    def best(self) -> Candidate | None:
+        return max(list(self._candidates.values()), key=lambda candidate: candidate.value, default=None)
+
+    def propose(self, assignment: Ints, label: str, budget: Budget, value: float = -math.inf) -> None:
+        """Take a first look at a candidate that is new, or note that a known one reaches `value`."""
+        if known := self._candidates.get(self._key(assignment)):
+            self._candidates[self._key(assignment)] = known._replace(value=max(value, known.value))
+        else:
+            self._sum(Candidate(value, assignment, label, False), budget, FIRST_SHARE)
+
+    def refine(self, budget: Budget) -> None:
+        """Spend the budget on the best candidate's sum."""
+        if (best := self.best) and not best.settled:
+            self._sum(best, budget, 1.0)
+
+    def reporting(self, problem: Problem, gap: float | None = None, label: str = "") -> Ledger:
+        """A ledger on a derived problem that passes on what it learns."""
+
+        def report(source: Ledger, method: str) -> None:
+            self.ledger.offer(source.best(), label or method)
+
+        return Ledger(problem, self.ledger.gap if gap is None else gap, report)
+
+    def untimed(self, turn: Budget) -> Budget:
+        """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
+        return self.ledger.budget.within(memory=turn.memory, threads=turn.threads)
+
+    def _key(self, assignment: Ints) -> bytes:
+        return assignment[self.problem.maximised].astype(np.int64).tobytes()
+
+    def _sum(self, candidate: Candidate, budget: Budget, share: float) -> None:
+        ledger, root = self.ledger, self.ledger.problem
+        states = self.problem.assignment_in(root, np.maximum(candidate.assignment, 0))
+        fixed = fix(root.under(budget), np.where(root.maximised, states, -1))
+        own = self.reporting(fixed, 0.0, candidate.label)
+        exact = exact_sum(fixed, budget=budget.fraction(share))
+        if exact:
+            own.offer(exact, "exact summation")
+        else:
+            with contextlib.suppress(OverBudget):
+                bound_sum(own, fixed, budget, quick=share < 1)
+        settled = exact is not None or own.upper <= ledger.cutoff
+        value = max(candidate.value, own.lower)
+        self._candidates[self._key(candidate.assignment)] = candidate._replace(value=value, settled=settled)
+
+
+class Branching:
+    """Branch and bound on the query, a round for each turn. It proposes what it finds."""
+
+    def __init__(self, witnesses: Witnesses, problem: Problem) -> None:
+        self._witnesses, self._problem, self._budget = witnesses, problem, problem.budget
+        self.rounds = Rounds(witnesses.ledger, problem, self._found)
+
+    def __call__(self, turn: Budget) -> bool:
+        """One round, and whether another could help."""
+        self._budget = self._witnesses.untimed(turn)
+        return self.rounds.round(self._budget) and not self.rounds.finished
+
+    def _found(self, assignment: Ints, value: float) -> None:
+        witnesses = self._witnesses
+        lifted = self._problem.assignment_in(witnesses.problem, assignment)
+        value = value if self._problem is witnesses.problem else -math.inf  # cycle terms overstate it
+        witnesses.propose(lifted, "search over mini-buckets", self._budget, value)

@@ -1,5 +1,0 @@
-"""MAP: reduce the problem, then share the time among provers that stand alone (`docs/map.md`)."""
-
-from polytope.provers.maximum.proving import prove_maximum, warm_up
-
-__all__ = ["prove_maximum", "warm_up"]

@@ -1,0 +1,7 @@
+"""Provers for ln Z and marginals: exact where that is in reach, and bounds that tighten where it is not."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"exact": ["exact_sum"], "proving": ["prove_sum", "warm_up"]}
+)

@@ -1,0 +1,146 @@
+import itertools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import polytope
+from messagepassing import generators
+from messagepassing.budget import Budget
+from messagepassing.elimination import elimination_order, exact
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Settings
+from messagepassing.model import Model
+from polytope.proof.verdict import Question, pose
+from polytope.provers.ledger import Ledger
+from polytope.provers.partition import exact_sum, narrowing
+from polytope.provers.partition.exact import without_barren
+from polytope.provers.partition.trees import Tree
+from tests import reference
+from tests.polytope.proof import recipes
+
+
+def posed(model, evidence=(), **limits):
+    return pose(model, Question("mar", evidence), Budget(**limits))
+
+
+def assert_holds(interval, model, width):
+    truth = exact(FactorGraph.of(model)[0], Settings())
+    lows, highs = interval.marginals
+    assert interval.lower - 1e-11 <= truth.log_z <= interval.upper + 1e-11
+    assert np.all((lows - 1e-13 <= truth.marginals) & (truth.marginals <= highs + 1e-13))
+    assert (highs - lows).mean() < width
+
+
+def rules_of(step):
+    return {step.rule}.union(*map(rules_of, step.premises))
+
+
+@pytest.mark.parametrize("task", ["pr", "mar"])
+def test_small_models_are_solved_and_checked(task):
+    for seed in reference.cases(30, 2000):
+        model = reference.random_model(seed)
+        solution = polytope.solve(model, task)
+        assert solution.status != "bounded"
+        recipes.assert_true(model, polytope.check(model, solution.certificate))
+
+
+def test_intervals_hold_when_memory_rules_out_the_exact_sum():
+    for seed in reference.cases(12, 2000):
+        model = reference.random_model(seed, variables=7, factors=16, arity=3)
+        memory = np.random.default_rng(seed).choice([3, 10, 20, 30, 60]) * 1000
+        solution = polytope.solve(model, "mar", memory=int(memory), time_limit=0.1)
+        recipes.assert_true(model, polytope.check(model, solution.certificate))
+
+
+def test_annealing_keeps_a_tree_true_to_its_steps_and_makes_it_cheaper():
+    layout = FactorGraph.of(generators.grid(14, states=3))[0].layout
+    first = Tree.of_order(layout, elimination_order(layout).variables)
+    annealed = first.annealed(np.geomspace(0.5, 0.05, 200), 0, Budget())
+    rebuilt = Tree.of(layout, annealed.steps)
+    assert sorted(annealed.sizes) == sorted(rebuilt.sizes)
+    assert sorted(annealed.products) == sorted(rebuilt.products)
+    assert annealed.seconds() < first.seconds() / 1.5
+
+
+def test_conditioning_keeps_within_memory_and_loses_no_precision():
+    model, memory = generators.complete(18), 10**7
+    exact_sum(posed(generators.complete(12)))  # loads the kernels
+    root = posed(model, memory=memory)
+    tracemalloc.start()
+    bound = exact_sum(root, marginals=True)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < memory
+    assert "condition" in rules_of(bound.step)
+    assert_holds(bound.about(root.origin), model, 1e-9)
+
+
+def test_marginals_of_a_long_strip_are_made_again_in_segments_rather_than_kept():
+    model = generators.grid(12, 40)
+    root = posed(model, memory=7 * 10**6)
+    bound = exact_sum(root, marginals=True)
+    assert bound.step.arguments["segment"] > 1
+    assert_holds(bound.about(root.origin), model, 1e-8)
+
+
+def test_a_sum_out_of_reach_is_not_started():
+    assert exact_sum(posed(generators.complete(50)), budget=Budget().within(100)) is None
+
+
+@pytest.mark.parametrize("model", [generators.tree(3000, states=3), generators.grid(2, 1000)])
+def test_marginals_of_long_thin_models_come_back_through_rounds_of_elimination(model):
+    root = posed(model)
+    bound = exact_sum(root, marginals=True)
+    assert "carry_back" in rules_of(bound.step)
+    assert_holds(bound.about(root.origin), model, 1e-8)
+
+
+@pytest.mark.parametrize("miss", [0, 1e-7])
+def test_barren_variables_go_without_assuming_that_rows_sum_to_one(miss):
+    rng, tables = np.random.default_rng(0), []
+    for child in range(14):
+        parents = rng.permutation(child)[:3]
+        rows = rng.dirichlet([1, 1], [2] * len(parents))
+        tables.append(([*parents, child], rows * (1 + miss * rng.random(rows.shape))))
+    model = Model.from_tables([2] * 14, tables)
+    root = posed(model, ((3, 1),))
+    ancestors = without_barren(root)
+    lower, upper, *_ = exact_sum(ancestors).about(root.origin)
+    assert ancestors.layout.variable_count <= 3
+    assert lower <= reference.value(model, evidence={3: 1}) <= upper <= lower + 14 * miss + 1e-9
+
+
+def test_walks_bound_the_marginals_of_a_weak_grid_too_wide_to_sum():
+    model = generators.grid(60, coupling=0.25, field=0.5)
+
+    def narrow(verdict):
+        return np.mean(np.subtract(verdict.marginals.upper, verdict.marginals.lower)) < 0.01
+
+    solution = polytope.solve(model, "mar", until=narrow)
+    assert narrow(polytope.check(model, solution.certificate))
+    assert np.isfinite([solution.lower, solution.upper]).all()
+
+
+def test_likely_states_bound_every_marginal_of_a_peaked_model():
+    model = generators.complete(7, states=6, tables="random", field=12)
+    ledger = Ledger(posed(model))
+    ledger.offer(exact_sum(ledger.problem), "ln Z alone")
+    narrowing.sum_likely_states(ledger, Budget())
+    assert_holds(ledger.interval, model, 1e-6)
+
+
+def test_restricted_sums_bound_one_marginal_after_another():
+    model = generators.complete(6, coupling=2)
+    ledger = Ledger(posed(model))
+    narrowing.bound_each_state(ledger, Budget())
+    assert_holds(ledger.interval, model, 1e-5)
+
+
+def test_an_easy_component_is_exact_beside_a_hard_one():
+    pairs = [*itertools.combinations(range(3), 2), *itertools.combinations(range(3, 70), 2)]
+    tables = np.random.default_rng(0).normal(size=(len(pairs), 2, 2))
+    model = Model.from_tables([2] * 70, [(pairs, tables)], log=True)
+    solution = polytope.solve(model, "mar", until=lambda verdict: verdict.marginals.lower[0][0] > 0)
+    alone = Model.from_tables([2] * 3, [(pairs[:3], tables[:3])], log=True)
+    assert solution.marginals.lower[:3] == pytest.approx(np.array(reference.marginals(alone)), abs=1e-9)
