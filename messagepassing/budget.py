@@ -56,24 +56,32 @@ def bytes_in(size: str) -> int:
     return math.ceil(float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " "))
 
 
+def available_cores() -> int:
+    """The cores that this process may run on, which `taskset` or a cluster's scheduler may restrict."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
 @dataclass(frozen=True)
 class Budget:
     deadline: float = math.inf  # on `clock`
     memory: int = DEFAULT_MEMORY  # bytes
     threads: int = 1
     stops: tuple[threading.Event, ...] = field(default_factory=lambda: (threading.Event(),))
+    shortage: threading.Event = field(default_factory=threading.Event)  # set once any part is refused memory
 
     @staticmethod
     def of(
         time_limit: float = math.inf, memory: int | str | None = None, threads: int | None = None
     ) -> Budget:
-        """A budget from a user's options, starting now. By default it has every core."""
+        """A budget from a user's options, starting now. By default it has every available core."""
         if not time_limit > 0:
             raise InputError(f"the time limit must be above 0 seconds, not {time_limit}")
         if threads is not None and not 1 <= threads <= MAX_THREADS:
             raise InputError(f"threads must be between 1 and {MAX_THREADS}, not {threads}")
         size = DEFAULT_MEMORY if memory is None else bytes_in(str(memory))
-        return Budget(clock() + time_limit, size, threads or os.cpu_count() or 1)
+        return Budget(clock() + time_limit, size, threads or available_cores())
 
     def within(self, seconds: float = math.inf, *, memory: int | None = None, threads: int = 0) -> Budget:
         """A part of this budget. It stops when this one does, and can be stopped alone."""
@@ -109,4 +117,5 @@ class Budget:
     def require_memory(self, size: float) -> None:
         """Raise OverBudget unless there is room for `size` bytes, whether or not there is time left."""
         if size > self.memory:
+            self.shortage.set()
             raise OverBudget(f"it needs {size / 1e6:,.3f} MB, over the limit of {self.memory / 1e6:,.3f} MB")

@@ -8,7 +8,7 @@ import numbers
 import time
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
@@ -32,7 +32,7 @@ METHODS = {  # name: the module that has a function of that name
 }
 NEED_A_QUERY = {"monte-carlo-em", "annealed-mmap"}
 NEED_A_QUERY |= {name for name, home in METHODS.items() if home == "marginalmap"}
-SCALARS = {"bool": bool, "float": numbers.Real, "int": numbers.Integral, "str": str}
+SCALARS = {bool: bool, float: numbers.Real, int: numbers.Integral, str: str}
 
 
 def method_named(name: str) -> Callable[..., Beliefs]:
@@ -102,13 +102,14 @@ def _check_options(
         raise InputError(
             f"method {method} takes no query; these do: exact, {', '.join(sorted(NEED_A_QUERY))}"
         )
-    parameters = dict(list(inspect.signature(function).parameters.items())[2:])
+    parameters = list(inspect.signature(function).parameters)[2:]
+    hints = get_type_hints(function)
     for option, value in options.items():
         if option not in parameters:
             raise InputError(
                 f"method {method} has no option {option!r}; it has: {', '.join(parameters) or 'none'}"
             )
-        kinds = [*str(parameters[option].annotation).split(" | "), type(parameters[option].default).__name__]
+        kinds = get_args(hints[option]) or (hints[option],)
         accepted = tuple(SCALARS[kind] for kind in kinds if kind in SCALARS)
         if isinstance(value, str | numbers.Real) and not isinstance(value, accepted):
             raise InputError(f"method {method}: {option} cannot be {value!r}")

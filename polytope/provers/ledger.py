@@ -11,6 +11,7 @@ import numpy as np
 
 from messagepassing.arrays import Ints
 from messagepassing.budget import DEFAULT_MEMORY, Budget, OverBudget
+from messagepassing.inference import Beliefs
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.rules.maxima import factorwise, round_down, score_lattice
 from polytope.proof.rules.reductions import fix
@@ -37,6 +38,7 @@ class Ledger:
         self._improvements = Counter[int]()  # by thread
         self.interval = Interval()
         self.lower_label = self.upper_label = ""
+        self.estimate: Beliefs | None = None  # of ln Z and the marginals, where a prover has one; unchecked
         self._listener = listener
         self._lock = threading.RLock()
         self._ends: dict[str, Bound] = {}
