@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import numpy as np
 
-from messagepassing.arrays import Floats, frozen
+from messagepassing.arrays import Bools, Floats, Ints, frozen
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
@@ -71,10 +71,8 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
     entries = Balls.exact(model.entries) if model.is_log else logs_of(model.entries)
     tables = restricted_tables(Balls.joined(entries, Balls.exact(np.zeros(1))), restriction)
     graph = FactorGraph(restriction.new, tables.middle[:-1], float(tables.middle[-1]))
-    maximised = model.queried(question.query or ()) | (question.task == "map")
-    return Problem(
-        graph, frozen(tables.radius), frozen(maximised), budget, Origin(), step=Step("model", (), {})
-    )
+    maximised = frozen(_maximised(model, question))
+    return Problem(graph, frozen(tables.radius), maximised, budget, Origin(), step=Step("model", (), {}))
 
 
 def require_gap(gap: float | None) -> None:
@@ -88,6 +86,7 @@ def tolerance(upper: float, gap: float | None) -> float:
 
 
 def status_of(interval: Interval, gap: float | None) -> Status:
+    """The status of the interval on the value alone, whatever is known of the marginals."""
     if interval.upper == -math.inf:
         return Status.INFEASIBLE
     closed = interval.upper < math.inf and interval.upper - interval.lower <= tolerance(interval.upper, gap)
@@ -95,26 +94,44 @@ def status_of(interval: Interval, gap: float | None) -> Status:
 
 
 def conclude(model: Model, question: Question, interval: Interval, gap: float | None = None) -> Verdict:
-    """An interval on the posed problem, in the model's terms. A maximum's lower bound needs a witness."""
+    """An interval on the posed problem, in the model's terms. A maximum's lower bound needs a witness.
+
+    The status covers all that was asked: `mar` is solved only if no marginal is wider than the gap.
+    """
     observed = model.observed_states(dict(question.evidence))
-    maximised = model.queried(question.query or ()) | (question.task == "map")
+    maximised = _maximised(model, question)
     if maximised.any() and interval.assignment is None:
         interval = Interval(upper=interval.upper)
-    assignment, marginals = None, None
+    status = status_of(interval, gap)
+
+    assignment = None
     if question.task in ("map", "mmap") and interval.lower > -math.inf:
         states = np.where(observed >= 0, observed, 0 if interval.assignment is None else interval.assignment)
         assignment = tuple(np.where(maximised, states, None).tolist())  # type: ignore[call-overload]
-    if question.task == "mar" and interval.upper > -math.inf:
-        allowed = states_allowed(model.layout, observed)
-        lows, highs = np.zeros(len(allowed)), allowed.astype(float)
-        if interval.marginals:
-            lows[allowed], highs[allowed] = np.clip(interval.marginals, 0, 1)
-        certain = allowed & ((observed >= 0) | (model.cardinalities == 1))[model.layout.state_variables]
-        lows[certain] = highs[certain] = 1
-        marginals = Marginals(
-            model.layout.per_variable(frozen(lows)), model.layout.per_variable(frozen(highs))
-        )
-    status, (lower, upper, *_) = status_of(interval, gap), interval
+
+    marginals = None
+    if question.task == "mar" and status is not Status.INFEASIBLE:
+        lows, highs = _marginals_of_model(model, observed, interval)
+        marginals = Marginals(model.layout.per_variable(lows), model.layout.per_variable(highs))
+        if np.any(highs - lows > tolerance(0.0, gap)):
+            status = Status.BOUNDED
+
+    lower, upper = interval.lower, interval.upper
     return Verdict(
         question.task, question.evidence, question.query, status, lower, upper, assignment, marginals
     )
+
+
+def _maximised(model: Model, question: Question) -> Bools:
+    return model.queried(question.query or ()) | (question.task == "map")
+
+
+def _marginals_of_model(model: Model, observed: Ints, interval: Interval) -> tuple[Floats, Floats]:
+    """(lows, highs) for the model's states, of which the posed problem has those that the evidence allows."""
+    allowed = states_allowed(model.layout, observed)
+    lows, highs = np.zeros(len(allowed)), allowed.astype(float)
+    if interval.marginals:
+        lows[allowed], highs[allowed] = np.clip(interval.marginals, 0, 1)
+    certain = allowed & ((observed >= 0) | (model.cardinalities == 1))[model.layout.state_variables]
+    lows[certain] = highs[certain] = 1
+    return frozen(lows), frozen(highs)

@@ -131,3 +131,21 @@ def round_down(problem: Problem, bound: Bound) -> Bound:
         offset, spacing = lattice
         upper = max(math.floor(upper) - (math.floor(upper) - offset) % spacing, -(2**52))
     return problem.bound(-math.inf, upper)
+
+
+def least_score(problem: Problem) -> float:
+    """A number that no finite θ(x) is below: the constant plus each table's least finite entry.
+
+    It is +inf if a table or the constant has none, since then no θ(x) is finite.
+    """
+    lows = problem.tables.lows()
+    finite = np.where(lows > -np.inf, lows, np.inf)
+    return sum_down(np.minimum.reduceat(finite, problem.layout.table_offsets))
+
+
+@rule
+def refute(problem: Problem, bound: Bound) -> Bound:
+    """V ≥ θ(x) for every x, whatever is summed. So an upper bound below every finite θ(x) proves V = −inf."""
+    upper = bound.about(problem.origin).upper
+    require(upper < least_score(problem), "the upper bound is not below every possible score")
+    return problem.bound(-math.inf, -math.inf)

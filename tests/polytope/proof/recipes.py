@@ -14,7 +14,15 @@ import numpy as np
 from messagepassing.budget import Budget
 from polytope.proof.checking import certify
 from polytope.proof.rules.cycles import add_cycles
-from polytope.proof.rules.maxima import dominate, factorwise, prune, round_down, score_lattice
+from polytope.proof.rules.maxima import (
+    dominate,
+    factorwise,
+    least_score,
+    prune,
+    refute,
+    round_down,
+    score_lattice,
+)
 from polytope.proof.rules.reductions import compact, eliminate, fix
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import branch, components, inherit, join, meet, part
@@ -107,6 +115,13 @@ def rounded(problem, rng):
     return round_down(problem, bound) if score_lattice(problem) else bound
 
 
+def refuted(problem, rng):
+    """Pruning just below every score leaves an infeasible problem with a finite upper bound."""
+    least = least_score(problem)
+    bound = proof(prune(problem, min(least, 1e6) - 1), rng, 1)
+    return refute(problem, bound) if bound.about(problem.origin).upper < least else bound
+
+
 TRANSFORMATIONS = [
     shifted,
     widened,
@@ -118,7 +133,7 @@ TRANSFORMATIONS = [
     lambda problem, rng: propagate(problem, rng.integers(1, 4)),
     lambda problem, rng: compact(problem),
 ]
-ENDINGS = [exactly, branched, separated, rounded, lambda problem, rng: factorwise(problem)]
+ENDINGS = [exactly, branched, separated, rounded, refuted, lambda problem, rng: factorwise(problem)]
 
 
 def proof(problem, rng, most=4):

@@ -12,8 +12,17 @@ from messagepassing.model import Model
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify, check
 from polytope.proof.derivation import Rejected
+from polytope.proof.rules.contraction import contract
 from polytope.proof.rules.cycles import add_cycles
-from polytope.proof.rules.maxima import dominate, factorwise, prune, round_down, score_lattice
+from polytope.proof.rules.maxima import (
+    dominate,
+    factorwise,
+    least_score,
+    prune,
+    refute,
+    round_down,
+    score_lattice,
+)
 from polytope.proof.rules.reductions import compact, eliminate, fix
 from polytope.proof.rules.shifts import add_factors, propagate
 from polytope.proof.rules.splits import branch, components, inherit, join, meet, part
@@ -139,6 +148,34 @@ def test_cuts_of_a_triangle_are_even_so_its_bound_rounds_down_to_two():
     ):
         with pytest.raises(Rejected, match="whole"):
             round_down(summed_or_fractional, factorwise(summed_or_fractional))
+
+
+def test_an_upper_bound_below_every_score_proves_infeasibility():
+    must_differ = replace(TRIANGLE, is_log=False)
+    for question in (Question("map"), Question("pr"), Question("mmap", (), (0,))):
+        root = pose(must_differ, question, Budget())
+        below = factorwise(add_cycles(root, **CYCLE | {"multipliers": [5.0]}))
+        assert -math.inf < below.upper < least_score(root) == 0
+        proof = refute(root, below)
+        certificate = certify(must_differ, conclude(must_differ, question, proof.interval), proof)
+        assert check(must_differ, certificate).status == "infeasible"
+
+
+def test_an_upper_bound_that_a_score_may_reach_refutes_nothing():
+    for table, log in ([0, 0.3], False), ([-math.inf, 3], True):
+        root = posed(Model.from_tables([2], [([0], table), ([], 7)], log=log))
+        assert least_score(root) == pytest.approx(10 if log else math.log(2.1))
+        with pytest.raises(Rejected, match="not below every"):
+            refute(root, factorwise(root))
+
+
+def test_marginals_are_solved_only_when_each_is_within_the_gap():
+    def status(marginals, gap=None):
+        bound = contract(posed(TRIANGLE, "mar"), [0, *range(7, 12)], range(1, 7), marginals)
+        return conclude(TRIANGLE, Question("mar"), bound.interval, gap).status
+
+    assert status(marginals=False) == status(marginals=False, gap=0.9) == "bounded"
+    assert status(marginals=True) == status(marginals=False, gap=1) == "solved"
 
 
 def test_zeros_spread_along_a_chain():
