@@ -1,15 +1,19 @@
 """`polytope solve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 import messagepassing
 import polytope
 from polytope.cli import options
 from polytope.cli.output import show, time_row, verdict_lines
 from polytope.cli.progress import live_bounds
+from polytope.output.wording import rounded
+
+if TYPE_CHECKING:
+    from polytope.provers.solution import Solution
 
 
 def command(
@@ -50,7 +54,24 @@ def command(
         details = [("proved by", result.upper_from)]
     else:
         details = [("lower from", result.lower_from or "nothing yet"), ("upper from", result.upper_from)]
-    details.append(time_row(result.seconds, result.interrupted))
+    if result.status == "bounded":
+        details += _open_details(result)
+    details.append(time_row(result.seconds))
     if certificate:
         details.append(("certificate", str(certificate)))
     show(result, as_json, lambda: verdict_lines(model, result, *details))
+    if result.error:
+        raise Exit(1)
+
+
+def _open_details(result: "Solution") -> list[tuple[str, str]]:
+    """The best guess, and why the search went no further."""
+    rows = []
+    if result.estimate is not None:
+        rows.append(
+            ("estimate", f"{result.estimate:.6g}, off by {rounded(result.estimate_error, +1, 3)} at most")
+        )
+    reason = f"{result.stop}: {result.error}" if result.error else str(result.stop)
+    if result.short_of_memory:
+        reason += "; some methods need more --memory"
+    return [*rows, ("stopped", reason)]

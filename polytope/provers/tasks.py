@@ -5,15 +5,14 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Any
 
-from messagepassing.arrays import Floats
 from messagepassing.budget import clock
 from polytope.provers.ledger import Ledger
 
-Prover = Callable[[Ledger], Floats | None]  # for `mar` it returns an estimate of the marginals
+Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
 PACKAGES = {"map": "map", "pr": "partition", "mar": "partition", "mmap": "marginal_map"}
 
 
-def prover_for(task: str) -> tuple[Prover, float]:
+def prover_for(task: str) -> tuple[Search, float]:
     """The prover, and the seconds of `clock` that went into warming it up."""
     package = import_module(f"polytope.provers.{PACKAGES[task]}")
     cold, began = _marker(PACKAGES[task]), clock()

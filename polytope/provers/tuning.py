@@ -1,5 +1,11 @@
 """Every number that steers the provers, with its reason. None can make a bound wrong, only loose or late."""
 
+# `solve`
+
+FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and the certificate to be written
+POLL_SECONDS = 0.05  # between looks at the deadline; too short for a person to notice
+UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its time left had none for another
+
 # The scheduler
 
 FIRST_TURN_SECONDS = 0.1  # long enough to get past a prover's set-up; later turns double

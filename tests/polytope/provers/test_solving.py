@@ -1,9 +1,15 @@
+import json
 import math
+import threading
+import time
 
+import numpy as np
 import pytest
 
 import polytope
-from messagepassing import generators
+from messagepassing import InputError, generators, write
+from messagepassing.inference import Beliefs, Stop
+from polytope.cli import run
 from polytope.provers import solving
 from tests import reference
 
@@ -18,3 +24,95 @@ def test_a_prover_that_got_nowhere_still_leaves_two_finite_ends(monkeypatch, tas
     result = polytope.solve(model, task, evidence=evidence, query=query)
     assert -math.inf < result.lower <= reference.value(model, maximised, evidence) <= result.upper < math.inf
     assert polytope.check(model, result.certificate).lower == result.lower
+
+
+def searching_with(monkeypatch, search):
+    monkeypatch.setattr(solving, "prover_for", lambda _: (search, 0.0))
+
+
+def crash(ledger):
+    ledger.offer_assignment(ledger.problem, np.zeros(ledger.problem.layout.variable_count))
+    raise IndexError("planted")
+
+
+def test_a_crashed_search_keeps_its_checked_bounds_and_says_so(monkeypatch, tmp_path):
+    searching_with(monkeypatch, crash)
+    model = generators.grid(3)
+    with pytest.warns(RuntimeWarning, match="planted"):
+        result = polytope.solve(model, certificate=tmp_path / "proof")
+    assert (result.status, result.stop, result.error) == ("bounded", "error", "IndexError('planted')")
+    assert polytope.check(model, tmp_path / "proof").lower == result.lower > -math.inf
+
+
+def test_a_crash_fails_any_test_that_does_not_expect_it(monkeypatch):
+    searching_with(monkeypatch, crash)
+    with pytest.raises(RuntimeWarning):
+        polytope.solve(generators.grid(3))
+
+
+def test_a_crashed_search_exits_1(monkeypatch, tmp_path, capsys):
+    searching_with(monkeypatch, crash)
+    write(generators.grid(3), tmp_path / "grid.LG")
+    with pytest.warns(RuntimeWarning):
+        assert run(["solve", str(tmp_path / "grid.LG"), "--json"]) == 1
+    assert json.loads(capsys.readouterr().out)["error"] == "IndexError('planted')"
+
+
+def until_stopped(ledger):
+    while not ledger.budget.spent:
+        time.sleep(0.001)
+
+
+def test_results_say_why_they_stopped(monkeypatch):
+    model = generators.grid(3)
+    assert polytope.solve(model).stop == "answered"
+    assert polytope.solve(model, until=lambda verdict: True).stop == "until"
+    searching_with(monkeypatch, until_stopped)
+    assert polytope.solve(model, time_limit=0.05).stop == "time limit"
+    searching_with(monkeypatch, lambda ledger: None)
+    assert polytope.solve(model).stop == "no method can do more"
+    searching_with(monkeypatch, lambda ledger: ledger.budget.within(1).require(10**12))
+    result = polytope.solve(model)
+    assert (result.stop, result.short_of_memory, result.error) == ("memory limit", True, None)
+
+
+def test_no_thread_outlives_the_call(monkeypatch):
+    ended = threading.Event()
+
+    def slow_to_stop(ledger):
+        until_stopped(ledger)
+        time.sleep(0.5)
+        ended.set()
+
+    searching_with(monkeypatch, slow_to_stop)
+    polytope.solve(generators.grid(3), time_limit=0.2, until=lambda verdict: False)
+    assert ended.is_set()
+
+
+@pytest.mark.parametrize("target", ["output", "certificate"])
+@pytest.mark.parametrize("source", ["model.LG", "evidence", "query"])
+def test_no_input_is_overwritten(tmp_path, target, source):
+    write(generators.grid(2), tmp_path / "model.LG")
+    (tmp_path / "evidence").write_text("1 0 1")
+    (tmp_path / "query").write_text("1 2")
+    before = (tmp_path / source).read_bytes()
+    files = {"evidence": tmp_path / "evidence", "query": tmp_path / "query", target: tmp_path / source}
+    with pytest.raises(InputError, match="already uses"):
+        polytope.solve(tmp_path / "model.LG", "mmap", **files)
+    assert (tmp_path / source).read_bytes() == before
+
+
+def test_an_open_sum_is_written_as_the_estimate_with_its_largest_error(monkeypatch, tmp_path, caplog):
+    model = generators.grid(3)
+    truth = reference.value(model, (), {})
+
+    def estimating(ledger):
+        ledger.estimate = Beliefs(Stop.CONVERGED, 1, log_z=truth + 0.01)
+
+    searching_with(monkeypatch, estimating)
+    result = polytope.solve(model, "pr", output=tmp_path / "answer")
+    assert result.status == "bounded"
+    assert result.estimate == truth + 0.01
+    assert float((tmp_path / "answer").read_text().split()[1]) * math.log(10) == pytest.approx(truth + 0.01)
+    assert result.estimate_error >= max(result.upper - result.estimate, result.estimate - result.lower)
+    assert "holds an estimate, which may miss ln Z by up to" in caplog.text

@@ -1,0 +1,145 @@
+"""What `solve` returns: the checker's verdict on a ledger, with estimates inside its intervals."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, flattened
+from messagepassing.display import Displayed
+from messagepassing.inference import Beliefs
+from messagepassing.model import Model
+from messagepassing.restriction import restrict, states_allowed
+from polytope.proof.certificate import Certificate
+from polytope.proof.checking import certify
+from polytope.proof.verdict import Marginals, Question, Status, Verdict, conclude
+from polytope.provers.ledger import Ledger
+
+
+class Ending(StrEnum):
+    """Why a search stopped."""
+
+    ANSWERED = "answered"
+    UNTIL = "until"  # the caller's `until` accepted the bounds
+    TIME_LIMIT = "time limit"
+    MEMORY_LIMIT = "memory limit"  # time was left, but what could have gone on did not fit
+    EXHAUSTED = "no method can do more"
+    INTERRUPTED = "interrupted"
+    ERROR = "error"
+
+
+class Progress(NamedTuple):
+    """The checked interval at one moment, and the method that last improved it."""
+
+    seconds: float
+    lower: float
+    upper: float
+    label: str
+
+
+@dataclass(frozen=True, eq=False)
+class EstimatedMarginals(Marginals):
+    estimate: tuple[Floats, ...]  # inside the bounds
+
+
+@dataclass(frozen=True, eq=False)
+class Solution(Verdict, Displayed):
+    """The checker's verdict, how it was reached, and its proof."""
+
+    marginals: EstimatedMarginals | None
+    estimate: float | None  # of ln Z, inside the interval; only for `pr` and `mar`
+    seconds: float
+    lower_from: str
+    upper_from: str
+    stop: Ending
+    short_of_memory: bool  # whether the question is open, and some method did not fit in memory
+    error: str | None  # the fault that ended the search, if one did; the bounds still hold
+    interrupted: bool
+    history: tuple[Progress, ...] = field(repr=False, metadata={"json": False})
+    certificate: Certificate = field(repr=False, metadata={"json": False})
+
+    @property
+    def estimate_error(self) -> float:
+        """How far `estimate` can be from ln Z."""
+        if self.estimate is None:
+            return math.inf
+        return math.nextafter(max(self.estimate - self.lower, self.upper - self.estimate), math.inf)
+
+
+def solution_of(
+    model: Model,
+    question: Question,
+    ledger: Ledger,
+    _: None,
+    started: float,
+    stop: Ending = Ending.ANSWERED,
+    error: str | None = None,
+    history: tuple[Progress, ...] = (),
+) -> Solution:
+    """What a ledger on the posed problem holds."""
+    best = ledger.best()
+    verdict = conclude(model, question, best.interval, ledger.gap)
+    allowed = states_allowed(model.layout, model.observed_states(dict(question.evidence)))
+    proved: dict[str, Any] = vars(verdict).copy()
+    if verdict.marginals:
+        proved["marginals"] = _estimated_marginals(model, allowed, verdict.marginals, ledger.estimate)
+    zero_factor = _zero_factor(model, allowed) if verdict.status is Status.INFEASIBLE else None
+    return Solution(
+        **proved,
+        estimate=_estimated_log_z(verdict, ledger) if question.task in ("pr", "mar") else None,
+        certificate=certify(model, verdict, best),
+        lower_from=ledger.lower_label,
+        upper_from=zero_factor or ledger.upper_label,
+        stop=stop,
+        short_of_memory=verdict.status is Status.BOUNDED and ledger.budget.shortage.is_set(),
+        error=error,
+        interrupted=stop is Ending.INTERRUPTED,
+        history=history,
+        seconds=time.perf_counter() - started,
+    )
+
+
+def _estimated_log_z(verdict: Verdict, ledger: Ledger) -> float | None:
+    """The prover's estimate, moved into the interval. Without one, the weight that has been found so far."""
+    if verdict.lower == -math.inf and ledger.estimate is None:
+        return None
+    if ledger.closed:
+        return None if verdict.upper == -math.inf else (verdict.lower + verdict.upper) / 2
+    log_z = ledger.estimate.log_z if ledger.estimate else None
+    estimate = verdict.lower if log_z is None else min(max(log_z, verdict.lower), verdict.upper)
+    return estimate if math.isfinite(estimate) else None
+
+
+def _estimated_marginals(
+    model: Model, allowed: Bools, bounds: Marginals, beliefs: Beliefs | None
+) -> EstimatedMarginals:
+    """The beliefs, moved as little as it takes to lie inside the bounds and still sum to 1."""
+    layout = model.layout
+    lows, highs = flattened(bounds.lower), flattened(bounds.upper)
+    inside = (lows + highs) / 2
+    if beliefs and beliefs.marginals is not None:
+        inside[allowed] = beliefs.marginals
+    inside = np.clip(inside, lows, highs)
+
+    def totals(values: Floats) -> Floats:
+        return np.add.reduceat(values, layout.state_offsets[:-1])[layout.state_variables]
+
+    missing = 1 - totals(inside)
+    room = np.where(missing > 0, highs - inside, inside - lows)
+    inside = np.clip(inside + missing * room / np.maximum(totals(room), 1e-300), lows, highs)
+    return EstimatedMarginals(bounds.lower, bounds.upper, layout.per_variable(inside))
+
+
+def _zero_factor(model: Model, allowed: Bools) -> str | None:
+    """Names a factor that alone makes the model infeasible, if there is one."""
+    layout = model.layout
+    sources = restrict(layout, allowed).sources
+    possible = np.zeros(layout.factor_count, bool)
+    possible[layout.entry_factors[sources[model.log_entries[sources] > -np.inf]]] = True
+    where = "everywhere" if allowed.all() else "wherever the evidence holds"
+    return None if possible.all() else f"factor {np.argmin(possible)} is zero {where}"
