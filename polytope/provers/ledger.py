@@ -10,17 +10,16 @@ from collections.abc import Callable
 import numpy as np
 
 from messagepassing.arrays import Ints
-from messagepassing.budget import DEFAULT_MEMORY, Budget, OverBudget
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.inference import Beliefs
 from polytope.proof.derivation import Bound, Interval, Problem
-from polytope.proof.rules.maxima import factorwise, round_down, score_lattice
+from polytope.proof.rules.maxima import factorwise, least_score, refute, round_down, score_lattice
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import components, join, meet, part
 from polytope.proof.verdict import Status, status_of, tolerance
+from polytope.provers import tuning
 
 Listener = Callable[["Ledger", str], None]
-SCORE_ROUNDING = 1e-13  # relative; an assignment that gains no more is not worth checking
-LATTICE_MARGIN = 1e-3  # how far below the next possible score a cutoff stays, as a share of the spacing
 
 
 class Ledger:
@@ -43,7 +42,8 @@ class Ledger:
         self._lock = threading.RLock()
         self._ends: dict[str, Bound] = {}
         self._marginals: list[Bound] = []
-        self._untimed = problem.under(Budget(memory=max(problem.budget.memory, DEFAULT_MEMORY)))
+        self._untimed = problem.under(Budget(memory=problem.budget.memory))
+        self._least_score = least_score(problem)
         try:
             self._lattice = score_lattice(self._untimed)
         except OverBudget:
@@ -97,7 +97,7 @@ class Ledger:
         """An upper bound at or below this closes the gap, so whatever is worth no more can be discarded."""
         if self.lower == -math.inf:
             return -math.inf
-        spacing = self._lattice[1] * (1 - LATTICE_MARGIN) if self._lattice else 0.0
+        spacing = self._lattice[1] * (1 - tuning.LATTICE_MARGIN) if self._lattice else 0.0
         return self.lower + max(spacing, tolerance(self.lower, self.gap) / 2)
 
     def best(self) -> Bound:
@@ -119,7 +119,7 @@ class Ledger:
                 self._ends["lower"], self.lower_label = bound, label
             lowered = offered.upper < self.upper
             if lowered:
-                self._ends["upper"], self.upper_label = self._rounded(bound), label
+                self._ends["upper"], self.upper_label = self._sharpened(bound, offered.upper), label
             narrowed = self._keep_marginals(bound, offered)
             if improved := raised or lowered or narrowed:
                 self.interval = self.best().interval
@@ -131,7 +131,7 @@ class Ledger:
     def offer_assignment(self, problem: Problem, assignment: Ints, label: str = "local search") -> bool:
         """Offer a full assignment of the problem, or of one derived from it. Only for MAP."""
         assignment = problem.assignment_in(self.problem, np.asarray(assignment, np.int64))
-        rounding = SCORE_ROUNDING * (1 + abs(self.lower)) if self.lower > -math.inf else 0.0
+        rounding = tuning.SCORE_ROUNDING * (1 + abs(self.lower)) if self.lower > -math.inf else 0.0
         if self.problem.graph.score(assignment) <= self.lower + rounding:
             return False
         return self.offer(factorwise(fix(self.problem, assignment)), label)
@@ -170,8 +170,12 @@ class Ledger:
         report(ledgers[0], "table maxima")
         return ledgers
 
-    def _rounded(self, bound: Bound) -> Bound:
-        return round_down(self._untimed, bound) if self._lattice else bound
+    def _sharpened(self, bound: Bound, upper: float) -> Bound:
+        """An upper bound, lowered to the next score that an assignment could have, or to −inf if none can."""
+        if self._lattice:
+            bound = round_down(self._untimed, bound)
+            upper = bound.upper
+        return refute(self._untimed, bound) if -math.inf < upper < self._least_score else bound
 
     def _keep_marginals(self, bound: Bound, offered: Interval) -> bool:
         """Keep the bound if it narrows a marginal, and forget those that it leaves with nothing to add."""

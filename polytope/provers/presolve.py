@@ -9,16 +9,13 @@ from messagepassing.layout import Layout
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.reductions import compact, eliminate
 from polytope.proof.rules.shifts import propagate
-
-PROPAGATION_ROUNDS = 200
-SMALL_BUCKET = 64  # entries of a table that is always cheap to make
-MAX_PARTS = 32
+from polytope.provers import tuning
 
 
 def tidy(problem: Problem) -> Problem:
     """Spread zeros, then drop impossible states and fixed variables. Marginals lift back through this."""
     if problem.graph.has_zeros:
-        problem = propagate(problem, PROPAGATION_ROUNDS)
+        problem = propagate(problem, tuning.PROPAGATION_ROUNDS)
     removable = problem.graph.unary.min(initial=0) == -np.inf or (problem.layout.cardinalities == 1).any()
     return compact(problem) if removable else problem
 
@@ -52,7 +49,7 @@ def component_labels(layout: Layout) -> Ints:
     firsts = layout.scope_variables[layout.scope_offsets[:-1]][layout.slot_factors]
     labels = components(firsts, layout.scope_variables, layout.variable_count)
     ranks = np.argsort(np.argsort(np.bincount(labels), kind="stable"))
-    return np.maximum(ranks - max(len(ranks) - MAX_PARTS, 0), 0)[labels]
+    return np.maximum(ranks - max(len(ranks) - tuning.MOST_COMPONENTS, 0), 0)[labels]
 
 
 def cheap(problem: Problem, max_neighbours: int) -> Bools:
@@ -65,7 +62,7 @@ def cheap(problem: Problem, max_neighbours: int) -> Bools:
 
     log_states = np.log2(layout.cardinalities)
     couplings = np.bincount(layout.scope_variables, minlength=count) - 1
-    small = log_states + over_neighbours(log_states) <= np.log2(SMALL_BUCKET)
+    small = log_states + over_neighbours(log_states) <= np.log2(tuning.SMALL_BUCKET)
     few = np.bincount(variables, minlength=count) <= max_neighbours
     allowed = ~problem.maximised | (over_neighbours(~problem.maximised) == 0)
     return allowed & ((couplings <= 1) | (few & small))

@@ -6,6 +6,19 @@ FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and th
 POLL_SECONDS = 0.05  # between looks at the deadline; too short for a person to notice
 UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its time left had none for another
 
+# The ledger
+
+SCORE_ROUNDING = 1e-13  # relative; an assignment that gains no more is not worth checking
+LATTICE_MARGIN = (
+    1e-3  # of the spacing; a cutoff stays so far below the next possible score, clear of rounding
+)
+
+# Presolving
+
+PROPAGATION_ROUNDS = 200  # zeros spread one factor a round; longer chains are left to the provers
+SMALL_BUCKET = 64  # entries of a table that is always cheap to make
+MOST_COMPONENTS = 32  # each needs a ledger, so the smallest beyond this many are solved as one
+
 # The scheduler
 
 FIRST_TURN_SECONDS = 0.1  # long enough to get past a prover's set-up; later turns double

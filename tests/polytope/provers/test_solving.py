@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 import threading
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import polytope
-from messagepassing import InputError, generators, write
+from messagepassing import InputError, Model, generators, write
 from messagepassing.inference import Beliefs, Stop
 from polytope.cli import run
 from polytope.provers import solving
@@ -116,3 +117,11 @@ def test_an_open_sum_is_written_as_the_estimate_with_its_largest_error(monkeypat
     assert float((tmp_path / "answer").read_text().split()[1]) * math.log(10) == pytest.approx(truth + 0.01)
     assert result.estimate_error >= max(result.upper - result.estimate, result.estimate - result.lower)
     assert "holds an estimate, which may miss ln Z by up to" in caplog.text
+
+
+def test_an_upper_bound_below_every_score_is_infeasible():
+    """Twelve pigeons in eleven holes."""
+    pairs = list(itertools.combinations(range(12), 2))
+    model = Model.from_tables([11] * 12, [(pairs, 1 - np.eye(11))])
+    result = polytope.solve(model)
+    assert result.status == polytope.check(model, result.certificate).status == "infeasible"
