@@ -74,17 +74,23 @@ class ExactSum:
         tree, rest = self.planner.tree, self._rest_of(budget)
         if not self.seconds:
             return factorwise(self.stages[-1])
-        if tree and self.marginals and len(self.stages) > 1 and not _segment(tree, self.marginals, rest):
-            # Conditioning does not give the marginals of factors, which the way back needs.
-            self.stages, self.planner = [self.problem], Planner(self.problem.graph, self.marginals)
+        if tree is None:
+            return None
+        with suppress(OverBudget):
+            if not self.marginals or len(self.stages) == 1:
+                return follow(tree, self.stages[-1].under(rest), self.marginals)
+            # The way back needs the marginals of factors, which conditioning does not give.
+            if segment := _segment(tree, True, rest):
+                if self.seconds > budget.seconds_left:
+                    return None
+                bound = _contract(tree, self.stages[-1].under(rest), True, segment)
+                if bound.upper > -math.inf:
+                    for stage in reversed(self.stages[1:]):
+                        bound = carry_back(stage.under(budget), bound)
+                return bound
+            self.stages, self.planner = [self.problem], Planner(self.problem.graph, True)
             self.search(budget)
             return self.run(budget)
-        with suppress(OverBudget):
-            if tree:
-                bound = follow(tree, self.stages[-1].under(rest), self.marginals)
-                for stage in self.stages[:0:-1] if self.marginals and bound.upper > -math.inf else ():
-                    bound = carry_back(stage.under(budget), bound)
-                return bound
         return None
 
     def offer(self, ledger: Ledger, budget: Budget) -> bool:

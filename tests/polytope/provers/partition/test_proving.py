@@ -144,3 +144,16 @@ def test_an_easy_component_is_exact_beside_a_hard_one():
     solution = polytope.solve(model, "mar", until=lambda verdict: verdict.marginals.lower[0][0] > 0)
     alone = Model.from_tables([2] * 3, [(pairs[:3], tables[:3])], log=True)
     assert solution.marginals.lower[:3] == pytest.approx(np.array(reference.marginals(alone)), abs=1e-9)
+
+
+def clique_with_leaves(size, leaves):
+    edges = [*itertools.combinations(range(size), 2), *((leaf % size, size + leaf) for leaf in range(leaves))]
+    return generators.on_graph(size + leaves, np.array(edges))
+
+
+@pytest.mark.parametrize("memory", [4 * 10**9, 4 * 10**6])
+def test_marginals_come_back_to_summed_out_leaves_when_conditioning_looks_better(monkeypatch, memory):
+    monkeypatch.setattr(Tree, "mapping_seconds", lambda tree, _: tree.sizes.max() / 1000)
+    model = clique_with_leaves(16, 120)
+    root = posed(model, memory=memory)
+    assert_holds(exact_sum(root, marginals=True).about(root.origin), model, 1e-9)
