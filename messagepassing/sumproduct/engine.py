@@ -126,10 +126,12 @@ class Engine:
         """The largest disagreement between beliefs in the last sweep, relative to each one's peak."""
         return float(self.state.residuals[GAP])
 
-    def log_beliefs(self) -> Floats | None:
-        """Normalised, for each entry; None if the zeros leave some region no state."""
+    def log_beliefs(self, inner: Floats | None = None) -> Floats | None:
+        """Normalised; None if the zeros leave some region no state. `inner` overrides the inner regions'."""
         rebuild_tables(self.stars, self.state)
         tables = self.state.tables
+        if inner is not None:
+            tables = np.where(self.is_outer[self.layout.entry_factors], tables, inner)
         peaks = maxima(self.layout, tables)
         return None if (peaks == -np.inf).any() else normalised(self.layout, tables)
 

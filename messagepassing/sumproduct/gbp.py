@@ -19,7 +19,7 @@ from messagepassing.regions.specs import DEFAULT_REGIONS, RegionSpec, region_gra
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Progress
-from messagepassing.sumproduct.newton import solved_messages
+from messagepassing.sumproduct.newton import newton_point
 from messagepassing.tables import finite, free_energy
 
 CHOICES = (DEFAULT_REGIONS, "loops:3", "bethe")  # of regions: by default, the first that fits
@@ -111,6 +111,7 @@ class _Solver:
     """
 
     outer_step: float  # how far the tangents last moved
+    landing: Floats | None  # the log-beliefs where Newton's method last landed
 
     def __init__(
         self,
@@ -133,7 +134,7 @@ class _Solver:
 
     def sweep(self, damping: float) -> float:
         residual = self.engine.sweep(damping)
-        if self.jumped and residual < math.inf:  # Newton's method has shown that no improbable state matters
+        if self.landing is not None and residual < math.inf:  # Newton has settled the improbable states
             residual = self.engine.gap
         accuracy = INNER_ACCURACY * min(self.outer_step, INNER_ACCURACY)
         if not self.climbs or self.engine.gap <= max(accuracy, self.progress.tolerance):
@@ -143,21 +144,21 @@ class _Solver:
     def rescue(self) -> None:
         """Take Newton's fixed point. Failing that, if the sweeps oscillate, restart as a safe double loop."""
         engine, regions = self.engine, self.regions
-        found = solved_messages(engine, regions, self.starts_nearby)
+        found = newton_point(engine, regions, self.starts_nearby)
         self.starts_nearby = not self.starts_nearby
         is_risky = self.excess.any() and engine.counting.min() < 0
-        if found and not (self.climbs and self._is_lower(found[1])):
-            engine.start_from(found[0])
-            self._anchor_at(found[1])
-            self.jumped = True
+        if found and not (self.climbs and self._is_lower(found.log_beliefs)):
+            engine.start_from(found.messages)
+            engine.absorb(found.slopes)  # so that only outer entries have a slack, and sink by it
+            self._anchor_at(found.log_beliefs)
+            self.landing = engine.log_beliefs(inner=found.log_beliefs)
         elif self.progress.residual > OSCILLATION and is_risky and not engine.budget.spent:
             self.climbs = True
             self._start(_safe_numbers(regions))
 
     def result(self) -> RegionBeliefs:
-        if self.progress.stop is Stop.CONVERGED:  # the last move of the tangents shows in improbable states
-            self.engine.absorb(self.shifts)
-        regions, logs = self.regions, self.engine.log_beliefs()
+        regions = self.regions
+        logs = self._final_logs()
         graph = regions.graph
         if logs is None or graph.constant == -math.inf:
             return RegionBeliefs(
@@ -174,18 +175,32 @@ class _Solver:
             details={
                 "regions": regions.layout.factor_count,
                 "damping": self.progress.damping,
-                "newton": self.jumped,
+                "newton": self.landing is not None,
             },
             regions=regions,
             log_region_beliefs=logs,
         )
+
+    def _final_logs(self) -> Floats | None:
+        """The sweeps' log-beliefs, or Newton's if sweeps with tangents have confirmed those.
+
+        At a maximum on the boundary, such sweeps stir the vanishing entries, and some rise for a while.
+        """
+        if self.progress.stop is not Stop.CONVERGED:
+            return self.engine.log_beliefs()
+        self.engine.absorb(self.shifts)  # the last move of the tangents shows in improbable states
+        logs = self.engine.log_beliefs()
+        if logs is None or self.landing is None or not self.excess.any():
+            return logs
+        moved = np.abs(np.exp(logs) - np.exp(self.landing)).max()
+        return self.landing if moved <= self.progress.tolerance else logs
 
     def _start(self, counting: Floats) -> None:
         regions, budget = self.regions, self.progress.settings.budget
         self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, budget)
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
-        self.jumped = False
+        self.landing = None
         self.outer_step = 1.0
 
     def _is_lower(self, logs: Floats) -> bool:

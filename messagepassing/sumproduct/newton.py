@@ -4,24 +4,26 @@ With A b = e the consistency constraints, the equations are θ − c ln b + Aᵀ
 They are followed along a primal-dual path, with slacks z and b z = μ → 0, which keeps the beliefs positive.
 """
 
-from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.consistency import Consistency
 from messagepassing.regions.structure import RegionGraph
+from messagepassing.speeds import speeds
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.tables import maxima
 
 MOST_STEPS = 200
 MOST_NONZEROS = 10**7  # of the linear system
 MOST_OPERATIONS = 2e10  # of one factorisation, as its envelope bounds them
-OPERATIONS_PER_SECOND = 3e8  # of one factorisation, for each second that the whole path takes
+PATH_COST = 2  # of the whole path, in indexed additions for each of those operations
 BYTES_PER_NONZERO = 24
 REGULARISATION = 1e-11  # relative to the diagonal, since the constraints are redundant
 LEAST_WEIGHT = 1e-3  # of |c + z|, which is inverted
@@ -33,6 +35,7 @@ NEARBY_BLUR = 1e-3
 TO_BOUNDARY = 0.99
 FINAL_BARRIER = 1e-13
 FINAL_ERROR = 1e-11
+FINAL_SLOPE = 1e-6  # the error is weighted by the beliefs, so it cannot see a tiny one that would still rise
 
 
 @dataclass(frozen=True)
@@ -45,49 +48,54 @@ class _Equations:
     counting: Floats
     budget: Budget
 
+    def slopes(self, beliefs: Floats, multipliers: Floats) -> Floats:
+        return self.theta - self.counting * np.log(beliefs) + self.matrix.T @ multipliers
 
-def solved_messages(engine: Engine, regions: RegionGraph, nearby: bool) -> tuple[Floats, Floats] | None:
-    """The messages and log-beliefs of a stationary point; None if it is too costly, or was not reached.
+
+class NewtonPoint(NamedTuple):
+    """The end of the path. An entry that belongs at 0 is held at b = μ / z, and its slope is −z."""
+
+    messages: Floats
+    log_beliefs: Floats
+    slopes: Floats  # θ − c ln b + Aᵀλ
+
+
+def newton_point(engine: Engine, regions: RegionGraph, nearby: bool) -> NewtonPoint | None:
+    """A stationary point; None if it is too costly, or was not reached.
 
     The path starts from uniform beliefs or, for a `nearby` point, from close to the engine's.
     """
-    layout, logs = engine.layout, engine.log_beliefs()
+    layout = engine.layout
+    logs = engine.log_beliefs()
     if logs is None or len(engine.stars.cells) > MOST_NONZEROS:
         return None
-    messages = np.where(engine.state.messages > -np.inf, 0.0, -np.inf)
+    constraints = Consistency(layout, engine.parents, engine.children)  # its first rows follow the messages
     sizes = layout.sizes[engine.children]
-    possible = np.flatnonzero(logs > -np.inf)
-    used = np.flatnonzero(np.repeat(regions.essential, sizes) & (messages == 0))
-    matrix, owners = _constraints(engine, used)[:, possible], layout.entry_factors[possible]
-    if not _affordable(matrix, engine.budget):
+    used = np.repeat(regions.essential, sizes) & (engine.state.messages > -np.inf)
+    rows = np.append(used, np.ones(len(constraints.normalised), bool))
+    possible = logs > -np.inf
+    matrix = constraints.matrix[rows][:, possible]
+    if not _affordable(matrix.tocsc(), engine.budget):
         return None
-    peaks = maxima(layout, np.where(logs > -np.inf, regions.theta, -np.inf))
-    theta, counting = regions.theta[possible] - peaks[owners], regions.counting[owners]
-    right_side = (np.arange(matrix.shape[0]) >= len(used)).astype(float)
-    equations = _Equations(matrix.tocsr(), right_side, theta, counting, engine.budget)
+    owners = layout.entry_factors[possible]
+    theta = regions.theta[possible] - maxima(layout, np.where(possible, regions.theta, -np.inf))[owners]
+    equations = _Equations(
+        matrix, constraints.right_side[rows], theta, regions.counting[owners], engine.budget
+    )
     blur = NEARBY_BLUR if nearby else 1.0
-    beliefs = (1 - blur) * np.exp(logs[possible]) + blur / np.bincount(owners)[owners]
-    barrier = blur * (1 + np.abs(theta).mean() + np.abs(counting).max())
-    # SuperLU raises RuntimeError on a singular matrix.
-    with suppress(OverBudget, RuntimeError, FloatingPointError), np.errstate(all="raise", under="ignore"):
-        if found := _follow_path(equations, beliefs, barrier / beliefs):
-            messages[used] = found[0][: len(used)] / np.repeat(engine.counting[engine.parents], sizes)[used]
-            logs[possible] = np.log(found[1])
-            return messages, logs
-    return None
-
-
-def _constraints(engine: Engine, used: Ints) -> sparse.csc_array:
-    """A row for each used message, b_α reduced to β less b_β, and then one for each outer region's total."""
-    layout, stars, count = engine.layout, engine.stars, len(engine.state.messages)
-    reduced = stars.cells + np.repeat(stars.message_offsets[:-1], layout.sizes[engine.parents])
-    roots = np.flatnonzero(np.diff(stars.star_offsets) == 0)
-    totals = count + np.repeat(np.arange(len(roots)), layout.sizes[roots])
-    rows = np.concatenate([np.arange(count), reduced, totals])
-    columns = layout.entries_of(np.concatenate([engine.children, engine.parents, roots]))
-    signs = np.where(np.arange(len(rows)) < count, -1.0, 1.0)
-    matrix = sparse.csr_array((signs, (rows, columns)), shape=(count + len(roots), layout.entry_count))
-    return matrix[np.append(used, count + np.arange(len(roots)))].tocsc()
+    start = (1 - blur) * np.exp(logs[possible]) + blur / np.bincount(owners)[owners]
+    barrier = blur * (1 + np.abs(theta).mean() + np.abs(equations.counting).max())
+    try:
+        with np.errstate(all="raise", under="ignore"):
+            multipliers, beliefs = _follow_path(equations, start, barrier / start)
+    except (OverBudget, ArithmeticError, RuntimeError):  # the last is SuperLU's, for a singular matrix
+        return None
+    messages = np.where(engine.state.messages > -np.inf, 0.0, -np.inf)
+    messages[used] = multipliers[: used.sum()] / np.repeat(engine.counting[engine.parents], sizes)[used]
+    logs[possible] = np.log(beliefs)
+    slopes = np.zeros(len(logs))
+    slopes[possible] = equations.slopes(beliefs, multipliers)
+    return NewtonPoint(messages, logs, slopes)
 
 
 def _affordable(matrix: sparse.csc_array, budget: Budget) -> bool:
@@ -100,20 +108,21 @@ def _affordable(matrix: sparse.csc_array, budget: Budget) -> bool:
     rows, columns = pattern.nonzero()
     reaches = np.zeros(len(ranks))
     np.maximum.at(reaches, rows, (ranks[rows] - ranks[columns]).astype(float))
-    operations = min(MOST_OPERATIONS, OPERATIONS_PER_SECOND * budget.seconds_left)
+    operations = min(MOST_OPERATIONS, budget.seconds_left / (PATH_COST * speeds().entry))
     return bool(reaches @ reaches <= operations and BYTES_PER_NONZERO * reaches.sum() <= budget.memory)
 
 
-def _follow_path(equations: _Equations, beliefs: Floats, slacks: Floats) -> tuple[Floats, Floats] | None:
+def _follow_path(equations: _Equations, beliefs: Floats, slacks: Floats) -> tuple[Floats, Floats]:
     """The multipliers and the beliefs at its end."""
-    matrix, multipliers = equations.matrix, np.zeros(equations.matrix.shape[0])
-    shrink, share = FIRST_SHRINK, 0.0
+    multipliers = np.zeros(len(equations.right_side))
+    shrink = FIRST_SHRINK
+    share = 0.0
     for _ in range(MOST_STEPS):
-        gradient = equations.theta - equations.counting * np.log(beliefs) + matrix.T @ multipliers
-        violation = equations.right_side - matrix @ beliefs
+        gradient = equations.slopes(beliefs, multipliers)
+        violation = equations.right_side - equations.matrix @ beliefs
         barrier = (beliefs * slacks).mean()
         error = max(np.abs(violation).max(), np.abs(beliefs * (gradient + slacks)).max())
-        if barrier < 2 * FINAL_BARRIER and error < FINAL_ERROR:
+        if barrier < 2 * FINAL_BARRIER and error < FINAL_ERROR and gradient.max() < FINAL_SLOPE:
             return multipliers, beliefs
         target = max(shrink * barrier, FINAL_BARRIER) / beliefs
         step, multiplier_step, share = _ascent(
@@ -126,7 +135,7 @@ def _follow_path(equations: _Equations, beliefs: Floats, slacks: Floats) -> tupl
         beliefs, slacks = beliefs + length * step, slacks + length * slack_step
         multipliers += length * multiplier_step
         shrink = CAUTIOUS_SHRINK if share else max(FASTEST_SHRINK, (1 - length) ** 2)
-    return None
+    raise ArithmeticError("the path did not end")
 
 
 def _ascent(

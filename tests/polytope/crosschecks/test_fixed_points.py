@@ -59,6 +59,18 @@ def test_converged_beliefs_are_stationary(method, regions):
     assert converged >= 0.95 * len(seeds)
 
 
+@pytest.mark.parametrize("seed", [114, 196])
+def test_no_vanishing_belief_rises_at_a_maximum_on_the_boundary(seed):
+    model = generators.random_factor_graph(8, 7, zeros=0.1, coupling=0.5, seed=seed)
+    result = infer(model, "gbp", regions="loops:4")
+    beliefs = result.beliefs.region_beliefs
+    assert result.details["newton"]
+    assert beliefs[beliefs > 0].min() < 1e-12
+    point = certify_fixed_point(model, result)
+    assert point.verdict == "local optimum"
+    assert point.rise < 1e-6
+
+
 def test_trw_is_the_global_optimum_of_its_own_free_energy_only():
     model = generators.grid(3, coupling=2)
     result = infer(model, "trw", evidence={0: 1})
