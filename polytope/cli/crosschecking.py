@@ -10,10 +10,13 @@ from typer import Exit, Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import show, table
+from polytope.cli.output import question_rows, show, table
 
 if TYPE_CHECKING:
-    from polytope.crosschecks.running import Check, Crosscheck
+    from polytope.crosschecks.checks import Check
+    from polytope.crosschecks.pairs import Crosscheck
+
+EXIT_STATUS = {"passed": 0, "failed": 1, "undecided": 3}
 
 
 def command(
@@ -42,21 +45,22 @@ def command(
         memory=memory,
         seed=seed,
     )
-    show(result, as_json, lambda: _lines(result))
-    if not result.passed:
-        raise Exit(1)
+    show(result, as_json, lambda: _lines(model, result))
+    raise Exit(EXIT_STATUS[result.verdict])
 
 
 def _kind(check: Check) -> str:
-    return "BROKEN" if not check.passed else "finding" if check.finding else "agrees"
+    if not check.passed:
+        return "BROKEN"
+    return "finding" if check.finding else "agrees"
 
 
-def _lines(result: Crosscheck) -> Iterator[str]:
+def _lines(model: messagepassing.Model, result: Crosscheck) -> Iterator[str]:
     kinds = [_kind(check) for check in result.checks]
-    verdict = "failed" if not result.passed else "passed" if kinds else "nothing to check"
     yield (
-        f"{verdict}: {kinds.count('BROKEN')} broken, {kinds.count('agrees')} in agreement, "
+        f"{result.verdict}: {kinds.count('BROKEN')} broken, {kinds.count('agrees')} in agreement, "
         f"{kinds.count('finding')} with a finding, {len(result.skipped)} skipped ({result.seconds:.1f} s)"
     )
+    yield from table(question_rows(model, result.evidence, result.query))
     rows = [(check.name, _kind(check), f"{check.difference:.1e}", check.note) for check in result.checks]
     yield from table(rows + [(skip.name, "skipped", "", skip.reason) for skip in result.skipped])

@@ -7,6 +7,6 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "fixed_points": ["certify_fixed_point"],
         "realisability": ["membership"],
-        "running": ["Crosscheck", "crosscheck"],
+        "pairs": ["Crosscheck", "crosscheck"],
     },
 )

@@ -18,16 +18,18 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
 from messagepassing.model import Model
-from messagepassing.penalties import ordinary_sizes
 from messagepassing.regions import RegionGraph, bethe, region_graph
-from polytope.crosschecks.outcomes import Broken, Outcome, Skip
+from messagepassing.tables import finite
+from polytope.crosschecks.checks import Broken, Check, Skip
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.solutions import ProgramSolution, Termination
 from polytope.proof.verdict import Question, pose
 from polytope.provers.partition import exact_sum
 
 TOLERANCE = 1e-6  # on values, relative to their size; and on residuals
-PENALTY_SHARE = 1e-8  # times the tolerance, this is some tens of rounding errors
+BELIEF_TOLERANCE = 1e-4
+ORDINARY_COST = 1e3  # a larger cost counts only for its rounding errors, or no other error would show
+ROUNDING_SHARE = 1e-8  # times the tolerance, this is some tens of rounding errors
 ENTRIES_PER_SECOND = 10**8  # what exact elimination is expected to manage
 LARGEST_JUNCTION_TREE = 30_000  # entries
 Result = TypeVar("Result")
@@ -35,7 +37,7 @@ Result = TypeVar("Result")
 
 @dataclass(eq=False)
 class Case:
-    """`graph` has the evidence applied and impossible states removed. `budget` is the current pair's."""
+    """`graph` has evidence applied, zeros for penalties and no impossible state. `budget` is a pair's."""
 
     graph: FactorGraph
     maximised: Bools | None = None
@@ -53,7 +55,9 @@ class Case:
                 self._known[key] = compute()
             except (Skip, OverBudget, InputError) as reason:
                 self._known[key] = Skip(str(reason))
-        if isinstance(known := self._known[key], Skip):
+            except Broken as fault:
+                self._known[key] = fault
+        if isinstance(known := self._known[key], Skip | Broken):
             raise known
         return known
 
@@ -71,6 +75,11 @@ class Case:
 
         return self.shared((method, *options.items()), compute)
 
+    @cached_property
+    def model(self) -> Model:
+        """The graph less its constant."""
+        return Model(self.graph.layout, self.graph.theta, True)
+
     @property
     def exact(self) -> Beliefs:
         """ln Z and the marginals, from the checker, which reaches wider models than elimination.
@@ -79,12 +88,14 @@ class Case:
         """
 
         def contract() -> Beliefs:
-            problem = pose(Model(self.graph.layout, self.graph.theta, True), Question("mar"), self.budget)
+            problem = pose(self.model, Question("mar"), self.budget)
             if (bound := exact_sum(problem, marginals=True)) is None:
                 raise Skip("the exact sum does not fit the time and memory")
-            _, upper, marginals, _ = bound.about(problem.origin)
+            lower, upper, marginals, _ = bound.about(problem.origin)
             if upper == -math.inf or marginals is None:
                 raise Skip("no assignment has positive weight")
+            if not self.excess(upper, lower) <= TOLERANCE:
+                raise Skip(f"the exact sum is too wide to tell: ln Z is known only to {upper - lower:.2g}")
             radius = float(np.ptp(marginals, axis=0).max(initial=0)) / 2
             return Beliefs(Stop.FINISHED, 0, radius, self.graph.constant + upper, np.mean(marginals, axis=0))
 
@@ -97,7 +108,8 @@ class Case:
         return number(self.shared("MAP", lambda: self.eliminated(everything)).value)
 
     def eliminated(self, maximised: Bools | None) -> Beliefs:
-        layout, searching = self.graph.layout, self.budget.fraction(1 / 4)
+        layout = self.graph.layout
+        searching = self.budget.fraction(1 / 4)
         order = elimination_order(layout, last=maximised, seed=self.seed, budget=searching, widest=32)
         if order.total > ENTRIES_PER_SECOND * self.budget.seconds_left:
             raise Skip(f"exact inference needs a table of 2^{order.log_largest:.0f} entries")
@@ -122,9 +134,9 @@ class Case:
 
     @cached_property
     def _largest_entry(self) -> float:
-        """Penalties count only for their rounding errors, or no other error would show beside them."""
-        sizes = ordinary_sizes(self.graph.theta)
-        return float(self.graph.theta.max(initial=max(sizes[0], PENALTY_SHARE * sizes[-1])))
+        costs = -finite(self.graph.theta)
+        counted = np.where(costs <= ORDINARY_COST, np.abs(costs), ROUNDING_SHARE * costs)
+        return float(counted.max(initial=1))
 
     def excess(self, value: float | None, over: float | None) -> float:
         """value − over, relative to the size of the values and of the model's entries."""
@@ -133,7 +145,7 @@ class Case:
         return (value - over) / max([self._largest_entry, *sizes])
 
 
-Pair = Callable[[Case], Outcome]
+Pair = Callable[[Case], Check]
 
 
 def number(value: float | None) -> float:

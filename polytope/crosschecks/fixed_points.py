@@ -1,8 +1,6 @@
 """`certify_fixed_point`: are these beliefs a stationary point of a free energy, and of what kind?"""
 
-from __future__ import annotations
-
-import contextlib
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
@@ -11,25 +9,33 @@ import numpy as np
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.graph import FactorGraph
-from messagepassing.inference import Inference
+from messagepassing.inference import Inference, Settings
 from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, region_graph
 from messagepassing.regions.forests import bethe_numbers
-from messagepassing.sumproduct.gbp import RegionBeliefs
+from messagepassing.sumproduct.gbp import RegionBeliefs, gbp
 from polytope import programs
 from polytope.crosschecks import stationarity
-from polytope.crosschecks.pseudomarginals import Pseudomarginals, completed
-from polytope.crosschecks.uniqueness import contraction_rate
+from polytope.crosschecks.contraction import contraction_rate
+from polytope.crosschecks.pseudomarginals import (
+    AGREEMENT,
+    Pseudomarginals,
+    completed,
+    kept_apart,
+    marginalised,
+)
 from polytope.programs.room import require_room
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 
 LEAST_RISE = 1e-3
 SOLVER_ACCURACY = 1e-6  # relative, of the duality gap
+NEARBY_SWEEPS = 1000
 
 
 class Point(StrEnum):
@@ -57,6 +63,7 @@ class FixedPoint(Displayed):
     curvature: float | None = None  # where neither concave nor unique: the largest along the constraints
     contraction: float | None = None  # for BP: below 1 it has one fixed point
     unique: bool = False  # whether contraction or strict concavity shows that there is only one
+    merged: bool = False  # whether factors that share a scope were multiplied into one
 
     @property
     def is_fixed_point(self) -> bool:
@@ -75,49 +82,111 @@ def certify_fixed_point(
     """Hold beliefs against a free energy: that of `regions`, or of the method that gave them, or Bethe's.
 
     `beliefs` is a result of `infer` or `relax`, a dict from scopes to tables, or an array for each variable,
-    each factor or both. Missing factor beliefs are rebuilt from the marginals.
+    each factor or both. Missing factor beliefs are rebuilt from the marginals. Bethe's free energy is that of
+    the model's own factors or, for a fixed point of code that merges equal scopes as `infer` does, of those.
     """
     if not 0 <= tolerance < 1:
         raise InputError(f"the tolerance must be at least 0 and below 1, not {tolerance}")
-    model, budget = as_model(model), Budget.of(time_limit)
+    model = as_model(model)
+    budget = Budget.of(time_limit)
     observed = as_evidence(model, evidence)
     given = Pseudomarginals.read(model, beliefs, observed)
+    disagreements = given.disagreements()
+    graph, merging = FactorGraph.of(model, observed)
+    apart = kept_apart(merging)
+    merges = apart.new.factor_count > graph.layout.factor_count
     own = beliefs.beliefs if isinstance(beliefs, Inference) else beliefs
-    graph = FactorGraph.of(model, observed)[0]
     if regions is None and isinstance(own, RegionBeliefs | Relaxation) and own.region_beliefs is not None:
-        given.on(graph.layout)  # refuses beliefs that contradict the evidence
-        return examine(_with_graph(own.regions, graph), own.region_beliefs, tolerance, budget)
+        point = _examined(_with_graph(own.regions, graph), own.region_beliefs, 0.0, tolerance, budget)
+        return replace(point, merged=merges)
+
+    # A table on one variable is that variable's belief, on any factor graph.
+    mismatch = max(size for scope, size in disagreements.items() if len(scope) < 2)
+    disputed = [scope for scope, size in disagreements.items() if len(scope) > 1 and size > AGREEMENT]
+    is_ours = isinstance(beliefs, Inference | Relaxation)
+
+    def judged(built: RegionGraph, tables: Floats) -> FixedPoint:
+        whole = completed(built, tables)
+        point = None if whole is None else _examined(built, whole, mismatch, tolerance, budget)
+        if point is None or not (point.is_fixed_point or is_ours):
+            point = _nearby_fixed_point(built, tables, mismatch, tolerance, budget) or point
+        if point is None:
+            raise InputError("the factors' beliefs cannot be rebuilt from these marginals; give them as well")
+        return point
+
+    def on_merged_factors() -> FixedPoint:
+        if disputed:
+            raise InputError(f"two tables on the variables {disputed[0]} disagree; give one for each scope")
+        built = _built(graph, regions or "bethe")
+        return replace(judged(built, given.on(built.layout)), merged=merges)
+
+    if is_ours or not merges or regions not in (None, "bethe"):
+        return on_merged_factors()
+    unmerged = FactorGraph(apart.new, apart.add_up(model.log_entries)[:-1], graph.constant)
+    point = judged(_built(unmerged, "bethe"), given.on_own_factors(apart))
+    with suppress(InputError):
+        if not point.is_fixed_point and (other := on_merged_factors()).is_fixed_point:
+            return other
+    return point
+
+
+def _built(graph: FactorGraph, spec: RegionSpec) -> RegionGraph:
     try:
-        built = region_graph(graph, regions or "bethe", Budget())
-        require_room(built, Budget())
+        regions = region_graph(graph, spec, Budget())
+        require_room(regions, Budget())
     except OverBudget as error:
         raise InputError(f"the regions are too large to examine: {error}") from None
-    return examine(built, completed(built, given.on(built.layout)), tolerance, budget)
+    return regions
 
 
-def examine(regions: RegionGraph, beliefs: Floats, tolerance: float, budget: Budget) -> FixedPoint:
-    """`certify_fixed_point` on a belief for each entry of the regions."""
-    possible = programs.Consistency.of_regions(regions).support(regions.theta > -np.inf)
+def _nearby_fixed_point(
+    regions: RegionGraph, tables: Floats, mismatch: float, tolerance: float, budget: Budget
+) -> FixedPoint | None:
+    """The fixed point that sweeps reach from these tables, if it lies within the tolerance of them all.
+
+    Code that converges in probabilities leaves the logs of tiny beliefs unsettled, and at strong couplings
+    marginals do not determine the factors' beliefs. Either would fail the test in logs.
+    """
+    tables = marginalised(Consistency.of_regions(regions), tables)
+    inner = tables[regions.layout.entries_of(regions.outer_arcs[1])]
+    settings = Settings(NEARBY_SWEEPS, budget=budget.fraction(1 / 2))
+    start = np.log(inner.clip(stationarity.UNDERFLOW))
+    reached = gbp(regions.graph, settings, regions=regions, messages=start).region_beliefs
+    if reached is None or (distance := np.nanmax(np.abs(reached - tables), initial=mismatch)) > tolerance:
+        return None
+    point = _examined(regions, reached, float(distance), tolerance, budget)
+    return point if point.is_fixed_point else None
+
+
+def _examined(
+    regions: RegionGraph, beliefs: Floats, mismatch: float, tolerance: float, budget: Budget
+) -> FixedPoint:
+    """The verdict on a belief for each entry of the regions, read from tables that differ by `mismatch`."""
+    possible = Consistency.of_regions(regions).support(regions.theta > -np.inf)
     held = stationarity.held_entries(regions, beliefs)
-    found: dict[str, Any] = {
-        "consistency": stationarity.consistency_residual(regions, beliefs),
-        "stationarity": stationarity.stationarity_residual(regions, beliefs),
-        "rise": stationarity.largest_rise(regions, beliefs),
-        "value": programs.free_energy(regions, np.where(held, beliefs, 0.0)),
-        "excluded": int(np.count_nonzero(possible & ~held)),
-    }
-    with contextlib.suppress(OverBudget):
-        if _is_bethe(regions):
-            rate = found["contraction"] = contraction_rate(regions.graph, budget)
-            found["unique"] = rate is not None and rate < 1
+    point = FixedPoint(
+        Point.STATIONARY,
+        consistency=max(stationarity.consistency_residual(regions, beliefs), mismatch),
+        stationarity=stationarity.stationarity_residual(regions, beliefs),
+        rise=stationarity.largest_rise(regions, beliefs),
+        value=programs.free_energy(regions, np.where(held, beliefs, 0.0)),
+        excluded=int(np.count_nonzero(possible & ~held)),
+    )
+    with suppress(OverBudget):
+        if (
+            regions.layout is regions.graph.layout
+            and (regions.counting == bethe_numbers(regions.graph)).all()
+        ):
+            rate = contraction_rate(regions.graph, budget)
+            point = replace(point, contraction=rate, unique=rate is not None and rate < 1)
         split = programs.split_entropy(regions, budget)
-        found["concave"], found["unique"] = split.concave, found.get("unique") or split.strictly_concave
-        if split.concave and found["consistency"] <= tolerance:
+        point = replace(point, concave=split.concave, unique=point.unique or split.strictly_concave)
+        if split.concave and point.consistency <= tolerance:
             solution = programs.free_energy_program(regions, split, budget=budget).solve(budget)
-            found["gap"] = solution.value - found["value"] if solution.finished else None
-        elif not found["unique"] and max(found["consistency"], found["stationarity"]) <= tolerance:
-            found["curvature"] = stationarity.largest_curvature(regions, beliefs, budget)
-    return FixedPoint(_verdict(FixedPoint(Point.STATIONARY, **found), tolerance), **found)
+            point = replace(point, gap=solution.value - point.value if solution.finished else None)
+        elif not point.unique and max(point.consistency, point.stationarity) <= tolerance:
+            point = replace(point, curvature=stationarity.largest_curvature(regions, beliefs, budget))
+    return replace(point, verdict=_verdict(point, tolerance))
 
 
 def _with_graph(regions: RegionGraph, graph: FactorGraph) -> RegionGraph:
@@ -142,8 +211,3 @@ def _verdict(point: FixedPoint, tolerance: float) -> Point:
     if point.curvature is None or abs(point.curvature) <= stationarity.CURVATURE_ACCURACY:
         return Point.STATIONARY
     return Point.SADDLE if point.curvature > 0 else Point.LOCAL_OPTIMUM
-
-
-def _is_bethe(regions: RegionGraph) -> bool:
-    graph = regions.graph
-    return regions.layout is graph.layout and np.array_equal(regions.counting, bethe_numbers(graph))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,8 @@ from messagepassing.inference import Inference
 from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph
-from messagepassing.restriction import restrict, states_allowed
-from messagepassing.tables import maxima
+from messagepassing.restriction import Restriction, restrict, states_allowed
+from messagepassing.tables import maxima, slacks
 from polytope.programs.families import finite_array
 from polytope.provers.relaxing import Relaxation
 
@@ -53,23 +54,64 @@ class Pseudomarginals:
         """A belief for each entry of a layout that has the evidence applied; NaN where none was given."""
         merging = restrict(scopes.joined(self.layout, target), self.allowed)
         given = merging.sources < len(self.entries)
-        places, values = merging.targets[given], self.entries[merging.sources[given]]
         if np.abs(np.delete(self.entries, merging.sources[given])).max(initial=0) > AGREEMENT:
             raise InputError("the beliefs give weight to a state that the evidence rules out")
         merged = np.full(merging.new.entry_count + 1, np.nan)
-        merged[places] = values
+        merged[merging.targets[given]] = self.entries[merging.sources[given]]
         merged[-1] = 1.0  # the one entry of a table whose variables are all observed
-        for place in places[np.abs(merged[places] - values) > AGREEMENT][:1]:
-            if place == merging.new.entry_count:
-                raise InputError("a table with a single possible entry must give it the belief 1")
-            scope = tuple(merging.new.scope(merging.new.entry_factors[place]).tolist())
-            raise InputError(f"two tables on the variables {scope} disagree; give one table for each scope")
         return merged[merging.targets[~given]]
+
+    def on_own_factors(self, apart: Restriction) -> Floats:
+        """As `on(apart.new)`, but the k-th old factor on a scope takes the k-th table given on that scope."""
+        factors = apart.old
+        entries = replace(self, allowed=np.ones_like(self.allowed)).on(factors)
+        waiting = defaultdict(list)
+        for number, scope in enumerate(self.layout.scopes()):
+            waiting[tuple(scope)].append(self.layout.table(self.entries, number))
+        for factor, scope in enumerate(factors.scopes()):
+            if tables := waiting[tuple(scope)]:
+                factors.table(entries, factor)[...] = tables.pop(0)
+        beliefs = np.append(self.on(apart.new), 1.0)
+        known = ~np.isnan(entries[apart.sources])
+        beliefs[apart.targets[known]] = entries[apart.sources[known]]
+        return beliefs[:-1]
+
+    def disagreements(self) -> dict[tuple[int, ...], float]:
+        """By scope, smallest first: how far the tables differ that the evidence leaves on one scope."""
+        merging = restrict(self.layout, self.allowed)
+        merged = np.append(self.on(merging.new), 1.0)
+        differences = np.zeros(len(merged))
+        np.maximum.at(
+            differences, merging.targets, np.abs(merged[merging.targets] - self.entries[merging.sources])
+        )
+        largest = maxima(merging.new, differences[:-1])
+        found = {
+            tuple(merging.new.scope(f).tolist()): float(largest[f]) for f in np.flatnonzero(largest).tolist()
+        }
+        return {(): float(differences[-1]), **found}
+
+
+def kept_apart(merging: Restriction) -> Restriction:
+    """The same restriction, but old factors on one scope of two or more variables stay separate.
+
+    Merging those removes a loop, which changes BP's fixed points. Merging unary factors changes nothing.
+    """
+    merged = merging.new
+    count = merged.variable_count
+    owners = merging.old.entry_factors[merging.sources]
+    homes = np.zeros(merging.old.factor_count, np.int64)
+    homes[owners] = np.append(merged.entry_factors, -1)[merging.targets]  # −1 for a constant
+    is_coupling = homes >= count
+    apart = merged.only(np.append(np.arange(count), homes[is_coupling]))
+    shifts = np.where(homes < 0, apart.entry_count - merged.entry_count, 0)
+    shifts[is_coupling] = apart.table_offsets[count:-1] - merged.table_offsets[homes[is_coupling]]
+    return replace(merging, new=apart, targets=merging.targets + shifts[owners])
 
 
 def marginalised(consistency: Consistency, beliefs: Floats) -> Floats:
     """Each missing table that lies below a known one, filled in with its marginal."""
-    beliefs, below = beliefs.copy(), consistency.layout.entries_of(consistency.children)
+    beliefs = beliefs.copy()
+    below = consistency.layout.entries_of(consistency.children)
     while True:
         sums = consistency.marginalisation @ beliefs
         fillable = np.isnan(beliefs[below]) & ~np.isnan(sums)
@@ -78,9 +120,9 @@ def marginalised(consistency: Consistency, beliefs: Floats) -> Floats:
         beliefs[below[fillable]] = sums[fillable]
 
 
-def completed(regions: RegionGraph, beliefs: Floats) -> Floats:
+def completed(regions: RegionGraph, beliefs: Floats) -> Floats | None:
     """Beliefs for all regions. A missing outer one gets the table that is best for the free energy, given
-    its children: exp(θ/κ) scaled to their beliefs by iterative proportional fitting."""
+    its children: exp(θ/κ) scaled to their beliefs by iterative proportional fitting. None if that stalls."""
     layout = regions.layout
     beliefs = marginalised(Consistency.of_regions(regions), beliefs)
     missing = np.isnan(beliefs[layout.table_offsets[:-1]])
@@ -88,16 +130,17 @@ def completed(regions: RegionGraph, beliefs: Floats) -> Floats:
         return beliefs
     has_children = np.bincount(regions.parents, minlength=len(missing)) > 0
     has_parents = np.bincount(regions.children, minlength=len(missing)) > 0
-    for region in np.flatnonzero(missing & (has_parents | ~has_children | (regions.counting <= 0)))[:1]:
-        raise InputError(f"the beliefs have no table on the variables {tuple(layout.scope(region).tolist())}")
-    entries, factors = np.isnan(beliefs), layout.entry_factors
-    tops = maxima(layout, regions.theta).clip(-1e300)
-    beliefs[entries] = np.exp((regions.theta - tops[factors])[entries] / regions.counting[factors][entries])
+    needed = np.flatnonzero(missing & (has_parents | ~has_children | (regions.counting <= 0)))
+    if len(needed):
+        raise InputError(f"the beliefs have no table on the variables {regions.scopes[needed[0]]}")
+    entries = np.isnan(beliefs)
+    counting = regions.counting[layout.entry_factors[entries]]
+    beliefs[entries] = np.exp(-slacks(layout, regions.theta)[entries] / counting)
     arcs = np.flatnonzero(missing[regions.parents])
     return _fitted(layout, regions.parents[arcs], regions.children[arcs], beliefs)
 
 
-def _fitted(layout: Layout, parents: Ints, children: Ints, beliefs: Floats) -> Floats:
+def _fitted(layout: Layout, parents: Ints, children: Ints, beliefs: Floats) -> Floats | None:
     order = np.argsort(parents, kind="stable")
     parents, children = parents[order], children[order]
     turns = np.arange(len(parents)) - np.searchsorted(parents, parents)
@@ -110,21 +153,22 @@ def _fitted(layout: Layout, parents: Ints, children: Ints, beliefs: Floats) -> F
             beliefs[above] = beliefs[above] / np.maximum(sums, 1e-300)[places] * beliefs[below][places]
         if error <= FITTING_ACCURACY:
             return beliefs
-    raise InputError("the factors' beliefs cannot be rebuilt from these marginals; give them as well")
+    return None
 
 
 def _from_result(model: Model, result: Inference | Relaxation, evidence: Evidence) -> tuple[Layout, Floats]:
     flat = result.beliefs.factor_beliefs if isinstance(result, Inference) else result.factor_beliefs
     if result.marginals is None:
         raise InputError("this result has no marginals")
-    graph, count = FactorGraph.of(model, evidence)[0], model.layout.variable_count
+    graph = FactorGraph.of(model, evidence)[0]
     singles = flattened(result.marginals)
     if len(singles) != model.layout.state_count or (flat is not None and len(flat) != len(graph.theta)):
         raise InputError("this result is from another model, or from other evidence")
     if flat is None:
-        return scopes.singletons(model.cardinalities, np.arange(count)), singles
-    layout = Layout(model.cardinalities, graph.layout.scope_offsets, graph.layout.scope_variables)
-    return layout, np.append(singles, flat[graph.layout.state_count :])
+        return scopes.singletons(model.cardinalities, np.arange(len(model.cardinalities))), singles
+    return replace(graph.layout, cardinalities=model.cardinalities), np.append(
+        singles, flat[graph.layout.state_count :]
+    )
 
 
 def _scoped(model: Model, beliefs: Any) -> Scoped:

@@ -1,7 +1,5 @@
 """`membership`: do pseudo-marginals lie in the local, the cycle and the marginal polytope?"""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -20,11 +18,13 @@ from messagepassing.elimination import bucket_tree, eliminate, elimination_order
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.graph import FactorGraph
+from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Model
 from messagepassing.restriction import Restriction, restrict
-from polytope.crosschecks.columns import Oracle, nearest_mixture
-from polytope.crosschecks.pseudomarginals import Pseudomarginals, marginalised
+from polytope.crosschecks.column_generation import Oracle, nearest_mixture
+from polytope.crosschecks.pseudomarginals import Pseudomarginals, kept_apart, marginalised
 from polytope.programs.families import ExponentialFamily
+from polytope.provers.solution import Solution
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, solve
 
 SCALES = (1, 2, 12, 2**10, 2**30)  # a separating direction is rounded to whole numbers, as small as will do
@@ -63,6 +63,7 @@ class Membership(Displayed):
     marginal: bool | None
     distribution: Distribution | None = None  # realises the beliefs
     inequality: Inequality | None = None  # shows that none does
+    disputed: tuple[int, ...] | None = None  # so do two tables that differ on these variables
 
 
 def membership(
@@ -89,22 +90,28 @@ def membership(
     model = as_model(model)
     given = Pseudomarginals.read(model, beliefs, as_evidence(model, evidence))
     way_back = restrict(given.layout, given.allowed)
-    layout = way_back.new
-    consistency = Consistency.of(FactorGraph(layout, np.zeros(layout.entry_count)))
-    point = marginalised(consistency, given.on(layout))
-    point = np.where(np.isnan(point), 1 / layout.sizes[layout.entry_factors], point)  # in no table, so free
-    return _Question(consistency, point, tolerance, budget).answer(way_back)
+    disputed = [scope for scope, size in given.disagreements().items() if size > 2 * tolerance]
+    if not disputed:
+        return _Candidate(way_back.new, given.on(way_back.new), tolerance, budget).answer(way_back)
+    # Two factors on one scope may differ within the local polytope, where each meets only its variables.
+    apart = kept_apart(way_back)
+    inequality = _Candidate(apart.new, given.on_own_factors(apart), tolerance, budget).against_local()
+    local = inequality is None and len(disputed[0]) > 1
+    return Membership(local, False, False, inequality=inequality, disputed=disputed[0])
 
 
-@dataclass(frozen=True, eq=False)
-class _Question:
-    consistency: Consistency
-    point: Floats
-    tolerance: float
-    budget: Budget
+class _Candidate:
+    """Beliefs on a normal layout, to be placed in or out of each polytope."""
+
+    def __init__(self, layout: Layout, beliefs: Floats, tolerance: float, budget: Budget) -> None:
+        self.layout, self.tolerance, self.budget = layout, tolerance, budget
+        self.consistency = Consistency.of(FactorGraph(layout, np.zeros(layout.entry_count)))
+        point = marginalised(self.consistency, beliefs)
+        uniform = 1 / layout.sizes[layout.entry_factors]  # for a variable in no table, which is free
+        self.point = np.where(np.isnan(point), uniform, point)
 
     def answer(self, way_back: Restriction) -> Membership:
-        if inequality := self._against_local():
+        if inequality := self.against_local():
             return Membership(False, False, False, inequality=inequality)
         cycle = None
         try:
@@ -115,18 +122,13 @@ class _Question:
         except OverBudget:
             return Membership(True, cycle, None)
         if search.direction is not None:
-            rounded = (
-                self._witness("marginal", -np.rint(scale * self._spread(search.direction)))
-                for scale in SCALES
-            )
-            inequality = next(filter(None, rounded), None)
-            return Membership(True, True, False if inequality else None, inequality=inequality)
-        if not search.finished:
+            for scale in SCALES:
+                if inequality := self._witness("marginal", -np.rint(scale * self._spread(search.direction))):
+                    return Membership(True, True, False, inequality=inequality)
+        if search.direction is not None or not search.finished:
             return Membership(True, True, None)
         outcomes = np.array([way_back.assignment(assignment) for assignment in search.names])
-        entries = np.array(
-            [self.consistency.layout.selected_entries(assignment) for assignment in search.names]
-        )
+        entries = np.array([self.layout.selected_entries(assignment) for assignment in search.names])
         marginals = np.bincount(entries.ravel(), search.weights.repeat(entries.shape[1]), len(self.point))
         error = float(np.abs(marginals - self.point).max(initial=0))
         return Membership(True, True, True, Distribution(outcomes, search.weights, error))
@@ -134,7 +136,7 @@ class _Question:
     @cached_property
     def _free(self) -> Bools:
         """The entries that consistency does not fix: states above 0, and entries with two such states."""
-        layout = self.consistency.layout
+        layout = self.layout
         entries, _, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
         raised = np.bincount(entries, ranges(0, layout.cardinalities[layout.scope_variables])[places] > 0)
         return raised >= np.minimum(layout.arities, 2)[layout.entry_factors]
@@ -144,7 +146,7 @@ class _Question:
         tables[self._free] = direction
         return tables
 
-    def _against_local(self) -> Inequality | None:
+    def against_local(self) -> Inequality | None:
         """The worst of b ≥ 0 and of the equations, each as the inequality on the side where it fails."""
         matrix, point = self.consistency.matrix, self.point
         if point.min(initial=0) < -self.tolerance:
@@ -155,12 +157,11 @@ class _Question:
             return None
         row = excess.argmax()
         sign = -np.sign(errors[row])
-        return self._witness(
-            "local", sign * matrix[[row]].toarray()[0], int(sign * self.consistency.right_side[row])
-        )
+        least = int(sign * self.consistency.right_side[row])
+        return self._witness("local", sign * matrix[[row]].toarray()[0], least)
 
     def _against_cycles(self) -> Inequality | None:
-        projection = ProjectionGraph(self.consistency.layout)
+        projection = ProjectionGraph(self.layout)
         projection.require_room(self.budget)
         cut = projection.cut_probabilities(self.point)
         # Noise may violate short cycles slightly, and hide a long one that is violated in earnest.
@@ -178,12 +179,12 @@ class _Question:
 
         Unless `least` is given, the checker proves it, as a bound on the MAP value of the negated tables.
         """
-        layout = self.consistency.layout
+        layout = self.layout
         coefficients = coefficients * (layout.sizes > 1)[layout.entry_factors]
         factors = np.unique(layout.entry_factors[coefficients != 0])
         if least is None:
             negated = Model(layout.only(factors), -coefficients[layout.entries_of(factors)], True)
-            least = -math.floor(solve(negated, gap=0.5, time_limit=self._seconds).upper)
+            least = -math.floor(self._maximised(negated, gap=0.5).upper)
         value = _exact_product(coefficients, self.point)
         if least - value <= self.tolerance * np.abs(coefficients).sum():
             return None
@@ -191,13 +192,15 @@ class _Question:
         tables = {tuple(layout.scope(factor).tolist()): layout.table(whole, factor) for factor in factors}
         return Inequality(kind, tables, least, float(value), least - value)
 
-    @property
-    def _seconds(self) -> float:
-        return max(self.budget.seconds_left / 4, ORACLE_SECONDS)
+    def _maximised(self, model: Model, gap: float | None = None) -> Solution:
+        solution = solve(model, gap=gap, time_limit=max(self.budget.seconds_left / 4, ORACLE_SECONDS))
+        if solution.error:
+            raise RuntimeError(f"solve crashed: {solution.error}")
+        return solution
 
     def _oracle(self) -> Oracle:
         """MAP with the direction as its tables."""
-        layout = self.consistency.layout
+        layout = self.layout
         order = elimination_order(layout, budget=self.budget, widest=WIDEST_ELIMINATION + 1)
         tree = bucket_tree(layout, order) if order.total <= 2**WIDEST_ELIMINATION else None
 
@@ -206,7 +209,7 @@ class _Question:
                 graph = FactorGraph(layout, self._spread(direction))
                 assignment = eliminate(graph, tree, np.ones(layout.variable_count, bool)).assignment
             else:
-                solution = solve(Model(layout, self._spread(direction), True), time_limit=self._seconds)
+                solution = self._maximised(Model(layout, self._spread(direction), True))
                 if solution.status != "solved":
                     raise OverBudget("the time ran out")
                 assignment = np.array(solution.assignment)
@@ -221,13 +224,13 @@ class _Question:
 def _in_family(family: ExponentialFamily, mean: Floats, tolerance: float, budget: Budget) -> Membership:
     """Each statistic is measured in the power of two just above its size, which loses no digit."""
     exponents = np.frexp(np.maximum(np.abs(family.statistics).max(axis=0), np.abs(mean)))[1].clip(-900)
-    vertices, point = np.ldexp(family.statistics, -exponents), np.ldexp(mean, -exponents)
+    vertices = np.ldexp(family.statistics, -exponents)
 
     def farthest(direction: Floats) -> tuple[int, Floats]:
         outcome = int(np.argmax(vertices @ direction))
         return outcome, vertices[outcome]
 
-    search = nearest_mixture(point, farthest, tolerance, budget)
+    search = nearest_mixture(np.ldexp(mean, -exponents), farthest, tolerance, budget)
     if search.direction is None:
         outcomes = np.array(search.names, np.int64)
         error = float(np.abs(search.weights @ family.statistics[outcomes] - mean).max())
@@ -235,7 +238,8 @@ def _in_family(family: ExponentialFamily, mean: Floats, tolerance: float, budget
         return Membership(None, None, search.finished or None, found)
     for scale in SCALES:
         whole = -np.rint(scale * search.direction)
-        coefficients, scores = np.ldexp(whole, -exponents), vertices @ whole
+        coefficients = np.ldexp(whole, -exponents)
+        scores = vertices @ whole
         margin = tolerance * np.abs(whole).sum()  # far above the rounding error of the scores
         lowest = np.unique(family.statistics[scores <= scores.min() + margin], axis=0)
         least = min(_exact_product(coefficients, statistics) for statistics in lowest)

@@ -1,7 +1,5 @@
 """Assertions on beliefs, in any form that `polytope.membership` takes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from messagepassing.formats import PathLike, as_evidence, as_model
@@ -53,12 +51,15 @@ def assert_realisable(
         return result
     broken = result.inequality
     if broken is None:
-        raise failure(
-            model, [f"undecided: the beliefs were not shown to lie in the {within} polytope"], observed
-        )
+        reason = f"undecided: the beliefs were not shown to lie in the {within} polytope"
+        if result.disputed is not None:
+            reason = f"two tables disagree on the variables {result.disputed}"
+        raise failure(model, [reason], observed)
     lines = [
         f"the beliefs lie outside the {broken.kind} polytope",
         f"this sum is always at least {broken.least:.9g}, but they give {broken.value:.9g}:",
     ]
     terms = [f"  {table.tolist()} on {scope}" for scope, table in dict(broken.coefficients).items()]
-    raise failure(model, lines + terms[:SHOWN_SCOPES] + ["  …"] * (len(terms) > SHOWN_SCOPES), observed)
+    if len(terms) > SHOWN_SCOPES:
+        terms[SHOWN_SCOPES:] = ["  …"]
+    raise failure(model, lines + terms, observed)

@@ -10,6 +10,7 @@ from messagepassing.arrays import Floats
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.model import Evidence, Model
+from polytope.crosschecks.enumeration import possible_assignments
 from polytope.crosschecks.markov import (
     Choose,
     FitCheck,
@@ -18,7 +19,6 @@ from polytope.crosschecks.markov import (
     check_samples,
     exact_matrix,
 )
-from polytope.testing.enumeration import possible_assignments
 from polytope.testing.failures import failing_if_malformed, failure
 
 __tracebackhide__ = True

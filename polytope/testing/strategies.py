@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from messagepassing.model import Model
-from polytope.testing.enumeration import possible_assignments
+from polytope.crosschecks.enumeration import possible_assignments
 from polytope.testing.traits import acyclic_scopes
 
 # Each entry is one choice from a short list, simplest first, which shrinks far faster than a float does.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from messagepassing.connectivity import components
 from messagepassing.model import Model
 
 MODERATE_LOG = math.log(1e6)
@@ -12,7 +13,8 @@ MODERATE_LOG = math.log(1e6)
 
 def acyclic_scopes(scopes: Iterable[Sequence[int]], variables: int) -> list[bool]:
     """Whether each scope closes no cycle with the earlier ones that close none."""
-    labels, kept = np.arange(variables), []
+    labels = np.arange(variables)
+    kept = []
     for scope in scopes:
         own = labels[list(scope)]
         kept.append(len(set(own)) == len(own))
@@ -42,7 +44,7 @@ def moderate(model: Model) -> bool:
 
 
 def connected(model: Model) -> bool:
-    scopes, reached = [set(factor.scope) for factor in model.factors], {0}
-    for _ in scopes:
-        reached = reached.union(*(scope for scope in scopes if scope & reached))
-    return len(reached) == model.layout.variable_count and all(scopes) and model.cardinalities.min() > 1
+    layout = model.layout
+    count = layout.variable_count
+    labels = components(layout.scope_variables, count + layout.slot_factors, count + layout.factor_count)
+    return bool(labels.max() == 0 and model.cardinalities.min() > 1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,35 +19,29 @@ from messagepassing.inference import Settings
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.penalties import without_penalties
 from messagepassing.threads import one_blas_thread
-from polytope.crosschecks import maxima, mixed, sampling, sums
-from polytope.crosschecks.case import Case, Pair
-from polytope.crosschecks.outcomes import Broken, Skip
+from polytope.crosschecks import map_pairs, marginal_map_pairs, partition_pairs, sampler_pairs
+from polytope.crosschecks.case import Case, number
+from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged, finding
 
-PAIRS: dict[str, Pair] = {**maxima.PAIRS, **sums.PAIRS, **mixed.PAIRS, **sampling.PAIRS}
+PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | marginal_map_pairs.PAIRS | sampler_pairs.PAIRS
 DEFAULT_TIME_LIMIT = 15.0
 SHARES = 8  # a pair may take this many equal shares of the time left, since most need far less than one
 
 
 @dataclass(frozen=True)
-class Check:
-    name: str
-    passed: bool  # False only if an identity is broken
-    difference: float  # between values it is relative
-    finding: bool  # the routes differ, as the theory allows
-    note: str
-
-
-@dataclass(frozen=True)
-class Skipped:
+class SkippedPair:
     name: str
     reason: str
 
 
 @dataclass(frozen=True)
 class Crosscheck(Displayed):
+    verdict: str  # "passed", "failed", or "undecided" if no pair had two answers to compare
     passed: bool
+    evidence: tuple[tuple[int, int], ...]  # (variable, state)
+    query: tuple[int, ...] | None
     checks: tuple[Check, ...]
-    skipped: tuple[Skipped, ...]
+    skipped: tuple[SkippedPair, ...]
     seconds: float
 
 
@@ -62,33 +56,40 @@ def crosscheck(
     seed: int = 0,
 ) -> Crosscheck:
     """Hold each method against an independent route. `only` picks pairs by words in their names."""
-    model, names = as_model(model), _chosen(only)
-    started, budget = time.perf_counter(), Budget.of(time_limit, memory, threads=1)
-    maximised = None if query is None else model.queried(as_query(model, query))
-    seed = Settings(seed=seed).seed
-    graph = _possible(without_penalties(FactorGraph.of(model, as_evidence(model, evidence))[0], budget))
-    if graph is None:
-        return Crosscheck(
-            True,
-            (),
-            tuple(Skipped(name, "no assignment has positive weight") for name in names),
-            time.perf_counter() - started,
-        )
-    case, checks, skipped = Case(graph, maximised, seed), [], []
+    model = as_model(model)
+    names = _chosen(only)
+    started = time.perf_counter()
+    budget = Budget.of(time_limit, memory, threads=1)
+    observed = as_evidence(model, evidence)
+    queried = None if query is None else as_query(model, query)
+    maximised = None if queried is None else model.queried(queried)
+    settings = Settings(seed=seed, maximised=maximised)
+    graph = _possible(without_penalties(FactorGraph.of(model, observed)[0], budget))
+    case = None if graph is None else Case(graph, settings.maximised, settings.seed)
+    checks, skipped = [], []
+    verdict = "undecided"
     with one_blas_thread:
         for place, name in enumerate(names):
-            left = len(names) - place
-            case.budget = budget.within(budget.seconds_left * SHARES / (left + SHARES - 1))
             try:
+                if case is None:
+                    raise Skip("no assignment has positive weight")
                 budget.require()
-                outcome = PAIRS[name](case)
-                checks.append(Check(name, outcome.passed, outcome.difference, outcome.finding, outcome.note))
+                case.budget = budget.fraction(SHARES / (len(names) - place + SHARES - 1))
+                checks.append(replace(PAIRS[name](case), name=name))
+                verdict = "passed"
+            except Unconverged as error:
+                (result,) = error.args
+                note = f"it did not converge in {result.iterations:,} iterations"
+                checks.append(replace(finding(number(result.residual), note), name=name))
             except Broken as reason:
-                checks.append(Check(name, False, math.inf, False, str(reason)))
+                checks.append(Check(False, math.inf, False, str(reason), name=name))
             except (Skip, OverBudget, InputError) as reason:
-                skipped.append(Skipped(name, str(reason)))
-    passed = all(check.passed for check in checks)
-    return Crosscheck(passed, tuple(checks), tuple(skipped), time.perf_counter() - started)
+                skipped.append(SkippedPair(name, str(reason)))
+    if not all(check.passed for check in checks):
+        verdict = "failed"
+    seconds = time.perf_counter() - started
+    question = tuple(observed.items()), queried
+    return Crosscheck(verdict, verdict == "passed", *question, tuple(checks), tuple(skipped), seconds)
 
 
 def _chosen(only: Iterable[str] | None) -> list[str]:

@@ -6,27 +6,17 @@ from functools import partial
 from messagepassing.inference import Beliefs
 from polytope import programs
 from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
-from polytope.crosschecks.outcomes import Broken, Outcome, Skip, at_least, finding, identity
+from polytope.crosschecks.checks import Broken, Check, Skip, at_least, finding, identity
 
 STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optimum, and look converged
 
 
-def _local(case: Case) -> float:
-    return _optimum(case, programs.local_program)
-
-
-def _cycle(case: Case) -> float:
-    return _optimum(case, programs.cycle_program)
-
-
 def _optimum(case: Case, build: Callable[..., programs.Program]) -> float:
-    def solve() -> programs.ProgramSolution:
-        return solved(build(case.graph, budget=case.budget).solve(case.budget))
-
-    return number(case.shared(build, solve).value)
+    solution = case.shared(build, lambda: solved(build(case.graph, budget=case.budget).solve(case.budget)))
+    return number(solution.value)
 
 
-def _misvalued(case: Case, result: Beliefs) -> Outcome | None:
+def _misvalued(case: Case, result: Beliefs) -> Check | None:
     """A broken identity if the assignment does not have the value claimed, or beats the dual."""
     if result.assignment is None:
         raise Broken("it gave no assignment")
@@ -38,22 +28,22 @@ def _misvalued(case: Case, result: Beliefs) -> Outcome | None:
     return None
 
 
-def dual_against_local(method: str, case: Case) -> Outcome:
+def dual_against_local(method: str, case: Case) -> Check:
     """Weak duality. Coordinate descent is sure to reach the optimum only on binary pairwise models."""
-    optimum, result = _local(case), case.run(method)
+    optimum = _optimum(case, programs.local_program)
+    result = case.run(method)
     excess = case.excess(result.dual, optimum)
     reaches = method == "primal-dual" or (case.graph.is_binary and case.graph.is_pairwise)
     how = "stalled" if result.converged else f"stopped at its {result.stop}"
     tight = result.converged and reaches and excess > STALLED
     note = f"dual {result.dual:.8g}, optimum {optimum:.8g}"
-    return _misvalued(case, result) or at_least(
-        excess, TOLERANCE, note, f"it {how} above the optimum: {note}", tight=tight
-    )
+    return _misvalued(case, result) or at_least(excess, TOLERANCE, note, f"it {how} too high", tight=tight)
 
 
-def tightened_dual_against_cycle(case: Case) -> Outcome:
+def tightened_dual_against_cycle(case: Case) -> Check:
     """On a binary pairwise model its clusters enforce just the cycle inequalities; on others, more."""
-    optimum, result = _cycle(case), case.run("mplp-cycle")
+    optimum = _optimum(case, programs.cycle_program)
+    result = case.run("mplp-cycle")
     excess = case.excess(result.dual, optimum)
     note = f"dual {result.dual:.8g}, optimum {optimum:.8g}"
     if broken := _misvalued(case, result):
@@ -62,35 +52,39 @@ def tightened_dual_against_cycle(case: Case) -> Outcome:
         if (shortfall := case.excess(case.best, result.dual)) > TOLERANCE:
             return identity(shortfall, TOLERANCE, f"its dual is below the MAP value {case.best:.8g}")
         return finding(-excess, f"its clusters are tighter than the inequalities: {note}")
-    return at_least(excess, TOLERANCE, note, f"it stopped above the optimum: {note}")
+    return at_least(excess, TOLERANCE, note, "it stopped above the optimum")
 
 
-def local_against_cycle(case: Case) -> Outcome:
-    note = f"local {_local(case):.8g}, cycle {_cycle(case):.8g}"
-    excess = case.excess(_local(case), _cycle(case))
-    return at_least(excess, TOLERANCE, note, f"the local optimum is fractional: {note}", tight=case.is_forest)
+def local_against_cycle(case: Case) -> Check:
+    local = _optimum(case, programs.local_program)
+    cycle = _optimum(case, programs.cycle_program)
+    note = f"local {local:.8g}, cycle {cycle:.8g}"
+    excess = case.excess(local, cycle)
+    return at_least(excess, TOLERANCE, note, "the local optimum is fractional", tight=case.is_forest)
 
 
-def cycle_against_exact(case: Case) -> Outcome:
-    note = f"cycle {_cycle(case):.8g}, MAP {case.best:.8g}"
-    excess = case.excess(_cycle(case), case.best)
-    return at_least(excess, TOLERANCE, note, f"the cycle optimum is fractional: {note}", tight=case.is_forest)
+def cycle_against_exact(case: Case) -> Check:
+    cycle = _optimum(case, programs.cycle_program)
+    note = f"cycle {cycle:.8g}, MAP {case.best:.8g}"
+    excess = case.excess(cycle, case.best)
+    return at_least(excess, TOLERANCE, note, "the cycle optimum is fractional", tight=case.is_forest)
 
 
-def marginal_against_exact(case: Case) -> Outcome:
+def marginal_against_exact(case: Case) -> Check:
     optimum = solved(programs.Program.over(case.junction_tree, case.budget).solve(case.budget)).value
-    return identity(
-        abs(case.excess(optimum, case.best)), TOLERANCE, f"optimum {optimum:.8g}, MAP {case.best:.8g}"
-    )
+    note = f"optimum {optimum:.8g}, MAP {case.best:.8g}"
+    return identity(abs(case.excess(optimum, case.best)), TOLERANCE, note)
 
 
-def max_product_against_exact(case: Case) -> Outcome:
-    best, result = case.best, case.run("max-product")
+def max_product_against_exact(case: Case) -> Check:
+    best = case.best
+    result = case.run("max-product")
     if result.assignment is None:
         raise Skip("max-product gave no assignment")
     score = case.graph.score(result.assignment)
-    note, tight = f"its assignment {score:.8g}, MAP {best:.8g}", case.is_forest and result.converged
-    return at_least(case.excess(best, score), TOLERANCE, note, f"it misses the optimum: {note}", tight=tight)
+    note = f"its assignment {score:.8g}, MAP {best:.8g}"
+    tight = case.is_forest and result.converged
+    return at_least(case.excess(best, score), TOLERANCE, note, "it misses the optimum", tight=tight)
 
 
 PAIRS: dict[str, Pair] = {

@@ -3,12 +3,13 @@
 import numpy as np
 
 from messagepassing.arrays import Bools, Ints
+from messagepassing.consistency import Consistency
 from messagepassing.inference import Beliefs
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp
 from polytope import programs
-from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
-from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
+from polytope.crosschecks.case import TOLERANCE, Case, Pair, solved
+from polytope.crosschecks.checks import Check, Skip, Unconverged, at_least, finding, identity
 from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
 
 STEPS = 100  # of the concave-convex procedure
@@ -24,31 +25,30 @@ def _hybrid(case: Case) -> tuple[Beliefs, Bools, Ints]:
     return result, case.maximised, result.assignment
 
 
-def hybrid_against_lagrangian(case: Case) -> Outcome:
+def hybrid_against_lagrangian(case: Case) -> Check:
     """Its beliefs, given its assignment, on the face of the local polytope where that assignment holds.
 
     Jiang, Rai and Daumé (2011) derive the fixed point as stationary, which is sure only if nothing is
     maximised.
     """
-    (result, maximised, assignment), layout = _hybrid(case), case.graph.layout
+    layout = case.graph.layout
+    result, maximised, assignment = _hybrid(case)
     if not result.converged or result.factor_beliefs is None:
-        return finding(number(result.residual), f"it did not converge in {result.iterations:,} iterations")
+        raise Unconverged(result)
     allowed = case.graph.theta > -np.inf
     allowed[: layout.state_count] &= states_allowed(layout, assignment)
-    constraints = programs.Consistency.of(case.graph)
+    constraints = Consistency.of(case.graph)
     masses = result.factor_beliefs * constraints.support(allowed)
     beliefs = masses / np.maximum(constraints.totals @ masses, 1e-300)[layout.entry_factors]
     regions = programs.hybrid_regions(case.graph, maximised)
     errors = consistency_residual(regions, beliefs), stationarity_residual(regions, beliefs, case.budget)
-    outcome = identity(
-        np.max(errors), TOLERANCE, f"consistency {errors[0]:.1g}, stationarity {errors[1]:.1g}"
-    )
-    if outcome.passed or not maximised.any():
-        return outcome
-    return finding(outcome.difference, f"its fixed point is not a stationary point: {outcome.note}")
+    check = identity(np.max(errors), TOLERANCE, f"consistency {errors[0]:.1g}, stationarity {errors[1]:.1g}")
+    if check.passed or not maximised.any():
+        return check
+    return finding(check.difference, f"its fixed point is not a stationary point: {check.note}")
 
 
-def hybrid_against_program(case: Case) -> Outcome:
+def hybrid_against_program(case: Case) -> Check:
     """With its assignment clamped the objective is Bethe's, so BP gives a feasible point to compare."""
     _, maximised, assignment = _hybrid(case)
     clamped = bp(case.graph.restricted(states_allowed(case.graph.layout, assignment))[0], case.settings())
@@ -64,16 +64,16 @@ def hybrid_against_program(case: Case) -> Outcome:
     note = f"{clamped.log_z:.8g}, {what} {solution.value:.8g}"
     if excess < -TOLERANCE and not split.concave:
         return finding(-excess, f"the objective is not concave, and hybrid found the better point: {note}")
-    return at_least(excess, TOLERANCE, note, f"its assignment does not maximise the objective: {note}")
+    return at_least(excess, TOLERANCE, note, "its assignment does not maximise the objective")
 
 
-def hybrid_against_exact(case: Case) -> Outcome:
+def hybrid_against_exact(case: Case) -> Check:
     result, maximised, _ = _hybrid(case)
     if not result.details.get("exact_value"):
         raise Skip("its assignment is too costly to value exactly")
     best = case.eliminated(maximised).value
     note = f"its assignment {result.value:.8g}, marginal MAP {best:.8g}"
-    return at_least(case.excess(best, result.value), TOLERANCE, note, f"it misses the optimum: {note}")
+    return at_least(case.excess(best, result.value), TOLERANCE, note, "it misses the optimum")
 
 
 PAIRS: dict[str, Pair] = {

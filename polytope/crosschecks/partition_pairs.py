@@ -1,27 +1,25 @@
 """Pairs for ln Z and marginals: message passing against free-energy programs and exact inference."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy import special
 
 from messagepassing.arrays import Floats
 from messagepassing.inference import Beliefs, Stop
-from messagepassing.methods import method_named
+from messagepassing.model import Model
 from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
+from messagepassing.sumproduct.bp import bp
 from messagepassing.sumproduct.gbp import RegionBeliefs
 from polytope import programs
-from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
-from polytope.crosschecks.outcomes import Outcome, Skip, at_least, finding, identity
+from polytope.crosschecks.case import BELIEF_TOLERANCE, TOLERANCE, Case, Pair, number, solved
+from polytope.crosschecks.checks import Check, Skip, Unconverged, at_least, finding, identity
+from polytope.crosschecks.contraction import contraction_rate
+from polytope.crosschecks.enumeration import possible_assignments
 from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
-from polytope.crosschecks.uniqueness import contraction_rate
 from polytope.programs.room import require_room
 from polytope.programs.solutions import SMALLEST_BELIEF
 
-BELIEF_TOLERANCE = 1e-4
 MOST_ASSIGNMENTS = 2**16
 MOST_WALKS = 10**6  # of three steps, from which the loops of four are found
 STARTS, START_SPREAD = 4, 3.0  # random messages from which BP starts again
@@ -31,8 +29,16 @@ def _distance(first: Floats | None, second: Floats | None) -> float:
     return np.nan if first is None or second is None else float(np.abs(first - second).max(initial=0))
 
 
-def _loops(case: Case) -> RegionGraph:
+def _regions(case: Case, name: str) -> RegionGraph:
     def build() -> RegionGraph:
+        if name == "junction-tree":
+            return case.junction_tree
+        if name == "bethe":
+            return bethe(case.graph)
+        if name == "trw":
+            return bethe(case.graph, greedy_cover(case.graph).appearance)
+        if name == "convex:4":
+            return convex(_regions(case, "loops:4"))
         layout = case.graph.layout
         degrees = np.bincount(layout.scope_variables, layout.arities[layout.slot_factors] - 1)
         if not case.is_forest and (degrees**3).sum() > MOST_WALKS:
@@ -41,56 +47,37 @@ def _loops(case: Case) -> RegionGraph:
         require_room(regions, case.budget)
         return regions
 
-    return case.shared("loops:4", build)
+    return case.shared(("regions", name), build)
 
 
-def _regions(case: Case, name: str) -> RegionGraph:
-    builders = {
-        "bethe": lambda: bethe(case.graph),
-        "trw": lambda: bethe(case.graph, greedy_cover(case.graph).appearance),
-        "loops:4": lambda: _loops(case),
-        "convex:4": lambda: convex(_loops(case)),
-        "junction-tree": lambda: case.junction_tree,
-    }
-    return case.shared(("regions", name), builders[name])
-
-
-def _passed(case: Case, method: str, name: str) -> tuple[Beliefs, Floats]:
-    """A method's result on the named regions, and its belief in each of their entries."""
+def _fixed_point(case: Case, method: str, name: str) -> tuple[Beliefs, Floats]:
+    """A method's converged result on the named regions, and its belief in each of their entries."""
     result = case.run(method) if method in ("bp", "trw") else case.run(method, regions=_regions(case, name))
     beliefs = result.region_beliefs if isinstance(result, RegionBeliefs) else result.factor_beliefs
     if result.stop is Stop.TIME_LIMIT or beliefs is None:
         raise Skip(f"{method} did not converge in time")
+    if not result.converged:
+        raise Unconverged(result)
     return result, beliefs
 
 
-def _unconverged(result: Beliefs) -> Outcome:
-    return finding(number(result.residual), f"it did not converge in {result.iterations:,} iterations")
-
-
-def elimination_against_enumeration(case: Case) -> Outcome:
-    graph, layout = case.graph, case.graph.layout
+def elimination_against_enumeration(case: Case) -> Check:
+    layout = case.graph.layout
     if np.log2(layout.cardinalities).sum() > np.log2(MOST_ASSIGNMENTS):
         raise Skip(f"there are more than {MOST_ASSIGNMENTS:,} assignments")
-    strides = np.cumprod(np.append(1, layout.cardinalities))
-    assignments = np.arange(strides[-1])[:, None]
-    scores = np.full(strides[-1], graph.constant)
-    for factor in range(layout.factor_count):
-        case.budget.require()
-        scope = layout.scope(factor)
-        states = assignments // strides[scope] % layout.cardinalities[scope]
-        scores += layout.table(graph.theta, factor)[tuple(states.T)]
-    log_z, best = special.logsumexp(scores), scores.max()
-    errors = [case.excess(each.log_z, log_z) for each in (case.eliminated(None), case.exact)]
-    errors.append(case.excess(case.best, best))
+    free, _ = case.graph.restricted(np.ones(layout.state_count, bool), drop_fixed=True)
+    scores = free.constant + possible_assignments(Model(free.layout, free.theta, True), {})[1]
+    best = scores.max(initial=-np.inf)
+    errors = [case.excess(case.best, best)]
+    log_z = np.logaddexp.reduce(scores)
+    errors += [case.excess(each.log_z, log_z) for each in (case.eliminated(None), case.exact)]
     return identity(np.abs(errors).max(), TOLERANCE, f"ln Z {log_z:.8g}, MAP {best:.8g}")
 
 
-def against_lagrangian(method: str, name: str, case: Case) -> Outcome:
+def against_lagrangian(method: str, name: str, case: Case) -> Check:
     """Fixed points are stationary points (Yedidia, Freeman and Weiss 2005)."""
-    (result, beliefs), regions = _passed(case, method, name), _regions(case, name)
-    if not result.converged:
-        return _unconverged(result)
+    result, beliefs = _fixed_point(case, method, name)
+    regions = _regions(case, name)
     errors = {
         "consistency": consistency_residual(regions, beliefs),
         "stationarity": stationarity_residual(regions, beliefs, case.budget),
@@ -100,11 +87,10 @@ def against_lagrangian(method: str, name: str, case: Case) -> Outcome:
     return identity(np.max(list(errors.values())), TOLERANCE, note)
 
 
-def against_program(method: str, name: str, case: Case) -> Outcome:
+def against_program(method: str, name: str, case: Case) -> Check:
     """A concave program is solved from nothing. Otherwise a concave-convex step must stay where it is."""
-    (result, beliefs), regions = _passed(case, method, name), _regions(case, name)
-    if not result.converged:
-        return _unconverged(result)
+    result, beliefs = _fixed_point(case, method, name)
+    regions = _regions(case, name)
     split = programs.split_entropy(regions, case.budget)
     solution = programs.maximise_free_energy(regions, split, beliefs, steps=1, budget=case.budget)
     if split.concave or solution.value is None:
@@ -125,28 +111,30 @@ def against_program(method: str, name: str, case: Case) -> Outcome:
     return identity(error, TOLERANCE, note)
 
 
-def against_exact(method: str, name: str, case: Case) -> Outcome:
+def against_exact(method: str, name: str, case: Case) -> Check:
     """Exact where the regions form a tree."""
-    result, _ = _passed(case, method, name)
-    if not result.converged:
-        return _unconverged(result)
+    result, _ = _fixed_point(case, method, name)
     exact = case.exact
     error = abs(case.excess(result.log_z, exact.log_z))
     distance = _distance(result.marginals, exact.marginals)
     note = f"{result.log_z:.8g}, ln Z {exact.log_z:.8g}; marginals within {distance:.1g}"
-    outcome = identity(np.max([error, distance - number(exact.residual)]), TOLERANCE, note)
-    if outcome.passed or programs.is_acyclic(_regions(case, name)):
-        return outcome
-    return finding(outcome.difference, f"loops make it inexact: {note}")
+    radius = number(exact.residual)
+    difference = np.max([error, distance])
+    if error <= TOLERANCE and distance <= TOLERANCE + radius:
+        if radius > BELIEF_TOLERANCE:
+            raise Skip(f"the exact marginals are too wide to tell: they are known only to {radius:.2g}")
+        return identity(difference, TOLERANCE + radius, note)
+    if programs.is_acyclic(_regions(case, name)):
+        return Check(False, float(difference), False, note)
+    return finding(difference, f"loops make it inexact: {note}")
 
 
-def bp_against_other_starts(case: Case) -> Outcome:
-    first, _ = _passed(case, "bp", "bethe")
+def bp_against_other_starts(case: Case) -> Check:
     rng = np.random.default_rng(case.seed)
     size = case.graph.layout.cardinalities[case.graph.arcs[1]].sum()
     rate = contraction_rate(case.graph, case.budget)
     starts = (START_SPREAD * rng.normal(size=size) for _ in range(STARTS))
-    runs = [first, *(method_named("bp")(case.graph, case.settings(), messages=start) for start in starts)]
+    runs = [case.run("bp"), *(bp(case.graph, case.settings(), messages=start) for start in starts)]
     points = [run.marginals for run in runs if run.converged]
     if len(points) < 2:
         raise Skip(f"bp converged from {len(points)} of {len(runs)} starts")
@@ -158,24 +146,24 @@ def bp_against_other_starts(case: Case) -> Outcome:
     return identity(distance, BELIEF_TOLERANCE, f"{len(points)} starts reach one fixed point")
 
 
-def reweighted_against_exact(case: Case) -> Outcome:
+def reweighted_against_exact(case: Case) -> Check:
     """ln Z ≤ the tree-reweighted optimum with cycle inequalities ≤ that without."""
     log_z = case.exact.log_z
     program = programs.free_energy_program(_regions(case, "trw"), budget=case.budget)
     plain = solved(program.solve(case.budget)).value
     tightened = replace(program, all_cycles=True).solve(case.budget)
-    value = (tightened if tightened.value is not None else solved(tightened)).value
+    value = solved(tightened).value if tightened.value is None else tightened.value
     note = f"trw {plain:.8g}, with {len(tightened.cycles):,} cycle inequalities {value:.8g}, ln Z {log_z:.8g}"
     if (rise := case.excess(value, plain)) > TOLERANCE:
         return identity(rise, TOLERANCE, note)
-    return at_least(
-        case.excess(value, log_z), TOLERANCE, note, f"the bound is loose: {note}", tight=case.is_forest
-    )
+    return at_least(case.excess(value, log_z), TOLERANCE, note, "the bound is loose", tight=case.is_forest)
 
 
-def mean_field_against_exact(case: Case) -> Outcome:
+def mean_field_against_exact(case: Case) -> Check:
     """Its value is Bethe's free energy at a product of marginals, which is at most ln Z."""
-    log_z, result, layout = case.exact.log_z, case.run("mean-field"), case.graph.layout
+    layout = case.graph.layout
+    log_z = case.exact.log_z
+    result = case.run("mean-field")
     if result.marginals is None:
         raise Skip("mean-field found no assignment of positive weight in time")
     entries, states, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
@@ -183,11 +171,9 @@ def mean_field_against_exact(case: Case) -> Outcome:
     np.multiply.at(products, entries, result.marginals[states[places]])
     value = programs.free_energy(bethe(case.graph), products)
     if not abs(error := case.excess(result.log_z, value)) <= TOLERANCE:
-        return identity(
-            abs(error), TOLERANCE, f"it claims {result.log_z:.8g}, but its marginals give {value:.8g}"
-        )
+        return identity(abs(error), TOLERANCE, f"it claims {result.log_z:.8g}, but has {value:.8g}")
     note = f"{value:.8g}, ln Z {log_z:.8g}"
-    return at_least(case.excess(log_z, value), TOLERANCE, note, f"the variables are not independent: {note}")
+    return at_least(case.excess(log_z, value), TOLERANCE, note, "the variables are not independent")
 
 
 PAIRS: dict[str, Pair] = {

@@ -10,10 +10,10 @@ from messagepassing.inference import Beliefs, Stop
 from messagepassing.methods import method_named
 from polytope import crosscheck
 from polytope.cli import run
-from polytope.crosschecks import case, maxima, mixed, sums
+from polytope.crosschecks import case, map_pairs, marginal_map_pairs, partition_pairs
 from tests import reference
 
-DETERMINISTIC = [*maxima.PAIRS, *sums.PAIRS, *mixed.PAIRS]
+DETERMINISTIC = [*map_pairs.PAIRS, *partition_pairs.PAIRS, *marginal_map_pairs.PAIRS]
 MODEL = generators.grid(2, 3, states=3, tables="random", coupling=0.7)
 
 
@@ -90,7 +90,7 @@ def test_the_smallest_model_on_which_hybrid_is_not_stationary():
     model = Model.from_tables([2, 2], [((0, 1), [[3, 1], [1, 2]])])
     assert messagepassing.infer(model, "hybrid", query=[0]).marginals[1] == pytest.approx([3 / 5, 2 / 5])
     assert reference.marginals(model, {0: 0})[1] == pytest.approx([3 / 4, 1 / 4])
-    checks = crosscheck(model, query=[0], only=list(mixed.PAIRS)).checks
+    checks = crosscheck(model, query=[0], only=list(marginal_map_pairs.PAIRS)).checks
     assert [(check.passed, check.finding) for check in checks] == [(True, True), (True, False), (True, False)]
 
 
@@ -110,6 +110,33 @@ def test_pairs_are_skipped_with_a_reason():
     assert not crosscheck(impossible, evidence={0: 0}).checks
     with pytest.raises(InputError, match="no pair has 'simplex'"):
         crosscheck(MODEL, only="simplex")
+
+
+def test_it_is_undecided_when_nothing_was_compared(tmp_path, capsys):
+    path = tmp_path / "model.LG"
+    messagepassing.write(MODEL, path)
+    assert run(["crosscheck", str(path), "--only", "hybrid vs", "--observe", "1=2"]) == 3
+    verdict, evidence, *_ = capsys.readouterr().out.splitlines()
+    assert verdict.startswith("undecided: 0 broken")
+    assert evidence.split() == ["evidence", "1=2"]
+    result = crosscheck(MODEL, evidence={1: 2}, query=[3, 0], time_limit=1e-9)
+    assert (result.verdict, result.passed) == ("undecided", False)
+    assert (result.evidence, result.query) == (((1, 2),), (0, 3))
+
+
+def test_a_method_that_does_not_converge_passes_nothing(monkeypatch):
+    plant(monkeypatch, "bp", lambda method, graph, settings: method(graph, replace(settings, iterations=1)))
+    result = crosscheck(MODEL, only=["bp vs Bethe program"])
+    assert [check.note for check in result.checks] == ["it did not converge in 1 iterations"]
+    assert result.verdict == "undecided"
+
+
+def test_exact_marginals_that_are_too_wide_confirm_nothing(monkeypatch):
+    exact = case.Case.exact.fget
+    monkeypatch.setattr(case.Case, "exact", property(lambda self: replace(exact(self), residual=0.3)))
+    result = crosscheck(generators.chain(3), only="bp vs exact")
+    assert result.verdict == "undecided"
+    assert all("too wide to tell" in skip.reason for skip in result.skipped)
 
 
 def test_findings_exit_0_and_broken_identities_exit_1(tmp_path, capsys, monkeypatch):

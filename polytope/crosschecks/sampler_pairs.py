@@ -1,0 +1,122 @@
+"""Pairs for the samplers: estimates against the checker's intervals, and kernels against their target.
+
+A sampler that has not mixed is not broken, so an estimate that is off is a finding. What can fail is a
+statement that holds however slowly the sampler mixes, and a correct one fails it at most at `ERROR_RATE`.
+"""
+
+import itertools
+from functools import partial
+
+import numpy as np
+
+from messagepassing.arrays import Floats, flattened
+from messagepassing.inference import Beliefs, Stop
+from messagepassing.sampling.ais import anneal
+from messagepassing.sampling.chains import run_chains
+from messagepassing.sampling.methods import SAMPLERS
+from polytope.crosschecks.case import Case, Pair
+from polytope.crosschecks.checks import Broken, Check, Skip, finding, identity
+from polytope.crosschecks.markov import check_samples
+from polytope.provers.solution import Solution
+from polytope.provers.solving import solve
+
+ERROR_RATE = 1e-9
+STANDARD_ERRORS = 6  # that an estimate may lie outside a certified interval
+SWEEPS, STEPS, SAMPLES = 4096, 500, 2000
+MOST_ASSIGNMENTS = 256
+WIDEST_REFERENCE = 0.01  # an estimate inside a wider interval may still be far from the truth
+LOOSEST_AGREEMENT = 0.1  # however large the standard error is
+ROUNDING = 1e-9
+
+
+def _certified(case: Case) -> Solution:
+    """Proved intervals for the marginals, and for ln Z less the graph's constant."""
+
+    def prove() -> Solution:
+        seconds = max(case.budget.seconds_left / 2, 0.01)
+        solution = solve(case.model, "mar", time_limit=seconds, memory=case.budget.memory, threads=1)
+        if solution.interrupted:
+            raise KeyboardInterrupt
+        if solution.error:
+            raise Broken(f"solve crashed: {solution.error}")
+        if solution.status == "infeasible":
+            raise Skip("no assignment has positive weight")
+        return solution
+
+    return case.shared("certified sums", prove)
+
+
+def _compared(result: Beliefs, estimates: Floats, intervals: Floats, resolution: float) -> Check:
+    """Estimates against certified intervals, given as a row of lower and a row of upper ends."""
+    allowed = STANDARD_ERRORS * (result.residual or 0) + resolution
+    outside = np.abs(estimates - np.clip(estimates, *intervals)).max(initial=0)
+    width = np.ptp(intervals, axis=0).max(initial=0)
+    if not width <= WIDEST_REFERENCE:
+        if outside <= allowed:
+            raise Skip(f"the certified interval is too wide to tell: {width:.2g}")
+        return finding(
+            outside, f"it is at least this far off, which is over {STANDARD_ERRORS} standard errors"
+        )
+    difference = np.abs(estimates - intervals.mean(axis=0)).max(initial=0)
+    if outside > allowed:
+        cause = "which its diagnostics missed" if result.converged else f"and it stopped with: {result.stop}"
+        return finding(difference, f"over {STANDARD_ERRORS} standard errors from what is certified, {cause}")
+    if result.stop is Stop.NOT_MIXED or difference > LOOSEST_AGREEMENT:
+        return finding(difference, "it has not mixed well, so its standard error says little")
+    return identity(
+        difference, allowed + width, f"within {STANDARD_ERRORS} standard errors of what is certified"
+    )
+
+
+def chains_against_marginals(name: str, case: Case) -> Check:
+    sampler = SAMPLERS[name](case.graph)
+    bounds = _certified(case).marginals
+    assert bounds is not None
+    intervals = np.array([flattened(bounds.lower), flattened(bounds.upper)])
+    if np.isin(intervals, (0, 1)).all():
+        raise Skip("no free variable's marginal was certified in time")
+    result = run_chains(sampler, case.settings(iterations=SWEEPS))
+    if result.marginals is None:
+        raise Skip(f"the chains gave no estimate ({result.stop})")
+    return _compared(result, result.marginals, intervals, STANDARD_ERRORS / result.details["samples"])
+
+
+def annealing_against_certified_sum(case: Case) -> Check:
+    certified = _certified(case)
+    interval = case.graph.constant + np.array([[certified.lower], [certified.upper]])
+    result = anneal(SAMPLERS["gibbs"](case.graph), case.settings(iterations=STEPS), confidence=1 - ERROR_RATE)
+    if result.log_z is None:
+        raise Skip(f"annealing gave no estimate ({result.stop})")
+    rounding = ROUNDING * (1 + abs(result.log_z))
+    if result.details["probable_lower"] > interval.max() + rounding:
+        note = "an unbiased estimate of Z is almost never this far above it"
+        return identity(result.log_z - interval.max(), rounding, note)
+    return _compared(result, np.array([result.log_z]), interval, rounding)
+
+
+def kernel_against_its_target(name: str, case: Case) -> Check:
+    sampler = SAMPLERS[name](case.graph)
+    cardinalities = case.graph.layout.cardinalities
+    if np.log2(cardinalities).sum() > np.log2(MOST_ASSIGNMENTS):
+        raise Skip(f"there are more than {MOST_ASSIGNMENTS} assignments")
+    states = list(itertools.product(*map(range, cardinalities)))
+    scores = np.array([case.graph.score(np.array(state, np.int64)) for state in states])
+    if scores.max() == -np.inf:
+        raise Skip("no assignment has positive weight")
+
+    def step(state: tuple[int, ...], rng: np.random.Generator) -> tuple[int, ...]:
+        moved = np.array(state, np.int64)
+        sampler.advance(moved, np.ones(1), rng, case.budget)
+        return tuple(moved.tolist())
+
+    target = np.exp(scores - scores.max())
+    fit = check_samples(step, states, target, samples=SAMPLES, error_rate=ERROR_RATE, seed=case.seed)
+    note = "one sweep from exact samples gives exact samples; the difference is 1 − p"
+    return Check(fit.passed, 1 - fit.p_value, False, note if fit.passed else fit.worst)
+
+
+PAIRS: dict[str, Pair] = {
+    **{f"{name} vs its target": partial(kernel_against_its_target, name) for name in SAMPLERS},
+    "ais vs certified ln Z": annealing_against_certified_sum,
+    **{f"{name} vs certified marginals": partial(chains_against_marginals, name) for name in SAMPLERS},
+}
