@@ -62,9 +62,11 @@ def on_graph(
     strengths *= np.where(rng.random(shape) < frustration, -1, 1)
     size = (variables, 1 if states == 2 else states)
     fields = field * (rng.normal(size=size) if distribution == "normal" else rng.uniform(-1, 1, size))
-    unary = np.arange(variables)[:, None], fields * [-1, 1] if states == 2 else fields
-    pairwise = pairs, strengths * (2 * np.eye(states) - 1) if len(pairs) else np.zeros((0, states, states))
-    return Model.from_tables(np.full(variables, states), [unary, pairwise], log=True)
+    if states == 2:
+        fields = fields * [-1, 1]
+    signs = 2 * np.eye(states) - 1 if len(pairs) else np.zeros((0, states, states))
+    factors = [(np.arange(variables)[:, None], fields), (pairs, strengths * signs)]
+    return Model.from_tables(np.full(variables, states), factors, log=True)
 
 
 def grid(rows: int, columns: int | None = None, *, periodic: bool = False, **energy: Unpack[Energy]) -> Model:

@@ -1,6 +1,7 @@
 """Keep some states of each variable, and bring the factors to normal form. Indices only, no arithmetic."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -54,48 +55,84 @@ def restrict(old: Layout, kept: Bools, *, drop_fixed: bool = False) -> Restricti
     Variables left with one state keep their numbers, unless `drop_fixed` removes them.
     """
     kept_states = np.flatnonzero(kept)
-    counts = np.bincount(old.state_variables[kept_states], minlength=old.variable_count)
-    starts = offsets_of(counts)[:-1]
-    old_states = kept_states - old.state_offsets[old.state_variables[kept_states]]
-    stays = counts > int(drop_fixed)
-
-    free_slots = np.flatnonzero(counts[old.scope_variables] > 1)
-    factors = old.slot_factors[free_slots]
-    variables = (np.cumsum(stays) - 1)[old.scope_variables[free_slots]]
-    order = np.argsort(factors * old.variable_count + variables, kind="stable")
-    arities = np.bincount(factors, minlength=old.factor_count)
-    new, homes = merge_scopes(counts[stays], arities, variables[order])
-
-    new_strides = np.zeros(len(old.scope_variables), np.int64)
-    new_strides[free_slots[order]] = new.strides[ranges(new.scope_offsets[homes], arities)]
-    sizes = np.append(new.sizes, 1)[homes]
-    sources = ranges(old.table_offsets[:-1], sizes)
-    targets = ranges(new.table_offsets[homes], sizes)
-
-    # That copies each table as it is. Those that lose states or reorder their axes need their indices.
-    differs = sizes != old.sizes
-    differs[factors[new_strides[free_slots] != old.strides[free_slots]]] = True
-    changed = np.flatnonzero(differs)
-    slots = old.slots_of(changed)
-    places = ranges(offsets_of(sizes)[changed], sizes[changed])
-    slot_counts = counts[old.scope_variables[slots]]
-    slots, new_states = np.repeat(slots, slot_counts), ranges(0, slot_counts)
-    old_terms = old.strides[slots] * old_states[starts[old.scope_variables[slots]] + new_states]
-    in_order = ranges(0, sizes[changed])
-    sources[places] += outer_sums(old.arities[changed], slot_counts, old_terms) - in_order
-    targets[places] += (
-        outer_sums(old.arities[changed], slot_counts, new_strides[slots] * new_states) - in_order
+    owners = old.state_variables[kept_states]
+    counts = np.bincount(owners, minlength=old.variable_count)
+    choice = _KeptStates(counts, offsets_of(counts)[:-1], kept_states - old.state_offsets[owners])
+    stays = counts > 1 if drop_fixed else counts > 0
+    placement = _place_factors(old, counts, stays)
+    sources, targets = _map_entries(old, choice, placement)
+    return Restriction(
+        old,
+        placement.new,
+        variables=np.flatnonzero(stays),
+        states=kept_states[stays[owners]],
+        first_states=choice.states[choice.starts],
+        sources=sources,
+        targets=targets,
     )
-    states = kept_states[np.repeat(stays, counts)]
-    return Restriction(old, new, np.flatnonzero(stays), states, old_states[starts], sources, targets)
+
+
+class _KeptStates(NamedTuple):
+    """Variable v keeps the states `states[starts[v] : starts[v] + counts[v]]`."""
+
+    counts: Ints
+    starts: Ints
+    states: Ints
+
+
+class _Placement(NamedTuple):
+    new: Layout
+    factors: Ints  # the new factor that each old one is added to
+    strides: Ints  # of each old slot in that factor, and 0 if its variable is left with one state
+
+
+def _place_factors(old: Layout, counts: Ints, stays: Bools) -> _Placement:
+    """Strike the variables with one state from each scope, sort it, and merge equal scopes."""
+    new_numbers = np.cumsum(stays) - 1
+    slots = np.flatnonzero(counts[old.scope_variables] > 1)
+    keys = old.slot_factors[slots] * old.variable_count + old.scope_variables[slots]
+    slots = slots[np.argsort(keys, kind="stable")]
+    arities = np.bincount(old.slot_factors[slots], minlength=old.factor_count)
+    new, factors = merge_scopes(counts[stays], arities, new_numbers[old.scope_variables[slots]])
+    strides = np.zeros(len(old.scope_variables), np.int64)
+    strides[slots] = new.strides[ranges(new.scope_offsets[factors], arities)]
+    return _Placement(new, factors, strides)
+
+
+def _map_entries(old: Layout, kept: _KeptStates, placement: _Placement) -> tuple[Ints, Ints]:
+    """The old and the new entry of each kept joint state of each old factor."""
+    new = placement.new
+    sizes = np.append(new.sizes, 1)[placement.factors]
+    old_places = ranges(0, sizes)  # right for a table that is copied whole
+    new_places = old_places.copy()
+
+    differs = sizes != old.sizes
+    differs[old.slot_factors[(placement.strides > 0) & (placement.strides != old.strides)]] = True
+    changed = np.flatnonzero(differs)
+
+    # In a table that loses states or reorders its axes, an entry's place is Σ stride · state.
+    slots = old.slots_of(changed)
+    variables = old.scope_variables[slots]
+    counts = kept.counts[variables]
+    old_terms = np.repeat(old.strides[slots], counts) * kept.states[ranges(kept.starts[variables], counts)]
+    new_terms = np.repeat(placement.strides[slots], counts) * ranges(0, counts)
+    entries = ranges(offsets_of(sizes)[changed], sizes[changed])
+    old_places[entries] = outer_sums(old.arities[changed], counts, old_terms)
+    new_places[entries] = outer_sums(old.arities[changed], counts, new_terms)
+
+    old_places += np.repeat(old.table_offsets[:-1], sizes)
+    new_places += np.repeat(new.table_offsets[placement.factors], sizes)
+    return old_places, new_places
 
 
 def merge_scopes(cardinalities: Ints, arities: Ints, variables: Ints) -> tuple[Layout, Ints]:
     """The normal layout of ascending scopes, and each scope's factor in it (one past the end if empty)."""
-    count, first_slots = len(cardinalities), offsets_of(arities)[:-1]
+    count = len(cardinalities)
+    first_slots = offsets_of(arities)[:-1]
     homes = np.zeros(len(arities), np.int64)
     homes[arities == 1] = variables[first_slots[arities == 1]]
-    blocks, total = [np.arange(count)[:, None]], count
+    blocks = [np.arange(count)[:, None]]
+    total = count
     for arity in np.flatnonzero(np.bincount(arities)[2:]) + 2:
         rows = np.flatnonzero(arities == arity)
         scopes = variables[first_slots[rows, None] + np.arange(arity)]
