@@ -1,9 +1,9 @@
 """Models from the objects of pgmpy, pyAgrum and PGMax. None of those libraries is imported here.
 
-Names become strings. In evidence and assignments a whole number is always an index, so a state that
-the other library calls 1 is "1" here.
+Names become strings, which evidence matches by value: True finds "True", and 2.0 finds "2".
 """
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -14,6 +14,8 @@ from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ENTRIES
+
+_TOO_LARGE = f"as full tables, the factors pass the limit of {MAX_ENTRIES:,} entries"
 
 
 def from_pgmpy(network: Any) -> Model:
@@ -39,9 +41,12 @@ def from_pgmpy(network: Any) -> Model:
     index = {variable: position for position, variable in enumerate(variables)}
     tables = []
     for factor in factors:
-        table, scope = _aligned(factor, states), [index[variable] for variable in factor.variables]
-        is_cpd = hasattr(network, "cpds")  # whose child comes first, and goes last
-        tables.append((np.roll(scope, -1), np.moveaxis(table, 0, -1)) if is_cpd else (scope, table))
+        scope = [index[variable] for variable in factor.variables]
+        table = _aligned(factor, states)
+        if hasattr(network, "cpds"):  # the child comes first, and goes last
+            scope = scope[1:] + scope[:1]
+            table = np.moveaxis(table, 0, -1)
+        tables.append((scope, table))
     names = [states[variable] for variable in variables]
     return Model.from_tables([*map(len, names)], tables, variable_names=variables, state_names=names)
 
@@ -73,9 +78,12 @@ def from_pyagrum(network: Any) -> Model:
         tensors = [network.cpt(node) for node in nodes]
     else:
         tensors = [network.factor(scope) for scope in sorted(network.factors(), key=sorted)]
+    if sum(tensor.domainSize() for tensor in tensors) > MAX_ENTRIES:
+        raise InputError(_TOO_LARGE)
+    # Noisy and aggregator nodes store no table: tolist() computes it, and toarray() returns garbage.
     return Model.from_tables(
         [variable.domainSize() for variable in variables],
-        [([index[name] for name in reversed(tensor.names)], tensor.toarray()) for tensor in tensors],
+        [([index[name] for name in reversed(tensor.names)], tensor.tolist()) for tensor in tensors],
         variable_names=index,
         state_names=[variable.labels() for variable in variables],
     )
@@ -93,14 +101,14 @@ def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = No
     index = {variable: position for position, variable in enumerate(variables)}
     tables: list[tuple[ArrayLike, ArrayLike]] = list(_unary_tables(evidence_updates or {}, index))
     room = MAX_ENTRIES
-    for group in (group for groups in graph.factor_groups.values() for group in groups):
+    for group in itertools.chain.from_iterable(graph.factor_groups.values()):
         members_by_shape: dict[tuple[int, ...], list[int]] = {}
         for member, scope in enumerate(group.variables_for_factors):
             members_by_shape.setdefault(tuple(int(states) for _, states in scope), []).append(member)
         for shape, members in members_by_shape.items():
             room -= len(members) * np.prod(shape, dtype=object)
             if room < 0:
-                raise InputError(f"as full tables, the factors pass the limit of {MAX_ENTRIES:,} entries")
+                raise InputError(_TOO_LARGE)
             scopes = [[index[variable] for variable in group.variables_for_factors[k]] for k in members]
             tables.append((scopes, _full_tables(group, shape, np.array(members))))
     return Model.from_tables([states for _, states in variables], tables, log=True)
@@ -109,33 +117,42 @@ def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = No
 def _unary_tables(
     updates: Mapping[Any, ArrayLike], index: Mapping[Any, int]
 ) -> Iterator[tuple[Ints, Floats]]:
-    """As in PGMax, a later update of a variable replaces an earlier one."""
+    """PGMax applies updates in the order of their keys' hashes, so two for one variable have no meaning."""
     rows: dict[int, Floats] = {}
     for key, values in updates.items():
-        is_group = hasattr(key, "variables")
-        flat, end = _flattened(key, values) if is_group else np.asarray(values, np.float64), 0
-        for variable in key.variables if is_group else [key]:
+        for variable, row in _rows(key, values):
             if variable not in index:
                 raise InputError("evidence_updates has a variable that is not in the graph")
-            rows[index[variable]], end = flat[end : end + variable[1]], end + variable[1]
+            position = index[variable]
+            if position in rows:
+                raise InputError(f"evidence_updates sets variable {position} twice; PGMax may keep either")
+            rows[position] = _shaped(row, (variable[1],))
     for states in sorted({len(row) for row in rows.values()}):
         variables = [variable for variable, row in rows.items() if len(row) == states]
         yield np.array(variables)[:, None], np.array([rows[variable] for variable in variables])
 
 
-def _flattened(group: Any, values: Any) -> Floats:
-    """One value for each state of a group. PGMax's own `flatten` would round them to single precision."""
-    if isinstance(values, Mapping):
-        parts = zip(group.variable_names, group.variables, strict=True)
-        return np.concatenate(
-            [values.get(name, np.zeros(states)) for name, (_, states) in parts], dtype=float
-        )
-    array, states = np.asarray(values, np.float64), group.num_states
-    if array.shape != (*states.shape, states.max()):
-        raise InputError(
-            f"evidence_updates needs the shape {(*states.shape, int(states.max()))}, not {array.shape}"
-        )
-    return array[np.arange(states.max()) < states[..., None]]
+def _rows(key: Any, values: Any) -> list[tuple[Any, ArrayLike]]:
+    """Each variable of an update with its values. PGMax's own `flatten` would round to single precision."""
+    if hasattr(key, "variable_names"):
+        if not isinstance(values, Mapping) or set(values) != set(key.variable_names):
+            raise InputError(
+                f"evidence_updates needs an array for just the names {key.variable_names!r:.200}"
+            )
+        return [
+            (variable, values[name]) for variable, name in zip(key.variables, key.variable_names, strict=True)
+        ]
+    if hasattr(key, "variables"):
+        width = key.num_states.max(initial=1)
+        padded = _shaped(values, (*key.shape, width)).reshape(-1, width)
+        return [(variable, row[: variable[1]]) for variable, row in zip(key.variables, padded, strict=True)]
+    return [(key, values)]
+
+
+def _shaped(values: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    if np.shape(values) != shape:
+        raise InputError(f"evidence_updates needs the shape {tuple(map(int, shape))}, not {np.shape(values)}")
+    return np.asarray(values, np.float64)
 
 
 def _full_tables(group: Any, shape: tuple[int, ...], members: Ints) -> Floats:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, overload
 
 import numpy as np
@@ -14,14 +13,14 @@ from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Bools, Floats, Ints, flattened, frozen, offsets_of
 from messagepassing.errors import InputError
+from messagepassing.labels import Labels, is_integer
 from messagepassing.layout import Layout
-from messagepassing.validation import check_entries, check_layout, check_names
+from messagepassing.validation import check_entries, check_layout, check_names, first_where
 
-LISTED_NAMES = 8  # in a message
-
-Evidence = Mapping[Any, int | str]  # variable → state, each by index or by name
+Evidence = Mapping[Any, Any]  # variable → state, each by label or by index
 Query = Iterable[int | str]
 Tables = Iterable[tuple[ArrayLike, ArrayLike]]
+_shared_labels = lru_cache(maxsize=4096)(Labels)  # many variables have the same states
 
 
 class Factor(NamedTuple):
@@ -70,11 +69,10 @@ class Model:
         check_layout(layout)
         factor = 0
         for scopes, table in batches:
-            for wrong in np.flatnonzero((layout.cardinalities[scopes] != table.shape[1:]).any(axis=1))[:1]:
-                shape = tuple(layout.cardinalities[scopes[wrong]].tolist())
-                raise InputError(
-                    f"factor {factor + wrong}: its table has shape {table.shape[1:]}, not {shape}"
-                )
+            shapes = layout.cardinalities[scopes]
+            if (wrong := first_where((shapes != table.shape[1:]).any(axis=1))) is not None:
+                cause = f"its table has shape {table.shape[1:]}, not {tuple(shapes[wrong].tolist())}"
+                raise InputError(f"factor {factor + wrong}: {cause}")
             factor += len(scopes)
         return Model(
             layout,
@@ -117,41 +115,48 @@ class Model:
     def state_name(self, variable: int, state: int) -> str:
         return self.state_names[variable][state] if self.state_names else str(state)
 
-    def variable_index(self, variable: int | str) -> int:
-        return _find(variable, self.variable_names, self.layout.variable_count, "the model", "variable")
+    @cached_property
+    def variable_labels(self) -> Labels:
+        return Labels(self.variable_names or (), self.layout.variable_count)
 
-    def state_index(self, variable: int, state: int | str) -> int:
-        names = self.state_names[variable] if self.state_names else None
-        owner = f"variable {self.variable_name(variable)}"
-        return _find(state, names, int(self.cardinalities[variable]), owner, "state")
+    def state_labels(self, variable: int) -> Labels:
+        return _shared_labels(
+            self.state_names[variable] if self.state_names else (), int(self.cardinalities[variable])
+        )
+
+    def variable_index(self, variable: object) -> int:
+        """The variable that a user's value means, as an `Index`."""
+        return self.variable_labels.find(variable, "the model", "variable")
+
+    def state_index(self, variable: int, state: object) -> int:
+        """The state that a user's value means, as an `Index`."""
+        return self.state_labels(variable).find(state, f"variable {self.variable_name(variable)}", "state")
 
     def observed_states(self, evidence: Evidence | None) -> Ints:
-        """The observed state of each variable, or −1."""
-        states = np.full(self.layout.variable_count, -1)
+        """The observed state of each variable, or −1. It takes indices; `as_evidence` resolves labels."""
         given = evidence or {}
-        if {*map(type, given), *map(type, given.values())} == {int}:  # there may be a million
-            variables, values = np.array([*given]), np.array([*given.values()])
-            known = ((variables >= 0) & (variables < len(states))).all()
-            if known and ((values >= 0) & (values < self.cardinalities[variables])).all():
-                states[variables] = values
-                return states
-        for key, value in given.items():
-            variable = self.variable_index(key)
-            state = self.state_index(variable, value)
-            if states[variable] not in (-1, state):
-                raise InputError(f"variable {self.variable_name(variable)} is observed in two states")
-            states[variable] = state
+        variables = self._variables(given.keys())
+        chosen = _indices(given.values())
+        counts = self.cardinalities[variables]
+        if (k := first_where((chosen < 0) | (chosen >= counts))) is not None:
+            name = self.variable_name(variables[k])
+            raise InputError(f"variable {name} has no state {chosen[k]} (it has 0 to {counts[k] - 1})")
+        states = np.full(self.layout.variable_count, -1)
+        states[variables] = chosen
         return states
 
     def queried(self, query: Query) -> Bools:
-        """Whether each variable is in the query."""
-        mask = np.zeros(self.layout.variable_count, bool)
-        for key in query:
-            variable = self.variable_index(key)
-            if mask[variable]:
-                raise InputError(f"the query lists variable {self.variable_name(variable)} twice")
-            mask[variable] = True
-        return mask
+        """Whether each variable is in the query. It takes indices; `as_query` resolves labels."""
+        counts = np.bincount(self._variables(list(query)), minlength=self.layout.variable_count)
+        if (variable := first_where(counts > 1)) is not None:
+            raise InputError(f"the query lists variable {self.variable_name(variable)} twice")
+        return counts > 0
+
+    def _variables(self, indices: Collection[Any]) -> Ints:
+        variables, count = _indices(indices), self.layout.variable_count
+        if (k := first_where((variables < 0) | (variables >= count))) is not None:
+            raise InputError(f"the model has no variable {variables[k]} (it has {count}, numbered from 0)")
+        return variables.astype(np.int64)
 
 
 class _Factors(Sequence[Factor]):
@@ -191,21 +196,8 @@ def _batch(scopes: ArrayLike, tables: ArrayLike) -> tuple[Ints, Floats]:
     return rows, values
 
 
-def _find(key: int | str, names: tuple[str, ...] | None, count: int, owner: str, kind: str) -> int:
-    """A name, in any letter case where that is unambiguous, or else an index."""
-    if isinstance(key, str) and names:
-        if key in names:
-            return names.index(key)
-        matches = [index for index, name in enumerate(names) if name.casefold() == key.casefold()]
-        if len(matches) == 1:
-            return matches[0]
-    numeric = isinstance(key, numbers.Integral) or (
-        isinstance(key, str) and key.isdecimal() and len(key) < 19
-    )
-    if numeric and 0 <= int(key) < count:
-        return int(key)
-    if names:
-        known = ", ".join(names[:LISTED_NAMES]) + (", …" if count > LISTED_NAMES else "")
-    else:
-        known = f"0 to {count - 1}" if count else "none"
-    raise InputError(f"{owner} has no {kind} {key} (it has {known})")
+def _indices(values: Collection[Any]) -> np.ndarray:
+    """Python's own integers, since one may not fit in 64 bits."""
+    if not all(map(is_integer, set(map(type, values)))):
+        raise InputError("variables and states must be given here as indices")
+    return np.fromiter(values, object)

@@ -13,27 +13,41 @@ MAX_ENTRIES = 2**28  # over all tables; it also limits the number of states, var
 MAX_LOG_MAGNITUDE = 1e100  # far enough below the largest double that no sum of entries overflows
 
 
+class FactorError(InputError):
+    """A fault in one factor, for which a reader can find the line."""
+
+    factor = 0
+
+
+def first_where(mask: Bools) -> int | None:
+    return int(mask.argmax()) if mask.any() else None
+
+
 def check_layout(layout: Layout) -> None:
     cardinalities, variables = layout.cardinalities, layout.scope_variables
-    for variable in np.flatnonzero(cardinalities < 1)[:1]:
+    if (variable := first_where(cardinalities < 1)) is not None:
         raise InputError(f"variable {variable}: it needs at least one state, not {cardinalities[variable]}")
     if cardinalities.sum(dtype=float) > MAX_ENTRIES:
         raise InputError(f"the variables have more than {MAX_ENTRIES:,} states in all, which is the limit")
-    for factor in np.flatnonzero(layout.arities > MAX_ARITY)[:1]:
-        raise InputError(
-            f"factor {factor}: it has {layout.arities[factor]} variables; the limit is {MAX_ARITY}"
-        )
-    for slot in np.flatnonzero((variables < 0) | (variables >= layout.variable_count))[:1]:
-        raise InputError(
-            f"factor {layout.slot_factors[slot]}: its scope names variable {variables[slot]}, "
-            f"but the model has {layout.variable_count} variables, numbered from 0"
+    if (factor := first_where(layout.arities > MAX_ARITY)) is not None:
+        raise _in_factor(factor, f"it has {layout.arities[factor]} variables; the limit is {MAX_ARITY}")
+    if (slot := first_where((variables < 0) | (variables >= layout.variable_count))) is not None:
+        known = f"the model has {layout.variable_count} variables, numbered from 0"
+        raise _in_factor(
+            layout.slot_factors[slot], f"its scope names variable {variables[slot]}, but {known}"
         )
     keys = np.sort(layout.slot_factors * layout.variable_count + variables, kind="stable")
-    for key in keys[1:][keys[1:] == keys[:-1]][:1]:
-        factor, variable = divmod(key, layout.variable_count)
-        raise InputError(f"factor {factor}: its scope lists variable {variable} twice")
+    if (repeat := first_where(keys[1:] == keys[:-1])) is not None:
+        factor, variable = divmod(int(keys[repeat]), layout.variable_count)
+        raise _in_factor(factor, f"its scope lists variable {variable} twice")
     if has_too_many_entries(layout):
         raise InputError(f"the tables have more than {MAX_ENTRIES:,} entries in all, which is the limit")
+
+
+def _in_factor(factor: int, cause: str) -> FactorError:
+    error = FactorError(f"factor {factor}: {cause}")
+    error.factor = factor
+    return error
 
 
 def has_too_many_entries(layout: Layout) -> bool:
@@ -56,7 +70,7 @@ def check_entries(layout: Layout, entries: Floats, is_log: bool) -> None:
         rule = f"a log-weight must be -inf or lie within ±{MAX_LOG_MAGNITUDE:g}"
     else:
         rule = "a weight must be finite and not negative"
-    for entry in np.flatnonzero(~are_entries(entries, log=is_log))[:1]:
+    if (entry := first_where(~are_entries(entries, log=is_log))) is not None:
         factor = np.searchsorted(layout.table_offsets, entry, side="right") - 1
         place = f"factor {factor}, entry {entry - layout.table_offsets[factor]}"
         raise InputError(f"{place}: {rule}, but this is {entries[entry]}")

@@ -4,11 +4,13 @@ from messagepassing.formats.files import PathLike, require_distinct, require_wri
 from messagepassing.formats.models import FORMATS, Conversion, as_model, convert, read, write
 from messagepassing.formats.observations import as_evidence, as_query
 from messagepassing.formats.results import Answer, read_result, write_result
+from messagepassing.labels import Index
 
 __all__ = [
     "FORMATS",
     "Answer",
     "Conversion",
+    "Index",
     "PathLike",
     "as_evidence",
     "as_model",

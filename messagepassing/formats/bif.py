@@ -3,17 +3,17 @@
 import itertools
 import math
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing.arrays import Floats, offsets_of
-from messagepassing.errors import MAX_QUOTED, InputError, quoted
+from messagepassing.errors import MAX_QUOTED, InputError, notices, quoted
 from messagepassing.formats.files import line_at
 from messagepassing.formats.networks import directed_cycle, why_not_bayesian
 from messagepassing.formats.numbers import number, why_no_entry
+from messagepassing.labels import Labels
 from messagepassing.layout import Layout
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ARITY, MAX_ENTRIES
@@ -22,12 +22,18 @@ _QUOTED = r'"[^"\n]*+"'
 _PLAIN = rf'(?:{_QUOTED}|[^{{}};"]++)'
 _COMMENT = re.compile(rf"({_QUOTED})|(?<![^\s{{}};,()\d])(?://.*|/\*(?s:.*?)(?:\*/|\Z))")
 _SPACE = re.compile(r"[\s;]*+")
-_HEAD = re.compile(rf"(network|variable|probability)\b({_PLAIN}*+)\{{", re.IGNORECASE)
+_ONE_LINE = rf'(?:{_QUOTED}|[^{{}};"\n]++)*+'
+_HEAD = re.compile(  # only the list of a table's variables may run over several lines
+    rf"(probability(?=\s*+\()|(?:network|variable|probability)\b(?=\s*+{_ONE_LINE}\s*+\{{))({_PLAIN}*+)\{{",
+    re.IGNORECASE,
+)
+_PROSE = re.compile(r"[^{}\n]++$", re.MULTILINE)
 _PROPERTY = re.compile(rf"property\b(?:{_QUOTED}|[^;])*+;", re.IGNORECASE)
 _STATEMENT = re.compile(rf"(?:{_PLAIN}|\{{{_PLAIN}*+\}})++(?=[;}}])")
 _TYPE = re.compile(r"type\s++discrete\s*+\[\s*+([0-9]{1,9})\s*+\]\s*+\{(.*)\}", re.IGNORECASE | re.DOTALL)
 _ROW = re.compile(r"\((.*)\)([^()]*+)|(table|default)(?![a-z_])(.*)", re.IGNORECASE | re.DOTALL)
 _NAME_PART = re.compile(rf'{_QUOTED}|[,|]|[^\s,|"]++')
+_SPACED_NAME = re.compile(rf"(?:{_QUOTED}|[(\[][^,()\[\]]*+,[^,()\[\]]*+[)\]]|[^,|])++")  # may hold (0, 1]
 _BARE_NAME = re.compile(r'(?!/[/*])(?:(?!/[/*])[^\s{}(),;|"])+')
 
 
@@ -46,21 +52,22 @@ class _Misread(Exception):
     """Its arguments are an offset in the text, and the cause."""
 
 
-class _Names:
-    """Distinct names, found as written or, where that is unambiguous, in any letter case."""
+class _Names(Labels):
+    """The distinct names that a file declares."""
 
     def __init__(self, names: Sequence[str], kind: str, offsets: Sequence[int]) -> None:
-        self.names, self._kind, self._indices = tuple(names), kind, dict[str, int]()
-        for index, (name, offset) in enumerate(zip(names, offsets, strict=True)):
+        super().__init__(names, len(names))
+        self._kind = kind
+        seen = set()
+        for name, offset in zip(names, offsets, strict=True):
             if "\ufffd" in name:
                 raise _Misread(offset, f"the name {quoted(name)} is not UTF-8 text")
-            if self._indices.setdefault(name, index) != index:
+            if name in seen:
                 raise _Misread(offset, f"the {kind} {quoted(name)} is declared twice")
-        counts = Counter(name.casefold() for name in names)
-        self._folded = {name.casefold(): k for k, name in enumerate(names) if counts[name.casefold()] == 1}
+            seen.add(name)
 
-    def find(self, name: str, offset: int) -> int:
-        index = self._indices.get(name, self._folded.get(name.casefold()))
+    def declared(self, name: str, offset: int) -> int:
+        index = self.named(name)
         if index is None:
             raise _Misread(offset, f"no {self._kind} is called {quoted(name)}")
         return index
@@ -69,23 +76,38 @@ class _Names:
 def parse(text: str, name: str) -> Model:
     text = _COMMENT.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
     try:
-        return _network(list(_blocks(text)))
+        blocks, prose = _blocks(text)
+        model = _network(blocks)
     except _Misread as error:
         offset, cause = error.args
         raise InputError(f"{line_at(text, offset)}: {cause}") from None
+    if prose:
+        place = line_at(text, prose[0].offset)
+        notices.warning(
+            "%s: %s: ignored text outside the blocks, from %s", name, place, quoted(prose[0].text)
+        )
+    return model
 
 
-def _blocks(text: str) -> Iterator[_Block]:
+def _blocks(text: str) -> tuple[list[_Block], list[_Text]]:
+    """The blocks, and the lines of other text between them."""
+
     def skip(position: int) -> int:
         space = _SPACE.match(text, position)
         return space.end() if space else position
 
+    blocks, prose = [], []
     position = skip(0)
     while position < len(text):
         head = _HEAD.match(text, position)
         if not head:
-            found = quoted(text[position : position + MAX_QUOTED + 1].split()[0])
-            raise _Misread(position, f"expected a network, variable or probability block, not {found}")
+            line = _PROSE.match(text, position)
+            if not line or text.startswith("{", skip(line.end())):
+                found = quoted(text[position : position + MAX_QUOTED + 1].split()[0])
+                raise _Misread(position, f"expected a network, variable or probability block, not {found}")
+            prose.append(_Text(line[0], position))
+            position = skip(line.end())
+            continue
         block = _Block(head[1].lower(), _Text(head[2].strip(), position), [])
         position = skip(head.end())
         while not text.startswith("}", position):
@@ -95,20 +117,24 @@ def _blocks(text: str) -> Iterator[_Block]:
             if statement.re is _STATEMENT:
                 block.statements.append(_Text(statement[0].strip(), position))
             position = skip(statement.end())
-        yield block
+        blocks.append(block)
         position = skip(position + 1)
+    return blocks, prose
 
 
 def _network(blocks: list[_Block]) -> Model:
     if not blocks:
-        raise _Misread(0, "the file is empty; a BIF file starts with a network block")
+        raise _Misread(0, "the file is empty, or holds no block; a BIF file starts with a network block")
     declared = [block for block in blocks if block.kind == "variable"]
     offsets = [block.head.offset for block in declared]
-    variables = _Names([block.head.text.strip('"') for block in declared], "variable", offsets)
+    variables = _Names([_trimmed(block.head.text) for block in declared], "variable", offsets)
     states = [_states(block, name) for block, name in zip(declared, variables.names, strict=True)]
     scopes: dict[int, list[int]] = {}
-    tables, room = [np.zeros(0)], MAX_ENTRIES
-    for block in (block for block in blocks if block.kind == "probability"):
+    tables = [np.zeros(0)]
+    room = MAX_ENTRIES
+    for block in blocks:
+        if block.kind != "probability":
+            continue
         scope = _scope(block.head, variables)
         if scopes.setdefault(scope[-1], scope) is not scope:
             raise _Misread(block.head.offset, f"{quoted(variables.names[scope[-1]])} has a second table")
@@ -116,27 +142,31 @@ def _network(blocks: list[_Block]) -> Model:
         if room < 0:
             raise _Misread(block.head.offset, f"the tables pass the limit of {MAX_ENTRIES:,} entries in all")
         tables.append(_table(block, [states[variable] for variable in scope]).ravel())
-    for variable in sorted(set(range(len(declared))) - set(scopes))[:1]:
-        raise _Misread(offsets[variable], f"{quoted(variables.names[variable])} has no probability block")
+    for variable, name in enumerate(variables.names):
+        if variable not in scopes:
+            raise _Misread(offsets[variable], f"{quoted(name)} has no probability block")
     layout = Layout(
         np.array([len(own.names) for own in states], np.int64),
         offsets_of(np.array([len(scope) for scope in scopes.values()], np.int64)),
         np.fromiter(itertools.chain(*scopes.values()), np.int64),
     )
-    model = Model(layout, np.concatenate(tables), False, variables.names, tuple(own.names for own in states))
+    state_names = tuple(tuple(own.names) for own in states)
+    model = Model(layout, np.concatenate(tables), False, tuple(variables.names), state_names)
     if cycle := directed_cycle(model):
         raise _Misread(blocks[-1].head.offset, f"the parents form a cycle: {quoted(cycle)}")
     return model
 
 
-def _names(text: str, count: int | None = None) -> list[str]:
-    """Names between commas, bars or spaces. Where only that gives `count` of them, they may hold spaces."""
-    parts = _NAME_PART.findall(text)
-    names = [part.strip('"') for part in parts if part not in (",", "|")]
-    if count is None or len(names) == count:
-        return names
-    spaced = [" ".join(name.split()).strip('"') for name in text.split(",")]
-    return spaced if len(spaced) == count and all(spaced) else names
+def _names(text: str, fits: Callable[[list[str]], bool]) -> list[str]:
+    """Names between commas and bars, which may hold spaces or be intervals. Unless that `fits`, words."""
+    spaced = [_trimmed(part) for part in _SPACED_NAME.findall(text)]
+    if all(spaced) and fits(spaced):
+        return spaced
+    return [part.strip('"') for part in _NAME_PART.findall(text) if part not in (",", "|")]
+
+
+def _trimmed(name: str) -> str:
+    return name.strip().strip('"') if '"' in name else " ".join(name.split())
 
 
 def _states(block: _Block, variable: str) -> _Names:
@@ -144,19 +174,21 @@ def _states(block: _Block, variable: str) -> _Names:
     match = _TYPE.fullmatch(statement.text) if len(block.statements) == 1 else None
     if not match:
         raise _Misread(statement.offset, f"{quoted(variable)} needs one 'type discrete [ n ] {{ states }};'")
-    names = _names(match[2], int(match[1]))
-    if len(names) != int(match[1]) or not names:
+    count = int(match[1])
+    names = _names(match[2], lambda names: len(names) == count)
+    if len(names) != count or not names:
         raise _Misread(
-            statement.offset, f"{quoted(variable)} announces {match[1]} states and names {len(names)}"
+            statement.offset, f"{quoted(variable)} announces {count} states and names {len(names)}"
         )
     return _Names(names, f"state of {quoted(variable)}", [statement.offset] * len(names))
 
 
 def _scope(head: _Text, variables: _Names) -> list[int]:
-    names = _names(head.text[1:-1]) if head.text.startswith("(") and head.text.endswith(")") else []
+    listed = head.text[1:-1] if head.text.startswith("(") and head.text.endswith(")") else ""
+    names = _names(listed, lambda names: None not in map(variables.named, names))
     if not names:
         raise _Misread(head.offset, "expected 'probability ( child | parent, … )'")
-    child, *parents = (variables.find(name, head.offset) for name in names)
+    child, *parents = (variables.declared(name, head.offset) for name in names)
     if len({child, *parents}) < len(names):
         raise _Misread(head.offset, f"the table of {quoted(names[0])} lists a variable twice")
     if len(names) > MAX_ARITY:
@@ -167,7 +199,8 @@ def _scope(head: _Text, variables: _Names) -> list[int]:
 def _table(block: _Block, states: list[_Names]) -> Floats:
     """Keyed rows override a `table`, in which the child varies slowest, and both override a `default`."""
     *parents, child = states
-    shape, width = [len(parent.names) for parent in parents], len(child.names)
+    shape = [parent.count for parent in parents]
+    width = child.count
     given: dict[str | tuple[int, ...], list[float]] = {}
     for text, offset in block.statements:
         match = _ROW.fullmatch(text)
@@ -183,18 +216,20 @@ def _table(block: _Block, states: list[_Names]) -> Floats:
         missing = next(key for key in itertools.product(*map(range, shape)) if key not in given)
         row = ", ".join(parent.names[state] for parent, state in zip(parents, missing, strict=True))
         raise _Misread(block.head.offset, f"the table {quoted(block.head.text)} lacks the row {quoted(row)}")
-    table = np.empty((*shape, width))
-    table[...] = (default or 0) if whole is None else np.moveaxis(np.reshape(whole, (width, *shape)), 0, -1)
+    if whole is None:
+        table = np.full((*shape, width), default or 0.0)
+    else:
+        table = np.moveaxis(np.reshape(whole, (width, *shape)), 0, -1)
     for states_of_parents, weights in given.items():
         table[tuple(map(int, states_of_parents))] = weights
     return table
 
 
 def _row_key(text: str, parents: list[_Names], offset: int) -> tuple[int, ...]:
-    names = _names(text, len(parents))
+    names = _names(text, lambda names: len(names) == len(parents))
     if len(names) != len(parents):
         raise _Misread(offset, f"the row names {len(names)} states for {len(parents)} parents")
-    return tuple(parent.find(name, offset) for parent, name in zip(parents, names, strict=True))
+    return tuple(parent.declared(name, offset) for parent, name in zip(parents, names, strict=True))
 
 
 def _weights(text: str, count: int, offset: int) -> list[float]:

@@ -5,7 +5,9 @@ import gzip
 import io
 import lzma
 import os
+import re
 import stat
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -21,6 +23,7 @@ MAX_TEXT = 4 * 10**9  # characters in a plain file
 MAX_EXPANDED = 500 * 10**6  # characters that a compressed file may expand to
 COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
 BLOCK = 2**20
+MAX_LINKS = 40  # in a row, as Linux allows
 
 
 def line_at(text: str, offset: int) -> str:
@@ -30,7 +33,8 @@ def line_at(text: str, offset: int) -> str:
 def read_text(path: PathLike) -> str:
     """The file's text, expanded if its name says so, with every line end as a newline."""
     opener = COMPRESSIONS.get(Path(path).suffix.lower(), open)
-    limit, blocks = MAX_TEXT if opener is open else MAX_EXPANDED, []
+    limit = MAX_TEXT if opener is open else MAX_EXPANDED
+    blocks = []
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
             for block in iter(partial(stream.read, min(BLOCK, limit)), ""):
@@ -61,36 +65,64 @@ def require_writable(path: PathLike) -> None:
     """Refuse now, rather than after a long run, a path that `write_atomically` could not write."""
     if os.path.isdir(path):
         raise InputError(f"{path}: cannot write it: it is a folder")
-    if not _is_stream(path):
-        with _scratch_file(path) as scratch:
+    with _scratch_file(path) as scratch:
+        if (descriptor := _descriptor(path)) is not None:
+            os.write(descriptor, b"")
+        elif not _is_stream(path):
             scratch.touch(exist_ok=False)
 
 
 def require_distinct(inputs: Iterable[object], outputs: Iterable[PathLike | None]) -> None:
-    """Refuse an output that would replace an input or another output. Inputs need not be paths."""
-    taken = {Path(path).resolve() for path in inputs if isinstance(path, str | os.PathLike)}
+    """Refuse an output that is, by any name, an input or another output. Inputs need not be paths."""
+    taken = {_identity(path) for path in inputs if isinstance(path, str | os.PathLike)}
     for path in filter(None, outputs):
-        if Path(path).resolve() in taken:
+        if _identity(path) in taken:
             raise InputError(f"{path}: this command already uses that file; choose another to write to")
-        taken.add(Path(path).resolve())
+        taken.add(_identity(path))
 
 
 def write_atomically(path: PathLike, content: bytes | str | Iterable[bytes]) -> None:
-    """Leave either the whole new file or the old one. A pipe or a device is written in place."""
+    """Leave either the whole new file or the old one. A pipe, a device or an open descriptor is added to."""
     encoded = content.encode() if isinstance(content, str) else content
     pieces = [encoded] if isinstance(encoded, bytes) else encoded
     with _scratch_file(path) as scratch:
-        if _is_stream(path):
+        if (descriptor := _descriptor(path)) is not None:
+            for printed in filter(None, (sys.stdout, sys.stderr)):
+                printed.flush()
+            with open(descriptor, "wb", closefd=False) as stream:
+                stream.writelines(pieces)
+        elif _is_stream(path):
             with open(path, "wb") as stream:
                 stream.writelines(pieces)
-            return
-        with open(scratch, "xb") as stream:
-            if os.path.exists(path):
-                scratch.chmod(stat.S_IMODE(os.stat(path).st_mode))
-            stream.writelines(pieces)
-            stream.flush()
-            os.fsync(stream.fileno())
-        scratch.replace(os.path.realpath(path))
+        else:
+            with open(scratch, "xb") as stream:
+                if os.path.exists(path):
+                    scratch.chmod(stat.S_IMODE(os.stat(path).st_mode))
+                stream.writelines(pieces)
+                stream.flush()
+                os.fsync(stream.fileno())
+            scratch.replace(os.path.realpath(path))
+
+
+def _identity(path: PathLike) -> object:
+    """What all names of one file share, hard links included."""
+    if not os.path.exists(path):
+        return os.path.normcase(os.path.realpath(path))
+    status = os.stat(path)
+    return status.st_dev, status.st_ino
+
+
+def _descriptor(path: PathLike) -> int | None:
+    """N, if the path is or links to /dev/fd/N, as /dev/stdout does. The file behind it is the caller's."""
+    link = Path(path)
+    for _ in range(MAX_LINKS):
+        place = Path(os.path.realpath(link.parent), link.name).as_posix()
+        if match := re.fullmatch(rf"(?:/dev|/proc/{os.getpid()}(?:/task/\d+)?)/fd/(\d{{1,9}})", place):
+            return int(match[1])
+        if not link.is_symlink():
+            break
+        link = link.parent / link.readlink()
+    return None
 
 
 def _is_stream(path: PathLike) -> bool:
@@ -103,6 +135,8 @@ def _scratch_file(path: PathLike) -> Iterator[Path]:
     scratch = Path(os.path.realpath(path)).parent / f".{os.urandom(8).hex()}.part"
     try:
         yield scratch
+    except BrokenPipeError:
+        raise  # the reader has left, which is no fault of the input
     except OSError as error:
         raise InputError(f"{path}: cannot write it: {error.strerror}") from None
     finally:

@@ -12,10 +12,10 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
 from messagepassing.errors import notices
 from messagepassing.formats.numbers import Numbers, spelled, without_comments
-from messagepassing.formats.uai import locating_factors
+from messagepassing.formats.uai import check_scopes
 from messagepassing.layout import Layout
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, are_entries, check_layout
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, are_entries, first_where
 
 MAX_LABEL = 2**53 - 1  # beyond it, two labels may be the same double
 
@@ -31,12 +31,11 @@ def parse(text: str, name: str) -> Model:
     states = numbers.whole(words, lambda slot: f"factor {owners[slot]}: a cardinality", 1, MAX_ENTRIES)
     distinct, first_slots, variables = np.unique(labels, return_index=True, return_inverse=True)
     layout = Layout(states[first_slots], offsets_of(arities), variables)
-    for slot in np.flatnonzero(layout.cardinalities[variables] != states)[:1]:
+    if (slot := first_where(layout.cardinalities[variables] != states)) is not None:
         earlier = layout.cardinalities[variables[slot]]
         cause = f"variable {labels[slot]} has {states[slot]} states here, and {earlier} in an earlier factor"
         raise numbers.error(words[slot], f"factor {owners[slot]}: {cause}")
-    with locating_factors(numbers, starts):
-        check_layout(layout)
+    check_scopes(layout, numbers, starts)
     entries = _entries(numbers, layout, starts + 2 * arities + 1)
     if numbers.left:
         raise numbers.error(
@@ -62,11 +61,12 @@ def _entries(numbers: Numbers, layout: Layout, count_words: Ints) -> Floats:
     words = count_words[owners] + 1 + 2 * ranges(0, counts)
     indices = numbers.whole(words, lambda k: f"factor {owners[k]}: an index", 0, layout.sizes[owners] - 1)
     weights = numbers.values[words + 1]
-    for k in np.flatnonzero(~are_entries(weights))[:1]:
+    if (k := first_where(~are_entries(weights))) is not None:
         raise numbers.no_entry(words[k] + 1, f"factor {owners[k]}, entry {indices[k]}")
     places = layout.table_offsets[owners] + indices
     order = np.argsort(places, kind="stable")
-    for k in order[1:][np.diff(places[order]) == 0][:1]:
+    if (repeat := first_where(np.diff(places[order]) == 0)) is not None:
+        k = int(order[repeat + 1])
         raise numbers.error(words[k], f"factor {owners[k]}: entry {indices[k]} is given twice")
     entries = np.zeros(layout.entry_count)
     entries[places] = weights

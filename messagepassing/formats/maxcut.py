@@ -7,7 +7,7 @@ import numpy as np
 from messagepassing.errors import InputError
 from messagepassing.formats.numbers import Numbers, spelled, without_comments
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ENTRIES, are_entries
+from messagepassing.validation import MAX_ENTRIES, are_entries, first_where
 
 MAX_VERTICES = MAX_ENTRIES // 16
 
@@ -20,7 +20,7 @@ def parse(text: str, name: str) -> Model:
     words = np.stack([starts, starts + 1], axis=1).ravel()
     ends = numbers.whole(words, lambda end: f"a vertex of edge {end // 2 + 1}", 1, vertices).reshape(-1, 2)
     weights = numbers.values[starts + 2]
-    for edge in np.flatnonzero(~are_entries(weights, log=True))[:1]:
+    if (edge := first_where(~are_entries(weights, log=True))) is not None:
         raise numbers.no_entry(starts[edge] + 2, f"edge {edge + 1}")
     if numbers.left:
         raise numbers.error(numbers.position, f"the file goes on after the {count:,} edges that it announces")
@@ -34,7 +34,7 @@ def spell(model: Model) -> Iterator[bytes]:
     if (layout.cardinalities != 2).any() or (layout.arities != 2).any():
         raise InputError("a max-cut file holds only binary variables and factors on two of them")
     tables = model.entries.reshape(-1, 4)
-    for factor in np.flatnonzero(tables[:, [0, 3]].any(axis=1) | (tables[:, 1] != tables[:, 2]))[:1]:
+    if (factor := first_where(tables[:, [0, 3]].any(axis=1) | (tables[:, 1] != tables[:, 2]))) is not None:
         raise InputError(f"factor {factor} is not a cut weight, whose log-table is 0, w, w, 0")
     yield f"{layout.variable_count} {layout.factor_count}\n".encode()
     edges = np.column_stack([layout.scope_variables.reshape(-1, 2) + 1, tables[:, 1]])

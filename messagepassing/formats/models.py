@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,8 +12,15 @@ import numpy as np
 
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError, blaming, notices
-from messagepassing.formats import bif, libdai, maxcut, uai
-from messagepassing.formats.files import COMPRESSIONS, PathLike, read_text, require_writable, write_compressed
+from messagepassing.formats import bif, libdai, maxcut, uai, uai_dialects
+from messagepassing.formats.files import (
+    COMPRESSIONS,
+    PathLike,
+    read_text,
+    require_distinct,
+    require_writable,
+    write_compressed,
+)
 from messagepassing.model import Model
 
 
@@ -29,6 +36,10 @@ FORMATS = {
     "bif": Format(bif.parse, bif.spell, is_log=False),
     "fg": Format(libdai.parse, libdai.spell, is_log=False),
     "mc": Format(maxcut.parse, maxcut.spell, is_log=True),
+}
+_PARSERS = {name: format.parse for name, format in FORMATS.items()} | {
+    "uai-pgmpy": uai_dialects.parse_pgmpy,
+    "uai-pyagrum": uai_dialects.parse_pyagrum,
 }
 _ALIASES = {"maxcut": "mc", "max-cut": "mc", "libdai": "fg"}
 
@@ -47,7 +58,9 @@ def read(path: PathLike, format: str | None = None) -> Model:
     """Read a model, which may be compressed. `format` overrides the file's suffix."""
     with blaming(path):
         text = read_text(path)
-        return FORMATS[_format_of(path, format, "--format")].parse(text, str(path))
+        name = _format_of(path, format, "--format", _PARSERS)
+        parse = uai_dialects.parse_unless_dialect if name == "uai" and not format else _PARSERS[name]
+        return parse(text, str(path))
 
 
 def as_model(model: Model | PathLike, format: str | None = None) -> Model:
@@ -58,16 +71,20 @@ def as_model(model: Model | PathLike, format: str | None = None) -> Model:
     raise InputError(f"a model must be a Model or a file's path, not a {type(model).__name__}")
 
 
-def write(model: Model, path: PathLike, format: str | None = None) -> None:
+def write(model: Model | PathLike, path: PathLike, format: str | None = None) -> None:
     """Write a file in which every assignment has exactly the weight it has in `model`, or refuse."""
+    require_distinct([model], [path])
+    model = as_model(model)
     with blaming(path):
-        name = _format_of(path, format, "--to")
+        name = _format_of(path, format, "--to", FORMATS)
         pieces = FORMATS[name].spell(_with_entries(model, log=FORMATS[name].is_log))
         header = next(pieces)  # a format refuses before its first piece
     write_compressed(path, itertools.chain([header], pieces))
     labelled = name == "fg" and libdai.labels_of(model) is not None
     if name != "bif" and (model.state_names or (model.variable_names and not labelled)):
         notices.warning("%s: this format holds no names; variables and states keep their order", path)
+    if name == "lg" and (model.log_entries == -np.inf).any():
+        notices.warning("%s: a weight of zero is written as -inf, which toulbar2 cannot read", path)
 
 
 def convert(
@@ -75,7 +92,8 @@ def convert(
 ) -> Conversion:
     """Write a model in another format. `format` and `to` override the two files' suffixes."""
     with blaming(output):
-        name = _format_of(output, to, "--to")
+        name = _format_of(output, to, "--to", FORMATS)
+    require_distinct([model], [output])
     require_writable(output)
     source = as_model(model, format)
     write(source, output, name)
@@ -88,16 +106,17 @@ def _with_entries(model: Model, *, log: bool) -> Model:
         return model
     zero, one = (-np.inf, 0) if model.is_log else (0, 1)
     if not ((model.entries == zero) | (model.entries == one)).all():
-        held, step, fits = ("logs", "exp", ".LG") if model.is_log else ("weights", "log", ".uai or .fg")
-        raise InputError(f"the model holds {held}, and rounding their {step} would change it: write {fits}")
+        if model.is_log:
+            raise InputError("the model holds logs, and rounding their exp would change it: write .LG")
+        raise InputError("the model holds weights, and rounding their log would change it: write .uai or .fg")
     return replace(model, entries=model.log_entries if log else np.exp(model.entries), is_log=log)
 
 
-def _format_of(path: PathLike, format: str | None, option: str) -> str:
+def _format_of(path: PathLike, format: str | None, option: str, known: Collection[str]) -> str:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes if suffix.lower() not in COMPRESSIONS]
     name = (format or "".join(suffixes[-1:])).lower().removeprefix(".")
     name = _ALIASES.get(name, name)
-    if name not in FORMATS:
+    if name not in known:
         cause = f"there is no format {format!r}" if format else "its name does not tell its format"
-        raise InputError(f"{cause}: give {option} as one of {', '.join(FORMATS)}")
+        raise InputError(f"{cause}: give {option} as one of {', '.join(known)}")
     return name

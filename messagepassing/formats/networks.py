@@ -4,8 +4,9 @@ from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
 
-from messagepassing.arrays import offsets_of
+from messagepassing.arrays import Floats, Ints, offsets_of
 from messagepassing.model import Model
+from messagepassing.validation import first_where
 
 ROW_SUM_TOLERANCE = 0.02  # published networks print as few as two digits
 
@@ -23,22 +24,28 @@ def directed_cycle(model: Model) -> str | None:
     return None
 
 
+def row_sums(model: Model) -> tuple[Ints, Floats]:
+    """The first entry of each row, and its sum. Every factor must have a variable."""
+    layout = model.layout
+    widths = layout.cardinalities[layout.scope_variables[layout.scope_offsets[1:] - 1]]
+    starts = offsets_of(np.repeat(widths, layout.sizes // widths))[:-1]
+    with np.errstate(over="ignore"):
+        return starts, np.add.reduceat(model.entries, starts)
+
+
 def why_not_bayesian(model: Model) -> str | None:
     """The first reason, or None for a Bayesian network."""
     layout = model.layout
     if model.is_log:
         return "it holds logs"
-    for factor in np.flatnonzero(layout.arities == 0)[:1]:
+    if (factor := first_where(layout.arities == 0)) is not None:
         return f"factor {factor} is a constant"
     children = layout.scope_variables[layout.scope_offsets[1:] - 1]
     tables = np.bincount(children, minlength=layout.variable_count)
-    for variable in np.flatnonzero(tables != 1)[:1]:
+    if (variable := first_where(tables != 1)) is not None:
         return f"variable {model.variable_name(variable)} comes last in {tables[variable]} scopes, not in one"
-    rows = layout.sizes // layout.cardinalities[children]
-    starts = offsets_of(np.repeat(layout.cardinalities[children], rows))[:-1]
-    with np.errstate(over="ignore"):
-        sums = np.add.reduceat(model.entries, starts)
-    for row in np.flatnonzero(np.abs(sums - 1) > ROW_SUM_TOLERANCE)[:1]:
+    starts, sums = row_sums(model)
+    if (row := first_where(np.abs(sums - 1) > ROW_SUM_TOLERANCE)) is not None:
         return f"a row of factor {layout.entry_factors[starts[row]]} sums to {sums[row]:g}"
     cycle = directed_cycle(model)
     return cycle and f"it has the cycle {cycle}"

@@ -13,8 +13,7 @@ from numpy.typing import ArrayLike
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError, quoted
 from messagepassing.formats.files import line_at
-from messagepassing.formats.short_decimals import WIDTH, short_decimals
-from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE
+from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE, first_where
 
 CHUNK = 2**16  # characters converted at once
 NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII)
@@ -22,7 +21,6 @@ _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
 _COMMENT = re.compile(r"^[ \t]*c(?!\S).*|#.*", re.MULTILINE | re.IGNORECASE)
 _WORD = re.compile(r"\S+")
 _SPACE = re.compile(r"\s")
-_RARE_SPACES = "\r\v\f\x1c\x1d\x1e\x1f"
 _NOT_ZERO = re.compile(r"[-+0.]*+[1-9]")
 _LONG_EXPONENT = re.compile(r"-\d\d\d")
 
@@ -59,10 +57,13 @@ class Numbers:
     """The words of `text[start:]` as doubles. One that `number` refuses is NaN, and an error only if used."""
 
     def __init__(self, text: str, start: int = 0, *, log: bool = False) -> None:
-        self._text, self.log, self.position = text, log, 0
+        self._text = text
+        self.log = log
+        self.position = 0
         self._first_words: list[int] = []
         self._offsets: list[int] = []
-        values, count = np.empty(len(text) // 2 + 1), 0  # pages that stay untouched cost nothing
+        values = np.empty(len(text) // 2 + 1)  # pages that stay untouched cost nothing
+        count = 0
         while start < len(text):
             space = _SPACE.search(text, start + CHUNK)
             end = space.start() if space else len(text)
@@ -70,7 +71,8 @@ class Numbers:
             self._first_words.append(count)
             self._offsets.append(start)
             values[count : count + len(converted)] = converted
-            start, count = end, count + len(converted)
+            count += len(converted)
+            start = end
         self.values = values[:count]
 
     @property
@@ -109,8 +111,9 @@ class Numbers:
     def whole(self, indices: Ints, what: Callable[[int], str], low: int, high: int | Ints) -> Ints:
         """These words, as whole numbers from `low` to `high`. `what(k)` describes the kth."""
         values = self.values[indices]
-        for k in np.flatnonzero(~((values >= low) & (values <= high) & (values == np.floor(values))))[:1]:
-            raise self._not_whole(indices[k], what(int(k)), low, np.broadcast_to(high, values.shape)[k])
+        fits = (values >= low) & (values <= high) & (values == np.floor(values))
+        if (k := first_where(~fits)) is not None:
+            raise self._not_whole(indices[k], what(k), low, np.broadcast_to(high, values.shape)[k])
         return values.astype(np.int64)
 
     def _not_whole(self, index: int, what: str, low: int, high: int) -> InputError:
@@ -127,24 +130,9 @@ class Numbers:
 
 
 def _convert(chunk: str, log: bool) -> Floats:
-    """`number` of each word."""
-    if chunk.isascii() and not any(space in chunk for space in _RARE_SPACES):
-        return _convert_ascii(chunk, log)
-    return np.array([number(word, log=log) for word in chunk.split()])
-
-
-def _convert_ascii(chunk: str, log: bool) -> Floats:
-    codes = np.frombuffer(f"{' ' * WIDTH}{chunk} ".encode(), np.uint8)
-    in_word = (codes != ord(" ")) & (codes != ord("\n")) & (codes != ord("\t"))
-    starts, ends = 1 + np.flatnonzero(in_word[1:] != in_word[:-1]).reshape(-1, 2).T.copy()
-    values, is_short = short_decimals(codes, starts, ends)
-    if not is_short.all():
-        others = codes[: ends[-1]][np.repeat(~is_short, np.diff(ends, prepend=0))]
-        values[~is_short] = _convert_long(others.tobytes().decode(), log)
-    return values
-
-
-def _convert_long(chunk: str, log: bool) -> Floats:
+    """`number` of each word. NumPy rounds correctly, but lets a number overflow or vanish in silence."""
+    if chunk.isspace():
+        return np.zeros(0)
     try:
         values = np.loadtxt([chunk.replace("\n", " ")], comments=None, ndmin=1)
     except ValueError:
@@ -152,7 +140,8 @@ def _convert_long(chunk: str, log: bool) -> Floats:
     may_vanish = not log and not values.all() and (_LONG_EXPONENT.search(chunk) or "0" * 200 in chunk)
     infinite = np.isinf(values)
     if may_vanish or (infinite.any() and infinite.sum() != chunk.lower().count("inf")):
-        words, suspects = chunk.split(), np.flatnonzero(infinite | (values == 0)).tolist()
+        words = chunk.split()
+        suspects = np.flatnonzero(infinite | (values == 0)).tolist()
         exact = {word: number(word, log=log) for word in {words[index] for index in suspects}}
         values[suspects] = [exact[words[index]] for index in suspects]
     return values

@@ -1,13 +1,17 @@
-"""Evidence and queries, from Python values or from files, by index or by name."""
+"""Evidence and queries, from Python values or from files, by label or by index."""
 
 import os
 import re
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from messagepassing.errors import InputError, blaming, notices, quoted
+import numpy as np
+
+from messagepassing.errors import InputError, blaming, quoted
 from messagepassing.formats.files import PathLike, read_text
 from messagepassing.formats.numbers import without_comments
+from messagepassing.labels import Index, is_integer
 from messagepassing.model import Evidence, Model, Query
 
 _INDEX = re.compile(r"[0-9]{1,18}")
@@ -18,44 +22,78 @@ class _Word(NamedTuple):
     line: int
 
     @property
-    def key(self) -> int | str:
+    def key(self) -> Index | str:
         """Digits are an index, as in the UAI layouts, even if the model has names made of digits."""
-        return int(self.text) if _INDEX.fullmatch(self.text) else self.text
+        return Index(self.text) if _INDEX.fullmatch(self.text) else self.text
 
 
 def as_evidence(
-    model: Model, evidence: Evidence | PathLike | None, what: str = "the evidence"
+    model: Model, evidence: Evidence | Iterable[tuple[int, int]] | PathLike | None, what: str = "the evidence"
 ) -> dict[int, int]:
-    """Variable index → state index, in ascending order, and checked against the model."""
+    """Variable → state, in ascending order. Both are an `Index`, so resolving them again changes nothing.
+
+    A mapping holds labels or indices. Pairs, such as a result's `evidence`, hold indices.
+    """
+    observed: dict[int, int] = {}
     if isinstance(evidence, str | os.PathLike):
         with blaming(evidence):
-            text = read_text(evidence)
-            if not text.strip():
-                notices.warning("%s: the file is empty, so nothing is observed", evidence)
-            return dict(sorted(_parse_evidence(model, text).items()))
-    if evidence is not None and not isinstance(evidence, Mapping):
-        raise InputError(f"evidence must map variables to states, or be a file's path, not {evidence!r:.60}")
-    with blaming(what):
-        states = model.observed_states(evidence)
-    variables = (states >= 0).nonzero()[0]
-    return dict(zip(variables.tolist(), states[variables].tolist(), strict=True))
+            observed = _parse_evidence(model, read_text(evidence))
+    elif isinstance(evidence, Mapping) and _holds_only_indices(model, evidence):  # there may be a million
+        with blaming(what):
+            model.observed_states(evidence)
+        observed = {Index(variable): Index(state) for variable, state in evidence.items()}
+    elif evidence is not None:
+        given = evidence.items() if isinstance(evidence, Mapping) else _index_pairs(evidence)
+        with blaming(what):
+            for variable, state in given:
+                _observe(model, observed, variable, state)
+    return dict(sorted(observed.items()))
 
 
 def as_query(model: Model, query: Query | PathLike | None) -> tuple[int, ...]:
-    """Variable indices in ascending order, checked against the model."""
+    """The query's variables in ascending order, each an `Index`."""
+    return tuple(sorted(listed_query(model, query)))
+
+
+def listed_query(model: Model, query: Query | PathLike | None) -> list[int]:
+    """The query's variables in the order given. A range or an array of integers holds indices."""
     if isinstance(query, str | os.PathLike):
         with blaming(query):
             return _parse_query(model, read_text(query))
     if query is not None and not isinstance(query, Iterable):
         raise InputError(f"a query must list variables, or be a file's path, not {query!r:.60}")
-    return tuple(model.queried(() if query is None else query).nonzero()[0].tolist())
+    if isinstance(query, range) or (isinstance(query, np.ndarray) and is_integer(query.dtype.type)):
+        query = map(Index, np.ravel(query))
+    variables = [model.variable_index(key) for key in (() if query is None else query)]
+    model.queried(variables)  # refuses a repeat
+    return variables
 
 
-def _observe(model: Model, observed: dict[int, int], key: int | str, value: int | str) -> None:
+def _observe(model: Model, observed: dict[int, int], key: object, value: object) -> None:
+    """Add one observation. Beside a variable's index, 0 and 1 are indices too, not False and True."""
     variable = model.variable_index(key)
+    by_index = isinstance(key, Index) or model.variable_labels.named(str(key)) is None
+    if by_index and str(value) in ("0", "1") and model.state_labels(variable).are_truths:
+        value = Index(str(value))
     state = model.state_index(variable, value)
     if observed.setdefault(variable, state) != state:
         raise InputError(f"variable {model.variable_name(variable)} is observed in two states")
+
+
+def _holds_only_indices(model: Model, evidence: Evidence) -> bool:
+    kinds = {*map(type, evidence), *map(type, evidence.values())}
+    return kinds == {Index} or (
+        all(map(is_integer, kinds)) and not (model.variable_names or model.state_names)
+    )
+
+
+def _index_pairs(evidence: Any) -> list[tuple[Index, Index]]:
+    with suppress(TypeError, ValueError):
+        pairs = list(evidence)
+        if all(is_integer(type(variable)) and is_integer(type(state)) for variable, state in pairs):
+            return [(Index(variable), Index(state)) for variable, state in pairs]
+    forms = "map variables to states, list pairs of indices, or be a file's path"
+    raise InputError(f"evidence must {forms}, not {evidence!r:.60}")
 
 
 def _lines(model: Model, text: str) -> Iterable[tuple[int, str]]:
@@ -69,8 +107,11 @@ def _words(model: Model, text: str) -> list[_Word]:
 
 
 def _parse_evidence(model: Model, text: str) -> dict[int, int]:
-    words, observed = _words(model, text), dict[int, int]()
-    if words and (isinstance(words[0].key, str) or any(word.text.startswith("=") for word in words[1:2])):
+    words = _words(model, text)
+    if not words:
+        raise InputError("line 1: the file is empty; to say that nothing is observed, write 0")
+    observed: dict[int, int] = {}
+    if isinstance(words[0].key, str) or (len(words) > 1 and words[1].text.startswith("=")):
         for number, line in _lines(model, text):
             with blaming(f"line {number}"):
                 name, equals, value = line.partition("=")
@@ -88,9 +129,9 @@ def _parse_evidence(model: Model, text: str) -> dict[int, int]:
 
 def _pairs(words: list[_Word]) -> list[_Word]:
     """The words after the count, in the layout `n var state …` or the older `1 n var state …`."""
-    if not words:
-        return []
     first, rest = words[0], words[1:]
+    if int(first.text) > 1 and _sample_count(words) == first.key:
+        raise InputError(f"line {first.line}: it holds {first.text} samples; put each in a file of its own")
     if len(rest) == 2 * int(first.text):
         return rest
     if first.key == 1 and len(rest) % 2 and rest[0].key == len(rest) // 2:
@@ -101,18 +142,31 @@ def _pairs(words: list[_Word]) -> list[_Word]:
     )
 
 
-def _parse_query(model: Model, text: str) -> tuple[int, ...]:
-    words, queried = _words(model, text), set[int]()
+def _sample_count(words: list[_Word]) -> int | None:
+    """How many lists `n var state …` follow the first word, if that is all and each starts a line."""
+    position, count = 1, 0
+    while position < len(words):
+        pairs = words[position].key
+        if isinstance(pairs, str) or words[position].line == words[position - 1].line:
+            return None
+        position += 1 + 2 * pairs
+        count += 1
+    return count if position == len(words) else None
+
+
+def _parse_query(model: Model, text: str) -> list[int]:
+    words = _words(model, text)
     if not words:
         raise InputError("line 1: the file is empty; a query starts with its number of variables")
     if isinstance(words[0].key, int):
         count = words.pop(0)
         if count.key != len(words):
             raise InputError(f"line {count.line}: it announces {count.text} variables and lists {len(words)}")
+    lines: dict[int, int] = {}
     for word in words:
         with blaming(f"line {word.line}"):
             variable = model.variable_index(word.key)
-            if variable in queried:
+            if variable in lines:
                 raise InputError(f"the query lists variable {model.variable_name(variable)} twice")
-            queried.add(variable)
-    return tuple(sorted(queried))
+            lines[variable] = word.line
+    return list(lines)

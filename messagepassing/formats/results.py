@@ -1,8 +1,8 @@
-"""UAI result files. In them, and nowhere else, Z is in log10."""
+"""UAI result files. In them, and nowhere else, Z is in log10; Merlin's hold its natural log."""
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,12 +11,15 @@ from numpy.typing import ArrayLike
 from messagepassing.arrays import Floats, offsets_of, ranges
 from messagepassing.errors import InputError, blaming, quoted
 from messagepassing.formats.files import PathLike, line_at, read_text, write_compressed
-from messagepassing.formats.numbers import NUMBER, Numbers, without_comments
-from messagepassing.model import Model
+from messagepassing.formats.numbers import NUMBER, Numbers, number, without_comments
+from messagepassing.formats.observations import listed_query
+from messagepassing.model import Model, Query
+from messagepassing.validation import first_where
 
 LN_10 = math.log(10)
 _MARK = re.compile(r"(?<!\S)(?:PR|MAR|MPE|MAP|MMAP|-BEGIN-)(?!\S)", re.IGNORECASE | re.ASCII)
 _REMARK = re.compile(r"\([^()\n]*+\)|^STATUS\s++.*", re.MULTILINE)  # Merlin's, such as Z itself
+_LOG_AND_WEIGHT = re.compile(r"\s*+([^\s(]++)[ \t]*+\(([^()\n]*+)\)")
 _NAN = re.compile(r"[-+]?nan", re.IGNORECASE)
 
 
@@ -31,11 +34,17 @@ class Answer:
     rounding: float | Floats = 0.0
 
 
-def read_result(path: PathLike, model: Model) -> Answer:
-    """The last solution in the file, which must fit the model."""
+def read_result(path: PathLike, model: Model, query: Query | PathLike | None = None) -> Answer:
+    """The last solution in the file, which must fit the model.
+
+    Merlin's MMAP lists states only, and needs the `query` in the order that Merlin was given.
+    """
+    queried = None if query is None else listed_query(model, query)
     with blaming(path):
-        text = _REMARK.sub(lambda remark: "\n" * remark[0].count("\n"), without_comments(read_text(path)))
-        marks, first = list(_MARK.finditer(text)), re.search(r"\S+", text)
+        remarked = without_comments(read_text(path))
+        text = _REMARK.sub(lambda remark: re.sub(r"\S", " ", remark[0]), remarked)
+        marks = list(_MARK.finditer(text))
+        first = re.search(r"\S+", text)
         if not first:
             raise InputError("line 1: the file is empty; a result starts with PR, MAR, MAP, MPE or MMAP")
         if not marks or marks[0].start() != first.start() or first[0].startswith("-"):
@@ -43,7 +52,14 @@ def read_result(path: PathLike, model: Model) -> Answer:
             raise InputError(f"{line_at(text, first.start())}: {cause}")
         task = [mark[0].lower() for mark in marks if not mark[0].startswith("-")][-1]
         numbers = Numbers(text, marks[-1].end(), log=True)
-        answer = _SOLUTIONS[task](numbers, model)
+        if task == "pr":
+            answer = _partition_function(numbers, _log_of_base(remarked[marks[-1].end() :]))
+        elif task == "mar":
+            answer = _marginals(numbers, model)
+        elif task == "mmap":
+            answer = _partial_assignment(numbers, model, queried)
+        else:
+            answer = _assignment(numbers, model)
         if numbers.left:
             raise numbers.error(numbers.position, "the file goes on after the solution")
         return answer
@@ -91,14 +107,24 @@ def _count_variables(numbers: Numbers, model: Model) -> int:
     return count
 
 
-def _partition_function(numbers: Numbers, model: Model) -> Answer:
+def _log_of_base(solution: str) -> float:
+    """Merlin writes `ln Z (Z)`. Z may overflow, so such a log is natural unless Z shows it to be log10."""
+    match = _LOG_AND_WEIGHT.match(solution)
+    if not match or not (NUMBER.fullmatch(match[2]) or match[2] == "inf"):
+        return LN_10
+    value, weight = number(match[1], log=True), number(match[2])
+    is_log10 = 0 < weight < math.inf and abs(math.log10(weight) - value) < abs(math.log(weight) - value)
+    return LN_10 if is_log10 else 1.0
+
+
+def _partition_function(numbers: Numbers, log_of_base: float) -> Answer:
     _skip_sample_count(numbers, numbers.left == 2)
     index = numbers.skip(1, "log10 Z")
     word, value = numbers.word(index), float(numbers.values[index])
     if math.isnan(value) and not _NAN.fullmatch(word):
         raise numbers.error(index, f"log10 Z must be a number, not {quoted(word)}")
     rounding = 0.5 * 10.0 ** _digits(word)[1] if math.isfinite(value) else 0.0
-    return Answer("pr", log_z=value * LN_10, rounding=rounding * LN_10)
+    return Answer("pr", log_z=value * log_of_base, rounding=rounding * log_of_base)
 
 
 def _marginals(numbers: Numbers, model: Model) -> Answer:
@@ -107,12 +133,13 @@ def _marginals(numbers: Numbers, model: Model) -> Answer:
     count = _count_variables(numbers, model)
     heads = numbers.position + offsets_of(layout.cardinalities + 1)[:-1]
     present = heads[heads < len(numbers.values)]
-    for variable in np.flatnonzero(numbers.values[present] != layout.cardinalities[: len(present)])[:1]:
+    if (variable := first_where(numbers.values[present] != layout.cardinalities[: len(present)])) is not None:
         states, stated = layout.cardinalities[variable], quoted(numbers.word(heads[variable]))
         raise numbers.error(heads[variable], f"variable {variable} has {states} states, not {stated}")
     numbers.skip(count + layout.state_count, "the marginals")
     indices = ranges(heads + 1, layout.cardinalities)
-    values, words = numbers.values[indices], np.array(numbers.words(), object)[indices]
+    values = numbers.values[indices]
+    words = np.array(numbers.words(), object)[indices]
     for k in np.flatnonzero(np.isnan(values)):
         if not _NAN.fullmatch(words[k]):
             raise numbers.error(int(indices[k]), f"a probability must be a number, not {quoted(words[k])}")
@@ -127,28 +154,26 @@ def _assignment(numbers: Numbers, model: Model) -> Answer:
     return Answer("map", assignment=tuple(states.tolist()))
 
 
-def _partial_assignment(numbers: Numbers, model: Model) -> Answer:
-    _skip_sample_count(numbers, numbers.left % 2 == 0 and numbers.left != 2)
+def _partial_assignment(numbers: Numbers, model: Model, query: Sequence[int] | None) -> Answer:
+    states_only = numbers.left > 1 and numbers.values[0] == numbers.left - 1
+    _skip_sample_count(numbers, not states_only and numbers.left % 2 == 0)
     count = numbers.count("the number of query variables")
-    words = numbers.skip(2 * count, "the pairs of variable and state") + 2 * np.arange(count)
-    variables = numbers.whole(words, lambda _: "a variable", 0, model.layout.variable_count - 1)
+    if not states_only:
+        words = numbers.skip(2 * count, "the pairs of variable and state") + 2 * np.arange(count) + 1
+        variables = numbers.whole(words - 1, lambda _: "a variable", 0, model.layout.variable_count - 1)
+    elif query is not None and len(query) == count:
+        words = numbers.skip(count, "the states") + np.arange(count)
+        variables = np.array(query)
+    else:
+        raise numbers.error(0, f"it lists states only, as Merlin does: give its --query of {count} variables")
     highest = model.cardinalities[variables] - 1
-    states = numbers.whole(words + 1, lambda k: f"the state of variable {variables[k]}", 0, highest)
+    states = numbers.whole(words, lambda k: f"the state of variable {variables[k]}", 0, highest)
     assignment: list[int | None] = [None] * model.layout.variable_count
     for word, variable, state in zip(words, variables.tolist(), states.tolist(), strict=True):
         if assignment[variable] is not None:
             raise numbers.error(int(word), f"variable {variable} is listed twice")
         assignment[variable] = state
     return Answer("mmap", assignment=tuple(assignment))
-
-
-_SOLUTIONS: dict[str, Callable[[Numbers, Model], Answer]] = {
-    "pr": _partition_function,
-    "mar": _marginals,
-    "map": _assignment,
-    "mpe": _assignment,
-    "mmap": _partial_assignment,
-}
 
 
 def _digits(word: str) -> tuple[int, int]:

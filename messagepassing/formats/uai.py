@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 import numpy as np
 
@@ -13,7 +12,14 @@ from messagepassing.formats.networks import why_not_bayesian
 from messagepassing.formats.numbers import Numbers, spelled, without_comments
 from messagepassing.layout import Layout
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, are_entries, check_layout
+from messagepassing.validation import (
+    MAX_ARITY,
+    MAX_ENTRIES,
+    FactorError,
+    are_entries,
+    check_layout,
+    first_where,
+)
 
 SCOPE_BLOCK = 1024
 _STEPS = {float(arity): arity + 1 for arity in range(MAX_ARITY + 1)}  # words in a scope
@@ -30,6 +36,9 @@ def parse(text: str, name: str, *, log: bool = False) -> Model:
     numbers = Numbers(text, header.end(), log=log)
     layout = _layout(numbers)
     entries = _entries(numbers, layout)
+    if _table_follows(numbers):
+        cause = f"a whole table follows the {layout.factor_count} that the file announces"
+        raise numbers.error(numbers.position, f"{cause}: is a scope missing?")
     if numbers.left:
         place = numbers.line(numbers.position)
         notices.warning("%s: %s: ignored %d tokens after the last table", name, place, numbers.left)
@@ -37,14 +46,23 @@ def parse(text: str, name: str, *, log: bool = False) -> Model:
     return Model(layout, entries, log)
 
 
-@contextmanager
-def locating_factors(numbers: Numbers, starts: Ints) -> Iterator[None]:
-    """Add a line to an error of `check_layout`, given the word at which each factor starts."""
+def check_scopes(layout: Layout, numbers: Numbers, starts: Ints) -> None:
+    """`check_layout` with a line in its errors, given the word at which each factor starts."""
     try:
-        yield
+        check_layout(layout)
     except InputError as error:
-        factor = re.match(r"factor (\d+)", str(error))
-        raise numbers.error(starts[int(factor[1])] if factor else numbers.position - 1, str(error)) from None
+        word = starts[error.factor] if isinstance(error, FactorError) else numbers.position - 1
+        raise numbers.error(word, str(error)) from None
+
+
+def _table_follows(numbers: Numbers) -> bool:
+    """Whether a size and that many entries come next. One entry counts only if the file ends with it."""
+    rest = numbers.values[numbers.position :]
+    if len(rest) < 2 or not rest[0].is_integer():
+        return False
+    size = int(rest[0])
+    is_whole = 1 < size < len(rest) or (size == 1 and len(rest) == 2)
+    return is_whole and not np.isnan(rest[1 : size + 1]).any()
 
 
 def _layout(numbers: Numbers) -> Layout:
@@ -61,8 +79,7 @@ def _layout(numbers: Numbers) -> Layout:
         count - 1,
     )
     layout = Layout(cardinalities, offsets, variables)
-    with locating_factors(numbers, starts):
-        check_layout(layout)
+    check_scopes(layout, numbers, starts)
     return layout
 
 
@@ -82,7 +99,9 @@ def _scope_starts(numbers: Numbers, count: int) -> Ints:
 
 
 def _walk_scopes(numbers: Numbers, factors: range) -> Ints:
-    values, position, starts = numbers.values.data, numbers.position, []
+    values = numbers.values.data  # a memoryview, whose items are Python's floats
+    position = numbers.position
+    starts = []
     try:
         for _ in factors:
             starts.append(position)
@@ -99,18 +118,19 @@ def _entries(numbers: Numbers, layout: Layout) -> Floats:
     first, values = numbers.position, numbers.values
     bounds = first + offsets_of(layout.sizes + 1)
     heads = bounds[: min(layout.factor_count, np.searchsorted(bounds, len(values)))]
-    for factor in np.flatnonzero(values[heads] != layout.sizes[: len(heads)])[:1]:
+    if (factor := first_where(values[heads] != layout.sizes[: len(heads)])) is not None:
         stated = quoted(numbers.word(heads[factor]))
         cause = f"its scope needs a table of {layout.sizes[factor]:,} entries, but the size given is {stated}"
         raise numbers.error(heads[factor], f"factor {factor}: {cause}")
     if bounds[-1] > len(values):
-        factor = np.searchsorted(bounds, len(values), "right") - 1
+        factor = int(np.searchsorted(bounds, len(values), "right")) - 1
         numbers.position = min(int(bounds[factor]) + 1, len(values))
         numbers.skip(layout.sizes[factor], f"the table of factor {factor}")
     numbers.position = int(bounds[-1])
     tables = values[first : bounds[-1]]
-    for word in first + np.flatnonzero(~are_entries(tables, log=numbers.log))[:1]:
-        factor = np.searchsorted(bounds, word, "right") - 1
+    if (wrong := first_where(~are_entries(tables, log=numbers.log))) is not None:
+        word = first + wrong
+        factor = int(np.searchsorted(bounds, word, "right")) - 1
         raise numbers.no_entry(word, f"factor {factor}, entry {word - bounds[factor] - 1}")
     return np.delete(tables, heads - first)
 

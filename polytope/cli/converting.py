@@ -21,9 +21,6 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Write a model in another format, unless that would change it."""
-    from messagepassing.formats import require_distinct
-
-    require_distinct([model_file], [output])
     result = messagepassing.convert(model_file, output, format=format, to=to)
     summary = f"wrote {result.output}: {result.variables:,} variables, {result.factors:,} factors"
     show(result, as_json, lambda: [summary])

@@ -12,12 +12,16 @@ if TYPE_CHECKING:
 
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A UAI, LG, BIF, libDAI or max-cut file.")]
 Format = Annotated[
-    str | None, Option("--format", metavar="uai|lg|bif|fg|mc", help="The format, if the suffix does not say.")
+    str | None,
+    Option(
+        "--format", metavar="F", help="uai, lg, bif, fg, mc, uai-pgmpy or uai-pyagrum. [default: the suffix]"
+    ),
 ]
 Task = Annotated[str, Option("--task", metavar="map|pr|mar|mmap", help="What to compute.")]
 EvidenceFile = Annotated[Path | None, Option("--evidence", metavar="FILE", help="A UAI evidence file.")]
 Observe = Annotated[
-    list[str] | None, Option("--observe", metavar="NAME=STATE", help="Observe a variable. May be repeated.")
+    list[str] | None,
+    Option("--observe", metavar="NAME=STATE", help="Observe a state; @N is an index. Repeatable."),
 ]
 QueryFile = Annotated[Path | None, Option("--query", metavar="FILE", help="The variables to maximise.")]
 CertificateFile = Annotated[
@@ -53,8 +57,6 @@ def evidence(model: "Model", file: Path | None, observe: list[str] | None) -> di
     """--evidence and --observe together."""
     from messagepassing.formats import as_evidence
 
-    observed = as_evidence(model, file)
-    for variable, state in as_evidence(model, assignments(observe, "--observe")).items():
-        if observed.setdefault(variable, state) != state:
-            raise InputError(f"variable {model.variable_name(variable)} is observed in two states")
-    return observed
+    pairs = as_evidence(model, file).items()
+    more = as_evidence(model, assignments(observe, "--observe")).items()
+    return as_evidence(model, [*pairs, *more])

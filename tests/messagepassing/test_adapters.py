@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from messagepassing import InputError, from_pgmax, from_pgmpy, from_pyagrum, read, write
+from messagepassing.formats import as_evidence
 from tests import reference
 
 GARDEN = Path(__file__).parents[2] / "examples" / "sprinkler.bif"
@@ -67,6 +68,39 @@ def test_pyagrum_networks_and_fields():
             assert weight == pytest.approx(np.prod([t[{v: states[v] for v in t.names}] for t in tensors]))
 
 
+@pytest.mark.parametrize(
+    "kind",
+    ["NoisyOR", "NoisyORNet", "NoisyAND", "Logit", "OR", "AND", "MAX", "MIN", "COUNT", "EXISTS", "SUM"],
+)
+def test_pyagrum_nodes_that_store_no_table(kind):
+    gum = pytest.importorskip("pyagrum")
+    network = gum.fastBN("p;q")
+    is_weighted = kind.startswith(("Noisy", "Logit"))
+    getattr(network, f"add{kind}")(gum.RangeVariable("c", "", 0, 1), *[0.1] * is_weighted)
+    for parent, weight in (("p", 0.3), ("q", 0.8)):
+        if is_weighted:
+            network.addWeightedArc(parent, "c", weight)
+        else:
+            network.addArc(parent, "c")
+    joint, cell = np.exp(reference.joint(from_pyagrum(network))), network.completeInstantiation()
+    for x in np.ndindex(joint.shape):
+        cell.fromdict(dict(zip("pqc", x, strict=True)))
+        assert joint[x] == pytest.approx(network.jointProbability(cell))
+
+
+def test_pgmpy_states_that_are_numbers_or_booleans():
+    models = pytest.importorskip("pgmpy.models")
+    from pgmpy.factors.discrete import DiscreteFactor
+
+    network = models.DiscreteMarkovNetwork([(1, 0)])
+    network.add_factors(DiscreteFactor([1, 0], [2, 2], [1, 2, 3, 4], {1: [True, False], 0: [1.0, 0.0]}))
+    model = from_pgmpy(network)
+    assert as_evidence(model, {"1": True, "0": 0.0}) == {0: 0, 1: 1}
+    for evidence in ({1: True}, {"1": 1}, {"0": 0}):
+        with pytest.raises(InputError, match="could be a label or an index"):
+            as_evidence(model, evidence)
+
+
 def test_bif_files_mean_the_same_to_other_readers(tmp_path):
     gum, readwrite = pytest.importorskip("pyagrum"), pytest.importorskip("pgmpy.readwrite")
     whole_table = GARDEN.read_text().replace(
@@ -86,6 +120,7 @@ def test_bif_files_mean_the_same_to_other_readers(tmp_path):
 
 def test_pgmax_energies():
     infer = pytest.importorskip("pgmax.infer")
+    import jax.numpy as jnp
     from pgmax import factor, fgraph, fgroup, vgroup
 
     rng = np.random.default_rng(0)
@@ -95,13 +130,11 @@ def test_pgmax_energies():
     graph.add_factors(fgroup.PairwiseFactorGroup(pairs, rng.normal(size=(2, 2, 3))))
     configs = np.array([[0, 1], [2, 2], [1, 0]])
     graph.add_factors(factor.EnumFactor([others[1], others[0]], np.array([0.5, 1.0, 2.0]), configs))
-    updates = {
-        bits: rng.normal(size=(2, 2, 2)),
-        others[1]: rng.normal(size=3),
-        bits[0, 1]: np.array([0.0, 4.0]),
-    }
+    updates = {bits: rng.normal(size=(2, 2, 2)), others[1]: rng.normal(size=3)}
     joint = reference.joint(from_pgmax(graph, updates))
-    arrays = infer.BP(graph.bp_state).init(evidence_updates=updates)
+    state = graph.bp_state  # PGMax 0.6's BP does not start under recent JAX, so these are `init`'s own steps
+    evidence = infer.bp_state.update_evidence(jnp.array(state.evidence.value), updates, state.fg_state)
+    arrays = infer.BPArrays(state.log_potentials.value, state.ftov_msgs.value, evidence)
     assert np.isfinite(joint).sum() == 16 * 3
     for x in np.argwhere(np.isfinite(joint))[::5]:
         energy = infer.compute_energy(graph.bp_state, arrays, {bits: x[:4].reshape(2, 2), others: x[4:]})[0]
@@ -112,6 +145,23 @@ def test_pgmax_energies():
         fgraph.FactorGraph(named), {named: {"q": np.array([0.1, 0.2]), "p": np.array([1.0, 2.0])}}
     )
     np.testing.assert_allclose(reference.joint(model), [[1.1, 1.2], [2.1, 2.2]])
+
+
+def test_pgmax_updates_that_have_no_one_meaning_are_refused():
+    fgraph = pytest.importorskip("pgmax.fgraph")
+    from pgmax import vgroup
+
+    bits, named, two = vgroup.NDVarArray(2, (2,)), vgroup.VarDict(2, ("p", "q")), np.ones(2)
+    for updates, cause in [
+        ({named: {"p": two, "q": two, "r": two}}, "just the names"),
+        ({named: {"p": two}}, "just the names"),
+        ({named: {"p": np.ones(3), "q": np.ones(1)}}, r"the shape \(2,\), not \(3,\)"),
+        ({bits[0]: np.ones(3)}, "the shape"),
+        ({bits: two}, "the shape"),
+        ({bits: np.ones((2, 2)), bits[1]: two}, "sets variable 1 twice"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            from_pgmax(fgraph.FactorGraph([bits, named]), updates)
 
 
 @pytest.mark.parametrize(

@@ -43,11 +43,17 @@ def test_a_malformed_model_is_refused(cardinalities, tables, cause):
         Model.from_tables(cardinalities, tables)
 
 
-def test_evidence_takes_names_in_any_case_and_indices():
-    assert NAMED.observed_states({"Rain": "YES", "1": 2}).tolist() == [1, 2]
+def test_the_model_takes_indices_only():
+    assert NAMED.observed_states({np.int8(1): 2}).tolist() == [-1, 2]
+    assert NAMED.queried(iter([1])).tolist() == [False, True]
+    for query in (["sky"], [1, 1], [2], [10**30]):
+        with pytest.raises(InputError):
+            NAMED.queried(query)
 
 
-@pytest.mark.parametrize("evidence", [{"snow": 0}, {0: 2}, {-1: 0}, {0: 0.5}, {0: 0, "rain": "yes"}])
+@pytest.mark.parametrize(
+    "evidence", [{"snow": 0}, {0: 2}, {-1: 0}, {0: 0.5}, {"rain": 1}, {0: True}, {0: 10**30}]
+)
 def test_bad_evidence_is_refused(evidence):
     with pytest.raises(InputError):
         NAMED.observed_states(evidence)

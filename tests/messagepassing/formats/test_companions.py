@@ -35,7 +35,7 @@ def file(tmp_path):
         (PLAIN, "1 1 0 1", {0: 1}),
         (PLAIN, "c none\n1\n0", {}),
         (PLAIN, "0", {}),
-        (PLAIN, "", {}),
+        (PLAIN, "2\n0 1\n2 1", {0: 1, 2: 1}),
         (NAMED, "2 0 0 1 1", {0: 0, 1: 1}),  # indices, although "0" and "1" are names too
         (NAMED, "2\nc yes\nage 1", {0: 1, 1: 2}),
         (NAMED, "# seen today\nc = YES\nAge=>=5", {0: 1, 1: 1}),
@@ -50,7 +50,11 @@ def test_evidence(file, model, text, expected):
     ("reader", "text", "message"),
     [
         (as_evidence, "0\n2 0", "line 1: .*fits neither layout"),
-        (as_evidence, "2\n1 0 1\n1 0 0", "fits neither layout"),
+        (as_evidence, "2\n1 0 1\n1 0 0", "it holds 2 samples"),
+        (as_evidence, "2\n0\n1 1 1", "it holds 2 samples"),  # the same tokens as two pairs
+        (as_evidence, "2\n1\n1 0\n0", "it holds 2 samples"),
+        (as_evidence, "", "empty; to say that nothing is observed, write 0"),
+        (as_evidence, "# later\n\n", "empty"),
         (as_evidence, "2\n0 1\n3 0", "line 3: the model has no variable 3"),
         (as_evidence, "1\n0 2", "line 2: variable 0 has no state 2"),
         (as_evidence, "1 0 -1", "no state -1"),
@@ -68,7 +72,7 @@ def test_bad_evidence_and_queries(file, reader, text, message):
 def test_queries_and_python_values(file):
     assert as_query(PLAIN, file("2 2 0")) == as_query(PLAIN, np.array([2, 0])) == (0, 2)
     assert as_query(NAMED, file("Age\nc")) == as_query(NAMED, file("2 Age c")) == (0, 1)
-    assert as_evidence(NAMED, {"age": "<5", 2: np.int64(1)}) == {1: 0, 2: 1}
+    assert as_evidence(NAMED, {"age": "<5", "@2": "0"}) == {1: 0, 2: 1}
     with pytest.raises(InputError, match="must map variables to states"):
         as_evidence(PLAIN, [1, 0])
 
@@ -95,7 +99,7 @@ def test_assignments(file, text, task, assignment):
         ("PR\n169.408", 169.408, 5e-4),
         ("PR\n1\n-1.50e+02", -150, 0.5),
         ("PR 7\n-BEGIN-\n1", 1, 0.5),
-        ("PR\n-2.25 (0.105)\nSTATUS\ntrue: Consistent evidence", -2.25, 5e-3),
+        ("PR\n-2.25 (0.0056)", -2.25, 5e-3),
         ("PR -inf", -math.inf, 0),
     ],
 )
@@ -132,6 +136,25 @@ def test_marginals_carry_the_precision_of_the_whole_file(file, numbers, rounding
 def test_bad_results(file, text, message):
     with pytest.raises(InputError, match=message):
         read_result(file(text), PLAIN)
+
+
+@pytest.mark.parametrize(
+    ("solution", "log_z"),
+    [("1.609438 (5.000000e+00)", 1.609438), ("-900.000000 (0.000000e+00)", -900), ("900.000000 (inf)", 900)],
+)
+def test_merlin_writes_natural_logs(file, solution, log_z):
+    answer = read_result(file(f"PR\n{solution}\nSTATUS\ntrue: Consistent evidence\n"), PLAIN)
+    assert (answer.log_z, answer.rounding) == pytest.approx((log_z, 5e-7))
+
+
+def test_merlin_lists_states_in_the_order_of_the_query(file, tmp_path):
+    (tmp_path / "query").write_text("2 1 0")
+    for query in ([1, 0], tmp_path / "query"):
+        assert read_result(file("MMAP\n2 2 1"), PLAIN, query).assignment == (1, 2, None)
+    assert read_result(file("MMAP\n1 0"), PLAIN, [2]).assignment == (None, None, 0)
+    for query in (None, [0]):
+        with pytest.raises(InputError, match="give its --query of 2 variables"):
+            read_result(file("MMAP\n2 2 1"), PLAIN, query)
 
 
 def test_written_results_read_back(tmp_path):

@@ -122,6 +122,29 @@ def test_bif_dialects(load, block):
 
 
 @pytest.mark.parametrize(
+    "changes",
+    [
+        {"variable a": "variable Dr. No", "| a": "| Dr. No", "( a )": "( Dr. No )"},
+        {"variable b": "variable a  a", "( b": "( a a"},
+        {"<5": "(0, 1]", ">=7.5": "(1, 2.5]"},
+        {"<5": "[0,1)", ">=7.5": "[1,2]"},
+    ],
+)
+def test_bif_names_may_hold_spaces_or_be_intervals(load, changes):
+    text = BIF
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    assert load("m.bif", text).digest == load("m.bif", BIF).digest
+
+
+def test_bif_text_between_blocks_is_ignored_with_a_notice(load, caplog):
+    text = "Notes; by me\n" + BIF.replace("variable a", "Variable ages follow\nvariable a") + "The end"
+    model = load("m.bif", text)
+    assert (model.variable_names, model.digest) == (("a", "b"), load("m.bif", BIF).digest)
+    assert "line 1: ignored text outside the blocks" in caplog.text
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("m.uai", "", "line 1: the file is empty"),
@@ -146,6 +169,10 @@ def test_bif_dialects(load, block):
         ("m.uai", UAI.replace(".625", "1e400"), "give its natural log in a .LG file"),
         ("m.LG", UAI.replace(".625", "-1e400"), "line 14: factor 1, entry 4: '-1e400' is beyond"),
         ("m.uai", UAI.encode("utf-16"), "not UTF-8 text"),
+        ("m.uai", UAI + "2\n9 1\n", "line 15: a whole table follows the 2 that the file announces"),
+        ("m.LG", UAI + "1 -3", "line 15: a whole table follows"),
+        ("m.bif", BIF.replace("variable b", "varaible b"), "line 5: expected a network, variable or"),
+        ("m.bif", BIF.replace("probability ( a ) {", "probabilty ( a )\n{"), "line 10: expected a network"),
         ("m.txt", UAI, "give --format"),
         ("m.mc", "2 1\n0 1 1", "line 2: a vertex of edge 1 must be a whole number from 1 to 2"),
         ("m.mc", "2 1\n1 2 1\n2 1 1", "line 3: the file goes on after the 1 edges"),

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -6,7 +8,7 @@ import numpy as np
 import pytest
 
 from messagepassing import InputError, Model, convert, generators, read, write
-from messagepassing.formats import require_writable, write_atomically
+from messagepassing.formats import require_distinct, require_writable, write_atomically
 from tests import reference
 
 GARDEN = Path(__file__).parents[3] / "examples" / "sprinkler.bif"
@@ -112,3 +114,49 @@ def test_unwritable_paths(tmp_path, attempt):
         with pytest.raises(InputError, match="cannot write it"):
             attempt(path)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_an_open_descriptor_is_added_to(tmp_path, mode):
+    (tmp_path / "link").symlink_to("/dev/stdout")
+    paths = ["/dev/stdout", "/dev/stderr", "/dev/fd/1", "/proc/self/fd/2", str(tmp_path / "link")]
+    paths = [path for path in paths if os.path.exists(os.path.dirname(path))]
+    program = f"""
+from messagepassing.formats import require_writable, write_atomically
+for path in {paths}:
+    print("to", end=" ")
+    require_writable(path)
+    write_atomically(path, path + " ")
+print("end")
+"""
+    with open(tmp_path / "log", mode) as log:
+        print("old", file=log, flush=True)
+        subprocess.run([sys.executable, "-c", program], stdout=log, stderr=log, check=True)
+    assert (tmp_path / "log").read_text() == "old\n" + "".join(f"to {path} " for path in paths) + "end\n"
+
+
+def test_a_descriptor_that_is_open_for_reading_is_refused(tmp_path):
+    (tmp_path / "f").write_text("old")
+    with open(tmp_path / "f") as stream:
+        for attempt in (require_writable, lambda path: write_atomically(path, "new")):
+            with pytest.raises(InputError, match="cannot write it"):
+                attempt(f"/dev/fd/{stream.fileno()}")
+    assert (tmp_path / "f").read_text() == "old"
+
+
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("attempt", [convert, write, lambda model, path: require_distinct([model], [path])])
+def test_an_input_is_not_overwritten_under_any_name(tmp_path, link, attempt):
+    (tmp_path / "m.uai").write_text("MARKOV 0 0")
+    link(tmp_path / "m.uai", tmp_path / "other.uai")
+    for name in ("m.uai", "other.uai"):
+        with pytest.raises(InputError, match="already uses that file"):
+            attempt(tmp_path / "m.uai", tmp_path / name)
+    assert (tmp_path / "m.uai").read_text() == "MARKOV 0 0"
+
+
+def test_writing_minus_infinity_warns_of_toulbar2(tmp_path, caplog):
+    write(CUT, tmp_path / "m.LG")
+    assert not caplog.text
+    write(Model.from_tables([2], [([0], [0, 1])]), tmp_path / "m.LG")
+    assert "toulbar2 cannot read" in caplog.text
