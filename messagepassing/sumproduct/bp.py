@@ -1,7 +1,6 @@
 """Loopy belief propagation on the factor graph, with sums, maxima or both."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -19,6 +18,7 @@ from messagepassing.sumproduct.pairwise import PairwiseEngine
 from messagepassing.tables import free_energy
 
 SCHEDULES = ("sequential", "parallel", "residual")
+AnyEngine = Engine | PairwiseEngine
 
 
 def bp(
@@ -33,26 +33,14 @@ def bp(
 
     `messages` go from variables to couplings, as logs in the order of `graph.arcs`.
     """
-    counting, progress = bethe_numbers(graph), Progress(settings)
-    engine: Engine | PairwiseEngine
+    counting = bethe_numbers(graph)
+    engine: AnyEngine
     if schedule != "residual" and PairwiseEngine.suits(graph, settings.budget):
         engine = PairwiseEngine(graph)
     else:
         engine = Engine(graph.layout, graph.arcs, graph.theta, counting, settings.budget)
-    if messages is not None:
-        engine.start_from(messages)
-    progress.run(_sweeper(engine, schedule, progress.tolerance), damping)
-    beliefs = engine.beliefs()
-    if beliefs is None or graph.constant == -math.inf:
-        return contradiction(progress)
-    return Beliefs(
-        *progress.outcome,
-        log_z=graph.constant + free_energy(graph.layout, graph.theta, counting, beliefs),
-        marginals=beliefs[: graph.layout.state_count],
-        factor_beliefs=beliefs,
-        messages=engine.messages,
-        details={"damping": progress.damping},
-    )
+    progress = _iterated(engine, settings, schedule, damping, messages)
+    return _result(graph, engine, counting, progress)
 
 
 def max_product(
@@ -80,29 +68,19 @@ def propagate(
     messages: Floats | None = None,
 ) -> Beliefs:
     """Send messages that sum over some variables and then maximise over the others, and decode those."""
-    counting, progress = bethe_numbers(graph, appearance), Progress(settings)
+    counting = bethe_numbers(graph, appearance)
     engine = Engine(graph.layout, graph.arcs, graph.theta, counting, settings.budget, maximised)
-    if messages is not None:
-        engine.start_from(messages)
-    progress.run(_sweeper(engine, schedule, progress.tolerance), damping)
+    progress = _iterated(engine, settings, schedule, damping, messages)
     return decoded_beliefs(graph, engine, progress, maximised)
 
 
 def decoded_beliefs(graph: FactorGraph, engine: Engine, progress: Progress, maximised: Bools) -> Beliefs:
+    result = _result(graph, engine, engine.counting, progress)
     logs = engine.log_beliefs()
-    if logs is None or graph.constant == -math.inf:
-        return contradiction(progress)
-    beliefs, layout = np.exp(logs), graph.layout
-    energy = graph.constant + free_energy(layout, graph.theta, engine.counting, beliefs)
-    return Beliefs(
-        *progress.outcome,
-        log_z=None if maximised.any() else energy,
-        marginals=beliefs[: layout.state_count],
-        assignment=decoded(graph, logs, maximised, progress.settings),
-        factor_beliefs=beliefs,
-        messages=engine.messages,
-        details={"damping": progress.damping},
-    )
+    if logs is None or result.marginals is None:
+        return result
+    assignment = decoded(graph, logs, maximised, progress.settings)
+    return replace(result, log_z=None if maximised.any() else result.log_z, assignment=assignment)
 
 
 def decoded(graph: FactorGraph, log_beliefs: Floats, maximised: Bools, settings: Settings) -> Ints:
@@ -124,9 +102,30 @@ def contradiction(progress: Progress) -> Beliefs:
     return Beliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf)
 
 
-def _sweeper(engine: Engine | PairwiseEngine, schedule: str, tolerance: float) -> Callable[[float], float]:
+def _iterated(
+    engine: AnyEngine, settings: Settings, schedule: str, damping: float | None, messages: Floats | None
+) -> Progress:
     if schedule not in SCHEDULES:
         raise InputError(f"the schedule must be one of {', '.join(SCHEDULES)}, not {schedule!r}")
+    if messages is not None:
+        engine.start_from(messages)
+    progress = Progress(settings)
     if schedule == "residual" and isinstance(engine, Engine):
-        return partial(engine.sweep_by_residual, tolerance=tolerance)
-    return partial(engine.sweep, sequential=schedule == "sequential")
+        progress.run(partial(engine.sweep_by_residual, tolerance=progress.tolerance), damping)
+    else:
+        progress.run(partial(engine.sweep, sequential=schedule == "sequential"), damping)
+    return progress
+
+
+def _result(graph: FactorGraph, engine: AnyEngine, counting: Floats, progress: Progress) -> Beliefs:
+    beliefs = engine.beliefs()
+    if beliefs is None or graph.constant == -math.inf:
+        return contradiction(progress)
+    return Beliefs(
+        *progress.outcome,
+        log_z=graph.constant + free_energy(graph.layout, graph.theta, counting, beliefs),
+        marginals=beliefs[: graph.layout.state_count],
+        factor_beliefs=beliefs,
+        messages=engine.messages,
+        details={"damping": progress.damping},
+    )

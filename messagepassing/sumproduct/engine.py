@@ -1,7 +1,5 @@
 """Messages in logs on a two-layer region graph, of which a factor graph is the simplest."""
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 
@@ -11,16 +9,9 @@ from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of
 from messagepassing.budget import Budget
 from messagepassing.connectivity import breadth_first
 from messagepassing.errors import InputError
+from messagepassing.kernels import structure_of
 from messagepassing.layout import Layout
-from messagepassing.sumproduct.updates import (
-    GAP,
-    Stars,
-    State,
-    fill_cells,
-    rebuild_tables,
-    update_most_pending,
-    update_stars,
-)
+from messagepassing.sumproduct import updates
 from messagepassing.tables import finite, maxima, normalised
 from messagepassing.validation import MAX_LOG_MAGNITUDE
 
@@ -52,24 +43,36 @@ class Engine:
         sizes = BYTES_PER_CELL * layout.sizes[parents] + BYTES_PER_MESSAGE * layout.sizes[children]
         budget.require_memory(sizes.sum(dtype=float) + BYTES_PER_ENTRY * layout.entry_count)
         self.is_outer = np.bincount(parents, minlength=layout.factor_count) > 0
-        self.stars = _stars(layout, parents, children, maximised, selective)
+        self.stars = updates.Stars(
+            table_offsets=layout.table_offsets,
+            star_offsets=offsets_of(np.bincount(children, minlength=layout.factor_count)),
+            star_arcs=np.argsort(children, kind="stable"),
+            parents=parents,
+            children=children,
+            message_offsets=offsets_of(layout.sizes[children]),
+            cell_offsets=offsets_of(layout.sizes[parents]),
+            cell_counts=np.empty(len(parents), np.int64),
+            cells=np.zeros(layout.sizes[parents].sum(), np.int32),
+        )
+        is_max = np.zeros(layout.variable_count, bool) if maximised is None else np.array(maximised)
+        updates.fill_cells(self.stars, structure_of(layout), is_max, selective)
         self._turns = 0
         self._divisors = np.repeat(np.where(self.is_outer, counting, 1.0), layout.sizes)
-        scaled, cells = theta / self._divisors, layout.sizes.max(initial=0)
-        # No message on a tree spans more than this.
-        span = 2 * maxima(layout, np.abs(finite(scaled))).sum()
+        scaled = theta / self._divisors
+        span = 2 * maxima(layout, np.abs(finite(scaled))).sum()  # no message on a tree spans more
         floor = float(LOG_TINY - span - np.log(layout.cardinalities).sum())
-        self.state = State(
+        self.state = updates.MessageState(
             potentials=scaled,
             weights=counting + np.bincount(children, counting[parents], layout.factor_count),
             tables=np.full(layout.entry_count, floor),  # so that the first sweep counts as a rise
             messages=np.zeros(self.stars.message_offsets[-1]),
             changes=np.zeros(len(parents)),
-            residuals=np.zeros(2),
+            gap=np.zeros(1),
+            rise=np.zeros(1),
             floor=floor,
             reduced=np.zeros(self.stars.message_offsets[-1]),
-            peaks=np.zeros(cells),
-            sums=np.zeros(cells),
+            peaks=np.zeros(layout.sizes.max(initial=0)),
+            sums=np.zeros(layout.sizes.max(initial=0)),
         )
 
     @property
@@ -78,9 +81,9 @@ class Engine:
 
     def start_from(self, messages: Floats) -> None:
         """Take any messages. Their zeros become small numbers, since only the model may rule a state out."""
-        logs, held = checked_messages(messages, self.stars.message_offsets), self.state.messages
+        logs = checked_messages(messages, self.stars.message_offsets)
         floor = min(self.state.floor, 2 * finite(logs).min(initial=0).clip(-MAX_LOG_MAGNITUDE))
-        np.maximum(logs, floor, out=held, where=held > -np.inf)
+        np.maximum(logs, floor, out=self.state.messages, where=self.state.messages > -np.inf)
         self.state = self.state._replace(floor=float(floor))
 
     def adopt_outer_beliefs(self) -> None:
@@ -106,7 +109,7 @@ class Engine:
         self._turns += turn
         for piece in self._pieces[::step]:
             order = piece if among is None else piece[among[piece]]
-            update_stars(self.stars, self.state, order[::step].copy(), damping, sequential)
+            updates.update_stars(self.stars, self.state, order[::step].copy(), damping, sequential)
             if self.budget.spent and len(self._pieces) > 1:
                 return math.inf
         return self._residual()
@@ -116,7 +119,7 @@ class Engine:
         self._begin_sweep()
         work = math.ceil(np.diff(self.stars.star_offsets)[~self.is_outer].clip(1).sum() / len(self._pieces))
         for _ in self._pieces:
-            update_most_pending(self.stars, self.state, self.children, self._pending, damping, True, work)
+            updates.update_most_pending(self.stars, self.state, self._pending, damping, work)
             if self.budget.spent:
                 break
         return self.sweep(damping) if self._residual() <= tolerance else self._residual()
@@ -124,11 +127,11 @@ class Engine:
     @property
     def gap(self) -> float:
         """The largest disagreement between beliefs in the last sweep, relative to each one's peak."""
-        return float(self.state.residuals[GAP])
+        return float(self.state.gap[0])
 
     def log_beliefs(self, inner: Floats | None = None) -> Floats | None:
         """Normalised; None if the zeros leave some region no state. `inner` overrides the inner regions'."""
-        rebuild_tables(self.stars, self.state)
+        updates.rebuild_tables(self.stars, self.state)
         tables = self.state.tables
         if inner is not None:
             tables = np.where(self.is_outer[self.layout.entry_factors], tables, inner)
@@ -140,12 +143,12 @@ class Engine:
         return None if logs is None else np.exp(logs)
 
     def _begin_sweep(self) -> None:
-        self.state.residuals[:] = 0
-        rebuild_tables(self.stars, self.state)
+        self.state.gap[0] = self.state.rise[0] = 0
+        updates.rebuild_tables(self.stars, self.state)
 
     def _residual(self) -> float:
         # An improbable state may sink for ever, but one that is rising may come to matter.
-        return max(self.state.residuals.tolist())
+        return max(self.gap, float(self.state.rise[0]))
 
     @cached_property
     def _pieces(self) -> list[Ints]:
@@ -172,21 +175,3 @@ def checked_messages(messages: Floats, offsets: Ints) -> Floats:
     if logs.shape != (offsets[-1],) or not (logs <= MAX_LOG_MAGNITUDE).all():
         raise InputError(f"a warm start needs the {offsets[-1]} messages of a run on the same graph, as logs")
     return logs - np.repeat(finite(np.maximum.reduceat(logs, offsets[:-1])), np.diff(offsets))
-
-
-def _stars(layout: Layout, parents: Ints, children: Ints, maximised: Bools | None, selective: bool) -> Stars:
-    cell_offsets = offsets_of(layout.sizes[parents])
-    stars = Stars(
-        table_offsets=layout.table_offsets,
-        star_offsets=offsets_of(np.bincount(children, minlength=layout.factor_count)),
-        star_arcs=np.argsort(children, kind="stable"),
-        parents=parents,
-        message_offsets=offsets_of(layout.sizes[children]),
-        cell_offsets=cell_offsets,
-        cell_counts=np.empty(len(parents), np.int64),
-        cells=np.zeros(cell_offsets[-1], np.int32),
-    )
-    is_max = np.zeros(layout.variable_count, bool) if maximised is None else np.array(maximised)
-    scopes = layout.cardinalities, layout.scope_offsets, layout.scope_variables
-    fill_cells(stars, scopes, children, is_max, selective)
-    return stars

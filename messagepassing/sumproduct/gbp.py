@@ -1,9 +1,6 @@
 """Stationary points of the free energy of any region graph."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +14,7 @@ from messagepassing.penalties import without_penalties
 from messagepassing.regions.constructions import bethe
 from messagepassing.regions.specs import DEFAULT_REGIONS, RegionSpec, region_graph
 from messagepassing.regions.structure import RegionGraph
+from messagepassing.sumproduct.bp import contradiction
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Progress
 from messagepassing.sumproduct.newton import newton_point
@@ -53,11 +51,7 @@ def gbp(
     messages: Floats | None = None,
 ) -> RegionBeliefs:
     """Generalised belief propagation, whose fixed points are the stationary points of the free energy."""
-
-    def start(built: RegionGraph) -> _Solver:
-        return _Solver(built, _stable_numbers(built), settings, messages, climbs=False)
-
-    return _run(graph, settings, regions, start, damping)
+    return _run(graph, settings, regions, damping, messages, climbs=False)
 
 
 def double_loop(
@@ -72,25 +66,22 @@ def double_loop(
     In the bound, tangents replace the negative entropies that conditional entropies cannot absorb (Heskes,
     Albers and Kappen 2003).
     """
-
-    def start(built: RegionGraph) -> _Solver:
-        return _Solver(built, _concave_numbers(built), settings, messages, climbs=True)
-
-    return _run(graph, settings, regions, start, INNER_DAMPING)
+    return _run(graph, settings, regions, INNER_DAMPING, messages, climbs=True)
 
 
 def _run(
     graph: FactorGraph,
     settings: Settings,
     regions: RegionSpec | None,
-    start: Callable[[RegionGraph], _Solver],
     damping: float | None,
+    messages: Floats | None,
+    climbs: bool,
 ) -> RegionBeliefs:
     """Sweep on these regions, or on the first of CHOICES that fits. The time limit has no say in which."""
     choices = CHOICES if regions is None else (regions,)
     for choice in choices:
         try:
-            solver = start(region_graph(graph, choice, settings.budget))
+            solver = _Solver(region_graph(graph, choice, settings.budget), settings, messages, climbs)
             break
         except (InputError, OverBudget) as refusal:
             if isinstance(refusal, OverBudget) and settings.budget.spent:
@@ -99,9 +90,9 @@ def _run(
                 raise
     solver.progress.run(solver.sweep, damping, solver.rescue)
     result = solver.result()
-    return (
-        replace(result, details={"chosen_regions": choice, **result.details}) if regions is None else result
-    )
+    if regions is not None:
+        return result
+    return replace(result, details={"chosen_regions": choice, **result.details})
 
 
 class _Solver:
@@ -114,18 +105,14 @@ class _Solver:
     landing: Floats | None  # the log-beliefs where Newton's method last landed
 
     def __init__(
-        self,
-        regions: RegionGraph,
-        counting: Floats,
-        settings: Settings,
-        messages: Floats | None,
-        climbs: bool,
+        self, regions: RegionGraph, settings: Settings, messages: Floats | None, climbs: bool
     ) -> None:
         if (graph := without_penalties(regions.graph, settings.budget)) is not regions.graph:
             regions = replace(regions, graph=graph)
-        self.regions, self.progress = regions, Progress(settings, ITERATIONS)
+        self.regions = regions
+        self.progress = Progress(settings, ITERATIONS)
         self.climbs = self.starts_nearby = climbs
-        self._start(counting)
+        self._start(_concave_numbers(regions) if climbs else _stable_numbers(regions))
         if messages is not None:
             self.engine.start_from(messages)
             if self.excess.any():
@@ -161,9 +148,7 @@ class _Solver:
         logs = self._final_logs()
         graph = regions.graph
         if logs is None or graph.constant == -math.inf:
-            return RegionBeliefs(
-                Stop.CONTRADICTION, self.progress.iterations, log_z=-math.inf, regions=regions
-            )
+            return RegionBeliefs(**vars(contradiction(self.progress)), regions=regions)
         beliefs = np.exp(logs)
         factor_beliefs = regions.factor_beliefs(beliefs)
         return RegionBeliefs(
@@ -196,7 +181,8 @@ class _Solver:
         return self.landing if moved <= self.progress.tolerance else logs
 
     def _start(self, counting: Floats) -> None:
-        regions, budget = self.regions, self.progress.settings.budget
+        regions = self.regions
+        budget = self.progress.settings.budget
         self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, budget)
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
@@ -213,9 +199,9 @@ class _Solver:
 
     def _move_tangents(self) -> float:
         """Touch at the current beliefs, and return how far that moves θ, weighted by them."""
-        logs, before = self.engine.log_beliefs() if self.excess.any() else None, self.anchors
-        if logs is None:
+        if not self.excess.any() or (logs := self.engine.log_beliefs()) is None:
             return 0.0
+        before = self.anchors
         self._anchor_at(logs)
         self.shifts = self.excess * (self.anchors - before)
         return float((np.abs(self.shifts) * np.exp(logs)).max())
@@ -233,7 +219,8 @@ def _safe_numbers(regions: RegionGraph) -> Floats:
 
 def _concave_numbers(regions: RegionGraph) -> Floats:
     """The negative numbers that the outer regions can pay for, since H(b_α) − H(b_β) is concave."""
-    (parents, children), safe = regions.outer_arcs, _safe_numbers(regions)
+    parents, children = regions.outer_arcs
+    safe = _safe_numbers(regions)
     debts = (safe - regions.counting)[children]
     owed = np.bincount(parents, debts)[parents]
     credits = np.bincount(children, safe[parents] * debts / np.where(owed > 0, owed, 1), len(safe))
@@ -250,6 +237,7 @@ def _stable_numbers(regions: RegionGraph) -> Floats:
 
 def _solvable(regions: RegionGraph, counting: Floats) -> Floats:
     """With safe numbers where an update would otherwise divide by 0 or less."""
-    (parents, children), safe = regions.outer_arcs, _safe_numbers(regions)
+    parents, children = regions.outer_arcs
+    safe = _safe_numbers(regions)
     above = np.bincount(children, safe[parents], len(safe))
     return np.where((above > 0) & (counting + above > LEAST_TOTAL * above), counting, safe)

@@ -47,16 +47,21 @@ class Progress:
         """
         if damping is not None and not 0 <= damping < 1:
             raise InputError(f"damping must be at least 0 and below 1, not {damping}")
-        self.damping, threshold = float(damping or 0), self.tolerance
-        milestone, waited, patience = math.inf, 0, PATIENCE
+        self.damping = float(damping or 0)
+        threshold = self.tolerance
+        milestone = math.inf  # the residual when it last halved
+        waited = 0
+        patience = PATIENCE
         while self.stop is None:
             applied = self.damping
             if applied and self.residual <= threshold:
-                applied, threshold = 0.0, threshold / 10
+                applied = 0.0
+                threshold /= 10
             self._record(sweep(applied), may_converge=applied == 0)
             waited += 1
             if self.residual < milestone / 2:
-                milestone, waited = self.residual, 0
+                milestone = self.residual
+                waited = 0
             if waited < patience or self.stop:
                 continue
             milestone = math.inf
@@ -67,7 +72,8 @@ class Progress:
                 patience *= 3
 
     def _record(self, residual: float, may_converge: bool) -> None:
-        self.iterations, self.residual = self.iterations + 1, residual
+        self.iterations += 1
+        self.residual = residual
         if may_converge and residual <= self.tolerance and residual < math.inf:
             self.stop = Stop.CONVERGED
         elif self.settings.budget.spent:

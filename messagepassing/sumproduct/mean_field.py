@@ -27,8 +27,10 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     From a `start` of positive weight the value stays finite. By default q starts nearly uniform or, if the
     model has zeros, at a decoded assignment.
     """
-    layout, progress = graph.layout, Progress(settings)
-    structure, marginals = structure_of(layout), _first_marginals(graph, settings, start)
+    layout = graph.layout
+    progress = Progress(settings)
+    structure = structure_of(layout)
+    marginals = _first_marginals(graph, settings, start)
     scratch = np.empty(layout.sizes.max(initial=0)), np.empty(layout.cardinalities.max(initial=0))
     costs = np.bincount(layout.scope_variables, layout.sizes[layout.slot_factors])
     pieces = in_runs(np.arange(layout.variable_count), costs, WORK_PER_CALL)
@@ -75,7 +77,7 @@ def _product(structure: Structure, marginals: Floats, factor: int, skipped: int,
     weights[0], filled = 1.0, 1
     for slot in range(structure.scope_offsets[factor + 1] - 1, structure.scope_offsets[factor] - 1, -1):
         start = structure.state_offsets[structure.scope_variables[slot]]
-        count = structure.state_offsets[structure.scope_variables[slot] + 1] - start
+        count = structure.cardinalities[structure.scope_variables[slot]]
         for k in range(count - 1, -1, -1):
             share = 1.0 if slot == skipped else marginals[start + k]
             for entry in range(filled):
@@ -87,9 +89,7 @@ def _product(structure: Structure, marginals: Floats, factor: int, skipped: int,
 @kernel
 def _products(structure: Structure, marginals: Floats, beliefs: Floats) -> None:
     for factor in range(len(structure.table_offsets) - 1):
-        _product(
-            structure, marginals, factor, len(structure.strides), beliefs[structure.table_offsets[factor] :]
-        )
+        _product(structure, marginals, factor, -1, beliefs[structure.table_offsets[factor] :])
 
 
 @kernel
@@ -99,7 +99,7 @@ def _update(
     residual = 0.0
     for variable in variables:
         start = structure.state_offsets[variable]
-        count = structure.state_offsets[variable + 1] - start
+        count = structure.cardinalities[variable]
         for k in range(count):
             scores[k] = 0.0
         for place in range(structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]):

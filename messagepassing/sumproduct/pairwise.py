@@ -3,7 +3,7 @@
 It makes the updates of `engine` without exp or log, and is compiled for each number of states.
 """
 
-from __future__ import annotations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,28 +22,43 @@ MOST_STATES = 256
 BYTES_PER_ENTRY = 48
 
 
+class _Network(NamedTuple):
+    offsets: Indices  # coupled variable v has the arcs arcs[offsets[v] : offsets[v + 1]]
+    arcs: Indices
+    unary: Floats
+    tables: Floats
+    beliefs: Floats
+    incoming: Floats  # scratch: the messages into one variable
+
+
 class PairwiseEngine:
     """Messages and beliefs are ratios to state 0, which is left out. Coupling c has arcs 2c and 2c + 1."""
 
     def __init__(self, graph: FactorGraph) -> None:
         self.graph = graph
-        layout, variables = graph.layout, graph.arcs[1]
+        layout = graph.layout
+        variables = graph.arcs[1]
         self._states = states = int(layout.cardinalities[variables[0]])
         degrees = np.bincount(variables, minlength=layout.variable_count)
-        self._offsets = offsets_of(degrees[degrees > 0]).astype(np.uint32)
-        self._arcs = np.argsort(variables, kind="stable").astype(np.uint32)
-        self._incoming = np.empty(degrees.max() * states)
         self._weights = graph.theta - np.repeat(graph.theta[layout.table_offsets[:-1]], layout.sizes)
         np.exp(self._weights, out=self._weights)
         self._coupled = (layout.state_offsets[:-1][degrees > 0, None] + np.arange(1, states)).ravel()
-        self._unary, self._beliefs = self._weights[self._coupled], np.empty(len(self._coupled))
+        self._network = _Network(
+            offsets=offsets_of(degrees[degrees > 0]).astype(np.uint32),
+            arcs=np.argsort(variables, kind="stable").astype(np.uint32),
+            unary=self._weights[self._coupled],
+            tables=self._weights[layout.state_count :],
+            beliefs=np.empty(len(self._coupled)),
+            incoming=np.empty(degrees.max() * states),
+        )
         self._messages = np.ones(len(variables) * (states - 1))
         self._spare = np.empty_like(self._messages)
 
     @staticmethod
     def suits(graph: FactorGraph, budget: Budget) -> bool:
         """Whether the model has this form, has loops, and no product of its weights can underflow."""
-        layout, (couplings, variables) = graph.layout, graph.arcs
+        layout = graph.layout
+        couplings, variables = graph.arcs
         counts = layout.cardinalities[variables]
         if not (
             LEAST_ENTRIES <= layout.entry_count <= budget.memory / BYTES_PER_ENTRY
@@ -62,15 +77,15 @@ class PairwiseEngine:
         return np.log(self._whole_messages()).ravel()
 
     def start_from(self, messages: Floats) -> None:
-        offsets = self._states * np.arange(len(self._arcs) + 1)
+        offsets = self._states * np.arange(len(self._network.arcs) + 1)
         logs = checked_messages(messages, offsets).clip(-SAFE_SPAN).reshape(-1, self._states)
         self._messages = np.exp(logs[:, 1:] - logs[:, :1]).ravel()
 
     def sweep(self, damping: float, *, sequential: bool = True) -> float:
         """Update each variable, and return the largest relative change of a message."""
-        source, target = self._messages, self._messages if sequential else self._spare
-        model = self._offsets, self._arcs, self._unary, self._weights[self.graph.layout.state_count :]
-        residual = _sweep((0,) * self._states, model, source, target, self._beliefs, self._incoming, damping)
+        source = self._messages
+        target = source if sequential else self._spare
+        residual = _sweep((0,) * self._states, self._network, source, target, damping)
         if not sequential:
             self._messages, self._spare = target, source
         return residual
@@ -79,7 +94,7 @@ class PairwiseEngine:
         layout = self.graph.layout
         beliefs = self._weights.copy()
         messages = self._whole_messages()
-        beliefs[self._coupled] = self._beliefs
+        beliefs[self._coupled] = self._network.beliefs
         pairs = beliefs[layout.state_count :].reshape(-1, self._states, self._states)
         pairs *= messages[0::2, :, None]
         pairs *= messages[1::2, None, :]
@@ -87,28 +102,24 @@ class PairwiseEngine:
         return beliefs
 
     def _whole_messages(self) -> Floats:
-        return np.column_stack([np.ones(len(self._arcs)), self._messages.reshape(len(self._arcs), -1)])
+        return np.insert(self._messages.reshape(-1, self._states - 1), 0, 1.0, axis=1)
 
 
 @kernel
 def _sweep(
-    shape: tuple[int, ...],
-    model: tuple[Indices, Indices, Floats, Floats],
-    source: Floats,
-    target: Floats,
-    beliefs: Floats,
-    incoming: Floats,
-    damping: float,
+    shape: tuple[int, ...], network: _Network, source: Floats, target: Floats, damping: float
 ) -> float:
     """A tuple's length is part of its type, so loops over states unroll. Unsigned indices never wrap."""
-    offsets, arcs, unary, tables = model
+    offsets, arcs, unary, tables, beliefs, incoming = network
     one, states, ratios = np.uint64(1), np.uint64(len(shape)), np.uint64(len(shape) - 1)
-    sums, residual = np.empty(len(shape)), 0.0
+    sums = np.empty(len(shape))
+    residual = 0.0
     for variable in range(np.uint64(len(offsets) - 1)):
         first, end = np.uint64(offsets[variable]), np.uint64(offsets[variable + one])
         for place in range(first, end):
             arc = np.uint64(arcs[place])
-            other, table = (arc ^ one) * ratios, (arc >> one) * states * states
+            other = (arc ^ one) * ratios
+            table = (arc >> one) * states * states
             if arc & one:  # each orientation has its own loop, so that its strides are constants
                 for j in range(states):
                     total = tables[table + j]
@@ -125,12 +136,15 @@ def _sweep(
             for j in range(ratios):
                 incoming[(place - first) * ratios + j] = sums[j + one] * scale
         for j in range(ratios):
-            belief, change = unary[variable * ratios + j], 0.0
+            belief = unary[variable * ratios + j]
             for place in range(first, end):
                 belief *= incoming[(place - first) * ratios + j]
-            beliefs[variable * ratios + j], inverse = belief, 1 / belief
+            beliefs[variable * ratios + j] = belief
+            inverse = 1 / belief
+            change = 0.0
             for place in range(first, end):
-                entry, received = arcs[place] * ratios + j, incoming[(place - first) * ratios + j]
+                entry = arcs[place] * ratios + j
+                received = incoming[(place - first) * ratios + j]
                 change = max(change, abs(source[entry] * received * inverse - 1))
                 target[entry] = (1 - damping) * belief / received + damping * source[entry]
             residual = max(residual, change)

@@ -17,10 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import Structure, kernel, subroutine
 
 NEGLIGIBLE = -37.0  # exp of this is below half an ulp of 1
-GAP, RISE = 0, 1
 
 
 class Stars(NamedTuple):
@@ -28,19 +27,21 @@ class Stars(NamedTuple):
     star_offsets: Ints  # region β is the child of the arcs star_arcs[star_offsets[β] : star_offsets[β + 1]]
     star_arcs: Ints
     parents: Ints
+    children: Ints
     message_offsets: Ints
     cell_offsets: Ints  # for each arc, where `cells` starts to list a cell for each entry of its parent
     cell_counts: Ints
     cells: NDArray[np.int32]  # the child's state varies fastest
 
 
-class State(NamedTuple):
+class MessageState(NamedTuple):
     potentials: Floats  # θ / c for an outer region, and θ for an inner one
     weights: Floats  # c_α for an outer region, and c_β + Σ_α c_α for an inner one
     tables: Floats  # t_α, and ln b_β with its peak at 0
     messages: Floats  # ν, with its peak at 0
     changes: Floats  # for each arc, how far its message last moved
-    residuals: Floats  # the largest |q_α − b_β| as probabilities, and relative rise of ln b_β or ν
+    gap: Floats  # one number: the largest |q_α − b_β| of this sweep, as probabilities
+    rise: Floats  # one number: its largest relative rise of ln b_β or ν
     floor: float  # keeps messages finite where loops would square them without end
     reduced: Floats  # scratch: q_α for each arc
     peaks: Floats  # scratch: a value for each cell
@@ -48,30 +49,33 @@ class State(NamedTuple):
 
 
 @kernel
-def fill_cells(
-    stars: Stars, scopes: tuple[Ints, Ints, Ints], children: Ints, maximised: Bools, selective: bool
-) -> None:
+def fill_cells(stars: Stars, structure: Structure, maximised: Bools, selective: bool) -> None:
     """A cell is a state of the child and of the parent's other maximised variables. Scopes must ascend."""
-    cardinalities, offsets, variables = scopes
-    for arc in range(len(children)):
-        parent, cells = stars.parents[arc], stars.cells[stars.cell_offsets[arc] :]
-        first, matched = offsets[children[arc]], offsets[children[arc] + 1]
-        maximises = maximised[variables[first]] or not selective
-        filled, inner, outer = 1, 1, stars.message_offsets[arc + 1] - stars.message_offsets[arc]
+    offsets, variables = structure.scope_offsets, structure.scope_variables
+    for arc in range(len(stars.parents)):
+        parent, child = stars.parents[arc], stars.children[arc]
+        cells = stars.cells[stars.cell_offsets[arc] :]
+        maximises = maximised[variables[offsets[child]]] or not selective
+        child_slot = offsets[child + 1] - 1
+        filled = 1
+        cell_count = stars.message_offsets[arc + 1] - stars.message_offsets[arc]
         for slot in range(offsets[parent + 1] - 1, offsets[parent] - 1, -1):
-            count, stride = cardinalities[variables[slot]], 0
-            if matched > first and variables[matched - 1] == variables[slot]:
-                stride, inner, matched = inner, inner * count, matched - 1
+            count = structure.cardinalities[variables[slot]]
+            stride = 0
+            if child_slot >= offsets[child] and variables[child_slot] == variables[slot]:
+                stride = structure.strides[child_slot]
+                child_slot -= 1
             elif maximises and maximised[variables[slot]]:
-                stride, outer = outer, outer * count
+                stride = cell_count
+                cell_count *= count
             for entry in range(filled * (count - 1)):
                 cells[filled + entry] = cells[entry] + stride
             filled *= count
-        stars.cell_counts[arc] = outer
+        stars.cell_counts[arc] = cell_count
 
 
 @kernel
-def rebuild_tables(stars: Stars, state: State) -> None:
+def rebuild_tables(stars: Stars, state: MessageState) -> None:
     """Form each t_α afresh, so that rounding errors do not pile up."""
     for arc in range(len(stars.parents)):
         parent, first = stars.parents[arc], stars.message_offsets[arc]
@@ -84,14 +88,14 @@ def rebuild_tables(stars: Stars, state: State) -> None:
 
 
 @kernel
-def update_stars(stars: Stars, state: State, order: Ints, damping: float, sequential: bool) -> None:
+def update_stars(stars: Stars, state: MessageState, order: Ints, damping: float, sequential: bool) -> None:
     for region in order:
         _update_star(stars, state, region, damping, sequential)
 
 
 @kernel
 def update_most_pending(
-    stars: Stars, state: State, children: Ints, pending: Floats, damping: float, sequential: bool, work: int
+    stars: Stars, state: MessageState, pending: Floats, damping: float, work: int
 ) -> None:
     """Residual scheduling (Elidan, McGraw and Koller 2006), until `work` arcs are done or none is pending.
 
@@ -103,7 +107,7 @@ def update_most_pending(
         while node < leaves:
             node = 2 * node + (pending[2 * node + 1] > pending[2 * node])
         region = node - leaves
-        _update_star(stars, state, region, damping, sequential)
+        _update_star(stars, state, region, damping, True)
         pending[node] = 0.0
         while node > 1:
             node //= 2
@@ -113,16 +117,19 @@ def update_most_pending(
             arc = other = stars.star_arcs[place]
             while other > 0 and stars.parents[other - 1] == stars.parents[arc]:
                 other -= 1
-            while other < len(children) and stars.parents[other] == stars.parents[arc]:
-                node, change = leaves + children[other], state.changes[arc] * (damping if other == arc else 1)
+            while other < len(stars.parents) and stars.parents[other] == stars.parents[arc]:
+                node = leaves + stars.children[other]
+                change = state.changes[arc] * (damping if other == arc else 1)
                 while node > 0 and pending[node] < change:
-                    pending[node], node = change, node // 2
+                    pending[node] = change
+                    node //= 2
                 other += 1
 
 
 @subroutine
-def _update_star(stars: Stars, state: State, region: int, damping: float, sequential: bool) -> None:
-    start, belief, tables = stars.table_offsets[region], state.sums, state.tables
+def _update_star(stars: Stars, state: MessageState, region: int, damping: float, sequential: bool) -> None:
+    belief = state.sums
+    start = stars.table_offsets[region]
     size = stars.table_offsets[region + 1] - start
     first, end = stars.star_offsets[region], stars.star_offsets[region + 1]
     for place in range(first, end):
@@ -138,9 +145,9 @@ def _update_star(stars: Stars, state: State, region: int, damping: float, sequen
     peak = _peak(belief, size)
     for k in range(size):
         new = (belief[k] - peak) / state.weights[region]
-        if new > tables[start + k]:
-            state.residuals[RISE] = max(state.residuals[RISE], (new - tables[start + k]) / (1 - new))
-        tables[start + k] = new
+        if new > state.tables[start + k]:
+            state.rise[0] = max(state.rise[0], (new - state.tables[start + k]) / (1 - new))
+        state.tables[start + k] = new
     for place in range(first, end):
         _send(stars, state, stars.star_arcs[place], start, damping)
         if sequential:
@@ -148,10 +155,13 @@ def _update_star(stars: Stars, state: State, region: int, damping: float, sequen
 
 
 @subroutine
-def _reduce(stars: Stars, state: State, arc: int) -> None:
+def _reduce(stars: Stars, state: MessageState, arc: int) -> None:
     """Set q_α for one arc, with its peak at 0."""
-    parent, offset, count = stars.parents[arc], stars.message_offsets[arc], stars.cell_counts[arc]
-    size, peaks, sums = stars.message_offsets[arc + 1] - offset, state.peaks, state.sums
+    offset = stars.message_offsets[arc]
+    size = stars.message_offsets[arc + 1] - offset
+    count = stars.cell_counts[arc]
+    peaks, sums = state.peaks, state.sums
+    parent = stars.parents[arc]
     table = state.tables[stars.table_offsets[parent] : stars.table_offsets[parent + 1]]
     cells = stars.cells[stars.cell_offsets[arc] :]
     for cell in range(count):
@@ -174,38 +184,42 @@ def _reduce(stars: Stars, state: State, arc: int) -> None:
 
 
 @subroutine
-def _send(stars: Stars, state: State, arc: int, start: int, damping: float) -> None:
+def _send(stars: Stars, state: MessageState, arc: int, start: int, damping: float) -> None:
     """Move one message towards agreement with the belief at `start`, and leave its change in `sums`."""
-    offset, moved = stars.message_offsets[arc], state.peaks
+    moved = state.peaks
+    offset = stars.message_offsets[arc]
     size = stars.message_offsets[arc + 1] - offset
     for k in range(size):
         belief, reduced = state.tables[start + k], state.reduced[offset + k]
         gap = min(abs(belief - reduced), 1.0)
-        if gap > state.residuals[GAP]:
-            state.residuals[GAP] = max(state.residuals[GAP], gap * np.exp(max(belief, reduced)))
+        if gap > state.gap[0]:
+            state.gap[0] = max(state.gap[0], gap * np.exp(max(belief, reduced)))
         if belief > reduced:
-            state.residuals[RISE] = max(state.residuals[RISE], (belief - reduced) / (1 - belief))
+            state.rise[0] = max(state.rise[0], (belief - reduced) / (1 - belief))
         step = (1 - damping) * (belief - reduced)
         moved[k] = state.messages[offset + k] + step if belief > -np.inf else belief
-    peak, change = _peak(moved, size), 0.0
+    peak = _peak(moved, size)
+    change = 0.0
     for k in range(size):
         new = max(moved[k] - peak, state.floor) if moved[k] > -np.inf else moved[k]
-        old, state.messages[offset + k] = state.messages[offset + k], new
+        old = state.messages[offset + k]
+        state.messages[offset + k] = new
         state.sums[k] = new - old if old > -np.inf else 0.0
         change = max(change, abs(state.sums[k]) / (1 - old))
     state.changes[arc] = change
 
 
 @subroutine
-def _spread(stars: Stars, state: State, arc: int) -> None:
+def _spread(stars: Stars, state: MessageState, arc: int) -> None:
     """Add `sums`, a value for each state of the arc's child, to its parent's table."""
-    parent, size = stars.parents[arc], stars.message_offsets[arc + 1] - stars.message_offsets[arc]
+    size = stars.message_offsets[arc + 1] - stars.message_offsets[arc]
+    parent = stars.parents[arc]
     table = state.tables[stars.table_offsets[parent] : stars.table_offsets[parent + 1]]
-    cells, amounts = stars.cells[stars.cell_offsets[arc] :], state.sums
+    cells = stars.cells[stars.cell_offsets[arc] :]
     for cell in range(size, stars.cell_counts[arc]):
-        amounts[cell] = amounts[cell - size]
+        state.sums[cell] = state.sums[cell - size]
     for entry in range(len(table)):
-        table[entry] += amounts[cells[entry]]
+        table[entry] += state.sums[cells[entry]]
 
 
 @subroutine

@@ -1,7 +1,5 @@
 """The model that the pairs are run on, and the results that several of them share."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -156,8 +154,6 @@ def number(value: float | None) -> float:
 def solved(solution: ProgramSolution) -> ProgramSolution:
     if solution.status is Termination.INFEASIBLE:
         raise Skip("no beliefs fit the model's zeros")
-    if solution.status is Termination.UNFINISHED:
-        raise Skip("the program was not solved in time")
     if not solution.finished:
         raise Skip(f"the solver's result is {solution.status}")
     return solution

@@ -1,7 +1,7 @@
 """Column generation: is a point in the convex hull of vertices that only an oracle can list?"""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,24 +17,25 @@ LEAST_BATCH, BATCH_SHARE = 5, 0.25  # vertices added in a round, and as a share 
 
 
 @dataclass(frozen=True, eq=False)
-class Search:
+class Mixture:
     """The nearest mixture found. If `direction` is set, the point lies beyond every vertex along it."""
 
     names: list[Any]
     weights: Floats
-    error: float  # the largest difference between the mixture and the point
     finished: bool
     direction: Floats | None = None
 
 
-def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Budget) -> Search:
+def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Budget) -> Mixture:
     """Minimise ‖Σ p_k v_k − point‖₁ over distributions p on known vertices; add those its dual y favours.
 
     The distance to the hull is at least y·point − max_v y·v. More vertices come from herding (Welling 2009),
     which picks each to make up for how far the sum of the earlier ones falls short of the point.
     """
-    count, shortfall = len(point), point.copy()
-    solver, target = quiet_highs(), np.append(point, 1.0)
+    count = len(point)
+    shortfall = point.copy()
+    target = np.append(point, 1.0)
+    solver = quiet_highs()
     for option in ("primal_feasibility_tolerance", "dual_feasibility_tolerance"):
         solver.setOptionValue(option, ACCURACY)
     solver.setOptionValue("simplex_strategy", 4)  # primal, since new columns leave the basis feasible
@@ -43,7 +44,8 @@ def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Bud
     slack = sparse.eye_array(count + 1, count)
     add_rows(solver, sparse.hstack([slack, -slack], format="csr"), target, target)
     names: list[Any] = []
-    search, found = Search([], np.zeros(0), np.inf, False), [oracle(point)]
+    search = Mixture([], np.zeros(0), False)
+    found = [oracle(point)]
     while True:
         for name, vertex in found:
             rows = np.flatnonzero(column := np.append(vertex, 1.0))
@@ -51,19 +53,19 @@ def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Bud
             names.append(name)
         if not run_highs(solver, budget):
             return search
-        solution, distance = solver.getSolution(), solver.getObjectiveValue()
+        solution = solver.getSolution()
         errors, weights = np.split(np.array(solution.col_value), [2 * count])
-        direction, used = np.array(solution.row_dual[:count]), np.flatnonzero(weights > 0)
-        error = float(errors.max(initial=0))
-        mixture = [names[k] for k in used], weights[used] / weights[used].sum(), error
-        if error <= tolerance:
-            return Search(*mixture, finished=True)
-        search, best = Search(*mixture, finished=False), oracle(direction)
+        used = np.flatnonzero(weights > 0)
+        search = Mixture([names[k] for k in used], weights[used] / weights[used].sum(), finished=False)
+        if errors.max(initial=0) <= tolerance:
+            return replace(search, finished=True)
+        direction = np.array(solution.row_dual[:count])
+        best = oracle(direction)
         proved = direction @ (point - best[1])
-        if proved > tolerance * np.abs(direction).sum() and proved >= distance / 2:
-            return Search(*mixture, finished=True, direction=direction)
-        if proved >= distance - 10 * ACCURACY:
-            return Search(*mixture, finished=True)
+        if proved > tolerance * np.abs(direction).sum() and proved >= errors.sum() / 2:
+            return replace(search, finished=True, direction=direction)
+        if proved >= errors.sum() - 10 * ACCURACY:
+            return replace(search, finished=True)
         found = [best]
         while len(found) < max(LEAST_BATCH, BATCH_SHARE * count) and not budget.spent:
             found.append(oracle(shortfall))

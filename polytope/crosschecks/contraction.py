@@ -1,11 +1,12 @@
 """A condition under which belief propagation is a contraction (Mooij and Kappen 2007)."""
 
 import itertools
+from collections import defaultdict
 
 import numpy as np
 from scipy import sparse
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.regions import bethe
@@ -25,8 +26,10 @@ def contraction_rate(graph: FactorGraph, budget: Budget) -> float | None:
         return 0.0
     if graph.theta[graph.layout.state_count :].min() == -np.inf:
         return None
-    strengths, variables = _strengths(graph, budget), graph.arcs[1]
-    sizes, rate = np.ones(len(variables)), np.inf
+    strengths = _strengths(graph, budget)
+    variables = graph.arcs[1]
+    sizes = np.ones(len(variables))
+    rate = np.inf
     for _ in range(ITERATIONS):
         budget.require()
         moved = strengths @ (np.bincount(variables, sizes)[variables] - sizes)
@@ -37,10 +40,15 @@ def contraction_rate(graph: FactorGraph, budget: Budget) -> float | None:
 
 def _strengths(graph: FactorGraph, budget: Budget) -> sparse.csr_array:
     """[arc f–i, arc f–j]: tanh of a quarter of the most that x_j changes the effect of changing x_i."""
-    layout, count = graph.layout, graph.layout.variable_count
+    layout = graph.layout
+    count = layout.variable_count
+    by_shape = defaultdict(list)
+    cardinalities = layout.cardinalities.tolist()
+    for factor, scope in enumerate(layout.scopes()[count:], count):
+        by_shape[tuple(cardinalities[variable] for variable in scope)].append(factor)
     rows, columns, values = [], [], []
-    for factors, shape in _by_shape(graph):
-        tables = graph.theta[layout.entries_of(factors)].reshape(len(factors), *shape)
+    for shape, factors in by_shape.items():
+        tables = graph.theta[layout.entries_of(np.array(factors))].reshape(len(factors), *shape)
         for i, j in itertools.permutations(range(len(shape)), 2):
             paired = np.moveaxis(tables, (i + 1, j + 1), (1, 2)).reshape(len(factors), shape[i], shape[j], -1)
             rows.append(layout.scope_offsets[factors] + i - count)
@@ -61,13 +69,3 @@ def _interaction(tables: Floats, budget: Budget) -> Floats:
         others = np.where(lows == least, second, least)  # the least over the other states b'
         largest = np.maximum(largest, (highs - others).max(axis=(1, 2)))
     return largest
-
-
-def _by_shape(graph: FactorGraph) -> list[tuple[Ints, Ints]]:
-    layout, groups = graph.layout, []
-    for arity in np.unique(layout.arities[layout.variable_count :]):
-        factors = np.flatnonzero(layout.arities == arity)
-        shapes = layout.cardinalities[layout.scope_variables[layout.slots_of(factors)]].reshape(-1, arity)
-        distinct, labels = np.unique(shapes, axis=0, return_inverse=True)
-        groups += [(factors[labels == label], shape) for label, shape in enumerate(distinct)]
-    return groups

@@ -167,7 +167,7 @@ def _examined(
     point = FixedPoint(
         Point.STATIONARY,
         consistency=max(stationarity.consistency_residual(regions, beliefs), mismatch),
-        stationarity=stationarity.stationarity_residual(regions, beliefs),
+        stationarity=stationarity.stationarity_residual(regions, beliefs, Budget()),
         rise=stationarity.largest_rise(regions, beliefs),
         value=programs.free_energy(regions, np.where(held, beliefs, 0.0)),
         excluded=int(np.count_nonzero(possible & ~held)),

@@ -1,7 +1,5 @@
 """Checks for any Markov kernel on a small state space, from its exact matrix or from its samples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -105,7 +103,9 @@ def check_samples(
     if `reversible`. Exact tails and Bonferroni's inequality hold the error rate at any sample size.
     Passing shows invariance only: a kernel that never moves passes too, unless `matrix` is given.
     """
-    index_of, distribution, size = _indexer(states), _normalised(target), len(states)
+    index_of = _indexer(states)
+    distribution = _normalised(target)
+    size = len(states)
     if len(distribution) != size:
         raise InputError(f"the target has {len(distribution)} weights for {size} states")
     if samples < 1 or not 0 < error_rate < 1:
@@ -119,11 +119,8 @@ def check_samples(
     if matrix is not None:
         tests["moves"] = (moves, moves.sum(axis=1, keepdims=True), _square(matrix, size).clip(0, 1))
     if reversible:
-        tests["moves (against their reverse)"] = (
-            np.triu(moves, 1),
-            np.triu(moves + moves.T, 1),
-            np.array(0.5),
-        )
+        either_way = np.triu(moves + moves.T, 1)
+        tests["moves (against their reverse)"] = (np.triu(moves, 1), either_way, np.array(0.5))
     p_value, worst = min(_worst_count(name, states, *test) for name, test in tests.items())
     p_value = min(1.0, p_value * len(tests))
     return FitCheck(p_value > error_rate, p_value, error_rate, samples, worst)

@@ -1,7 +1,5 @@
 """`crosscheck`: run every pair that applies to a model."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable

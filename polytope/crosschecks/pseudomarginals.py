@@ -27,6 +27,7 @@ from polytope.provers.relaxing import Relaxation
 AGREEMENT = 1e-6  # between two tables on one scope, and between the beliefs and the evidence
 FITTING_SWEEPS, FITTING_ACCURACY = 5000, 1e-12
 FORMS = "a result of `infer`, a dict of tables by scope, or an array for each variable, each factor or both"
+MISFIT = f"the beliefs do not fit the model; they must be {FORMS}"
 
 Scoped = list[tuple[tuple[int, ...], Any]]
 
@@ -185,14 +186,14 @@ def _scoped(model: Model, beliefs: Any) -> Scoped:
             return list(zip(listed, tables, strict=True))
     if len(tables) == 2 and all(isinstance(part, Iterable) for part in tables):
         return [*_part(model, tables[0], singles), *_part(model, tables[1], factors)]
-    raise InputError(f"the beliefs do not fit the model; they must be {FORMS}")
+    raise InputError(MISFIT)
 
 
 def _part(model: Model, tables: Any, listed: list[tuple[int, ...]]) -> Scoped:
     if isinstance(tables, Mapping):
         return _scoped(model, tables)
     if len(tables := list(tables)) != len(listed):
-        raise InputError(f"the beliefs do not fit the model; they must be {FORMS}")
+        raise InputError(MISFIT)
     return list(zip(listed, tables, strict=True))
 
 

@@ -7,8 +7,6 @@ With multipliers y for the constraints A b = r, the Lagrangian's derivative in e
 and its second derivative is −κ / b. Both are taken on the entries whose belief is positive.
 """
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
@@ -37,9 +35,9 @@ def held_entries(regions: RegionGraph, beliefs: Floats) -> Bools:
     return (beliefs > UNDERFLOW) & (regions.theta > -np.inf)
 
 
-def stationarity_residual(regions: RegionGraph, beliefs: Floats, budget: Budget | None = None) -> float:
+def stationarity_residual(regions: RegionGraph, beliefs: Floats, budget: Budget) -> float:
     """The largest derivative of the Lagrangian, in nats, under the least-squares multipliers."""
-    held, budget = held_entries(regions, beliefs), budget or Budget()
+    held = held_entries(regions, beliefs)
     counting = regions.counting[regions.layout.entry_factors[held]]
     slopes = regions.theta[held] - counting * np.log(beliefs[held])
     rows = _unit_rows(regions, held, np.ones(len(slopes)))
@@ -50,10 +48,9 @@ def stationarity_residual(regions: RegionGraph, beliefs: Floats, budget: Budget 
         return columns @ multipliers
 
     operator = linalg.LinearOperator(columns.shape, combined, rows.dot, dtype=np.float64)
-    for _ in range(REFINEMENTS * bool(rows.nnz)):
-        slopes = slopes - columns @ linalg.lsqr(operator, slopes, atol=ACCURACY, btol=ACCURACY)[0]
-        if np.abs(slopes).max() < ACCURACY:
-            break
+    for _ in range(REFINEMENTS):
+        if rows.nnz and np.abs(slopes).max() > ACCURACY:
+            slopes = slopes - columns @ linalg.lsqr(operator, slopes, atol=ACCURACY, btol=ACCURACY)[0]
     return float(np.abs(slopes).max(initial=0))
 
 
@@ -63,7 +60,8 @@ def largest_rise(regions: RegionGraph, beliefs: Floats) -> float:
     An absolute residual cannot see an improbable entry that is still growing, as all are near a vertex that
     repels. This relative one is 0 at a fixed point, and negative where an entry dies away.
     """
-    layout, (parents, children) = regions.layout, regions.outer_arcs
+    layout = regions.layout
+    parents, children = regions.outer_arcs
     marginals = Consistency(layout, parents, children).marginalisation @ beliefs
     below = layout.entries_of(children)
     ratios = np.log(np.maximum(marginals, UNDERFLOW) / np.maximum(beliefs[below], UNDERFLOW))
@@ -77,11 +75,20 @@ def largest_curvature(regions: RegionGraph, beliefs: Floats, budget: Budget) -> 
     It is negative at a strict local maximum, and positive at a saddle.
     """
     held = held_entries(regions, beliefs)
-    counting, count = regions.counting[regions.layout.entry_factors[held]], int(held.sum())
+    counting = regions.counting[regions.layout.entry_factors[held]]
+    count = len(counting)
     if count > MOST_ENTRIES:
         raise OverBudget(f"the curvature is found for {MOST_ENTRIES:,} entries at most")
-    project = _projector(_unit_rows(regions, held, np.sqrt(beliefs[held])))
+    rows = _unit_rows(regions, held, np.sqrt(beliefs[held]))
+    # This augmented system stays sparse where a hub would fill rows · rowsᵀ.
+    ridge = -RIDGE * sparse.eye_array(rows.shape[0])
+    system = sparse.block_array([[sparse.eye_array(count), rows.T], [rows, ridge]], format="csc")
+    factors = linalg.splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
     floor = counting.max(initial=1)
+
+    def project(direction: Floats) -> Floats:
+        """Onto the null space of the constraints."""
+        return factors.solve(np.append(direction, np.zeros(rows.shape[0])))[:count]
 
     def lifted(direction: Floats) -> Floats:
         """Raised by `floor`, so that the directions which break constraints, at 0, are never the largest."""
@@ -97,19 +104,6 @@ def largest_curvature(regions: RegionGraph, beliefs: Floats, budget: Budget) -> 
 
 def _unit_rows(regions: RegionGraph, held: Bools, scales: Floats) -> sparse.csr_array:
     """The constraints' held columns, each scaled, in rows of length 1."""
-    constraints = Consistency.of_regions(regions)
-    rows = constraints.matrix[:, np.flatnonzero(held)] @ sparse.diags_array(scales)
+    rows = Consistency.of_regions(regions).matrix[:, np.flatnonzero(held)] @ sparse.diags_array(scales)
     lengths = np.sqrt(rows.power(2).sum(axis=1))
     return sparse.diags_array(1 / np.where(lengths > 0, lengths, 1)) @ rows
-
-
-def _projector(rows: sparse.csr_array) -> Callable[[Floats], Floats]:
-    """Onto the null space. The augmented system stays sparse where a hub would fill rows · rowsᵀ."""
-    height, width = rows.shape
-    system = sparse.block_array(
-        [[sparse.eye_array(width), rows.T], [rows, -RIDGE * sparse.eye_array(height)]]
-    )
-    factors = linalg.splu(
-        system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-    )
-    return lambda vector: factors.solve(np.append(vector, np.zeros(height)))[:width]

@@ -1,7 +1,5 @@
 """Assertions on one step of a Markov chain over a small model's assignments, which are tuples of states."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -10,26 +8,20 @@ from messagepassing.arrays import Floats
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.model import Evidence, Model
+from polytope.crosschecks import markov
 from polytope.crosschecks.enumeration import possible_assignments
-from polytope.crosschecks.markov import (
-    Choose,
-    FitCheck,
-    MatrixCheck,
-    check_matrix,
-    check_samples,
-    exact_matrix,
-)
+from polytope.crosschecks.markov import Choose, FitCheck, MatrixCheck
 from polytope.testing.failures import failing_if_malformed, failure
 
 __tracebackhide__ = True
 
-State = tuple[int, ...]
+States = tuple[int, ...]
 MOVES_EXPECTED = 100  # of independent draws, before a chain that makes none counts as stuck
 
 
 def assert_sampler(
     model: Model | PathLike,
-    step: Callable[[State, np.random.Generator], Iterable[int]],
+    step: Callable[[States, np.random.Generator], Iterable[int]],
     *,
     evidence: Evidence | PathLike | None = None,
     reversible: bool = False,
@@ -42,22 +34,22 @@ def assert_sampler(
     A sampler of independent draws ignores `state`. A right one fails with chance `error_rate` at most.
     """
     model = as_model(model)
-    observed, moves = as_evidence(model, evidence), []
+    observed = as_evidence(model, evidence)
     states, target = _target(model, observed)
+    moves = []
 
-    def counted(state: State, rng: np.random.Generator) -> State:
+    def counted(state: States, rng: np.random.Generator) -> States:
         outcome = tuple(map(int, step(state, rng)))
         moves.append(outcome != state)
         return outcome
 
     with failing_if_malformed(model, observed):
-        fit = check_samples(
+        fit = markov.check_samples(
             counted, states, target, reversible=reversible, samples=samples, error_rate=error_rate, seed=seed
         )
     if not fit.passed:
-        raise failure(
-            model, [f"the samples do not fit the model (p = {fit.p_value:.2g})", fit.worst], observed
-        )
+        misfit = f"the samples do not fit the model (p = {fit.p_value:.2g})"
+        raise failure(model, [misfit, fit.worst], observed)
     if not any(moves) and samples * (1 - target @ target) > MOVES_EXPECTED:
         raise failure(model, [f"the sampler never moved in {samples:,} steps"], observed)
     return fit
@@ -65,7 +57,7 @@ def assert_sampler(
 
 def assert_kernel(
     model: Model | PathLike,
-    step: Callable[[State, Choose], Iterable[int]],
+    step: Callable[[States, Choose], Iterable[int]],
     *,
     evidence: Evidence | PathLike | None = None,
     reversible: bool = False,
@@ -80,8 +72,8 @@ def assert_kernel(
     observed = as_evidence(model, evidence)
     states, target = _target(model, observed)
     with failing_if_malformed(model, observed):
-        matrix = exact_matrix(lambda state, choose: tuple(map(int, step(state, choose))), states)
-    check = check_matrix(matrix, target, tolerance=tolerance)
+        matrix = markov.exact_matrix(lambda state, choose: tuple(map(int, step(state, choose))), states)
+    check = markov.check_matrix(matrix, target, tolerance=tolerance)
     faults = {
         f"one step changes the distribution by {check.stationarity_error:.3g}": not check.stationary,
         f"detailed balance fails by {check.balance_error:.3g}": reversible and not check.reversible,
@@ -92,7 +84,7 @@ def assert_kernel(
     return check
 
 
-def _target(model: Model, evidence: Mapping[int, int]) -> tuple[list[State], Floats]:
+def _target(model: Model, evidence: Mapping[int, int]) -> tuple[list[States], Floats]:
     rows, scores = possible_assignments(model, evidence)
     if not len(rows):
         raise InputError("every assignment has weight zero, so there is no distribution to sample")

@@ -1,7 +1,5 @@
 """Hypothesis strategies. They shrink towards few variables, few factors and weights of 1."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -13,6 +11,7 @@ from polytope.testing.traits import acyclic_scopes
 
 # Each entry is one choice from a short list, simplest first, which shrinks far faster than a float does.
 SMALL_WEIGHTS = (1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0)
+ZERO_WEIGHTS = (0.0, 0.0, 0.0, 0.0)
 FINER_WEIGHTS = (0.5, 0.1, 0.3, 0.7, 0.01, 1.001, 0.999, 13.0, 37.0, 100.0)
 EXTREME_WEIGHTS = (1e-20, 1e20, 1e-160, 1e160, 1e-300, 1e300)
 
@@ -38,7 +37,8 @@ def models(
     states = st.integers(min_states, max_states)
     cardinalities = draw(st.lists(states, min_size=max(1, min_arity), max_size=max_variables))
     variables = st.integers(0, len(cardinalities) - 1)
-    weights = st.sampled_from(SMALL_WEIGHTS + (0.0,) * 4 * zeros + FINER_WEIGHTS + EXTREME_WEIGHTS * extreme)
+    choices = SMALL_WEIGHTS + (ZERO_WEIGHTS if zeros else ()) + FINER_WEIGHTS
+    weights = st.sampled_from(choices + EXTREME_WEIGHTS if extreme else choices)
 
     @st.composite
     def factor(draw: st.DrawFn) -> tuple[list[int], np.ndarray]:

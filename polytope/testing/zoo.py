@@ -1,7 +1,5 @@
 """Small feasible models, each aimed at one kind of fault in inference code."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -30,8 +28,6 @@ def _add(name: str, aim: str, model: Model, evidence: dict[int, int], query: tup
 
 
 _weights = Model.from_tables
-
-
 _EQUAL, _UNEQUAL = np.eye(2), 1 - np.eye(2)
 _ODD = np.indices((2, 2, 2)).sum(axis=0) % 2
 
