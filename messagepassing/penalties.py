@@ -1,4 +1,11 @@
-"""Penalties: entries so far below the rest, like −1e30 written for a zero, that they swamp the arithmetic."""
+"""Penalties: huge finite costs, like −1e30 written for a zero, whose rounding errors swamp all the others.
+
+An entry's slack is how far it lies below the largest of its table. A penalty is an entry whose slack is at
+least HARMFUL, and which a solution shows to be of no use. For a model, that solution is an assignment that
+is far better than any that selects the entry. For a convex program, it is an optimum that avoids the entry.
+"""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -8,8 +15,9 @@ from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.tables import slacks
 
-GAP = 1e3  # the least ratio of a penalty to every smaller cost, and to 1
-HARMFUL = 1e6  # messages of this size round off 1e-10
+HARMFUL = 1e5  # each sum with a number of this size rounds off 1e-11
+GAP = 1e3  # a slack so many times one that is paid may yet be avoided
+MARGIN = 10.0  # so that the approximations of a model have no use for its penalties either
 UNDERFLOW = 745.0  # exp of minus this is 0
 
 
@@ -19,19 +27,30 @@ def ordinary_sizes(costs: Floats) -> Floats:
     return sizes[np.append(sizes[1:] > GAP * sizes[:-1], True)]
 
 
-def least_penalty(graph: FactorGraph, budget: Budget) -> float:
-    """The slack from which on an entry is harmful, and carries no probability that a double could hold.
+def thresholds(depths: Floats) -> Iterator[float]:
+    """Rising slacks from which on to try avoiding all entries. Each gives up on the least of the last."""
+    threshold = HARMFUL
+    while (least := float(depths.min(initial=np.inf, where=depths >= threshold))) < np.inf:
+        yield threshold
+        threshold = GAP * least
 
-    An assignment x shows it for each entry whose slack is far above the sum of the slacks that x selects.
-    It is infinite if there is no such entry.
+
+def least_penalty(graph: FactorGraph, budget: Budget) -> float:
+    """The slack from which on every entry is a penalty, or infinity if none is shown to be one.
+
+    Let the slacks of some assignment add up to s, among N assignments. All those that select a slack
+    above s + ln N + UNDERFLOW have, together, less probability than a double can hold.
     """
     layout, depths = graph.layout, slacks(graph.layout, graph.theta)
-    harmful = (depths > HARMFUL) & (depths < np.inf)
-    if not harmful.any():
-        return np.inf
-    point = maxproduct.decode(FactorGraph(layout, np.where(harmful, -np.inf, graph.theta)), budget)
-    reach = depths[layout.selected_entries(point)].sum() + np.log(layout.cardinalities).sum() + UNDERFLOW
-    return float(depths.min(initial=np.inf, where=harmful & (depths > GAP * reach)))
+    for threshold in thresholds(depths):
+        point = maxproduct.decode(
+            FactorGraph(layout, np.where(depths < threshold, graph.theta, -np.inf)), budget
+        )
+        reach = depths[layout.selected_entries(point)].sum() + np.log(layout.cardinalities).sum() + UNDERFLOW
+        least = float(depths.min(initial=np.inf, where=depths >= max(threshold, MARGIN * float(reach))))
+        if least < np.inf or budget.spent:
+            return least
+    return np.inf
 
 
 def without_penalties(graph: FactorGraph, budget: Budget) -> FactorGraph:

@@ -15,7 +15,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
             "repair",
             "short_loops",
         ],
-        "forests": ["Forests", "checked_forests", "greedy_cover", "heaviest_forest"],
+        "forests": ["Forests", "checked_forests", "greedy_cover"],
         "specs": ["RegionSpec", "region_graph"],
         "structure": ["RegionGraph"],
         "validity": ["faults"],

@@ -17,7 +17,7 @@ from messagepassing.regions.forests import bethe_numbers
 from messagepassing.regions.structure import RegionGraph, ancestry, moebius_numbers
 from messagepassing.validation import MAX_ENTRIES
 
-Scopes = Iterable[Iterable[int]]
+IndexLists = Iterable[Iterable[int]]
 MAX_COUNTING = 1e12
 
 
@@ -28,7 +28,7 @@ def bethe(graph: FactorGraph, appearance: Floats | None = None) -> RegionGraph:
     return RegionGraph(graph, graph.layout, *graph.arcs, counting, homes, appearance is not None)
 
 
-def kikuchi(graph: FactorGraph, clusters: Scopes) -> RegionGraph:
+def kikuchi(graph: FactorGraph, clusters: IndexLists) -> RegionGraph:
     """The cluster variation method: the largest clusters and factors, and all their intersections."""
     return _kikuchi(graph, scopes.listed(graph.layout.cardinalities, clusters), Budget())
 
@@ -53,28 +53,27 @@ def junction_tree(graph: FactorGraph, budget: Budget | None = None) -> RegionGra
 
 
 def cluster_graph(
-    graph: FactorGraph, clusters: Scopes, edges: Scopes, sepsets: Scopes | None = None
+    graph: FactorGraph, clusters: IndexLists, edges: IndexLists, sepsets: IndexLists | None = None
 ) -> RegionGraph:
     """Clusters that agree on a sepset along each edge: by default, on all the variables that they share."""
     family = scopes.listed(graph.layout.cardinalities, clusters)
     ends = _pairs(edges, family.factor_count, "edge")
-    shared = (
-        scopes.intersections(family, *ends.T)
-        if sepsets is None
-        else scopes.listed(graph.layout.cardinalities, sepsets)
-    )
+    if sepsets is None:
+        shared = scopes.intersections(family, *ends.T)
+    else:
+        shared = scopes.listed(graph.layout.cardinalities, sepsets)
     if shared.factor_count != len(ends):
         raise InputError(f"{len(ends)} edges need as many sepsets, not {shared.factor_count}")
-    for edge in np.flatnonzero(shared.arities == 0)[:1]:
-        raise InputError(f"edge {edge}: its clusters share no variable")
+    if not shared.arities.all():
+        raise InputError(f"edge {shared.arities.argmin()}: its clusters share no variable")
     return _with_sepsets(graph, family, ends, shared)
 
 
 def from_regions(
     graph: FactorGraph,
-    regions: Scopes,
+    regions: IndexLists,
     counting: ArrayLike | None = None,
-    arcs: Scopes | None = None,
+    arcs: IndexLists | None = None,
     reweighted: bool = False,
 ) -> RegionGraph:
     """The user's own region graph, valid or not: see `faults` and `repair`.
@@ -140,7 +139,8 @@ def _with_sepsets(graph: FactorGraph, clusters: Layout, edges: Ints, sepsets: La
 
 def _assembled(graph: FactorGraph, family: Layout, parents: Ints, children: Ints) -> RegionGraph:
     """Give a region to each left-out variable that nothing couples, and each factor its smallest region."""
-    for arc in np.flatnonzero(~scopes.lie_inside(family, children, family, parents))[:1]:
+    if not (inside := scopes.lie_inside(family, children, family, parents)).all():
+        arc = inside.argmin()
         raise InputError(f"region {children[arc]} does not lie inside its parent, region {parents[arc]}")
     alone = np.setdiff1d(np.arange(family.variable_count), np.append(family.scope_variables, graph.arcs[1]))
     family = scopes.joined(family, scopes.singletons(family.cardinalities, alone))
@@ -153,7 +153,7 @@ def _assembled(graph: FactorGraph, family: Layout, parents: Ints, children: Ints
     return RegionGraph(graph, family, parents.copy(), children.copy(), moebius_numbers(ancestors), homes)
 
 
-def _pairs(pairs: Scopes, limit: int, kind: str) -> Ints:
+def _pairs(pairs: IndexLists, limit: int, kind: str) -> Ints:
     rows = [scopes.whole_numbers(row, limit, f"{kind} {k}") for k, row in enumerate(pairs)]
     for k, row in enumerate(rows):
         if len(row) != 2 or row[0] == row[1]:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import find_root, kernel
+from messagepassing.layout import Layout
+from messagepassing.tables import spreads
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,27 +47,53 @@ def bethe_numbers(graph: FactorGraph, appearance: Floats | None = None) -> Float
     return counting
 
 
-def heaviest_forest(graph: FactorGraph, scores: Floats) -> Bools:
+def heaviest_forest(layout: Layout, scores: Floats) -> Bools:
     """Kruskal's spanning forest, taking couplings by falling score. Optimal if they are pairwise."""
-    layout, count = graph.layout, graph.layout.variable_count
-    members, order = np.zeros(len(scores), bool), np.argsort(-scores, kind="stable")
-    _kruskal(
-        layout.scope_offsets[count:],
-        layout.scope_variables,
-        order,
-        np.arange(count),
-        np.full(count, -1),
-        members,
-    )
+    count, order = layout.variable_count, np.argsort(-scores, kind="stable")
+    leaders, seen, members = np.arange(count), np.full(count, -1), np.zeros(len(scores), bool)
+    _kruskal(layout.scope_offsets[count:], layout.scope_variables, order, leaders, seen, members)
     return members
 
 
-def greedy_cover(graph: FactorGraph) -> Forests:
-    """Equally likely spanning forests, each preferring the least used couplings, until all are covered."""
+def tractable_forest(graph: FactorGraph, maximised: Bools | None, scores: Floats) -> Bools:
+    """A heavy forest in which each tree of summed variables meets maximised ones in one coupling at most.
+
+    Summing out such a tree couples nothing new, so V is easy on the forest (Liu and Ihler 2013).
+    It is a forest both of the graph and of the graph with all maximised variables merged into one.
+    """
+    layout, count = graph.layout, graph.layout.variable_count
+    if maximised is None or not maximised.any():
+        return heaviest_forest(layout, scores)
+    merged = np.where(maximised, np.argmax(maximised), np.arange(count))[layout.scope_variables]
+    factors, variables = np.divmod(np.unique(layout.slot_factors * count + merged), count)
+    allowed = heaviest_forest(
+        Layout(layout.cardinalities, offsets_of(np.bincount(factors)), variables), scores
+    )
+    return allowed & heaviest_forest(layout, np.where(allowed, scores, -np.inf))
+
+
+def greedy_cover(
+    graph: FactorGraph,
+    maximised: Bools | None = None,
+    *,
+    by_strength: bool = False,
+    most: float = math.inf,
+    budget: Budget | None = None,
+) -> Forests:
+    """Equally likely tractable forests, each preferring the least used couplings, until all are covered.
+
+    With `by_strength`, the strongest coupling is forgiven two uses, and the others fewer by their rank.
+    """
     uses = np.zeros(graph.layout.factor_count - graph.layout.variable_count)
+    forgiven = np.zeros(len(uses))
+    if by_strength:
+        strengths = spreads(graph.layout, graph.theta)[graph.layout.variable_count :]
+        forgiven = 2 * np.argsort(np.argsort(strengths, kind="stable")) / len(uses)
     forests: list[Bools] = []
     while not (forests and uses.all()):
-        forests.append(heaviest_forest(graph, -uses))
+        if len(forests) == most or (budget and budget.spent):
+            raise OverBudget(f"{len(forests)} forests do not cover the couplings")
+        forests.append(tractable_forest(graph, maximised, np.where(uses > 0, forgiven - 2 - uses, forgiven)))
         uses += forests[-1]
     return Forests(np.array(forests), np.full(len(forests), 1 / len(forests)))
 
@@ -77,10 +107,10 @@ def checked_forests(graph: FactorGraph, forests: Forests) -> Forests:
         )
     if not ((forests.weights >= 0).all() and np.isclose(forests.weights.sum(), 1, 0, 1e-9)):
         raise InputError("the forests' weights must be 0 or more, and add up to 1")
-    for coupling in np.flatnonzero(forests.appearance == 0)[:1]:
-        raise InputError(f"coupling {coupling} is in none of the forests")
+    if not forests.appearance.all():
+        raise InputError(f"coupling {forests.appearance.argmin()} is in none of the forests")
     for row, members in enumerate(forests.members):
-        if (members > heaviest_forest(graph, members.astype(float))).any():
+        if (members > heaviest_forest(graph.layout, members.astype(float))).any():
             raise InputError(f"forest {row} has a cycle")
     return forests
 

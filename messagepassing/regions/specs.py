@@ -34,7 +34,7 @@ def region_graph(
     with blaming("the region graph" if isinstance(spec, RegionGraph) else spec):
         regions = _built(graph, spec, budget)
         if found := faults(regions):
-            raise InputError(found[0] + f" (and {len(found) - 1} more faults)" * (len(found) > 1))
+            raise InputError(f"{found[0]} (and {len(found) - 1} more faults)" if found[1:] else found[0])
         if has_too_many_entries(regions.layout):
             raise InputError(
                 f"the regions have more than {MAX_ENTRIES:,} entries: use smaller ones, or bethe"

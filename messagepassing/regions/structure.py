@@ -84,8 +84,8 @@ def ancestry(parents: Ints, children: Ints, count: int) -> csr_array:
     while closure.nnz > size:
         size = closure.nnz
         closure = closure + closure @ closure
-    for region in np.flatnonzero(closure.diagonal())[:1]:
-        raise InputError(f"region {region}: the arcs make it its own ancestor")
+    if closure.diagonal().any():
+        raise InputError(f"region {closure.diagonal().argmax()}: the arcs make it its own ancestor")
     return closure
 
 

@@ -1,21 +1,18 @@
 """Tree-reweighted belief propagation (Wainwright, Jaakkola and Willsky 2005)."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from messagepassing.arrays import Floats
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
-from messagepassing.inference import Settings, Stop
+from messagepassing.inference import Settings
 from messagepassing.regions.constructions import bethe
-from messagepassing.regions.forests import Forests, checked_forests, greedy_cover, heaviest_forest
+from messagepassing.regions.forests import Forests, checked_forests, greedy_cover
 from messagepassing.sumproduct.gbp import RegionBeliefs, gbp
-from messagepassing.tables import entropies
+from messagepassing.sumproduct.trw_dual import TrwDual
 
 OPTIMISING_SHARE = 0.75  # of the time left
-FIRST_STEP = 0.3
-LEAST_GAP = 1e-6
+ROUND_ITERATIONS = 100  # of L-BFGS
 
 
 def trw(
@@ -39,34 +36,17 @@ def trw(
 def optimised_forests(
     graph: FactorGraph, settings: Settings, rounds: int = 20, start: Forests | None = None
 ) -> Forests:
-    """Lower the tree-reweighted maximum by Frank–Wolfe steps, within a share of the time left.
-
-    Its slope in ρ_f is minus the mutual information in f, so steps go towards the most informative forest.
-    """
+    """The forests with the lowest maximum that Frank–Wolfe steps reach, within a share of the time left."""
     forests = greedy_cover(graph) if start is None else checked_forests(graph, start)
     if rounds < 0:
         raise InputError(f"the rounds of optimisation must be 0 or more, not {rounds}")
-    if rounds == 0:
+    if rounds == 0 or forests.members.all():
         return forests
-    settings = replace(settings, budget=settings.budget.fraction(OPTIMISING_SHARE))
-    best, step = trw(graph, settings, forests=forests), FIRST_STEP
-    for _ in range(rounds):
-        if best.factor_beliefs is None or best.log_z is None or settings.budget.spent:
-            break
-        information = mutual_information(graph, best.factor_beliefs)
-        forest = heaviest_forest(graph, information)
-        if information @ (forest - forests.appearance) < LEAST_GAP:
-            break
-        moved = forests.towards(forest, step)
-        trial = trw(graph, settings, forests=moved, messages=best.messages)
-        if trial.stop is not Stop.TIME_LIMIT and trial.log_z is not None and trial.log_z < best.log_z:
-            best, forests = trial, moved
-        else:
-            step /= 2
+    budget = settings.budget.fraction(OPTIMISING_SHARE)
+    dual = TrwDual(graph, np.zeros(graph.layout.variable_count, bool), forests)
+    lowest = dual.minimise(ROUND_ITERATIONS, budget)
+    while dual.reweightings < rounds and not budget.spent:
+        dual.reweight()
+        if (value := dual.minimise(ROUND_ITERATIONS, budget)) < lowest:
+            lowest, forests = value, dual.forests
     return forests
-
-
-def mutual_information(graph: FactorGraph, beliefs: Floats) -> Floats:
-    """Σ_v H(b_v) − H(b_f) for each coupling."""
-    entropy, (couplings, variables) = entropies(graph.layout, beliefs), graph.arcs
-    return (np.bincount(couplings, entropy[variables], len(entropy)) - entropy)[graph.layout.variable_count :]

@@ -11,10 +11,11 @@ from typer import Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import show, table, time_row
+from polytope.cli.output import question_rows, show, table, time_row
 from polytope.output.wording import QUANTITIES, rounded
 
 if TYPE_CHECKING:
+    from messagepassing.model import Model
     from polytope.provers.relaxing import Relaxation
 
 FRACTIONAL = 1e-6  # how far below 1 the largest pseudo-marginal must be
@@ -49,10 +50,10 @@ def command(
         memory=memory,
         certificate=certificate,
     )
-    show(result, as_json, lambda: _lines(result))
+    show(result, as_json, lambda: _lines(model, result))
 
 
-def _lines(result: Relaxation) -> Iterator[str]:
+def _lines(model: Model, result: Relaxation) -> Iterator[str]:
     if result.status == "infeasible":
         checked = "checked" if result.upper is not None else "not checked"
         yield f"infeasible: no beliefs fit the model's zeros, so every assignment has weight zero ({checked})"
@@ -62,9 +63,10 @@ def _lines(result: Relaxation) -> Iterator[str]:
         yield f"{result.status}: no bound follows from this free energy"
     else:
         yield f"{result.status}: no bound"
-    rows = [("relaxation", result.relaxation)]
+    rows = [("relaxation", result.relaxation), *question_rows(model, result.evidence)]
     if result.marginals is not None:
-        rows.append(("value", f"{result.value:.10g} (an estimate)"))
+        meaning = "an estimate" if result.finished else "the last reached, not the optimum"
+        rows.append(("value", f"{result.value:.10g} ({meaning})"))
     if result.marginals is not None and result.task == "map":
         fractional = sum(bool(marginal.max() < 1 - FRACTIONAL) for marginal in result.marginals)
         rows.append(("fractional", f"{fractional:,} of {len(result.marginals):,} variables"))

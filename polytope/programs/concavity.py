@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, sparse, special
+from scipy import optimize, sparse
 from scipy.sparse.csgraph import breadth_first_order
 
+from messagepassing import tables
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.connectivity import components
@@ -34,9 +35,9 @@ class EntropySplit:
 
 def free_energy(regions: RegionGraph, beliefs: Floats) -> float:
     """F(b) = constant + ⟨θ, b⟩ + Σ_r κ_r H(b_r), with 0 · (−inf) = 0."""
-    held = beliefs > 0
-    entropy = regions.counting[regions.layout.entry_factors] @ special.entr(beliefs)
-    return float(regions.graph.constant + regions.theta[held] @ beliefs[held] + entropy)
+    return regions.graph.constant + tables.free_energy(
+        regions.layout, regions.theta, regions.counting, beliefs
+    )
 
 
 def is_acyclic(regions: RegionGraph) -> bool:

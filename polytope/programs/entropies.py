@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import cvxpy as cp
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -100,16 +99,6 @@ def maximise_free_energy(
 
 
 def _concave_part(regions: RegionGraph, split: EntropySplit, budget: Budget | None) -> Program:
-    """⟨θ, b⟩ + Σ own · H(b_r) + Σ conditional · H(b_p | b_c), with H(b_p | b_c) = −Σ b_p ln(b_p / b_c)."""
-    program, layout = Program.over(regions, budget), regions.layout
-    beliefs, own = program.beliefs, split.own[layout.entry_factors]
-    if len(entries := np.flatnonzero(program.support & (own > 0))):
-        program = program.plus(own[entries] @ cp.entr(beliefs[entries]))
-    arcs = np.flatnonzero(split.conditional)
-    parents = regions.parents[arcs]
-    above, below, places = layout.arc_entries(parents, regions.children[arcs])
-    weights, kept = np.repeat(split.conditional[arcs], layout.sizes[parents]), program.support[above]
-    if kept.any():
-        divergences = cp.rel_entr(beliefs[above[kept]], beliefs[below[places[kept]]])
-        program = program.plus(-weights[kept] @ divergences)
-    return program
+    """max ⟨θ, b⟩ + Σ_r own_r H(b_r) + Σ_{p→c} conditional_pc H(b_p | b_c) over consistent beliefs."""
+    program = Program.over(regions, budget)
+    return program.plus(program.entropies(split.own) + program.conditional_entropies(split.conditional))

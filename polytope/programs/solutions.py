@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-
-import numpy as np
+from typing import Any, TypeVar
 
 from messagepassing.arrays import Floats
 from messagepassing.cycles.inequalities import Cycles
+from messagepassing.cycles.pool import CutPool
 
+Item = TypeVar("Item")
 SMALLEST_BELIEF = 1e-14  # a solver's beliefs are noise below this
+
+
+class Named(tuple[Item, ...]):
+    """A tuple whose items can also be looked up by name."""
+
+    by_name: dict[str, Item]
+
+    def __new__(cls, items: Iterable[Item] = (), names: Iterable[str] = ()) -> Named[Item]:
+        named = super().__new__(cls, items)
+        named.by_name = dict(zip(names, named, strict=False))  # pickle passes no names, and sets them later
+        return named
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.by_name[key] if isinstance(key, str) else super().__getitem__(key)
 
 
 class Termination(StrEnum):
@@ -33,11 +49,18 @@ class ProgramSolution:
     status: Termination
     value: float | None = None
     beliefs: Floats | None = field(default=None, repr=False)  # for each entry of the program's regions
-    duals: tuple[Floats, ...] = field(default=(), repr=False)  # for each of the program's constraints
-    cycles: Cycles = field(default_factory=Cycles.joined, repr=False)  # the inequalities that were added
-    multipliers: Floats = field(default_factory=lambda: np.zeros(0), repr=False)  # their duals
+    duals: Named[Floats] = field(default=Named(), repr=False)  # for each constraint, by position or by name
+    cuts: CutPool = field(default_factory=CutPool, repr=False)  # the cycle inequalities that were added
     rounds: int = 1  # the number of programs solved
 
     @property
     def finished(self) -> bool:
         return self.status.finished
+
+    @property
+    def cycles(self) -> Cycles:
+        return self.cuts.cycles
+
+    @property
+    def multipliers(self) -> Floats:
+        return self.cuts.multipliers

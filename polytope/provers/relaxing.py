@@ -16,7 +16,7 @@ from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError
-from messagepassing.formats import PathLike, as_model, require_writable
+from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.maxproduct.methods import primal_dual
@@ -24,6 +24,8 @@ from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph
 from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.sumproduct.gbp import double_loop
+from messagepassing.sumproduct.trw_dual import TrwDual
+from messagepassing.tables import finite, slacks
 from polytope import programs
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.room import require_room
@@ -35,18 +37,22 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
-from polytope.provers.reweighted import Descent, with_multipliers
+from polytope.provers.reweighted import mixture_bound, with_multipliers
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
 
 TASKS = {"local": "map", "cycle": "map", "marginal": "map", "trw": "pr", "trw-cycle": "pr", "region": "pr"}
-SOLVING_SHARE = 0.8  # of the time; the rest is for the bound
 UNTIL_STABLE = 2**30  # rounds or iterations
-POLISHING_ITERATIONS = 100
-HEAD_START_SHARE = 0.3  # for descent on the dual, which proves a bound even if the program is not solved
-GATHERING_VIOLATIONS = np.geomspace(0.1, 1e-4, 10)
-SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
-LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
+RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
+RELAX_HEAD_START_SHARE = (
+    0.3  # for descent on the dual, which proves a bound even if the program is not solved
+)
+RELAX_POLISHING_ITERATIONS = 100  # of L-BFGS; enough to make up for the conic solver's rough duals
+RELAX_VIOLATIONS = np.geomspace(0.1, 1e-4, 10)  # the worst first, since those cure many of the lesser
+RELAX_SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
+RELAX_UNMOVED_SHARE = 1e-13  # of each slack stays in its factor, to outweigh the rounding of a penalty
+RELAX_LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
 
+NOT_SOLVED = ProgramSolution(Termination.UNFINISHED, rounds=0)
 Result = tuple[ProgramSolution, Bound | None, RegionGraph]
 
 
@@ -56,6 +62,7 @@ class Relaxation(Displayed):
 
     relaxation: str
     task: str
+    evidence: tuple[tuple[int, int], ...]  # (variable, state), in ascending order
     status: Termination
     value: float | None  # the program's optimum, an estimate; where unfinished, the last one reached
     upper: float | None  # proved by the checker; None where no rule proves a bound
@@ -90,6 +97,7 @@ def relax(
         raise InputError(f"there is no relaxation {relaxation!r}; choose from {', '.join(TASKS)}")
     if regions is not None and name != "region":
         raise InputError(f"regions go with the relaxation `region`, not with `{name}`")
+    require_distinct([model, evidence, regions], [certificate])
     if certificate:
         require_writable(certificate)
     model = as_model(model)
@@ -97,15 +105,12 @@ def relax(
     budget = Budget.of(time_limit, memory)
     root = pose(model, question, Budget(memory=budget.memory))
     try:
-        solution, bound, built = _solved(
-            name, propagate(root, UNTIL_STABLE), regions or DEFAULT_REGIONS, budget
-        )
+        solution, bound, built = _solved(name, root, regions or DEFAULT_REGIONS, budget)
     except OverBudget as error:
         if not budget.spent:
             raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
-        solution = ProgramSolution(Termination.UNFINISHED, rounds=0)
+        solution, built = NOT_SOLVED, bethe(root.graph)
         bound = None if name == "region" else factorwise(root)
-        built = bethe(root.graph)
 
     upper = proof = marginals = beliefs = None
     if bound is not None:
@@ -118,13 +123,14 @@ def relax(
         warnings.warn(f"{certificate} was not written: this relaxation proved no bound", stacklevel=2)
     if solution.beliefs is not None:
         beliefs = built.factor_beliefs(solution.beliefs)
-        way_back = FactorGraph.of(model, dict(question.evidence))[1]
+        way_back = FactorGraph.of(model, as_evidence(model, question.evidence))[1]
         marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
-    binding = solution.cycles[solution.multipliers > LEAST_MULTIPLIER]
+    binding = solution.cuts.binding(RELAX_LEAST_MULTIPLIER).cycles
     cycles = tuple(tuple(cycle.tolist()) for cycle in ProjectionGraph(root.layout).variables_round(binding))
     return Relaxation(
         relaxation=name,
         task=question.task,
+        evidence=question.evidence,
         status=solution.status,
         value=solution.value,
         upper=upper,
@@ -140,25 +146,22 @@ def relax(
     )
 
 
-def _solved(name: str, problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
+def _solved(name: str, root: Problem, spec: RegionSpec, budget: Budget) -> Result:
+    problem = propagate(root, UNTIL_STABLE)
     if TASKS[name] == "map":
-        builders = {
-            "local": programs.local_program,
-            "cycle": programs.cycle_program,
-            "marginal": programs.marginal_program,
-        }
-        program = builders[name](problem.graph, budget=budget)
+        program = getattr(programs, f"{name}_program")(problem.graph, budget=budget)
         solution, bound, regions = _linear(problem, program, budget)
     elif name == "region":
         solution, bound, regions = _regional(problem, spec, budget)
     else:
         solution, bound, regions = _reweighted(problem, name == "trw-cycle", budget)
-    infeasible = solution.status is Termination.INFEASIBLE
-    return solution, _contradiction(problem, budget) if infeasible else bound, regions
+    if solution.status is Termination.INFEASIBLE:
+        bound = _contradiction(problem, budget)
+    return solution, bound, regions
 
 
 def _linear(problem: Problem, program: programs.Program, budget: Budget) -> Result:
-    solution, regions = program.solve(budget.fraction(SOLVING_SHARE)), program.regions
+    solution, regions = program.solve(budget.fraction(RELAX_SOLVING_SHARE)), program.regions
     if solution.status is Termination.INFEASIBLE:
         return solution, None, regions
     if solution.beliefs is None:
@@ -167,8 +170,8 @@ def _linear(problem: Problem, program: programs.Program, budget: Budget) -> Resu
         messages = primal_dual(problem.graph, settings).messages
         assert messages is not None
         return solution, factorwise(shift(problem, *problem.graph.arcs, messages)), regions
-    problem, factors = _onto(regions, with_multipliers(problem, solution.cycles, solution.multipliers))
-    parents, children, messages = program.consistency.shift(solution.duals[0])
+    problem, factors = _onto(regions, with_multipliers(problem, solution.cuts))
+    parents, children, messages = program.consistency.shift(solution.duals["consistency"])
     return solution, factorwise(shift(problem, factors[parents], factors[children], messages)), regions
 
 
@@ -178,11 +181,11 @@ def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
     if layout is problem.layout:
         return problem, np.arange(count)
     wide, theta = layout.arities > 1, problem.graph.theta
+    moved = finite(theta) - RELAX_UNMOVED_SHARE * finite(-slacks(problem.layout, theta))
     added = layout.only(np.flatnonzero(wide))
     factors = np.where(wide, count + np.cumsum(wide) - 1, layout.scope_variables[layout.scope_offsets[:-1]])
     homes, own = factors[regions.homes], np.arange(count)
-    problem = add_factors(problem, added.arities, added.scope_variables)
-    problem = shift(problem, homes, own, np.where(theta > -np.inf, -theta, 0.0))
+    problem = shift(add_factors(problem, added.arities, added.scope_variables), homes, own, -moved)
     arcs = np.append(homes, factors[regions.parents]), np.append(own, factors[regions.children])
     return propagate(problem, UNTIL_STABLE, *arcs), factors
 
@@ -199,48 +202,42 @@ def _contradiction(problem: Problem, budget: Budget) -> Bound | None:
 
 
 def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
-    forests, seconds = greedy_cover(problem.graph), budget.seconds_left
+    """Descend on the dual, solve the program from its inequalities, and polish the program's duals."""
+    solving, head_start = budget.fraction(RELAX_SOLVING_SHARE), budget.fraction(RELAX_HEAD_START_SHARE)
+    forests = greedy_cover(problem.graph)
     regions = bethe(problem.graph, forests.appearance)
     require_room(regions, budget)
-    solving = budget.within(SOLVING_SHARE * seconds)
     if not len(regions.parents) or factorwise(problem).upper == -math.inf:
-        return (
-            programs.free_energy_program(regions, budget=budget).solve(solving),
-            factorwise(problem),
-            regions,
-        )
-    descent = Descent(problem, forests)
-    head_start = budget.within(HEAD_START_SHARE * seconds)
-    if all_cycles:
-        _gather_cycles(descent, head_start)
-    descent.minimise(POLISHING_ITERATIONS, head_start)
+        solution = programs.free_energy_program(regions, budget=budget).solve(solving)
+        return solution, factorwise(problem), regions
+    dual = TrwDual(problem.graph, problem.maximised, forests)
+    if all_cycles and dual.projection.link_count <= MAX_LINKS:
+        _gather_cycles(dual, head_start)
+    dual.minimise(RELAX_POLISHING_ITERATIONS, head_start)
     try:
-        solving.require()
         split = programs.split_entropy(regions, solving)
         program = replace(programs.free_energy_program(regions, split, budget=solving), all_cycles=all_cycles)
-        solution = program.solve(solving, descent.cycles)
+        solution = program.solve(solving, dual.cuts.cycles)
     except OverBudget:
         if not solving.spent:
             raise
-        solution = ProgramSolution(Termination.UNFINISHED, rounds=0)
+        solution = NOT_SOLVED
     if solution.status is Termination.INFEASIBLE:
         return solution, None, regions
     if solution.finished and solution.beliefs is not None:
-        descent.cycles, descent.multipliers = solution.cycles, solution.multipliers
-        descent.messages = _messages(program, split, solution.beliefs, solution.duals[0])
-    iterations = POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE
-    descent.minimise(iterations, budget.fraction(1 / 2))
-    return solution, descent.bound(), regions
+        dual.cuts = solution.cuts
+        dual.messages = _messages(program, split, solution.beliefs, solution.duals["consistency"])
+    dual.minimise(RELAX_POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE, budget.fraction(1 / 2))
+    return solution, mixture_bound(problem, dual), regions
 
 
-def _gather_cycles(descent: Descent, budget: Budget) -> None:
+def _gather_cycles(dual: TrwDual, budget: Budget) -> None:
     """Find most of the inequalities on the dual, where a round costs far less than a conic program."""
-    for violation in GATHERING_VIOLATIONS:
-        value = descent.minimise(POLISHING_ITERATIONS, budget)
-        if budget.spent or value == -math.inf or descent.projection.link_count > MAX_LINKS:
+    for violation in RELAX_VIOLATIONS:
+        if dual.minimise(RELAX_POLISHING_ITERATIONS, budget) == -math.inf or budget.spent:
             return
-        descent.separate(NEARBY, budget, violation, SPARE_SLACK)
-        descent.separate(UNLIMITED, budget, violation, SPARE_SLACK)
+        dual.separate(NEARBY, violation, budget, RELAX_SPARE_SLACK)
+        dual.separate(UNLIMITED, violation, budget, RELAX_SPARE_SLACK)
 
 
 def _messages(

@@ -1,24 +1,17 @@
 """Checked tree-reweighted bounds with cycle inequalities, on ln Z and on marginal MAP, without cvxpy."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize, sparse
 
-from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.consistency import Consistency
-from messagepassing.cycles.inequalities import Cycles
+from messagepassing.cycles.pool import CutPool
 from messagepassing.cycles.projection import MAX_LINKS, ProjectionGraph
-from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
+from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
-from messagepassing.regions import Forests
-from messagepassing.sumproduct.trw import mutual_information
-from polytope.programs.decomposition import Decomposition, tractable_cover, tractable_forest
+from messagepassing.regions import greedy_cover
+from messagepassing.sumproduct.trw_dual import TrwDual
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import factorwise
@@ -28,16 +21,20 @@ from polytope.proof.rules.splits import join, part
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy
 
-BYTES_PER_TERM = 400
-ITERATIONS = 25  # of L-BFGS in each round
-TOLERANCE = 1e-7  # on each constraint
-CORRECTIONS = 5  # that L-BFGS remembers
-VIOLATION = 0.02  # the least that is worth an inequality
-COOLING, COLDEST = 0.7, 0.05  # of the temperature that softens maxima
-EXTRA_FORESTS = 30
-PATIENCE, LEAST_PROGRESS = 8, 0.005  # stop once so many rounds close less than this share of the gap
-CHECKING_SHARE = 0.3  # of the time
-WHOLE = 2**40  # the forests' weights become whole shares of this
+TRW_BYTES_PER_TERM = 400  # of the consistency matrix, with its transpose and L-BFGS's history
+TRW_MAX_COVER = 500  # forests; each costs a pass in every iteration, and an elimination in every check
+TRW_EXTRA_FORESTS = 30  # that Frank–Wolfe may add, for the same reason
+TRW_ROUND_ITERATIONS = 25  # of L-BFGS; few, since the next round's inequalities move the optimum
+TRW_LEAST_VIOLATION = 0.02  # a smaller one may be only the error of unconverged beliefs
+TRW_SEPARATING_SHARE = 1 / 8  # of the time left, so that one search for cycles cannot starve the descent
+TRW_CHEAP_ROUNDS = 3  # before the beliefs are good enough to choose long cycles and forests by
+TRW_COOLING = 0.7  # of the maxima's temperature in each round; slow enough for the messages to follow
+TRW_COLDEST = 0.05  # below it the dual is too sharp for L-BFGS
+TRW_PATIENCE = 8  # rounds over which progress is judged, since a new forest can raise the bound at first
+TRW_LEAST_PROGRESS = 0.005  # of the gap; below it, the time is better spent by other provers
+TRW_CHECKING_SHARE = 0.3  # of the time at most; only a check improves the ledger, but it does not descend
+TRW_CHECK_RESERVE = 1.5  # times the last check's seconds, kept back so that the final one fits
+TRW_WEIGHT_UNITS = 2**40  # the mixture rule takes whole shares; with so many, rounding loses nothing
 
 
 def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget | None = None) -> Problem:
@@ -53,140 +50,77 @@ def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget | None
         if layout.factor_count == layout.variable_count or factorwise(problem).upper == -math.inf:
             ledger.offer(factorwise(problem), "table maxima")
             return problem
-        budget.require(BYTES_PER_TERM * layout.sizes[layout.slot_factors].sum(dtype=float))
-        descent = Descent(problem, tractable_cover(problem.graph, problem.maximised, budget))
-        _descend(ledger, descent, budget)
-        return descent.reparameterised()
+        budget.require(TRW_BYTES_PER_TERM * layout.sizes[layout.slot_factors].sum(dtype=float))
+        graph, maximised = problem.graph, problem.maximised
+        forests = greedy_cover(graph, maximised, by_strength=True, most=TRW_MAX_COVER, budget=budget)
+        dual = TrwDual(graph, maximised, forests)
+        _descend(ledger, problem, dual, budget)
+        return _reparameterised(problem, dual)
     except OverBudget:
         return problem
 
 
-def with_multipliers(problem: Problem, cycles: Cycles, multipliers: Floats) -> Problem:
+def with_multipliers(problem: Problem, cuts: CutPool) -> Problem:
     """The problem plus each inequality's slack times its multiplier."""
-    if not (active := multipliers > 0).any():
+    if not len(binding := cuts.binding()):
         return problem
-    return add_cycles(problem, *ProjectionGraph(problem.layout).describe(cycles[active]), multipliers[active])
+    return add_cycles(problem, *ProjectionGraph(problem.layout).describe(binding.cycles), binding.multipliers)
+
+
+def mixture_bound(problem: Problem, dual: TrwDual) -> Bound:
+    """What the checker proves from a point of the dual, by eliminating each forest."""
+    shares = np.maximum(np.rint(TRW_WEIGHT_UNITS * dual.forests.weights), 1).astype(np.int64)
+    split = mixture(_reparameterised(problem, dual), shares, dual.forests.members.ravel())
+    forests = (part(split, index) for index in range(len(shares)))
+    return join(*(factorwise(presolve(forest, least_share=0)) for forest in forests))
 
 
 def warm_up() -> None:
     """Compile the kernels that `prove_by_reweighting` uses."""
-    triangle = Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 9 - 8 * np.eye(2))])
-    graph, summed = FactorGraph.of(triangle)[0], np.zeros(3, bool)
-    forests = tractable_cover(graph, summed, Budget())
-    beliefs = Decomposition(Consistency.of(graph), summed, forests).evaluate(graph.theta, 1.0)[1]
-    projection = ProjectionGraph(graph.layout)
-    nearby_cycles(projection.network, projection.cut_probabilities(beliefs), VIOLATION, NEARBY)
+    graph = FactorGraph.of(Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 9 - 8 * np.eye(2))]))[0]
+    dual = TrwDual(graph, np.zeros(3, bool), greedy_cover(graph))
+    dual.minimise(1, Budget())
+    dual.separate(NEARBY, TRW_LEAST_VIOLATION, Budget())
 
 
-@dataclass(eq=False)
-class Descent:
-    """A point of the dual in `programs.decomposition`. Every such point proves a bound."""
-
-    problem: Problem
-    forests: Forests
-    temperature: float = 1.0
-
-    def __post_init__(self) -> None:
-        self.consistency = Consistency.of(self.problem.graph)
-        self.projection = ProjectionGraph(self.problem.layout)
-        self.decomposition = Decomposition(self.consistency, self.problem.maximised, self.forests)
-        self.messages = np.zeros(self.consistency.agreement.shape[0])
-        self.cycles, self.multipliers = Cycles.joined(), np.zeros(0)
-        self.beliefs = np.zeros(self.problem.layout.entry_count)
-
-    def minimise(self, iterations: int, budget: Budget) -> float:
-        """Lower the dual until no constraint is off by more than TOLERANCE, and return its estimate."""
-        graph, count = self.problem.graph, len(self.messages)
-        rows, least = -self.consistency.agreement, np.zeros(count)
-        if len(self.cycles):
-            more_rows, more_least = self.projection.rows(self.cycles)
-            rows = sparse.vstack([rows, more_rows], format="csr")
-            least = np.append(least, more_least)
-        columns = rows.T.tocsr()
-        # The dual is unbounded if no beliefs are feasible, and otherwise it stays above this.
-        lowest = np.minimum(graph.theta[graph.theta > -np.inf], 0).sum() - 1
-
-        def dual(point: Floats) -> tuple[float, Floats]:
-            value, self.beliefs = self.decomposition.evaluate(graph.theta + columns @ point, self.temperature)
-            return value - float(least @ point), rows @ self.beliefs - least
-
-        def poll(intermediate_result: optimize.OptimizeResult) -> None:
-            if budget.spent or intermediate_result.fun < lowest:
-                raise StopIteration
-
-        result = optimize.minimize(
-            dual,
-            np.append(self.messages, self.multipliers),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=optimize.Bounds(np.where(np.arange(len(least)) < count, -np.inf, 0), np.inf),
-            callback=poll,
-            options={"maxiter": iterations, "maxcor": CORRECTIONS, "ftol": 0, "gtol": TOLERANCE},
-        )
-        self.messages, self.multipliers = result.x[:count], result.x[count:]
-        return graph.constant + result.fun if result.fun >= lowest else -math.inf
-
-    def separate(self, reach: int, budget: Budget, violation: float = VIOLATION, spare: float = 0) -> None:
-        """Add the inequalities that the beliefs violate. Idle ones go if their slack is spare."""
-        cut = self.projection.cut_probabilities(self.beliefs)
-        active = (self.multipliers > 0) | (self.cycles.slacks(cut) < spare)
-        kept = self.cycles[active]
-        found = nearby_cycles(self.projection.network, cut, violation, reach, budget=budget).without(kept)
-        self.cycles = Cycles.joined(kept, found)
-        self.multipliers = np.append(self.multipliers[active], np.zeros(len(found)))
-
-    def reweight(self, step: float) -> None:
-        """A Frank–Wolfe step. The dual's slope in ρ_f is minus the mutual information in f."""
-        graph, maximised = self.problem.graph, self.problem.maximised
-        forest = tractable_forest(graph, maximised, mutual_information(graph, self.beliefs))
-        self.forests = self.forests.towards(forest, step)
-        self.decomposition = Decomposition(self.consistency, maximised, self.forests)
-
-    def reparameterised(self) -> Problem:
-        problem = with_multipliers(self.problem, self.cycles, self.multipliers)
-        return shift(problem, *self.consistency.shift(self.messages))
-
-    def bound(self) -> Bound:
-        """What the checker proves from this point, by eliminating each forest."""
-        shares = np.maximum(np.rint(WHOLE * self.forests.weights), 1).astype(np.int64)
-        split = mixture(self.reparameterised(), shares, self.forests.members.ravel())
-        forests = (part(split, index) for index in range(len(shares)))
-        return join(*(factorwise(presolve(forest, least_share=0)) for forest in forests))
+def _reparameterised(problem: Problem, dual: TrwDual) -> Problem:
+    return shift(with_multipliers(problem, dual.cuts), *dual.consistency.shift(dual.messages))
 
 
-def _descend(ledger: Ledger, descent: Descent, budget: Budget) -> None:
+def _descend(ledger: Ledger, problem: Problem, dual: TrwDual, budget: Budget) -> None:
     """Rounds of descent, each with new inequalities, a lower temperature and, at times, another forest."""
     values: list[float] = []
-    checked_at, checking, reweightings, finished = -math.inf, 0.0, 0, False
-    while not finished:
-        # A check costs as much for each forest, and the last one has to fit in the budget.
-        reserve = 1.5 * checking * len(descent.forests.weights)
-        working = budget.within(budget.seconds_left - reserve if values else budget.seconds_left / 2)
-        values.append(descent.minimise(ITERATIONS, working))
+    checked_at = -math.inf
+    seconds_per_forest = 0.0  # of the last check
+    while True:
+        forests = len(dual.forests.weights)
+        reserve = TRW_CHECK_RESERVE * seconds_per_forest * forests
+        working = budget.within(budget.seconds_left - reserve) if values else budget.fraction(1 / 2)
+        temperature = max(TRW_COLDEST, TRW_COOLING ** len(values))
+        values.append(dual.minimise(TRW_ROUND_ITERATIONS, working, temperature))
         finished = ledger.done or (working.spent and len(values) > 1) or _stalled(values, ledger.lower)
-        if finished or (clock() - checked_at) * CHECKING_SHARE > reserve:
-            started, cycles = clock(), int(np.count_nonzero(descent.multipliers))
-            label = f"{len(descent.forests.weights)} forests"
-            if cycles:
+        if finished or (clock() - checked_at) * TRW_CHECKING_SHARE > reserve:
+            started = clock()
+            label = f"{forests} forests"
+            if cycles := len(dual.cuts.binding()):
                 label += f" and {cycles} cycle inequalities"
-            ledger.offer(descent.bound(), label)
+            ledger.offer(mixture_bound(problem, dual), label)
             checked_at = clock()
-            checking = (clock() - started) / len(descent.forests.weights)
+            seconds_per_forest = (checked_at - started) / forests
         if finished:
             return
-        thorough = len(values) >= 4 and len(values) % 2 == 0
-        if descent.projection.link_count <= MAX_LINKS:
-            descent.separate(UNLIMITED if thorough else NEARBY, budget.fraction(1 / 8))
-        descent.temperature = max(COLDEST, COOLING * descent.temperature)
-        if thorough and reweightings < EXTRA_FORESTS:
-            reweightings += 1
-            descent.reweight(2 / (7 + reweightings))
+        thorough = len(values) > TRW_CHEAP_ROUNDS and len(values) % 2 == 0
+        if dual.projection.link_count <= MAX_LINKS:
+            reach = UNLIMITED if thorough else NEARBY
+            dual.separate(reach, TRW_LEAST_VIOLATION, budget.fraction(TRW_SEPARATING_SHARE))
+        if thorough and dual.reweightings < TRW_EXTRA_FORESTS:
+            dual.reweight()
 
 
 def _stalled(values: list[float], lower: float) -> bool:
     if not math.isfinite(values[-1]):
         return True
-    if len(values) <= PATIENCE:
+    if len(values) <= TRW_PATIENCE:
         return False
     gap = values[-1] - lower if lower > -math.inf else values[0] - values[-1]
-    return min(values[:-PATIENCE]) - min(values[-PATIENCE:]) <= LEAST_PROGRESS * abs(gap) + 1e-9
+    return min(values[:-TRW_PATIENCE]) - min(values[-TRW_PATIENCE:]) <= TRW_LEAST_PROGRESS * abs(gap) + 1e-9

@@ -7,6 +7,7 @@ import pytest
 import messagepassing
 import polytope
 from messagepassing import InputError, Model, generators
+from polytope import programs
 from polytope.cli import run
 from tests import reference
 
@@ -116,3 +117,57 @@ def test_the_command_prints_a_bound_that_check_accepts(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["upper"] == polytope.check(path, proof).upper
     assert run(["relax", str(path), "--relaxation", "cycle"]) == 0
     assert capsys.readouterr().out.startswith("optimal: MAP value ≤ ")
+
+
+def test_the_result_and_the_text_state_the_evidence(tmp_path, capsys):
+    path = tmp_path / "grid.LG"
+    messagepassing.write(generators.grid(2), path)
+    assert polytope.relax(path, evidence={3: 0, 1: 1}).evidence == ((1, 1), (3, 0))
+    assert run(["relax", str(path)]) == 0
+    assert ["evidence", "none"] in [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert run(["relax", str(path), "--observe", "1=1"]) == 0
+    assert ["evidence", "1=1"] in [line.split() for line in capsys.readouterr().out.splitlines()]
+
+
+@pytest.mark.parametrize("victim", ["grid.LG", "grid.evid", "regions.json"])
+def test_the_certificate_replaces_no_input(tmp_path, victim):
+    model, evidence, regions = (tmp_path / name for name in ("grid.LG", "grid.evid", "regions.json"))
+    messagepassing.write(generators.grid(2), model)
+    evidence.write_text("1 0 1")
+    regions.write_text('{"clusters": [[0, 1, 2, 3]]}')
+    before = (tmp_path / victim).read_bytes()
+    with pytest.raises(InputError, match="already uses"):
+        polytope.relax(model, "region", evidence=evidence, regions=regions, certificate=tmp_path / victim)
+    assert (tmp_path / victim).read_bytes() == before
+
+
+def penalised_grid(penalties):
+    grid, rng = generators.grid(2, 3, states=3, tables="random"), np.random.default_rng(1)
+    forbidden, costs = rng.random(len(grid.entries)) < 0.15, rng.choice(penalties, len(grid.entries))
+    return Model(grid.layout, np.where(forbidden, -costs, grid.entries), True)
+
+
+@pytest.mark.parametrize("penalties", [[1e4], [1e5], [1e30], [9e4, 1e30]])
+@pytest.mark.parametrize("name", ["cycle", "marginal", "trw"])
+def test_penalties_give_the_answer_of_zeros(name, penalties):
+    soft, hard = (polytope.relax(penalised_grid(each), name) for each in (penalties, [math.inf]))
+    assert [soft.value, soft.upper] == pytest.approx([hard.value] * 2, abs=1e-6)
+
+
+def test_a_program_avoids_penalties_that_no_assignment_can():
+    tables = [(TRIANGLE, [[-1e30, 1], [2, -1e30]]), ([0], [0, 1])]
+    assert polytope.relax(Model.from_tables([2] * 3, tables, log=True), "local").value == pytest.approx(5)
+
+
+def test_evidence_is_resolved_once_where_labels_are_numbers(tmp_path, capsys):
+    path = tmp_path / "stars.bif"
+    path.write_text(
+        "network n {} variable Stars { type discrete [3] {1, 2, 3}; }"
+        " probability (Stars) { table 0.1, 0.2, 0.7; }"
+    )
+    result = polytope.relax(path, evidence={"Stars": "2"})
+    assert result.evidence == ((0, 1),)
+    assert result.marginals[0] == pytest.approx([0, 1, 0])
+    assert programs.local_program(path, {"Stars": "2"}).solve().value == pytest.approx(math.log(0.2))
+    assert run(["relax", str(path), "--observe", "Stars=2", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(math.log(0.2))
