@@ -6,12 +6,13 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "ais": ["anneal"],
+        "auxiliary": ["Auxiliary"],
         "chains": ["run_chains"],
-        "clusters": ["Auxiliary", "SwendsenWang"],
-        "copies": ["annealed_mmap"],
-        "expectation": ["monte_carlo_em"],
         "gibbs": ["Gibbs"],
         "matchings": ["ChainFlipping", "Swaps", "sample_matchings"],
+        "mcem": ["monte_carlo_em"],
         "sampler": ["Sampler"],
+        "state_augmentation": ["annealed_mmap"],
+        "swendsen_wang": ["SwendsenWang"],
     },
 )

@@ -7,12 +7,15 @@ A particle starts uniform, at β_0 = 0, and makes one sweep at each of β_1 < �
 has mean Z however badly the sampler mixes. Zeros would kill nearly every particle at the first step, so on
 the way they are small positive numbers, and a particle that ends on one gets the weight 0. The size of those
 numbers and the schedule come from pilot runs, which the estimate does not use, so it stays unbiased.
+
+That mean can rest on paths too rare for any particle to take, and then the weights agree on too low a value.
+Scouts look for such paths from the other end, by annealing backwards from modes opposed to the estimate.
 """
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -23,7 +26,9 @@ from messagepassing.budget import Budget, OverBudget, clock
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.sampling.chains import LOOSEST_TOLERANCE
 from messagepassing.sampling.sampler import Sampler
+from messagepassing.sampling.scouts import opposed_modes
 from messagepassing.tables import finite, maxima, minima, spreads
 from messagepassing.threads import on_threads
 
@@ -33,14 +38,18 @@ MAX_PARTICLES = 2**20
 PILOT_PARTICLES = 8
 PILOT_STEPS = (8, 1024)  # the least and the most
 LEAST_SURVIVAL = 0.75  # the share of a pilot's particles that must end on no zero
-DEFAULT_WORK = 6 * 10**8  # entries read by all particles together: a few seconds
+DEFAULT_WORK = 10**9  # entries read by all particles together: a few seconds
 DEFAULT_STEPS = (16, 2**13)  # the least and the most
 MAX_STEPS = 2**24
 TIME_SHARE = 0.6  # of the time left, that the schedule is planned to take
 RESAMPLING_CHANCES = 64
 SWEEPS_AT_TARGET = 1 / 8  # for the marginals, as a share of the steps
 MIN_EFFECTIVE_SHARE = 0.1  # with fewer effective particles, the standard error cannot be trusted
-LEAST_PENALTY, PENALTIES = 6.0, 6  # in nats, and how many are tried
+ENOUGH_EFFECTIVE = 64  # unless there are this many
+LEAST_PENALTY = 6.0  # in nats
+PENALTIES = 6  # how many are tried
+SCOUTS = 16
+MAX_SCOUT_SHARE = 0.2  # of all the particles' weight, that the path of one scout may have
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +85,7 @@ def anneal(
         raise InputError(f"annealing makes at most {MAX_STEPS:,} steps, not {steps:,}")
     if 8 * particles * (layout.variable_count + steps / RESAMPLING_CHANCES) > budget.memory:
         raise InputError(f"{particles} particles do not fit in memory: use fewer")
-    pilot_rng, *rngs = np.random.default_rng(settings.seed).spawn(1 + ISLANDS)
+    pilot_rng, *rngs, scout_rng = np.random.default_rng(settings.seed).spawn(ISLANDS + 2)
     try:
         soft, betas = plan(sampler, steps, particles, pilot_rng, budget)
     except OverBudget:
@@ -85,8 +94,18 @@ def anneal(
     islands = [island for island in on_threads(run, rngs, budget) if island]
     if len(islands) < 2:
         return Beliefs(Stop.TIME_LIMIT, 0)
+    result = _summary(islands, len(betas) - 1, confidence)
     cut_short = len(islands) < ISLANDS or len(betas) - 1 < steps
-    return _summary(islands, len(betas) - 1, confidence, cut_short)
+    if result.marginals is not None and result.stop is not Stop.NOT_MIXED:
+        try:
+            scouts = opposed_modes(sampler, result.marginals, SCOUTS, scout_rng, budget)
+            starts = zip(scouts, scout_rng.spawn(len(scouts)), strict=True)
+            paths = on_threads(partial(_weigh_backwards, soft, betas), starts, budget)
+        except OverBudget:
+            return _without_errors(result, Stop.TIME_LIMIT)
+        if max(paths, default=-np.inf) - math.log(MAX_SCOUT_SHARE * particles) > result.log_z:
+            result = _without_errors(result, Stop.NOT_MIXED)
+    return replace(result, stop=Stop.TIME_LIMIT) if cut_short else result
 
 
 def plan(
@@ -98,7 +117,8 @@ def plan(
     surely_enough = 4 * LEAST_PENALTY + spreads(graph.layout, graph.theta).sum()
     for penalty in np.geomspace(LEAST_PENALTY, surely_enough, PENALTIES):
         soft = type(sampler)(softened(graph, penalty)) if graph.has_zeros else sampler
-        grid, started = _pilot_grid(soft.graph, pilot_steps), clock()
+        grid = _pilot_grid(soft.graph, pilot_steps)
+        started = clock()
         states = [soft.uniform_state(rng) for _ in range(PILOT_PARTICLES)]
         scores = np.array([soft.advance(state, grid[1:], rng, budget) for state in states])
         sweep_seconds = (clock() - started) / scores.size
@@ -144,6 +164,13 @@ def weigh(sampler: Sampler, state: Ints, betas: Floats, rng: Generator, budget: 
     return float(np.diff(betas) @ np.append(before, scores[:-1]))
 
 
+def _weigh_backwards(sampler: Sampler, betas: Floats, scout: tuple[Ints, Generator], budget: Budget) -> float:
+    """The log-weight of a path that ends in the scout's mode (Burda, Grosse and Salakhutdinov 2015)."""
+    state, rng = scout
+    sampler.advance(state, np.ones(math.ceil(len(betas) * SWEEPS_AT_TARGET)), rng, budget)
+    return sampler.log_state_count - weigh(sampler, state, betas[::-1].copy(), rng, budget)
+
+
 def resampled(log_weights: Floats, rng: Generator) -> Ints | None:
     """The parents of a new population by systematic resampling, if under half of this one is effective."""
     count = len(log_weights)
@@ -157,13 +184,15 @@ def _run_island(
     target: Sampler, soft: Sampler, betas: Floats, count: int, resample: bool, rng: Generator, budget: Budget
 ) -> Island | None:
     states = np.array([soft.uniform_state(rng) for _ in range(count)])
-    log_weights, resamplings = np.full(count, soft.log_state_count), 0
+    log_weights = np.full(count, soft.log_state_count)
+    resamplings = 0
     steps = len(betas) - 1
     stride = math.ceil(steps / RESAMPLING_CHANCES) if resample else steps
     try:
         for start in range(0, steps, stride):
             if (parents := resampled(log_weights, rng)) is not None:
-                states, log_weights = states[parents], np.full(count, _log_mean(log_weights))
+                states = states[parents]
+                log_weights = np.full(count, _log_mean(log_weights))
                 resamplings += 1
             log_weights += [
                 weigh(soft, state, betas[start : start + stride + 1], rng, budget) for state in states
@@ -188,7 +217,7 @@ def _marginals(
     return marginals
 
 
-def _summary(islands: list[Island], steps: int, confidence: float, cut_short: bool) -> Beliefs:
+def _summary(islands: list[Island], steps: int, confidence: float) -> Beliefs:
     log_weights = np.concatenate([island.log_weights for island in islands])
     log_z = _log_mean(log_weights)
     if log_z == -np.inf:
@@ -198,18 +227,32 @@ def _summary(islands: list[Island], steps: int, confidence: float, cut_short: bo
     independent = island_logs if resamplings else log_weights
     error = float(np.exp(independent - log_z).std(ddof=1)) / math.sqrt(len(independent))
     effective = _effective_size(log_weights)
-    trusted = effective >= MIN_EFFECTIVE_SHARE * len(log_weights) and _effective_size(independent) >= 3
-    stop = Stop.TIME_LIMIT if cut_short else Stop.FINISHED if trusted else Stop.NOT_MIXED
+    shares = _shares(island_logs)
+    estimates = np.array([island.marginals for island in islands])
+    marginals = shares @ estimates
+    variances = shares**2 @ (estimates - marginals) ** 2 * len(islands) / (len(islands) - 1)
+    marginal_error = math.sqrt(variances.max(initial=0))
     details = {
         "standard_error": error,
+        "marginal_standard_error": marginal_error,
         "effective_sample_size": effective,
         "particles": len(log_weights),
         "resamplings": resamplings,
         "probable_lower": log_z + math.log1p(-confidence),
         "confidence": confidence,
     }
-    marginals = _shares(island_logs) @ np.array([island.marginals for island in islands])
-    return Beliefs(stop, steps, error, log_z, marginals, details=details)
+    stop = Stop.FINISHED if marginal_error <= LOOSEST_TOLERANCE else Stop.ITERATION_LIMIT
+    result = Beliefs(stop, steps, error, log_z, marginals, details=details)
+    needed = min(MIN_EFFECTIVE_SHARE * len(log_weights), ENOUGH_EFFECTIVE)
+    if effective < needed or _effective_size(independent) < 3:
+        return _without_errors(result, Stop.NOT_MIXED)
+    return result
+
+
+def _without_errors(result: Beliefs, stop: Stop) -> Beliefs:
+    """The spread of weights that may have missed most of Z is no standard error."""
+    unknown = {"standard_error": math.inf, "marginal_standard_error": math.inf}
+    return replace(result, stop=stop, residual=math.inf, details={**result.details, **unknown})
 
 
 def _log_mean(log_weights: Floats) -> float:

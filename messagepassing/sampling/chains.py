@@ -15,15 +15,20 @@ from messagepassing.errors import InputError
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.sampling.diagnostics import autocorrelation_time, r_hat, trace_r_hat
 from messagepassing.sampling.sampler import Sampler
+from messagepassing.sampling.scouts import opposed_modes
 from messagepassing.threads import on_threads
 
 CHAINS = 4
 MAX_CHAINS = 1024
 MAX_R_HAT = 1.01
 TOLERANCE = 0.003  # for the largest standard error of a marginal
+LOOSEST_TOLERANCE = 0.025  # the same, where only `iterations` is given
 DEFAULT_WORK = 10**9  # entries read by all chains together: a few seconds
+DEFAULT_SWEEPS = (64, 2**20)  # the least and the most
 MIN_SWEEPS = 8
-LEAST_DEFAULT_SWEEPS = 64
+SCOUTS = (8, 64)  # the least and the most
+FIRST_SCOUT_SWEEPS = 16
+SCOUT_REACH = 0.02  # a scout has returned within this of every marginal, plus 2 deviations of a half chain
 SWEEPS_BEFORE_STOPPING = 2048
 MAX_SWEEPS = 2**24
 BYTES_PER_NUMBER = 64  # for each score and each count, with the diagnostics' temporaries
@@ -37,57 +42,113 @@ class Round:
     frequencies: Floats  # of each state
 
     @property
-    def standard_error(self) -> float:
-        """The largest over all marginals, from the spread of the halves."""
-        return float(self.frequencies.std(axis=0, ddof=1).max(initial=0)) / math.sqrt(len(self.frequencies))
+    def marginals(self) -> Floats:
+        return self.frequencies.mean(axis=0)
 
     @property
-    def r_hat(self) -> float:
+    def standard_error(self) -> float:
+        """The largest over all marginals, from the halves' spread, but at least that of independent draws."""
+        of_halves = self.frequencies.var(axis=0, ddof=1) / len(self.frequencies)
+        independent = self.marginals * (1 - self.marginals) / self.scores.size
+        return math.sqrt(np.maximum(of_halves, independent).max(initial=0))
+
+    def r_hat(self, stray: Floats | None = None) -> float:
         """The largest over θ(x) and every state's indicator. θ(x) alone cannot tell mirrored modes apart."""
-        of_states = r_hat(self.frequencies, self.frequencies * (1 - self.frequencies), self.scores.shape[1])
+        runs = self.frequencies if stray is None else np.vstack([self.frequencies, stray])
+        of_states = r_hat(runs, runs * (1 - runs), self.scores.shape[1])
         return float(of_states.max(initial=trace_r_hat(self.scores)))
 
 
 def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) -> Beliefs:
     """Run rounds of doubling length, and estimate from the last: the earlier ones are the burn-in.
 
-    It stops when R-hat ≤ 1.01 and every standard error is within the tolerance, or at `iterations` sweeps
-    of each chain. Given `iterations` and no tolerance, it makes them all.
+    The chains have mixed if R-hat ≤ 1.01 and every scout returns to their estimate. They stop once they
+    have mixed and every standard error is within the tolerance, or at `iterations` sweeps of each. Given
+    `iterations` and no tolerance, they make them all.
     """
     if not 1 <= chains <= MAX_CHAINS:
         raise InputError(f"the number of chains must be from 1 to {MAX_CHAINS:,}, not {chains}")
-    affordable = DEFAULT_WORK // (chains * sampler.sweep_cost)
-    limit = settings.iterations or int(np.clip(affordable, LEAST_DEFAULT_SWEEPS, MAX_SWEEPS))
-    if not MIN_SWEEPS <= limit <= MAX_SWEEPS:
-        raise InputError(f"a chain makes from {MIN_SWEEPS} to {MAX_SWEEPS:,} sweeps, not {limit:,}")
-    tolerance = TOLERANCE if settings.tolerance is None and not settings.iterations else settings.tolerance
+    limit, least_sweeps, tolerance = _stopping_rule(settings, chains * sampler.sweep_cost)
     budget = settings.budget
     numbers_per_chain = sampler.graph.layout.state_count + (settings.iterations or 0)
     if BYTES_PER_NUMBER * chains * numbers_per_chain > budget.memory:
         raise InputError(f"{chains} chains do not fit in memory: use fewer chains or iterations")
 
-    rngs = np.random.default_rng(settings.seed).spawn(chains)
+    *rngs, scout_rng = np.random.default_rng(settings.seed).spawn(chains + 1)
     states = _starting_states(sampler, rngs, budget)
     if not states:
         return Beliefs(Stop.TIME_LIMIT if budget.spent else Stop.CONTRADICTION, 0)
     irreducible = sampler.irreducible(budget)
 
-    last, sweeps, stop = None, 0, Stop.ITERATION_LIMIT
-    for half in _half_lengths(limit):
-        try:
+    scouts: list[Ints] = []
+    last = stray = None
+    sweeps = 0
+    stop = Stop.NOT_MIXED
+    residual = math.inf  # chains that are not shown to mix have no standard error
+    try:
+        for half in _half_lengths(limit):
             budget.require(BYTES_PER_NUMBER * chains * half)
             parts = on_threads(partial(_run_halves, sampler, half), zip(states, rngs, strict=True), budget)
-        except OverBudget:
-            stop = Stop.TIME_LIMIT if budget.spent else stop
-            break
-        last = Round(*map(np.concatenate, zip(*parts, strict=True)))
-        sweeps += 2 * half
-        precise = last.standard_error <= (np.inf if tolerance is None else tolerance)
-        may_stop = sweeps >= (limit - 1 if tolerance is None else min(SWEEPS_BEFORE_STOPPING, limit - 1))
-        if may_stop and precise and last.r_hat <= MAX_R_HAT:
-            stop = Stop.CONVERGED
-            break
-    return Beliefs(stop, 0) if last is None else _summary(last, sweeps, stop, irreducible)
+            last = Round(*map(np.concatenate, zip(*parts, strict=True)))
+            sweeps += 2 * half
+            is_precise = last.standard_error <= tolerance
+            may_stop = sweeps >= limit - 1 or (is_precise and sweeps >= least_sweeps)
+            if not may_stop or irreducible is False or last.r_hat() > MAX_R_HAT:
+                continue
+            count = int(np.clip(DEFAULT_WORK // (sweeps * sampler.sweep_cost), *SCOUTS))
+            scouts = scouts or opposed_modes(sampler, last.marginals, count, scout_rng, budget)
+            stray = _stray(sampler, scouts, last, sweeps, scout_rng, budget)
+            if stray is None:
+                success = Stop.CONVERGED if irreducible else Stop.MIXING_UNPROVED
+                stop = success if is_precise else Stop.ITERATION_LIMIT
+                residual = last.standard_error
+                break
+    except OverBudget:
+        stop = Stop.TIME_LIMIT if budget.spent else Stop.ITERATION_LIMIT
+    if last is None:
+        return Beliefs(stop, 0)
+    details = {
+        "chains": chains,
+        "samples": last.scores.size,
+        "r_hat": last.r_hat(stray),
+        "autocorrelation_time": autocorrelation_time(last.scores.reshape(chains, -1)),
+        "irreducible": {True: "proved", False: "refuted", None: "unproved"}[irreducible],
+    }
+    return Beliefs(stop, sweeps, residual, marginals=last.marginals, details=details)
+
+
+def _stopping_rule(settings: Settings, sweep_cost: int) -> tuple[int, int, float]:
+    """The most sweeps of a chain, the least, and the largest standard error that counts as converged."""
+    limit = settings.iterations or int(np.clip(DEFAULT_WORK // sweep_cost, *DEFAULT_SWEEPS))
+    if not MIN_SWEEPS <= limit <= MAX_SWEEPS:
+        raise InputError(f"a chain makes from {MIN_SWEEPS} to {MAX_SWEEPS:,} sweeps, not {limit:,}")
+    if settings.tolerance is not None:
+        return limit, SWEEPS_BEFORE_STOPPING, settings.tolerance
+    if settings.iterations:
+        return limit, limit, LOOSEST_TOLERANCE
+    return limit, SWEEPS_BEFORE_STOPPING, TOLERANCE
+
+
+def _stray(
+    sampler: Sampler, scouts: list[Ints], last: Round, sweeps: int, rng: Generator, budget: Budget
+) -> Floats | None:
+    """The frequencies of a scout that does not return to the estimate within `sweeps`, if there is one.
+
+    A scout has no burn-in. So it returns only if it leaves its mode far sooner than the chains ended, and
+    a mode that is left so soon, but that no chain entered, has little weight.
+    """
+    reach = SCOUT_REACH + 2 * last.standard_error * math.sqrt(len(last.frequencies))
+    marginals = last.marginals
+    for state in map(np.copy, scouts):
+        visits = np.zeros(len(marginals))
+        made = 0
+        while made == 0 or np.abs(visits / made - marginals).max() > reach:
+            if made >= sweeps:
+                return visits / made
+            more = max(FIRST_SCOUT_SWEEPS, made // 2)
+            sampler.advance(state, np.ones(more), rng, budget, visits)
+            made += more
+    return None
 
 
 def _starting_states(sampler: Sampler, rngs: list[Generator], budget: Budget) -> list[Ints]:
@@ -116,21 +177,3 @@ def _run_halves(
     visits = np.zeros((2, sampler.graph.layout.state_count))
     scores = [sampler.advance(state, np.ones(half), rng, budget, counts) for counts in visits]
     return np.array(scores), visits / half
-
-
-def _summary(last: Round, sweeps: int, stop: Stop, irreducible: bool | None) -> Beliefs:
-    largest_r_hat, chains = last.r_hat, len(last.scores) // 2
-    if irreducible is False or (stop != Stop.TIME_LIMIT and largest_r_hat > MAX_R_HAT):
-        stop = Stop.NOT_MIXED
-    elif irreducible is None and stop == Stop.CONVERGED:
-        stop = Stop.MIXING_UNPROVED
-    details = {
-        "chains": chains,
-        "samples": last.scores.size,
-        "r_hat": largest_r_hat,
-        "autocorrelation_time": autocorrelation_time(last.scores.reshape(chains, -1)),
-        "irreducible": {True: "proved", False: "refuted", None: "unproved"}[irreducible],
-    }
-    return Beliefs(
-        stop, sweeps, last.standard_error, marginals=last.frequencies.mean(axis=0), details=details
-    )

@@ -19,10 +19,10 @@ from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings, Stop
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import Structure, kernel, subroutine
 from messagepassing.model import Model
 from messagepassing.sampling.chains import CHAINS, run_chains
-from messagepassing.sampling.sampler import Sampler
+from messagepassing.sampling.sampler import Sampler, Sweeps, record
 from messagepassing.validation import MAX_LOG_MAGNITUDE, are_entries
 
 
@@ -73,12 +73,17 @@ class MatchingSampler(Sampler):
         return rng.permutation(len(self._logs))
 
     def possible_state(self, rng: Generator, budget: Budget) -> Ints | None:
-        from scipy.sparse import csr_array
-        from scipy.sparse.csgraph import maximum_bipartite_matching
+        noise = np.where(self.graph.theta > -np.inf, rng.random(len(self.graph.theta)), -np.inf)
+        return self.mode(noise, rng, budget)
 
-        order = self.uniform_state(rng)
-        columns = maximum_bipartite_matching(csr_array(self._logs[:, order] > -np.inf), perm_type="column")
-        return None if columns.min() < 0 else order[columns]
+    def mode(self, unary: Floats, rng: Generator, budget: Budget) -> Ints | None:
+        from scipy.optimize import linear_sum_assignment
+
+        order = self.uniform_state(rng)  # so that ties fall at random
+        try:
+            return order[linear_sum_assignment(-unary.reshape(self._logs.shape)[:, order])[1]]
+        except ValueError:  # every matching uses a forbidden match
+            return None
 
 
 class ChainFlipping(MatchingSampler):
@@ -89,20 +94,15 @@ class ChainFlipping(MatchingSampler):
     """
 
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        buffers = (
-            np.empty(self._logs.shape),
-            np.argsort(state),
-            np.empty_like(state),
-            np.full_like(state, -1),
-        )
-        _flipping_sweeps(state, betas, rng, visits, scores, self._logs, *buffers)
+        sweeps = Sweeps(state, betas, visits, scores)
+        _flipping_sweeps(self.structure, self.graph.theta, np.argsort(state), sweeps, rng)
 
 
 class Swaps(MatchingSampler):
     """Metropolis, proposing that two nodes exchange partners. They may be one node, so it is aperiodic."""
 
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        _swapping_sweeps(state, betas, rng, visits, scores, self._logs)
+        _swapping_sweeps(self.structure, self.graph.theta, Sweeps(state, betas, visits, scores), rng)
 
     def irreducible(self, budget: Budget) -> bool | None:
         return bool((self._logs > -np.inf).all()) or None
@@ -127,30 +127,16 @@ def sample_matchings(
         raise InputError("every perfect matching uses a forbidden match")
     size = sampler.graph.layout.variable_count
     marginals = None if beliefs.marginals is None else beliefs.marginals.reshape(size, size)
-    return Matches(
-        marginals,
-        beliefs.converged,
-        beliefs.stop,
-        beliefs.iterations,
-        beliefs.residual,
-        dict(beliefs.details),
-    )
-
-
-@subroutine
-def _tally(state: Ints, logs: Floats, visits: Floats) -> float:
-    score = 0.0
-    for u in range(len(state)):
-        visits[u * len(state) + state[u]] += 1.0
-        score += logs[u, state[u]]
-    return score
+    details = dict(beliefs.details)
+    return Matches(marginals, beliefs.converged, beliefs.stop, beliefs.iterations, beliefs.residual, details)
 
 
 @subroutine
 def _accumulate(logs: Floats, beta: float, totals: Floats) -> None:
     """The running sums of exp(β logs) along each row, up to a factor."""
     for u in range(len(logs)):
-        peak, total = -np.inf, 0.0
+        peak = -np.inf
+        total = 0.0
         for v in range(len(logs)):
             peak = max(peak, logs[u, v])
         for v in range(len(logs)):
@@ -160,21 +146,17 @@ def _accumulate(logs: Floats, beta: float, totals: Floats) -> None:
 
 @kernel
 def _flipping_sweeps(
-    state: Ints,
-    betas: Floats,
-    rng: Generator,
-    visits: Floats,
-    scores: Floats,
-    logs: Floats,
-    totals: Floats,
-    partners: Ints,
-    choices: Ints,
-    last_walks: Ints,
+    structure: Structure, theta: Floats, partners: Ints, sweeps: Sweeps, rng: Generator
 ) -> None:
+    """`partners` is kept at the inverse of the state."""
+    state = sweeps.state
     size = len(state)
-    for sweep in range(len(betas)):
-        if sweep == 0 or betas[sweep] != betas[sweep - 1]:
-            _accumulate(logs, betas[sweep], totals)
+    totals = np.empty((size, size))
+    choices = np.empty_like(state)
+    last_walks = np.full(size, -1)
+    for sweep, beta in enumerate(sweeps.betas):
+        if sweep == 0 or beta != sweeps.betas[sweep - 1]:
+            _accumulate(theta.reshape(size, size), beta, totals)
         for walk in range(sweep * size, (sweep + 1) * size):
             u = int(rng.random() * size)
             while last_walks[u] != walk:
@@ -186,18 +168,18 @@ def _flipping_sweeps(
                 displaced = partners[v]
                 partners[v] = u
                 u = displaced
-        scores[sweep] = _tally(state, logs, visits)
+        record(structure, theta, sweeps, sweep)
 
 
 @kernel
-def _swapping_sweeps(
-    state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats, logs: Floats
-) -> None:
+def _swapping_sweeps(structure: Structure, theta: Floats, sweeps: Sweeps, rng: Generator) -> None:
+    state = sweeps.state
     size = len(state)
-    for sweep in range(len(betas)):
+    logs = theta.reshape(size, size)
+    for sweep, beta in enumerate(sweeps.betas):
         for _ in range(size):
             a, b = int(rng.random() * size), int(rng.random() * size)
             loss = logs[a, state[a]] + logs[b, state[b]] - logs[a, state[b]] - logs[b, state[a]]
-            if betas[sweep] * loss <= rng.standard_exponential():
+            if beta * loss <= rng.standard_exponential():
                 state[a], state[b] = state[b], state[a]
-        scores[sweep] = _tally(state, logs, visits)
+        record(structure, theta, sweeps, sweep)

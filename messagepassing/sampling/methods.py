@@ -8,10 +8,11 @@ from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.sampling.ais import PARTICLES, anneal
+from messagepassing.sampling.auxiliary import Auxiliary
 from messagepassing.sampling.chains import CHAINS, run_chains
-from messagepassing.sampling.clusters import Auxiliary, SwendsenWang
 from messagepassing.sampling.gibbs import Gibbs
 from messagepassing.sampling.sampler import Sampler
+from messagepassing.sampling.swendsen_wang import SwendsenWang
 from messagepassing.tables import maxima
 
 SAMPLERS: dict[str, type[Sampler]] = {"gibbs": Gibbs, "auxiliary": Auxiliary, "swendsen-wang": SwendsenWang}

@@ -1,10 +1,9 @@
 """What every sampler is: a Markov kernel that leaves p_β(x) ∝ exp(β θ(x)) invariant, for any β > 0."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -13,18 +12,28 @@ from messagepassing import marginalmap, maxproduct
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import subroutine
+from messagepassing.kernels import Structure, structure_of, subroutine
 
 WORK_PER_CALL = 5 * 10**6  # entries read between two looks at the budget
+
+
+class Sweeps(NamedTuple):
+    """One call of a kernel: it moves `state` by a sweep at each β, and records where each sweep ends."""
+
+    state: Ints
+    betas: Floats
+    visits: Floats  # gains 1 at the flat state of every variable
+    scores: Floats  # θ(x) − constant
 
 
 class Sampler(ABC):
     def __init__(self, graph: FactorGraph) -> None:
         self.graph = graph
+        self.structure = structure_of(graph.layout)
 
     @abstractmethod
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        """After the sweep at each β, count the states in `visits`, and put θ(x) − constant in `scores`."""
+        """Run the kernel. `Sweeps` says what the arrays hold."""
 
     def advance(
         self,
@@ -45,14 +54,15 @@ class Sampler(ABC):
         for start in range(0, len(betas), stride):
             if budget:
                 budget.require()
-            self._sweep(state, betas[start : start + stride], rng, visits, scores[start : start + stride])
+            part = slice(start, start + stride)
+            self._sweep(state, betas[part], rng, visits, scores[part])
         return scores + self.graph.constant
 
     @cached_property
     def sweep_cost(self) -> int:
-        """About how many entries a sweep reads."""
+        """About how many entries a sweep reads. Drawing among states costs as much as four entries each."""
         layout = self.graph.layout
-        return 10 + int(layout.cardinalities[layout.scope_variables].sum())
+        return 10 + 4 * layout.state_count + int(layout.cardinalities[layout.scope_variables].sum())
 
     @property
     def log_state_count(self) -> float:
@@ -65,19 +75,42 @@ class Sampler(ABC):
 
     def possible_state(self, rng: Generator, budget: Budget) -> Ints | None:
         """A state of positive weight, drawn widely so that chains start apart. None if none was found."""
-        graph = self.graph
         state = self.uniform_state(rng)
-        if graph.score(state) > -np.inf:
+        if self.graph.score(state) == -np.inf and not budget.spent:
+            state = marginalmap.feasible_point(self.graph, rng, budget)
+        if self.graph.score(state) > -np.inf:
             return state
-        if not budget.spent:
-            state = marginalmap.feasible_point(graph, rng, budget)
-        if graph.score(state) == -np.inf and not budget.spent:
-            state = maxproduct.decode(graph, budget)
-        return state if graph.score(state) > -np.inf else None
+        return None if budget.spent else self.mode(self.graph.unary, rng, budget)
+
+    def mode(self, unary: Floats, rng: Generator, budget: Budget) -> Ints | None:
+        """A state that scores well with these tables for the variables' own. None if it has weight zero."""
+        theta = np.append(unary, self.graph.theta[len(unary) :])
+        state = maxproduct.decode(FactorGraph(self.graph.layout, theta), budget, int(rng.integers(2**32)))
+        return state if self.graph.score(state) > -np.inf else None
 
     def irreducible(self, budget: Budget) -> bool | None:
         """Whether every state of positive weight can reach every other. None if that is not known."""
         return True
+
+
+@subroutine
+def selected_entry(structure: Structure, state: Ints, factor: int) -> int:
+    entry = structure.table_offsets[factor]
+    for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+        entry += structure.strides[slot] * state[structure.scope_variables[slot]]
+    return entry
+
+
+@subroutine
+def record(structure: Structure, theta: Floats, sweeps: Sweeps, sweep: int) -> None:
+    """Note the visits and the score of the state in which this sweep ended."""
+    score = 0.0
+    for variable, state in enumerate(sweeps.state):
+        sweeps.visits[structure.state_offsets[variable] + state] += 1.0
+        score += theta[structure.state_offsets[variable] + state]
+    for coupling in range(len(sweeps.state), len(structure.table_offsets) - 1):
+        score += theta[selected_entry(structure, sweeps.state, coupling)]
+    sweeps.scores[sweep] = score
 
 
 @subroutine

@@ -6,7 +6,7 @@ import pytest
 from messagepassing import Budget, FactorGraph, InputError, Model, Settings, generators
 from messagepassing.inference import Stop
 from messagepassing.sampling import annealed_mmap, monte_carlo_em
-from messagepassing.sampling.copies import Copies
+from messagepassing.sampling.state_augmentation import Copies
 from tests import reference
 
 each_route = pytest.mark.parametrize(

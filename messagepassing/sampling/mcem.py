@@ -23,12 +23,18 @@ MOST_SAMPLES = 96
 
 
 def monte_carlo_em(graph: FactorGraph, settings: Settings, *, restarts: int = 4) -> Beliefs:
-    """x ← argmax of the mean of θ(x, z) over samples z from p(z | x), from `restarts` annealed starts."""
+    """x ← argmax of the mean of θ(x, z) over samples z from p(z | x), from `restarts` annealed starts.
+
+    The steps are noisy and have no test of convergence, so it never counts as converged.
+    """
     if restarts < 1:
         raise InputError(f"restarts must be at least 1, not {restarts}")
-    split, rng = Split(graph, settings), np.random.default_rng(settings.seed)
+    split = Split(graph, settings)
+    rng = np.random.default_rng(settings.seed)
     budget = settings.budget.fraction(SEARCH_SHARE)
-    answers, iterations, joint = [], 0, Gibbs(graph)
+    joint = Gibbs(graph)
+    answers = []
+    iterations = 0
     with suppress(OverBudget):
         for _ in range(restarts):
             budget.require()
@@ -41,13 +47,14 @@ def monte_carlo_em(graph: FactorGraph, settings: Settings, *, restarts: int = 4)
                 _step(split, state, min(GROWTH * iteration, MOST_SAMPLES), rng, budget)
                 iterations += 1
     assignments = [np.where(split.maximised.variables, state, -1) for state in answers]
-    return best_of(split, assignments, Stop.TIME_LIMIT if budget.spent else Stop.FINISHED, iterations)
+    return best_of(split, assignments, Stop.TIME_LIMIT if budget.spent else Stop.ITERATION_LIMIT, iterations)
 
 
 def _step(split: Split, state: Ints, samples: int, rng: Generator, budget: Budget) -> None:
     """One E-step and one M-step, on an assignment of all variables that keeps a positive weight."""
     summed = split.summed
-    sampler, hidden = Gibbs(split.conditioned(state)), state[summed.variables]
+    sampler = Gibbs(split.conditioned(state))
+    hidden = state[summed.variables]
     counts = np.zeros(summed.layout.entry_count)
     for _ in range(samples):
         sampler.advance(hidden, SAMPLE_SWEEPS, rng, budget)

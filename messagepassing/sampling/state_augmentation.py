@@ -1,4 +1,4 @@
-"""Marginal MAP by annealing over copies of the summed variables.
+"""State augmentation for marginal estimation (SAME): marginal MAP by annealing over copies of the summed.
 
 With γ copies z_1 … z_γ that share the maximised variables x, the marginal of x is ∝ p(x)^γ, which gathers on
 the answer as γ grows (Doucet, Godsill and Robert 2002). In between whole numbers the newest copy is tempered,
@@ -26,7 +26,7 @@ from messagepassing.sampling.gibbs import Gibbs
 from messagepassing.threads import on_threads
 
 SEARCH_SHARE = 0.7  # of the time; the rest is for the values of the answers
-DEFAULT_WORK = 4 * 10**8  # entries read in all: a few seconds
+DEFAULT_WORK = 7 * 10**8  # entries read in all: a few seconds
 DEFAULT_SWEEPS = (2, 100)  # the least and the most at each γ
 FIRST_COPY = np.geomspace(0.02, 1, 40)
 LATER_COPY = np.geomspace(0.05, 1, 6)
@@ -41,7 +41,8 @@ class Copies:
 
     def __init__(self, graph: FactorGraph, maximised: Bools, count: int) -> None:
         layout, summed = graph.layout, ~maximised
-        self.graph, self.count = graph, count
+        self.graph = graph
+        self.count = count
         numbers = np.argsort(np.argsort(summed, kind="stable"))
         renamed = numbers + np.outer(np.arange(count), summed) * summed.sum()
         cardinalities = np.append(
@@ -69,8 +70,10 @@ def annealed_mmap(
     """Raise γ to `copies`, with `iterations` Gibbs sweeps at each γ, and return the best particle's answer.
 
     There is one chain by default. With `resample` it is sequential Monte Carlo, by default on 8 particles.
+    Nothing shows that it has found the optimum, so it never counts as converged.
     """
-    split, layout = Split(graph, settings), graph.layout
+    split = Split(graph, settings)
+    layout = graph.layout
     particles = (PARTICLES if resample else 1) if particles is None else particles
     bytes_per_copy = 1 + BYTES_PER_ENTRY * layout.entry_count + 8 * abs(particles) * layout.state_count
     room = settings.budget.memory // bytes_per_copy
@@ -80,7 +83,8 @@ def annealed_mmap(
     if copies > room:
         raise InputError(f"memory has room for {room} copies of this model, not {copies}")
     budget = settings.budget.fraction(SEARCH_SHARE)
-    rng, query = np.random.default_rng(settings.seed), split.maximised.variables
+    rng = np.random.default_rng(settings.seed)
+    query = split.maximised.variables
     # With zeros no particle may end up possible, so one possible answer is kept in hand.
     answers = [feasible_point(graph, rng, budget)[query]] if graph.has_zeros else []
 
@@ -96,7 +100,7 @@ def annealed_mmap(
             steps += 1
     assignments = np.full((len(answers) + 2 * particles, layout.variable_count), -1)
     assignments[:, query] = [*answers, *population.states[:, : query.sum()], *population.modes]
-    stop = Stop.FINISHED if steps == len(gammas) else Stop.TIME_LIMIT
+    stop = Stop.ITERATION_LIMIT if steps == len(gammas) else Stop.TIME_LIMIT
     distinct = {assignment.tobytes(): assignment for assignment in assignments}
     return best_of(split, list(distinct.values()), stop, steps)
 
@@ -126,10 +130,12 @@ class _Population:
             before = self._copies.at(self._gamma)
             self._log_weights += [target.score(state) - before.score(state) for state in self.states]
             if (parents := resampled(self._log_weights, self._rng)) is not None:
-                self.states, self._log_weights = self.states[parents], np.zeros(len(parents))
+                self.states = self.states[parents]
+                self._log_weights = np.zeros(len(parents))
         advance = partial(_most_visited, Gibbs(target), np.ones(sweeps))
         modes = on_threads(advance, zip(self.states, self._rngs, strict=True), budget)
-        self.modes, self._gamma = np.array(modes)[:, : self._query.sum()], gamma
+        self.modes = np.array(modes)[:, : self._query.sum()]
+        self._gamma = gamma
 
     def _add_copy(self) -> None:
         """Weights need an exact sample of the copy at its weight of 0. A plain chain starts from the last."""
@@ -145,7 +151,8 @@ class _Population:
 
 
 def _most_visited(sampler: Gibbs, betas: Floats, particle: tuple[Ints, Generator], budget: Budget) -> Ints:
-    (state, rng), layout = particle, sampler.graph.layout
+    state, rng = particle
+    layout = sampler.graph.layout
     visits = np.zeros(layout.state_count)
     sampler.advance(state, betas, rng, budget, visits)
     return layout.best_states(visits)
