@@ -1,6 +1,7 @@
 """Bucket elimination (Dechter 1999) in logs: V(Q), a maximiser, and marginals."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +12,27 @@ from messagepassing.elimination.orders import elimination_order
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.model import Model
 
 BLOCK = 2048  # a clique's table is formed this many entries at a time, and never held whole
 WORK_PER_CALL = 5_000_000
 TRIES = 30
+
+
+class _Pass(NamedTuple):
+    """The buckets, their tables, and room for one block of a clique."""
+
+    order: Ints
+    input_offsets: Ints
+    inputs: Ints
+    maximised: Bools
+    values: Floats  # of the factors and messages, as logs
+    beliefs: Floats  # likewise, as probabilities
+    states: Ints  # of the maximised variables
+    clique: Floats
+    entries: Ints  # of one table, for each place in the block
+    strides: Ints  # by variable; all 0 between uses
 
 
 def exact(graph: FactorGraph, settings: Settings) -> Beliefs:
@@ -54,44 +70,50 @@ def eliminate(
 
     The marginals, of states and of entries, are those given the maximiser. Raises OverBudget.
     """
-    layout, budget = graph.layout, budget or Budget()
+    budget = budget or Budget()
+    layout, tables = graph.layout, tree.buckets.layout
     count = layout.variable_count
-    is_max = np.zeros(count, bool) if maximised is None else np.array(maximised)
     budget.require(tree.order.largest / layout.cardinalities.max(initial=1))  # keeps the sizes within int64
-    tables = tree.tables
     budget.require(8 * (1 + marginals) * tables.sizes.sum(dtype=float))
-    values = np.empty(tables.entry_count)
-    beliefs = np.zeros(tables.entry_count if marginals else 0)
-    values[: layout.entry_count] = graph.theta
-    states = np.zeros(count, np.int64)
-    scopes = (layout.cardinalities, tables.scope_offsets, tables.scope_variables, tables.table_offsets)
-    buckets = (tree.order.variables, tree.heads, tree.links)
     size = max(BLOCK, layout.cardinalities.max(initial=0))
-    scratch = (np.empty(size), np.empty(size, np.int64), np.zeros(count, np.int64))
+    structure = structure_of(tables)
+    state = _Pass(
+        np.array(tree.order.variables),
+        *tree.buckets.inputs,
+        maximised=np.zeros(count, bool) if maximised is None else np.array(maximised),
+        values=np.empty(tables.entry_count),
+        beliefs=np.zeros(tables.entry_count if marginals else 0),
+        states=np.zeros(count, np.int64),
+        clique=np.empty(size),
+        entries=np.empty(size, np.int64),
+        strides=np.zeros(count, np.int64),
+    )
+    state.values[: layout.entry_count] = graph.theta
 
-    def sweep(direction: int) -> None:
-        cursor = np.array([0 if direction > 0 else count - 1, 0, direction])
-        while not _sweep(scopes, buckets, is_max, values, beliefs, states, cursor, scratch):
+    def sweep(step: int, forwards: bool) -> None:
+        block = 0
+        while 0 <= step < count:
             budget.require()
+            step, block = _sweep(structure, state, step, block, forwards)
 
-    sweep(1)
+    sweep(0, forwards=True)
     constants = tables.table_offsets[:-1][tables.sizes == 1]
-    value = graph.constant + math.fsum(values[constants].tolist())
+    value = graph.constant + math.fsum(state.values[constants].tolist())
     details = {"largest_table": tree.order.largest, "total_entries": tree.order.total}
-    log_z = None if is_max.any() else value
+    log_z = None if state.maximised.any() else value
     if value == -math.inf:
         return Beliefs(Stop.CONTRADICTION, 1, log_z=log_z, value=value, details=details)
-    _decode(scopes, buckets, is_max, values, states)
+    _decode(structure, state)
     if marginals:
-        beliefs[constants] = 1.0
-        sweep(-1)
-    factor_beliefs = beliefs[: layout.entry_count].copy()
+        state.beliefs[constants] = 1.0
+        sweep(count - 1, forwards=False)
+    factor_beliefs = state.beliefs[: layout.entry_count].copy()
     return Beliefs(
         Stop.FINISHED,
         1,
         log_z=log_z,
         marginals=factor_beliefs[: layout.state_count] if marginals else None,
-        assignment=None if maximised is None else np.where(is_max, states, -1),
+        assignment=None if maximised is None else np.where(maximised, state.states, -1),
         value=value,
         factor_beliefs=factor_beliefs if marginals else None,
         details=details,
@@ -104,117 +126,108 @@ def warm_up() -> None:
 
 
 @subroutine
-def _locate(
-    scopes: tuple, table: int, variable: int, message: int, split: int, block: int, scratch: tuple
-) -> None:
-    """The entry of `table` at each place in one block of the clique of `message` and `variable`.
+def _locate(structure: Structure, state: _Pass, table: int, step: int, split: int, block: int) -> None:
+    """The entry of `table` at each place in one block of a step's clique.
 
-    The message's slots from `split` on, and then the variable, vary within a block.
+    The message's slots from `split` on, and then the step's variable, vary within a block.
     """
-    cardinalities, offsets, variables, starts = scopes
-    _, entries, strides = scratch
-    stride = 1
-    for slot in range(offsets[table + 1] - 1, offsets[table] - 1, -1):
-        strides[variables[slot]] = stride
-        stride *= cardinalities[variables[slot]]
-    entries[0], filled = starts[table], 1
-    for slot in range(split - 1, offsets[message] - 1, -1):
-        entries[0] += block % cardinalities[variables[slot]] * strides[variables[slot]]
-        block //= cardinalities[variables[slot]]
-    for slot in range(offsets[message + 1], split - 1, -1):
-        axis = variable if slot == offsets[message + 1] else variables[slot]
-        stride, copies = strides[axis], entries[filled:]
-        for place in range(filled * (cardinalities[axis] - 1)):
-            copies[place] = entries[place] + stride
-        filled *= cardinalities[axis]
+    offsets, variables = structure.scope_offsets, structure.scope_variables
+    message = len(state.inputs) - len(state.order) + step
     for slot in range(offsets[table], offsets[table + 1]):
-        strides[variables[slot]] = 0
+        state.strides[variables[slot]] = structure.strides[slot]
+    state.entries[0] = structure.table_offsets[table]
+    for slot in range(split - 1, offsets[message] - 1, -1):
+        state.entries[0] += block % structure.cardinalities[variables[slot]] * state.strides[variables[slot]]
+        block //= structure.cardinalities[variables[slot]]
+    filled = 1
+    for slot in range(offsets[message + 1], split - 1, -1):
+        axis = state.order[step] if slot == offsets[message + 1] else variables[slot]
+        stride = state.strides[axis]
+        copies = state.entries[filled:]
+        for place in range(filled * (structure.cardinalities[axis] - 1)):
+            copies[place] = state.entries[place] + stride
+        filled *= structure.cardinalities[axis]
+    for slot in range(offsets[table], offsets[table + 1]):
+        state.strides[variables[slot]] = 0
+
+
+@subroutine
+def _reduce(state: _Pass, row: Floats, variable: int, entry: int, forwards: bool) -> None:
+    """Forwards, reduce a clique's row to its entry of the message. Backwards, turn the row into beliefs."""
+    top = -np.inf
+    for value in row:
+        top = max(top, value)
+    if forwards and (state.maximised[variable] or top == -np.inf):
+        state.values[entry] = top
+        return
+    total = 0.0
+    for place in range(len(row)):
+        if state.maximised[variable]:
+            row[place] = place == state.states[variable]
+        else:
+            row[place] = 1.0 if row[place] == top else math.exp(row[place] - top)
+        total += row[place]
+    if forwards:
+        state.values[entry] = top + math.log(total)
+    else:
+        for place in range(len(row)):
+            row[place] *= state.beliefs[entry] / total
 
 
 @kernel
-def _sweep(
-    scopes: tuple,
-    buckets: tuple,
-    is_max: Bools,
-    values: Floats,
-    beliefs: Floats,
-    states: Ints,
-    cursor: Ints,
-    scratch: tuple,
-) -> bool:
-    """Carry on from cursor = (step, block, direction). True when finished.
-
-    Forwards, a clique's rows are reduced to its message. Backwards, each row's conditional distribution,
-    times the belief in the message's entry, is added to the beliefs in the clique's tables.
-    """
-    cardinalities, offsets, variables, starts = scopes
-    order, heads, links = buckets
-    clique, entries, _ = scratch
-    step, block, work, forwards = cursor[0], cursor[1], 0, cursor[2] > 0
-    while 0 <= step < len(order) and work < WORK_PER_CALL:
-        variable, message = order[step], len(links) - len(order) + step
-        width, rows, split = cardinalities[variable], 1, offsets[message + 1]
-        while split > offsets[message] and rows * width * cardinalities[variables[split - 1]] <= BLOCK:
+def _sweep(structure: Structure, state: _Pass, step: int, block: int, forwards: bool) -> tuple[int, int]:
+    """Work through blocks of cliques for a while, and return the step and the block that come next."""
+    work = 0
+    while 0 <= step < len(state.order) and work < WORK_PER_CALL:
+        message = len(state.inputs) - len(state.order) + step
+        width = size = structure.cardinalities[state.order[step]]
+        split = structure.scope_offsets[message + 1]
+        while split > structure.scope_offsets[message]:
+            larger = size * structure.cardinalities[structure.scope_variables[split - 1]]
+            if larger > BLOCK:
+                break
+            size = larger
             split -= 1
-            rows *= cardinalities[variables[split]]
-        for place in range(rows * width):
-            clique[place] = 0.0
-        table = heads[step]
-        while table >= 0:
-            _locate(scopes, table, variable, message, split, block, scratch)
-            for place in range(rows * width):
-                clique[place] += values[np.uint64(entries[place])]
-            table = links[table]
-            work += rows * width + 20
-
-        first = starts[message] + block * rows
-        for row in range(rows):
-            top, total = -np.inf, 0.0
-            for place in range(row * width, (row + 1) * width):
-                top = max(top, clique[place])
-            if forwards and (is_max[variable] or top == -np.inf):
-                values[first + row] = top
-                continue
-            for place in range(row * width, (row + 1) * width):
-                if is_max[variable]:
-                    clique[place] = place - row * width == states[variable]
-                else:
-                    clique[place] = 1.0 if clique[place] == top else math.exp(clique[place] - top)
-                total += clique[place]
-            if forwards:
-                values[first + row] = top + math.log(total)
-            else:
-                for place in range(row * width, (row + 1) * width):
-                    clique[place] *= beliefs[first + row] / total
-
-        table = -1 if forwards else heads[step]
-        while table >= 0:
-            _locate(scopes, table, variable, message, split, block, scratch)
-            for place in range(rows * width):
-                beliefs[np.uint64(entries[place])] += clique[place]
-            table = links[table]
+        inputs = state.inputs[state.input_offsets[step] : state.input_offsets[step + 1]]
+        work += (len(inputs) + 1) * (size + 20)
+        for place in range(size):
+            state.clique[place] = 0.0
+        for table in inputs:
+            _locate(structure, state, table, step, split, block)
+            for place in range(size):
+                state.clique[place] += state.values[np.uint64(state.entries[place])]
+        entry = structure.table_offsets[message] + block * (size // width)
+        for start in range(0, size, width):
+            _reduce(state, state.clique[start : start + width], state.order[step], entry, forwards)
+            entry += 1
+        if not forwards:
+            for table in inputs:
+                _locate(structure, state, table, step, split, block)
+                for place in range(size):
+                    state.beliefs[np.uint64(state.entries[place])] += state.clique[place]
         block += 1
-        if first + rows == starts[message + 1]:
-            step, block = step + cursor[2], 0
-    cursor[0], cursor[1] = step, block
-    return not 0 <= step < len(order)
+        if entry == structure.table_offsets[message + 1]:
+            step += 1 if forwards else -1
+            block = 0
+    return step, block
 
 
 @kernel
-def _decode(scopes: tuple, buckets: tuple, is_max: Bools, values: Floats, states: Ints) -> None:
+def _decode(structure: Structure, state: _Pass) -> None:
     """Give each maximised variable, from the last back, its best state given those after it."""
-    cardinalities, offsets, variables, starts = scopes
-    order, heads, links = buckets
-    for step in range(len(order) - 1, -1, -1):
-        variable, best, best_state = order[step], -np.inf, 0
-        for state in range(cardinalities[variable] if is_max[variable] else 0):
-            states[variable], score, table = state, 0.0, heads[step]
-            while table >= 0:
-                entry = 0
-                for slot in range(offsets[table], offsets[table + 1]):
-                    entry = entry * cardinalities[variables[slot]] + states[variables[slot]]
-                score += values[starts[table] + entry]
-                table = links[table]
+    for step in range(len(state.order) - 1, -1, -1):
+        variable = state.order[step]
+        if not state.maximised[variable]:
+            continue
+        best, best_state = -np.inf, 0
+        for candidate in range(structure.cardinalities[variable]):
+            state.states[variable] = candidate
+            score = 0.0
+            for table in state.inputs[state.input_offsets[step] : state.input_offsets[step + 1]]:
+                entry = structure.table_offsets[table]
+                for slot in range(structure.scope_offsets[table], structure.scope_offsets[table + 1]):
+                    entry += structure.strides[slot] * state.states[structure.scope_variables[slot]]
+                score += state.values[entry]
             if score > best:
-                best, best_state = score, state
-        states[variable] = best_state
+                best, best_state = score, candidate
+        state.states[variable] = best_state

@@ -5,20 +5,44 @@ A variable weighs log2 of its cardinality. Its mass is the weight of its neighbo
 each end, so a hub costs nothing until its own turn comes.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.kernels import kernel, subroutine
 
-NEXT, CHAIN = 2, 4  # an edge is a row: its two ends, the next edge at each end, the next in its hash chain
-HEAD, DEGREE, STATE = 0, 1, 2  # the columns of `nodes`
-FRESH, STALE, GONE = 0, 1, 2
-WEIGHT, MASS, FILL, SCALE, OFFSET = 0, 1, 2, 3, 4  # the columns of `scores`
-LINKED, LISTED, ELIMINATED, STALE_COUNT = 0, 1, 2, 3  # the places in `counts`
 TOO_WIDE, LAST = 1e6, 1e7  # added to a key; any fill within the limit is smaller
 MASS_SHARE = 0.02  # among equal fills, the smaller table goes first
 WORK_PER_CALL = 2_000_000
+
+VARIABLE = np.dtype(
+    [
+        ("weight", float),
+        ("mass", float),
+        ("fill", float),
+        ("scale", float),  # its key is scale · fill + offset, which perturbs ties and puts `last` last
+        ("offset", float),
+        ("head", np.int32),  # 2 · edge + side for the first end in its list, or −1
+        ("degree", np.int32),
+        ("stale", bool),  # whether its key is out of date
+        ("gone", bool),
+    ],
+    align=True,
+)
+EDGE = np.dtype([("ends", np.int32, 2), ("following", np.int32, 2), ("chained", np.int32)])
+COUNTS = np.dtype([("listed", np.int64), ("linked", np.int64), ("stale", np.int64), ("gone", np.int64)])
+
+
+class _Graph(NamedTuple):
+    variables: np.ndarray
+    edges: np.ndarray  # those listed but not yet linked are the fill that is still to be added
+    chains: np.ndarray  # the first edge with each hash
+    keys: Floats  # a tournament: place p holds the least of places 2p and 2p + 1, and the leaves come last
+    stale: Ints
+    order: Ints
+    counts: np.ndarray  # one record
 
 
 def min_fill(
@@ -31,68 +55,76 @@ def min_fill(
     budget: Budget,
 ) -> Ints:
     """The start of an order: it ends when each next table would pass 2^limit entries, or time runs out."""
-    count, room = len(weights), int(limit + 1) ** 2
-    edges = np.empty((2 * len(pairs) + room, 5), np.int32)
-    edges[: len(pairs), :2] = pairs
-    chains = np.full(1 << (8 * (len(pairs) + count)).bit_length(), -1, np.int32)
-    nodes = np.tile(np.array([-1, 0, STALE], np.int32), (count, 1))
-    scores = np.zeros((count, 5))
-    scores[:, WEIGHT] = weights
-    scores[:, SCALE] = 1 + noise * rng.random(count)
-    scores[:, OFFSET] = LAST * last + (0.01 + noise) * rng.random(count)
-    keys = np.full(2 * count, np.inf)
-    stale = np.arange(count)
-    order = np.empty(count, np.int64)
-    counts = np.array([0, len(pairs), 0, count])
-    while not _advance(edges, chains, nodes, scores, keys, stale, order, counts, float(limit), room):
-        if budget.spent:
-            break
-        if counts[LISTED] + room > len(edges):
-            edges = np.concatenate([edges, np.empty_like(edges)])
-    return order[: counts[ELIMINATED]]
+    count = len(weights)
+    room = int(limit + 1) ** 2  # for the fill of one step
+    variables = np.zeros(count, VARIABLE)
+    variables["weight"] = weights
+    variables["scale"] = 1 + noise * rng.random(count)
+    variables["offset"] = LAST * last + (0.01 + noise) * rng.random(count)
+    variables["head"] = -1
+    variables["stale"] = True
+    graph = _Graph(
+        variables,
+        edges=np.empty(2 * len(pairs) + room, EDGE),
+        chains=np.full(1 << (8 * (len(pairs) + count)).bit_length(), -1, np.int32),
+        keys=np.full(2 * count, np.inf),
+        stale=np.arange(count),
+        order=np.empty(count, np.int64),
+        counts=np.array([(len(pairs), 0, count, 0)], COUNTS),
+    )
+    graph.edges["ends"][: len(pairs)] = pairs
+    while not (_advance(graph, float(limit), room) or budget.spent):
+        if graph.counts[0]["listed"] + room > len(graph.edges):
+            graph = graph._replace(edges=np.tile(graph.edges, 2))
+    return graph.order[: graph.counts[0]["gone"]]
 
 
 @subroutine
-def _chain_of(chains: np.ndarray, a: int, b: int) -> int:
-    return ((min(a, b) * 2654435761 + max(a, b) * 40503) >> 3) & (len(chains) - 1)
+def _chain_of(graph: _Graph, a: int, b: int) -> int:
+    return ((min(a, b) * 2654435761 + max(a, b) * 40503) >> 3) & (len(graph.chains) - 1)
 
 
 @subroutine
-def _joined(edges: np.ndarray, chains: np.ndarray, a: int, b: int) -> bool:
-    edge = chains[_chain_of(chains, a, b)]
-    while edge >= 0 and not (edges[edge, 0] + edges[edge, 1] == a + b and edges[edge, 0] in (a, b)):
-        edge = edges[edge, CHAIN]
-    return edge >= 0
+def _joined(graph: _Graph, a: int, b: int) -> bool:
+    edge = graph.chains[_chain_of(graph, a, b)]
+    while edge >= 0:
+        ends = graph.edges[edge].ends
+        if ends[0] + ends[1] == a + b and ends[0] in (a, b):
+            return True
+        edge = graph.edges[edge].chained
+    return False
 
 
 @subroutine
-def _neighbours(edges: np.ndarray, nodes: np.ndarray, variable: int, found: Ints) -> int:
+def _neighbours(graph: _Graph, variable: int, found: Ints) -> int:
     """List the live neighbours in `found`, unlink the others, and return how many there are."""
-    count, half, kept = 0, nodes[variable, HEAD], -1
+    count, kept = 0, -1
+    half = graph.variables[variable].head
     while half >= 0:
-        other, following = edges[half >> 1, 1 - (half & 1)], edges[half >> 1, NEXT + (half & 1)]
-        if nodes[other, STATE] != GONE:
-            found[count], kept = other, half
+        other = graph.edges[half >> 1].ends[1 - (half & 1)]
+        following = graph.edges[half >> 1].following[half & 1]
+        if not graph.variables[other].gone:
+            found[count] = other
             count += 1
+            kept = half
         elif kept < 0:
-            nodes[variable, HEAD] = following
+            graph.variables[variable].head = following
         else:
-            edges[kept >> 1, NEXT + (kept & 1)] = following
+            graph.edges[kept >> 1].following[kept & 1] = following
         half = following
     return count
 
 
 @subroutine
-def _touch(nodes: np.ndarray, stale: Ints, counts: Ints, variable: int) -> None:
-    if nodes[variable, STATE] == FRESH:
-        nodes[variable, STATE] = STALE
-        stale[counts[STALE_COUNT]] = variable
-        counts[STALE_COUNT] += 1
+def _touch(graph: _Graph, variable: int) -> None:
+    if not graph.variables[variable].stale:
+        graph.variables[variable].stale = True
+        graph.stale[graph.counts[0].stale] = variable
+        graph.counts[0].stale += 1
 
 
 @subroutine
 def _set_key(keys: Floats, variable: int, key: float) -> None:
-    """`keys` is a tournament: place p holds the least of places 2p and 2p + 1, and the leaves come last."""
     place = len(keys) // 2 + variable
     keys[place] = key
     while place > 1:
@@ -103,79 +135,86 @@ def _set_key(keys: Floats, variable: int, key: float) -> None:
         keys[place] = key
 
 
+@subroutine
+def _link(graph: _Graph, number: int, found: Ints) -> int:
+    """Add a listed edge to the graph, and return the work that it took."""
+    edge, variables = graph.edges[number], graph.variables
+    a, b = edge.ends[0] + 0, edge.ends[1] + 0  # widened, so that each subroutine has one type
+    few, many = (a, b) if variables[a].degree < variables[b].degree else (b, a)
+    shared = 0.0
+    for c in found[: _neighbours(graph, few, found)]:
+        if _joined(graph, c, many):
+            shared += variables[c].weight
+            variables[c].fill -= variables[a].weight * variables[b].weight
+            _touch(graph, c)
+    for side in range(2):
+        end, other = variables[edge.ends[side]], variables[edge.ends[1 - side]]
+        end.fill += other.weight * (end.mass - shared)
+        end.mass += other.weight
+        end.degree += 1
+        edge.following[side] = end.head
+        end.head = 2 * number + side
+    edge.chained = graph.chains[_chain_of(graph, a, b)]
+    graph.chains[_chain_of(graph, a, b)] = number
+    return variables[few].degree
+
+
+@subroutine
+def _best(graph: _Graph, limit: float) -> int:
+    """Bring the stale keys up to date, and return the variable with the least."""
+    for number in graph.stale[: graph.counts[0].stale]:
+        variable = graph.variables[number]
+        key = variable.fill * variable.scale + MASS_SHARE * variable.mass
+        wide = variable.mass + variable.weight > limit
+        _set_key(graph.keys, number, variable.offset + (TOO_WIDE if wide else key))
+        variable.stale = False
+    graph.counts[0].stale = 0
+    place = 1
+    while place < len(graph.variables):
+        place = 2 * place + (graph.keys[2 * place] != graph.keys[place])
+    return place - len(graph.variables)
+
+
+@subroutine
+def _eliminate(graph: _Graph, best: int, found: Ints) -> None:
+    """Take the variable out, and list the edges that its neighbours lack."""
+    variables, counts = graph.variables, graph.counts[0]
+    weight = variables[best].weight
+    neighbours = found[: _neighbours(graph, best, found)]
+    for index, a in enumerate(neighbours):
+        variables[a].mass -= weight
+        variables[a].fill -= weight * variables[a].mass
+        variables[a].degree -= 1
+        _touch(graph, a)
+        for b in neighbours[:index]:
+            if _joined(graph, a, b):
+                variables[a].fill += weight * variables[b].weight
+                variables[b].fill += weight * variables[a].weight
+            else:
+                graph.edges[counts.listed].ends[0] = a
+                graph.edges[counts.listed].ends[1] = b
+                counts.listed += 1
+    _set_key(graph.keys, best, np.inf)
+    variables[best].gone = True
+    graph.order[counts.gone] = best
+    counts.gone += 1
+
+
 @kernel
-def _advance(
-    edges: np.ndarray,
-    chains: np.ndarray,
-    nodes: np.ndarray,
-    scores: Floats,
-    keys: Floats,
-    stale: Ints,
-    order: Ints,
-    counts: Ints,
-    limit: float,
-    room: int,
-) -> bool:
-    """Link the listed edges, eliminate the best variable, list its fill, and repeat. True when finished."""
-    count, work = len(nodes), 0
-    while work < WORK_PER_CALL and counts[LISTED] + room <= len(edges):
-        found = order[counts[ELIMINATED] :]  # the unwritten part of the order has room for any neighbourhood
-        if counts[LINKED] < counts[LISTED]:
-            edge = counts[LINKED]
-            a, b = edges[edge, 0] + 0, edges[edge, 1] + 0  # widened, so that each subroutine has one type
-            few, many = (a, b) if nodes[a, DEGREE] < nodes[b, DEGREE] else (b, a)
-            shared = 0.0
-            for index in range(_neighbours(edges, nodes, few, found)):
-                c = found[index]
-                if _joined(edges, chains, c, many):
-                    shared += scores[c, WEIGHT]
-                    scores[c, FILL] -= scores[a, WEIGHT] * scores[b, WEIGHT]
-                    _touch(nodes, stale, counts, c)
-            for side in range(2):
-                end, weight = edges[edge, side], scores[edges[edge, 1 - side], WEIGHT]
-                scores[end, FILL] += weight * (scores[end, MASS] - shared)
-                scores[end, MASS] += weight
-                edges[edge, NEXT + side], nodes[end, HEAD] = nodes[end, HEAD], 2 * edge + side
-                nodes[end, DEGREE] += 1
-            chain = _chain_of(chains, a, b)
-            edges[edge, CHAIN], chains[chain] = chains[chain], edge
-            counts[LINKED] += 1
-            work += nodes[few, DEGREE]
+def _advance(graph: _Graph, limit: float, room: int) -> bool:
+    """Link the listed edges, eliminate the best variable, and repeat for a while. True when finished."""
+    counts = graph.counts[0]
+    work = 0
+    while work < WORK_PER_CALL and counts.listed + room <= len(graph.edges):
+        found = graph.order[counts.gone :]  # the unwritten part has room for any neighbourhood
+        if counts.linked < counts.listed:
+            work += _link(graph, counts.linked, found)
+            counts.linked += 1
             continue
-
-        for index in range(counts[STALE_COUNT]):
-            a = stale[index]
-            key = scores[a, FILL] * scores[a, SCALE] + MASS_SHARE * scores[a, MASS]
-            wide = scores[a, MASS] + scores[a, WEIGHT] > limit
-            _set_key(keys, a, scores[a, OFFSET] + (TOO_WIDE if wide else key))
-            nodes[a, STATE] = FRESH
-        counts[STALE_COUNT] = 0
-        if len(found) == 0:
+        best = _best(graph, limit)
+        variable = graph.variables[best]
+        if counts.gone == len(graph.order) or variable.mass + variable.weight > limit:
             return True
-        place = 1
-        while place < count:
-            place = 2 * place + (keys[2 * place] != keys[place])
-        best = place - count
-        if scores[best, MASS] + scores[best, WEIGHT] > limit:
-            return True
-
-        degree, weight = _neighbours(edges, nodes, best, found), scores[best, WEIGHT]
-        for index in range(degree):
-            a = found[index]
-            scores[a, MASS] -= weight
-            scores[a, FILL] -= weight * scores[a, MASS]
-            nodes[a, DEGREE] -= 1
-            _touch(nodes, stale, counts, a)
-            for earlier in range(index):
-                b = found[earlier]
-                if _joined(edges, chains, a, b):
-                    scores[a, FILL] += weight * scores[b, WEIGHT]
-                    scores[b, FILL] += weight * scores[a, WEIGHT]
-                else:
-                    edges[counts[LISTED], 0], edges[counts[LISTED], 1] = a, b
-                    counts[LISTED] += 1
-        _set_key(keys, best, np.inf)
-        found[0], nodes[best, STATE] = best, GONE
-        counts[ELIMINATED] += 1
-        work += 20 + degree * degree
+        _eliminate(graph, best, found)
+        work += 20 + variable.degree**2
     return False

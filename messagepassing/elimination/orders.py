@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -70,29 +70,27 @@ def elimination_order(
     if count == 0:
         return measure_order(layout, np.arange(0))
     limit = min(widest, 4 * WIDEST) + 1e-9
-    candidates: list[Order] = []
-    sweep = None
+    sweep = cache(lambda: _sweep(count, pairs))
+    best: Order | None = None
 
-    def consider(variables: Ints) -> None:
-        candidates.append(measure_order(layout, variables[np.argsort(late[variables], kind="stable")]))
-        candidates[:] = [min(candidates, key=cost)]
+    def better(variables: Ints) -> Order:
+        order = measure_order(layout, variables[np.argsort(late[variables], kind="stable")])
+        return min(best or order, order, key=cost)
 
-    # A graph that can be eliminated within the limit has no more edges than this.
-    for attempt in range(max(tries, 1) if len(pairs) <= limit * count else 0):
+    if len(pairs) > limit * count:  # more edges than any graph that can be eliminated within the limit
+        return better(sweep())
+    for attempt in range(max(tries, 1)):
         start = min_fill(weights, pairs, late, limit, NOISES[attempt % len(NOISES)], rng, budget)
         if len(start) == count:
-            consider(start)
-        elif attempt == 0:
-            sweep = _sweep(count, pairs)
-            consider(np.concatenate([start, sweep[~np.isin(sweep, start)]]))
-        if candidates[0].total <= ENTRIES_PER_TRY * len(layout.scope_variables):
-            return candidates[0]
-        if budget.spent or candidates[0].log_largest > limit:
+            best = better(start)
+        elif best is None:
+            best = better(np.concatenate([start, sweep()[~np.isin(sweep(), start)]]))
+        if best.total <= ENTRIES_PER_TRY * len(layout.scope_variables):
+            return best
+        if budget.spent or best.log_largest > limit:
             break
-        limit = min(limit, candidates[0].log_total)
-    sweep = _sweep(count, pairs) if sweep is None else sweep
-    consider(sweep)
-    return candidates[0]
+        limit = min(limit, best.log_total)
+    return better(sweep())
 
 
 def measure_order(layout: Layout, variables: Ints) -> Order:
@@ -115,7 +113,7 @@ def measure_order(layout: Layout, variables: Ints) -> Order:
     earlier = np.append(earlier, np.arange(count))
     by_rank = np.argsort(ranks[earlier], kind="stable")
     log_sizes, weights = np.zeros(count), np.log2(layout.cardinalities[variables])
-    _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes, np.full((2, count), -1))
+    _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes, *np.full((2, count), -1))
     return Order(frozen(np.array(variables, np.int64)), frozen(log_sizes), frozen(parents))
 
 
@@ -159,14 +157,13 @@ def _elimination_tree(earlier: Ints, later: Ints, parents: Ints, ranks: Ints, si
 
 @kernel
 def _clique_sizes(
-    earlier: Ints, later: Ints, parents: Ints, weights: Floats, sizes: Floats, work: Ints
+    earlier: Ints, later: Ints, parents: Ints, weights: Floats, sizes: Floats, previous: Ints, merged: Ints
 ) -> None:
     """Weighted column counts (Gilbert, Ng and Peyton 1994), from edges in postorder of their earlier end.
 
     A variable is in the cliques on the paths up from its earlier neighbours. So its weight is added at
     each of them, taken off where successive paths meet and above its own step, and summed over subtrees.
     """
-    previous, merged = work[0], work[1]
     for edge in range(len(later)):
         step, top = earlier[edge], later[edge]
         sizes[step] += weights[top]

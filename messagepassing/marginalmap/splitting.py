@@ -33,7 +33,8 @@ class Solver:
     def __init__(
         self, layout: Layout, settings: Settings, exact: bool | None = None, entries: float = EXACT_ENTRIES
     ) -> None:
-        budget, self.tree = settings.budget, None
+        budget = settings.budget
+        self.tree = None
         self.settings = Settings(STEP_ITERATIONS, STEP_TOLERANCE, settings.seed, None, budget)
         if exact is False:
             return
@@ -60,7 +61,7 @@ class Solver:
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class Subgraph:
     """Some of the variables, renumbered, with each factor's scope cut down to them."""
 
     variables: Bools
@@ -68,7 +69,7 @@ class Side:
     places: Ints  # for each entry of the whole graph, its entry here; one past the end for the constant
 
     @staticmethod
-    def of(whole: Layout, variables: Bools) -> Side:
+    def of(whole: Layout, variables: Bools) -> Subgraph:
         slots = np.flatnonzero(variables[whole.scope_variables])
         arities = np.bincount(whole.slot_factors[slots], minlength=whole.factor_count)
         numbers = (np.cumsum(variables) - 1)[whole.scope_variables[slots]]
@@ -76,7 +77,7 @@ class Side:
         strides = np.zeros(len(whole.scope_variables), np.int64)
         strides[slots] = layout.strides[ranges(layout.scope_offsets[homes], arities)]
         within = whole.weighted_states(np.arange(whole.factor_count), strides)
-        return Side(variables, layout, np.repeat(layout.table_offsets[homes], whole.sizes) + within)
+        return Subgraph(variables, layout, np.repeat(layout.table_offsets[homes], whole.sizes) + within)
 
     def expected(self, graph: FactorGraph, weights: Floats) -> FactorGraph:
         """The graph on this side whose tables add up weights · θ, with 0 · (−inf) = 0."""
@@ -102,8 +103,8 @@ class Split:
     def __init__(self, graph: FactorGraph, settings: Settings, exact: bool | None = None) -> None:
         self.graph, self.settings, self.exact = graph, settings, exact
         query = query_of(graph, settings)
-        self.maximised = Side.of(graph.layout, query)
-        self.summed = Side.of(graph.layout, ~query)
+        self.maximised = Subgraph.of(graph.layout, query)
+        self.summed = Subgraph.of(graph.layout, ~query)
 
     def conditioned(self, assignment: Ints) -> FactorGraph:
         """θ(x, ·): the graph of the summed variables. Its layout is the same for every assignment."""

@@ -18,8 +18,8 @@ from messagepassing.model import Evidence, Model, Query
 from messagepassing.threads import one_blas_thread
 from polytope.proof.verdict import Question, pose, require_gap
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition.exact import EXACT, follow
-from polytope.provers.partition.planning import Planner
+from polytope.provers.partition.contraction import Planner, follow, restricted
+from polytope.provers.partition.exact import EXACT
 from polytope.provers.presolve import tidy
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, Solution, ask, solution_of, solve
 from polytope.provers.tasks import prover_for
@@ -57,7 +57,7 @@ def solve_rows(
             if planner and planner.tree:
                 ledger = Ledger(pose(model, question, budget.within(time_limit / 2)), gap)
                 problem = tidy(ledger.problem)
-                tree = planner.tree.restricted(problem, ledger.problem)
+                tree = restricted(planner.tree, problem, ledger.problem)
                 ledger.offer(follow(tree, problem, planner.marginals), EXACT)
                 return solution_of(model, question, ledger, None, started)
         return solve(

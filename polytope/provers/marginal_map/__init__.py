@@ -3,5 +3,5 @@
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach(
-    __name__, submod_attrs={"proving": ["prove_mixed", "warm_up"]}
+    __name__, submod_attrs={"portfolio": ["prove_mixed", "warm_up"]}
 )

@@ -1,22 +1,19 @@
 """Candidates for marginal MAP, and their checked lower bounds: fix the query, and sum over the rest."""
 
-from __future__ import annotations
-
-import contextlib
 import math
 from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing.arrays import Ints
-from messagepassing.budget import Budget, OverBudget
+from messagepassing.budget import Budget
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.reductions import fix
+from polytope.provers import mini_buckets
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets import Rounds, bound_sum
-from polytope.provers.partition import exact_sum
+from polytope.provers.partition import exact_sum, reporting_ledger
 
-FIRST_SHARE = 0.3  # of the time left, for the first look at a candidate
+NEW_CANDIDATE_SHARE = 0.3  # of the time left, for its exact sum; better candidates may follow
 
 
 class Candidate(NamedTuple):
@@ -42,20 +39,12 @@ class Witnesses:
         if known := self._candidates.get(self._key(assignment)):
             self._candidates[self._key(assignment)] = known._replace(value=max(value, known.value))
         else:
-            self._sum(Candidate(value, assignment, label, False), budget, FIRST_SHARE)
+            self._sum(Candidate(value, assignment, label, False), budget, NEW_CANDIDATE_SHARE)
 
     def refine(self, budget: Budget) -> None:
         """Spend the budget on the best candidate's sum."""
         if (best := self.best) and not best.settled:
             self._sum(best, budget, 1.0)
-
-    def reporting(self, problem: Problem, gap: float | None = None, label: str = "") -> Ledger:
-        """A ledger on a derived problem that passes on what it learns."""
-
-        def report(source: Ledger, method: str) -> None:
-            self.ledger.offer(source.best(), label or method)
-
-        return Ledger(problem, self.ledger.gap if gap is None else gap, report)
 
     def untimed(self, turn: Budget) -> Budget:
         """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
@@ -68,13 +57,12 @@ class Witnesses:
         ledger, root = self.ledger, self.ledger.problem
         states = self.problem.assignment_in(root, np.maximum(candidate.assignment, 0))
         fixed = fix(root.under(budget), np.where(root.maximised, states, -1))
-        own = self.reporting(fixed, 0.0, candidate.label)
+        own = reporting_ledger(ledger, fixed, 0.0, candidate.label)
         exact = exact_sum(fixed, budget=budget.fraction(share))
         if exact:
             own.offer(exact, "exact summation")
         else:
-            with contextlib.suppress(OverBudget):
-                bound_sum(own, fixed, budget, quick=share < 1)
+            mini_buckets.bound_sum(own, fixed, budget, quick=share < 1)
         settled = exact is not None or own.upper <= ledger.cutoff
         value = max(candidate.value, own.lower)
         self._candidates[self._key(candidate.assignment)] = candidate._replace(value=value, settled=settled)
@@ -85,12 +73,12 @@ class Branching:
 
     def __init__(self, witnesses: Witnesses, problem: Problem) -> None:
         self._witnesses, self._problem, self._budget = witnesses, problem, problem.budget
-        self.rounds = Rounds(witnesses.ledger, problem, self._found)
+        self.rounds = mini_buckets.Rounds(witnesses.ledger, problem, self._found)
 
     def __call__(self, turn: Budget) -> bool:
         """One round, and whether another could help."""
         self._budget = self._witnesses.untimed(turn)
-        return self.rounds.round(self._budget) and not self.rounds.finished
+        return self.rounds.round(self._budget)
 
     def _found(self, assignment: Ints, value: float) -> None:
         witnesses = self._witnesses

@@ -1,13 +1,4 @@
-"""Bounds on V(Q) from weighted mini-buckets, search over them, and structured mean field.
-
-plans       which tables share a mini-bucket
-sizing      the order and the size limit that the time and memory allow
-sweeps      the kernel that matches their beliefs
-tuning      optimised shifts and weights, handed to the checker
-rounds      the anytime driver for every task
-averaging   structured mean field
-sums        both sides of ln Z
-"""
+"""Bounds on V(Q) from weighted mini-buckets, search over them, and structured mean field."""
 
 import lazy_loader
 

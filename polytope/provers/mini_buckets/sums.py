@@ -1,7 +1,5 @@
 """Anytime bounds on both sides of ln Z."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 
@@ -9,40 +7,40 @@ import numpy as np
 
 from messagepassing.arrays import Ints
 from messagepassing.budget import Budget, OverBudget
+from messagepassing.elimination.structured_mean_field import cut_set
 from messagepassing.maxproduct import anneal, decode
 from messagepassing.model import Model
-from polytope.proof.derivation import Bound, Problem
+from messagepassing.speeds import speeds
+from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
-from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets.averaging import cut_set, mean_field_bound
-from polytope.provers.mini_buckets.plans import plan_buckets
+from polytope.provers.mini_buckets.plans import mean_field_bound, reverse_holder
 from polytope.provers.mini_buckets.rounds import Rounds
-from polytope.provers.mini_buckets.tuning import Tuner, checked
 from polytope.provers.presolve import presolve
+from polytope.provers.scheduler import Policy, Scheduler
 
-ANNEALING_SWEEPS = 100
-MEAN_FIELD_SHARE = 0.3  # of a round's time
-MEAN_FIELD_ENTRIES_PER_SECOND = 1e7  # in a pass, so that there is time for several
-COMPETITIVE = 0.25  # of the gap: mean field goes on while it trails the best lower bound by less
-BYTES_PER_ENTRY = 64
-NEGATIVE_WEIGHT = -2.0
+MEAN_FIELD_START_SWEEPS = 100  # of annealing: mean field stays near its start, so a good one pays
+MEAN_FIELD_SHARE = 0.3  # of a round's time; the mini-buckets serve both sides, so they get more
+MEAN_FIELD_READS = 55  # of each entry of its tables, over the several passes that it needs
+MEAN_FIELD_LAG = 0.25  # of the gap: trailing the best lower bound by more, it will not catch up
+MEAN_FIELD_ENTRY_BYTES = 64  # an entry, its belief, and the checker's copies of both
 
 
-def bound_sum(ledger: Ledger, problem: Problem, budget: Budget, quick: bool = False) -> None:
-    """Offer bounds on a problem derived from the ledger's that maximises nothing; if `quick`, one round's."""
+def bound_sum(ledger: Ledger, problem: Problem, turn: Budget, quick: bool = False) -> bool:
+    """A prover for one turn, on a problem that maximises nothing. If `quick`, it stops after one round."""
     with contextlib.suppress(OverBudget):
-        problem = presolve(problem.under(budget))
+        problem = presolve(problem.under(turn))
         ledger.offer(factorwise(problem), "table maxima")
         if ledger.closed or problem.layout.factor_count == problem.layout.variable_count:
-            return
-        prover = SumRounds(ledger, problem)
+            return False
+        rounds = SumRounds(ledger, problem)
         if quick:
-            prover.round(budget)
+            rounds.round(turn)
         else:
-            prover.run(budget)
+            Scheduler(ledger, [(rounds.round, 1.0)], Policy.IN_ORDER)(turn)
+    return False
 
 
 class SumRounds(Rounds):
@@ -51,7 +49,8 @@ class SumRounds(Rounds):
     def __init__(self, ledger: Ledger, problem: Problem) -> None:
         super().__init__(ledger, problem)
         self._start: Ints | None = None
-        self._mean_field, self._cut_limit = math.inf, 0.0
+        self._mean_field = math.inf  # the last bound that it gave
+        self._cut_limit = 0.0
 
     def round(self, budget: Budget) -> bool:
         ledger, problem = self.ledger, self.problem.under(budget)
@@ -60,7 +59,7 @@ class SumRounds(Rounds):
         with contextlib.suppress(OverBudget):
             if is_first:
                 self._begin(problem, seconds)
-            competitive = ledger.lower - self._mean_field < COMPETITIVE * (ledger.upper - ledger.lower)
+            competitive = ledger.lower - self._mean_field < MEAN_FIELD_LAG * ledger.width
             if self._start is not None and competitive and (not is_first or self.is_last(budget)):
                 self._average(problem, self._start, seconds)
         return super().round(budget)
@@ -69,7 +68,7 @@ class SumRounds(Rounds):
         """A likely assignment, and plain mean field from it, which is finite whatever the zeros."""
         graph, share = problem.graph, problem.budget.within(seconds)
         start = decode(graph, share, seed=int(self.seconds))
-        start = anneal(graph, start, ANNEALING_SWEEPS, share.within(seconds / 4))
+        start = anneal(graph, start, MEAN_FIELD_START_SWEEPS, share.within(seconds / 4))
         if graph.score(start) > -math.inf:
             self._start = start
             order = np.arange(len(start))
@@ -78,8 +77,9 @@ class SumRounds(Rounds):
             self.ledger.offer(mean_field_bound(problem, order, cut, start, share), "mean field")
 
     def _average(self, problem: Problem, start: Ints, seconds: float) -> None:
-        budget, entries = problem.budget, MEAN_FIELD_ENTRIES_PER_SECOND * seconds
-        limit = min(entries, budget.memory / BYTES_PER_ENTRY) / len(start)
+        budget = problem.budget
+        entries = seconds / (MEAN_FIELD_READS * speeds().entry)
+        limit = min(entries, budget.memory / MEAN_FIELD_ENTRY_BYTES) / len(start)
         if limit < 2 * self._cut_limit or budget.seconds_left < 2 * self.overhead:
             return
         self.sizing.reorder(entries, 0, budget.within(seconds / 2))
@@ -90,15 +90,6 @@ class SumRounds(Rounds):
         bound = mean_field_bound(problem, order, cut, start, budget.within(seconds))
         self._mean_field, self._cut_limit = bound.lower, limit
         self.ledger.offer(bound, "structured mean field")
-
-
-def reverse_holder(problem: Problem, order: Ints, limit: float) -> Bound:
-    """The lower bound from matched mini-buckets whose weights, but for each step's first, are negative."""
-    plan = plan_buckets(problem.layout, order, limit, problem.budget)
-    weights = np.full(plan.count, NEGATIVE_WEIGHT)
-    weights[plan.firsts[:-1]] = 1 - NEGATIVE_WEIGHT * (np.diff(plan.firsts) - 1)
-    shifts = Tuner(problem, plan, weights).shifts  # with negative weights, matching may overflow
-    return meet(problem, checked(problem, plan, weights, np.where(np.isfinite(shifts), shifts, 0.0)))
 
 
 def warm_up() -> None:

@@ -5,7 +5,7 @@ import polytope
 from messagepassing import generators
 from messagepassing.errors import InputError
 from messagepassing.model import Model
-from polytope.provers.partition.planning import Planner
+from polytope.provers.partition.contraction import Planner
 from tests import reference
 from tests.polytope.proof import recipes
 

@@ -6,11 +6,12 @@ import pytest
 import polytope
 from messagepassing import generators
 from messagepassing.budget import Budget
+from messagepassing.inference import Settings
+from messagepassing.marginalmap import Split, neighbourhood_step
 from messagepassing.model import Model
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
-from polytope.provers.marginal_map.methods import Methods
-from polytope.provers.marginal_map.neighbourhoods import improved, with_likely_states
+from polytope.provers.marginal_map.portfolio import Methods
 from polytope.provers.marginal_map.witnesses import Witnesses
 from tests import reference
 from tests.polytope.proof.recipes import assert_true, random_question
@@ -60,8 +61,8 @@ def test_each_method_alone_improves_the_ledger_soundly(name):
 def test_local_search_finds_the_optimum_when_one_cell_holds_the_model():
     model, query = generators.grid(4, coupling=2, seed=3), (0, 5, 10, 12)
     problem = pose(model, Question("mmap", (), query), Budget())
-    start = with_likely_states(problem, np.where(problem.maximised, 0, -1), Budget())
-    found = improved(problem, start, np.random.default_rng(0), Budget())
+    split = Split(problem.graph, Settings(maximised=problem.maximised))
+    found = neighbourhood_step(split, np.where(problem.maximised, 0, -1), np.random.default_rng(0))
     value = reference.value(model, (), {v: found[v] for v in query})
     assert reference.value(model, (), dict.fromkeys(query, 0)) < value
     assert value == pytest.approx(reference.value(model, query))

@@ -5,18 +5,23 @@ import numpy as np
 import pytest
 
 from messagepassing import generators
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination import elimination_order, measure_order
+from messagepassing.elimination.structured_mean_field import StructuredMeanField, cut_set
+from messagepassing.mini_buckets import sizing, weighted_mini_buckets
+from messagepassing.mini_buckets.plans import plan_buckets
+from messagepassing.mini_buckets.sizing import depth_first
+from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.model import Model
 from polytope.proof.checking import certify, check
 from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.witnesses import Witnesses
-from polytope.provers.mini_buckets import bound_sum, maximum_rounds, rounds, sizing, warm_up
-from polytope.provers.mini_buckets.averaging import MeanField, cut_set, mean_field_bound
-from polytope.provers.mini_buckets.plans import depth_first, plan_buckets
-from polytope.provers.mini_buckets.sums import SumRounds, reverse_holder
-from polytope.provers.mini_buckets.tuning import Tuner, checked
+from polytope.provers.mini_buckets import bound_sum, maximum_rounds, rounds, warm_up
+from polytope.provers.mini_buckets.plans import mean_field_bound, reverse_holder
+from polytope.provers.mini_buckets.sums import SumRounds
+from polytope.provers.mini_buckets.tuning import checked
+from polytope.provers.scheduler import Policy, Scheduler
 from tests import reference
 from tests.polytope.proof.recipes import assert_true
 
@@ -27,6 +32,39 @@ def planned(model, query, limit):
     problem = pose(model, Question("mmap", (), tuple(query)), Budget())
     order = depth_first(elimination_order(problem.layout, last=problem.maximised), problem.maximised)
     return problem, plan_buckets(problem.layout, order, limit, Budget())
+
+
+def tuner_of(problem, plan):
+    return WeightedMiniBuckets(problem.graph, problem.maximised, plan, problem.budget)
+
+
+def run(prover):
+    Scheduler(prover.ledger, [(prover.round, 1.0)], Policy.IN_ORDER)(prover.ledger.budget)
+
+
+def test_matching_notices_a_stop_inside_a_step(monkeypatch):
+    problem, plan = planned(generators.complete(16), (), 2**12)
+    tuner, buckets = tuner_of(problem, plan), []
+
+    def perform(structure, state, operations):
+        buckets.extend(operations[:, 1])
+        if plan.sizes[operations[:, 1]].max() == 2**12:
+            problem.budget.stop()
+
+    monkeypatch.setattr(weighted_mini_buckets, "ENTRIES_PER_CALL", 2**12)
+    monkeypatch.setattr(weighted_mini_buckets.matching, "perform", perform)
+    with pytest.raises(OverBudget):
+        tuner.improve()
+    assert np.count_nonzero(plan.sizes[buckets] == 2**12) == 1
+
+
+def test_rounds_that_cannot_grow_for_memory_say_so():
+    ledger = Ledger(pose(generators.complete(40), Question("map"), Budget(memory=500_000)))
+    prover = maximum_rounds(ledger, ledger.problem)
+    run(prover)
+    assert prover.finished
+    assert not ledger.closed
+    assert ledger.budget.shortage.is_set()
 
 
 def test_depth_first_changes_no_clique():
@@ -41,7 +79,7 @@ def test_depth_first_changes_no_clique():
 def test_tuning_tightens_the_bound_and_the_checker_agrees(query):
     model = generators.complete(16, seed=1)
     problem, plan = planned(model, query, 256)
-    tuner = Tuner(problem, plan)
+    tuner = tuner_of(problem, plan)
     first = tuner.value
     for _ in range(20):
         tuner.improve()
@@ -52,7 +90,7 @@ def test_tuning_tightens_the_bound_and_the_checker_agrees(query):
 
 def test_tuned_shifts_are_a_minimum_of_the_checked_bound():
     problem, plan = planned(generators.grid(4, 4, coupling=1, seed=1), (), 8)
-    tuner, rng = Tuner(problem, plan), np.random.default_rng(0)
+    tuner, rng = tuner_of(problem, plan), np.random.default_rng(0)
     for _ in range(150):
         tuner.improve()
     least = checked(problem, plan, tuner.weights, tuner.shifts).upper
@@ -76,9 +114,10 @@ def test_mean_field_never_falls_on_a_model_full_of_zeros():
     model = generators.random_factor_graph(12, 20, zeros=0.1, seed=4)
     problem, plan = planned(model, (), math.inf)
     start = np.array(np.unravel_index(reference.joint(model).argmax(), model.cardinalities))
-    field, values = MeanField(problem, plan.order, np.arange(12) < 8, start), [problem.graph.score(start)]
+    field = StructuredMeanField(problem.graph, problem.maximised, plan.order, np.arange(12) < 8, start)
+    values = [problem.graph.score(start)]
     for _ in range(5):
-        field.ascend(1, Budget())
+        field.ascend(1, Budget(), Budget())
         values.append(field.value)
     assert np.all(np.diff(values) > -1e-6)
     assert values[0] < values[-1] <= reference.value(model)
@@ -99,7 +138,7 @@ def test_search_solves_a_dense_model_too_wide_for_memory_and_keeps_within_it():
     ledger = Ledger(pose(model, Question("map"), Budget(memory=memory)))
     warm_up()  # loading kernels is not the prover's memory
     tracemalloc.start()
-    maximum_rounds(ledger, ledger.problem).run(ledger.budget)
+    run(maximum_rounds(ledger, ledger.problem))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert ledger.closed
@@ -109,6 +148,7 @@ def test_search_solves_a_dense_model_too_wide_for_memory_and_keeps_within_it():
 
 def test_random_models_with_tiny_tables_and_narrow_searches(monkeypatch):
     monkeypatch.setattr(sizing, "LARGEST_LIMIT", 4)
+    monkeypatch.setattr(rounds, "LARGEST_LIMIT", 4)
     monkeypatch.setattr(sizing.Sizing, "allows_exact", lambda *_: False)
     labels = []
     for seed in reference.cases(60, 2000):
@@ -126,7 +166,7 @@ def test_random_models_with_tiny_tables_and_narrow_searches(monkeypatch):
             "pr": SumRounds(ledger, problem),
             "mmap": rounds.Rounds(ledger, problem, lambda x, _, to=witnesses: to.propose(x, "", Budget())),
         }
-        provers[task].run(ledger.budget)
+        run(provers[task])
         verdict = conclude(model, question, ledger.best().interval)
         certificate = certify(model, verdict, ledger.best())
         assert_true(model, verdict)

@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
+from messagepassing.arrays import Bools, Ints
 from messagepassing.budget import Budget
 from messagepassing.elimination import Order, elimination_order, measure_order
-from polytope.proof.derivation import Problem
-from polytope.proof.rules.buckets import TEMPORARIES
-from polytope.provers.mini_buckets.plans import Plan, depth_first, plan_buckets
+from messagepassing.layout import Layout
+from messagepassing.mini_buckets.plans import Plan, plan_buckets
 
 SUM_COST = 2.5  # of a summed variable's entry, against a maximised one's
 LARGEST_LIMIT, LEAST_LIMIT = 2**24, 2**6  # unless memory demands less
+TEMPORARIES = 3  # tables the size of a mini-bucket that its elimination holds at once
 HUGE = 100  # log2 of a size that stands for all larger ones
 WORK_PER_TRY = 150  # for each slot: the work that justifies one more try at an order
 MEMORY_SHARE = 0.5  # for the tables of a plan; the rest is for search
@@ -20,22 +21,25 @@ MEMORY_SHARE = 0.5  # for the tables of a plan; the rest is for search
 class Sizing:
     """Work is counted in entries of mini-buckets, with those of summed variables as dearer."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.variables = np.argsort(problem.maximised, kind="stable")
-        self.order = measure_order(problem.layout, self.variables)
+    def __init__(self, layout: Layout, maximised: Bools) -> None:
+        self.layout, self.maximised = layout, maximised
+        self.variables = np.argsort(maximised, kind="stable")
+        self.order = measure_order(layout, self.variables)
         self._copies = 1.0  # in the last plan, the entries for each clique over the limit, in limits
         self._seed = 0
 
     def work(self, order: Order, limit: float) -> float:
         sizes = np.exp2(np.minimum(order.log_sizes, HUGE))
-        costs = np.where(self.problem.maximised[order.variables], 1, SUM_COST)
+        costs = np.where(self.maximised[order.variables], 1, SUM_COST)
         return float(costs @ np.where(sizes <= limit, sizes, self._copies * limit))
+
+    def memory(self, limit: float) -> float:
+        return 8 * (self.work(self.order, limit) + TEMPORARIES * limit) / MEMORY_SHARE
 
     def limit(self, work: float, memory: int) -> int:
         """The largest power of two that keeps to both."""
         limit = LARGEST_LIMIT
-        while limit > 1 and 8 * (self.work(self.order, limit) + TEMPORARIES * limit) > MEMORY_SHARE * memory:
+        while limit > 1 and self.memory(limit) > memory:
             limit //= 2
         while limit > LEAST_LIMIT and self.work(self.order, limit) > work:
             limit //= 2
@@ -50,7 +54,7 @@ class Sizing:
 
         The least total size is a poor guide for mini-buckets: on a grid it makes every clique wide.
         """
-        layout, maximised = self.problem.layout, self.problem.maximised
+        layout, maximised = self.layout, self.maximised
         log_limit = math.log2(self.limit(work, budget.memory))
 
         def cost(order: Order) -> float:
@@ -62,12 +66,32 @@ class Sizing:
         found = elimination_order(
             layout, last=maximised, seed=self._seed, tries=tries, budget=budget, cost=cost
         )
-        self.order, self._seed = min(found, self.order, key=cost), self._seed + 1
+        self._seed += 1
+        self.order = min(found, self.order, key=cost)
         self.variables = depth_first(self.order, maximised)
 
     def plan(self, limit: float, budget: Budget) -> Plan:
-        plan = plan_buckets(self.problem.layout, self.variables, limit, budget)
+        plan = plan_buckets(self.layout, self.variables, limit, budget)
         sizes = np.exp2(np.minimum(self.order.log_sizes, HUGE))
         if (wide := sizes > limit).any():
             self._copies = max((plan.sizes.sum() - sizes[~wide].sum()) / (limit * wide.sum()), 0.25)
         return plan
+
+
+def depth_first(order: Order, last: Bools) -> Ints:
+    """An equivalent order in which each subtree is a run, apart from `last`.
+
+    Search goes through it backwards and meets small subtrees first, so few variables matter at a time.
+    """
+    parents = order.parents.tolist()
+    sizes = [1] * (len(parents) + 1)
+    children: list[list[int]] = [[] for _ in sizes]
+    for step, parent in enumerate(parents):
+        sizes[parent] += sizes[step]
+        children[parent].append(step)
+    pending, visits = [-1], []
+    while pending:
+        visits.append(pending.pop())
+        pending += sorted(children[visits[-1]], key=sizes.__getitem__, reverse=True)
+    variables = order.variables[visits[:0:-1]]
+    return variables[np.argsort(last[variables], kind="stable")]

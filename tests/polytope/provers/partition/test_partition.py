@@ -8,20 +8,27 @@ import polytope
 from messagepassing import generators
 from messagepassing.budget import Budget
 from messagepassing.elimination import elimination_order, exact
+from messagepassing.elimination.contraction_trees import ContractionTree, Costs
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.model import Model
 from polytope.proof.verdict import Question, pose
+from polytope.provers import mini_buckets
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition import exact_sum, narrowing
+from polytope.provers.partition import contraction, exact_sum, prove_sum, restricted_sums, strategy, warm_up
 from polytope.provers.partition.exact import without_barren
-from polytope.provers.partition.trees import Tree
+from polytope.provers.partition.self_avoiding_walk_tree import SelfAvoidingWalks
 from tests import reference
 from tests.polytope.proof import recipes
 
 
 def posed(model, evidence=(), **limits):
     return pose(model, Question("mar", evidence), Budget(**limits))
+
+
+@pytest.fixture
+def no_exact_sums(monkeypatch):
+    monkeypatch.setattr(contraction.Planner, "search", lambda *_: None)
 
 
 def assert_holds(interval, model, width):
@@ -55,17 +62,18 @@ def test_intervals_hold_when_memory_rules_out_the_exact_sum():
 
 def test_annealing_keeps_a_tree_true_to_its_steps_and_makes_it_cheaper():
     layout = FactorGraph.of(generators.grid(14, states=3))[0].layout
-    first = Tree.of_order(layout, elimination_order(layout).variables)
+    costs = Costs(step=3e-5, entry=4.5e-9, product=1e-10)
+    first = ContractionTree.of_order(layout, elimination_order(layout).variables, costs, Budget())
     annealed = first.annealed(np.geomspace(0.5, 0.05, 200), 0, Budget())
-    rebuilt = Tree.of(layout, annealed.steps)
-    assert sorted(annealed.sizes) == sorted(rebuilt.sizes)
-    assert sorted(annealed.products) == sorted(rebuilt.products)
-    assert annealed.seconds() < first.seconds() / 1.5
+    rebuilt = ContractionTree.of(layout, annealed.traversal.steps, costs, Budget())
+    assert sorted(annealed.nodes.sizes) == sorted(rebuilt.nodes.sizes)
+    assert sorted(annealed.nodes.products) == sorted(rebuilt.nodes.products)
+    assert annealed.seconds < first.seconds / 1.5
 
 
 def test_conditioning_keeps_within_memory_and_loses_no_precision():
     model, memory = generators.complete(18), 10**7
-    exact_sum(posed(generators.complete(12)))  # loads the kernels
+    warm_up()  # loading kernels is not the prover's memory
     root = posed(model, memory=memory)
     tracemalloc.start()
     bound = exact_sum(root, marginals=True)
@@ -126,14 +134,14 @@ def test_likely_states_bound_every_marginal_of_a_peaked_model():
     model = generators.complete(7, states=6, tables="random", field=12)
     ledger = Ledger(posed(model))
     ledger.offer(exact_sum(ledger.problem), "ln Z alone")
-    narrowing.sum_likely_states(ledger, Budget())
+    restricted_sums.sum_likely_states(ledger, Budget())
     assert_holds(ledger.interval, model, 1e-6)
 
 
 def test_restricted_sums_bound_one_marginal_after_another():
     model = generators.complete(6, coupling=2)
     ledger = Ledger(posed(model))
-    narrowing.bound_each_state(ledger, Budget())
+    restricted_sums.bound_each_state(ledger, Budget())
     assert_holds(ledger.interval, model, 1e-5)
 
 
@@ -153,7 +161,40 @@ def clique_with_leaves(size, leaves):
 
 @pytest.mark.parametrize("memory", [4 * 10**9, 4 * 10**6])
 def test_marginals_come_back_to_summed_out_leaves_when_conditioning_looks_better(monkeypatch, memory):
-    monkeypatch.setattr(Tree, "mapping_seconds", lambda tree, _: tree.sizes.max() / 1000)
+    monkeypatch.setattr(contraction, "_mapping_seconds", lambda tree, _: tree.nodes.sizes.max() / 1000)
     model = clique_with_leaves(16, 120)
     root = posed(model, memory=memory)
     assert_holds(exact_sum(root, marginals=True).about(root.origin), model, 1e-9)
+
+
+@pytest.mark.usefixtures("no_exact_sums")
+@pytest.mark.parametrize("copies", [1, 2])
+def test_marginals_are_narrowed_to_their_own_tolerance_when_ln_z_is_huge(monkeypatch, copies):
+    monkeypatch.setattr(SelfAvoidingWalks, "__call__", lambda *_: False)
+    pairs = [(6 * copy + a, 6 * copy + b) for copy in range(copies) for a in range(6) for b in range(a)]
+    tables = np.random.default_rng(0).normal(size=(len(pairs), 2, 2))
+    tables[0] += 1e6
+    model = Model.from_tables([2] * 6 * copies, [(pairs, tables)], log=True)
+    ledger = Ledger(posed(model), wants_marginals=True)
+    prove_sum(ledger, marginals=True)
+    assert ledger.answered
+    assert ledger.interval.marginals[0] == pytest.approx(np.concatenate(reference.marginals(model)), abs=1e-6)
+
+
+@pytest.mark.usefixtures("no_exact_sums")
+def test_an_open_sum_has_an_estimate_far_better_than_its_midpoint(monkeypatch):
+    monkeypatch.setattr(mini_buckets, "bound_sum", lambda *_, **__: False)
+    monkeypatch.setattr(strategy, "_components", lambda *_: [])
+    model = generators.grid(4, coupling=0.3)
+    ledger = Ledger(pose(model, Question("pr"), Budget()))
+    prove_sum(ledger)
+    assert ledger.width > 1
+    assert ledger.estimate.log_z == pytest.approx(reference.value(model), abs=0.01)
+    assert ledger.estimate.marginals is None
+
+
+def test_a_sum_that_gives_up_for_memory_says_so():
+    ledger = Ledger(pose(generators.complete(30), Question("pr"), Budget(memory=300_000)))
+    prove_sum(ledger)
+    assert not ledger.closed
+    assert ledger.budget.shortage.is_set()

@@ -1,0 +1,142 @@
+"""Divide each bucket of an elimination order into mini-buckets under a size limit."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
+from messagepassing.budget import Budget
+from messagepassing.elimination.buckets import Buckets, Scope, walk_buckets
+from messagepassing.layout import Layout
+
+CANDIDATES = 24  # a table looks for room, and a mini-bucket for partners, among this many mini-buckets
+PARTNERS = 3
+MAX_MATCH = 1024  # entries of a shift, each of which goes into the certificate
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(Buckets):
+    """The layout has the factors, messages and shifts, which have homes, and then the mini-buckets.
+
+    Those added list their variables from the first eliminated to the last. A match is a scope on which some
+    mini-buckets of a step are made to agree. Each of them has a shift there, and the shifts add up to zero.
+    """
+
+    step_matches: Ints  # step k has the matches step_matches[k] : step_matches[k + 1]
+    match_shifts: Ints  # match m has the tables match_shifts[m] : match_shifts[m + 1]
+    exact: Bools  # for each step, whether neither it nor one that feeds it is split
+
+    @property
+    def first_shift(self) -> int:
+        return int(self.match_shifts[0])
+
+    @property
+    def first_message(self) -> int:
+        return self.first_shift - self.count
+
+    @property
+    def sizes(self) -> Ints:
+        """The entries of each mini-bucket."""
+        return self.layout.sizes[len(self.homes) :]
+
+    @property
+    def even_weights(self) -> Floats:
+        return 1 / np.diff(self.firsts)[self.steps]
+
+
+def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget) -> Plan:
+    """Mini-buckets of at most `limit` entries, or of one table that is larger already."""
+    states = layout.cardinalities[order].tolist()
+    match_counts = np.zeros(len(order), np.int64)
+    shift_counts: list[int] = []
+    shifts: list[list[int]] = []
+    places: list[int] = []  # of each shift's mini-bucket within its step
+
+    def divide(step: int, tables: dict[int, Scope]) -> list[list[int]]:
+        parts, groups = _partition(tables, states, limit)
+        for scope, members in _matches(parts, states).items():
+            match_counts[step] += 1
+            shift_counts.append(len(members))
+            shifts.extend([sorted(scope)] * len(members))
+            places.extend(sorted(members))
+        return groups
+
+    buckets = walk_buckets(layout, order, budget, limit=limit, divide=divide)
+    messages = layout.factor_count + np.arange(buckets.count)
+    widths = buckets.layout.arities[messages]
+    reversed_slots = -ranges(1 - buckets.layout.scope_offsets[messages + 1], widths)
+    sent = buckets.layout.scope_variables[reversed_slots]
+    tables = layout.extended(widths, sent)
+    tables = tables.extended(
+        _ints(map(len, shifts)), order[_ints(step for scope in shifts for step in scope)]
+    )
+    tables = tables.extended(widths + 1, np.insert(sent, offsets_of(widths)[:-1], order[buckets.steps]))
+    step_firsts = np.repeat(np.repeat(buckets.firsts[:-1], match_counts), _ints(shift_counts))
+
+    exact = [*(np.diff(buckets.firsts) == 1), True]
+    receivers = np.append(buckets.steps, len(order))[buckets.homes[messages]]
+    for sender, receiver in zip(buckets.steps.tolist(), receivers.tolist(), strict=True):
+        exact[receiver] &= exact[sender]
+    return Plan(
+        tables,
+        order,
+        buckets.firsts,
+        homes=np.append(buckets.homes, step_firsts + _ints(places)),
+        step_matches=offsets_of(match_counts),
+        match_shifts=len(buckets.homes) + offsets_of(_ints(shift_counts)),
+        exact=np.array(exact[:-1], bool),
+    )
+
+
+def _ints(values: Iterable[int]) -> Ints:
+    return np.fromiter(values, np.int64)
+
+
+def _size(scope: Iterable[int], states: list[int]) -> int:
+    return math.prod(map(states.__getitem__, scope))
+
+
+def _partition(
+    tables: dict[int, Scope], states: list[int], limit: float
+) -> tuple[list[Scope], list[list[int]]]:
+    """Scopes and their tables. Each table, from the largest down, goes where it adds least and still fits."""
+    parts: list[Scope] = []
+    sizes: list[int] = []
+    groups: list[list[int]] = []
+    for table, scope in sorted(tables.items(), key=lambda pair: -_size(pair[1], states)):
+        best, least = None, math.inf
+        for place in range(max(len(parts) - CANDIDATES, 0), len(parts)):
+            growth = _size(scope - parts[place], states)
+            if growth < least and (growth == 1 or growth * sizes[place] <= limit):
+                best, least = place, growth
+        if best is None:
+            parts.append(scope)
+            sizes.append(_size(scope, states))
+            groups.append([table])
+        else:
+            parts[best] |= scope
+            sizes[best] *= int(least)
+            groups[best].append(table)
+    return parts, groups
+
+
+def _matches(parts: list[Scope], states: list[int]) -> dict[Scope, set[int]]:
+    """Match each mini-bucket with the earlier ones that best cover it, on all that they have in common.
+
+    Agreement on more than the eliminated variable is what enforces the short cycles that a split cuts.
+    """
+    matches: dict[Scope, set[int]] = {}
+    for place in range(1, len(parts)):
+        uncovered, earlier = parts[place], range(max(place - CANDIDATES, 0), place)
+        for _ in range(PARTNERS):
+            overlap, partner = max((len(uncovered & parts[other]), other) for other in earlier)
+            if not overlap:
+                break
+            common = sorted(parts[place] & parts[partner])
+            while len(common) > 1 and _size(common, states) > MAX_MATCH:
+                common.pop()
+            matches.setdefault(frozenset(common), set()).update((partner, place))
+            uncovered -= parts[partner]
+    return matches

@@ -1,0 +1,123 @@
+"""Lower the weighted mini-bucket bound on V(Q) by moving the shifts and weights of a plan."""
+
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of
+from messagepassing.budget import Budget
+from messagepassing.graph import FactorGraph
+from messagepassing.kernels import structure_of
+from messagepassing.mini_buckets import moment_matching as matching
+from messagepassing.mini_buckets.plans import Plan
+
+ENTRIES_PER_CALL = 5_000_000
+LEAST_WEIGHT = 0.05  # as a share of an equal weight
+
+
+class WeightedMiniBuckets:
+    """Each `improve` is a pass back and one forwards. `value`, `weights` and `shifts` are the best yet."""
+
+    def __init__(
+        self, graph: FactorGraph, maximised: Bools, plan: Plan, budget: Budget, weights: Floats | None = None
+    ) -> None:
+        self.graph, self.plan, self.budget = graph, plan, budget
+        self.weights = plan.even_weights if weights is None else weights
+        layout = plan.layout
+        stored = layout.table_offsets[len(plan.homes)]
+        widest_step = np.add.reduceat(plan.sizes, plan.firsts[:-1]).max()
+        budget.require(8 * (2 * stored + widest_step))
+        starts = offsets_of(plan.sizes)
+        is_max = maximised[plan.order[plan.steps]]
+        finite = graph.theta[graph.theta > -np.inf]
+        places = plan.sizes.max() // matching.INNER_RUN + matching.INNER_RUN * layout.cardinalities.max() + 2
+        self._structure = structure_of(layout)
+        self._state = matching.Matching(
+            plan.homes,
+            plan.match_shifts,
+            is_max,
+            depth=matching.SUM_DEPTH + 2 * float(np.ptp(finite) if len(finite) else 0),
+            values=np.zeros(stored),
+            contexts=np.zeros(stored),
+            moves=np.zeros(stored),
+            rates=np.zeros(stored),
+            weights=np.where(is_max, 1.0, self.weights),
+            entropies=np.zeros(plan.count),
+            joints=np.empty(widest_step),
+            rooms=starts[:-1] - starts[plan.firsts[plan.steps]],
+            sizes=plan.sizes,
+            strides=np.zeros(layout.variable_count, np.int64),
+            places=np.zeros(places, np.int64),
+        )
+        self._state.values[: len(graph.theta)] = graph.theta
+        self._shifts = slice(layout.table_offsets[plan.first_shift], None)
+        self._state.rates[self._shifts] = 1.0
+        self._roots = layout.table_offsets[np.flatnonzero(plan.homes == plan.count)]
+        forwards, self._backwards = _passes(plan, budget)
+        self._forwards = forwards[~plan.exact[plan.steps[forwards[:, 1]]]]
+        self.value = self._value_after(forwards)
+        self.shifts = self._state.values[self._shifts].copy()
+
+    def improve(self) -> None:
+        self._value_after(self._backwards)
+        self._reweigh()
+        value = self._value_after(self._forwards)
+        if value < self.value:
+            self.value = value
+            self.shifts = self._state.values[self._shifts].copy()
+            self.weights = np.where(self._state.maximised, self.weights, self._state.weights)
+
+    def _reweigh(self) -> None:
+        """The bound's slope in a weight is that mini-bucket's conditional entropy."""
+        plan, state = self.plan, self._state
+        lowest = np.minimum.reduceat(state.entropies, plan.firsts[:-1])[plan.steps]
+        moved = np.maximum(state.weights * np.exp(lowest - state.entropies), LEAST_WEIGHT * plan.even_weights)
+        moved /= np.add.reduceat(moved, plan.firsts[:-1])[plan.steps]
+        np.copyto(state.weights, moved, where=~state.maximised)
+
+    def _value_after(self, operations: Ints) -> float:
+        for run in in_runs(
+            operations, self.plan.sizes[operations[:, 1]] + matching.INNER_RUN, ENTRIES_PER_CALL
+        ):
+            self.budget.require()
+            matching.perform(self._structure, self._state, run)
+        return self.graph.constant + float(self._state.values[self._roots].sum())
+
+
+def _passes(plan: Plan, budget: Budget) -> tuple[Ints, Ints]:
+    """Forwards, each step matches its beliefs and sends its messages. Backwards, it renews their contexts."""
+    offsets, inputs = (array.tolist() for array in plan.inputs)
+    homes, messages = plan.homes.tolist(), range(plan.first_message, plan.first_shift)
+    listeners = set((plan.first_message + np.flatnonzero(~plan.exact[plan.steps])).tolist())
+    forwards: list[int] = []
+    backwards: list[list[int]] = []
+
+    def on_tables(kind: int, tables: list[int] | range) -> list[int]:
+        return [number for table in tables for number in (kind, homes[table], table)]
+
+    def on_sums(kind: int, buckets: range) -> list[int]:
+        operations: list[int] = []
+        for bucket in buckets:
+            operations += (matching.CLEAR, bucket, messages[bucket])
+            operations += on_tables(matching.GATHER, inputs[offsets[bucket] : offsets[bucket + 1]])
+            operations += (kind, bucket, messages[bucket])
+        return operations
+
+    for step, exact in enumerate(plan.exact):
+        budget.require()
+        buckets = range(plan.firsts[step], plan.firsts[step + 1])
+        believing = [] if exact else on_sums(matching.BELIEVE, buckets)
+        listening = [
+            table for table in inputs[offsets[buckets.start] : offsets[buckets.stop]] if table in listeners
+        ]
+        backwards.append(believing + on_tables(matching.LISTEN, listening))
+        if len(buckets) > 1:
+            forwards += believing
+        matches = range(plan.step_matches[step], plan.step_matches[step + 1])
+        for match in matches:
+            shifts = range(plan.match_shifts[match], plan.match_shifts[match + 1])
+            forwards += on_tables(matching.LISTEN, shifts)
+            forwards += (matching.AVERAGE, buckets.start, match)
+            if match != matches[-1]:  # the next match must see this one's changes
+                forwards += on_tables(matching.ABSORB, shifts)
+        forwards += on_sums(matching.SEND, buckets)
+    returning = [number for operations in reversed(backwards) for number in operations]
+    return np.array(forwards, np.int64).reshape(-1, 3), np.array(returning, np.int64).reshape(-1, 3)

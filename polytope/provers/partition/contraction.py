@@ -1,0 +1,155 @@
+"""Search for a cheap contraction tree, and have the checker follow it within the time and memory."""
+
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing.elimination import Order, elimination_order
+from messagepassing.elimination.contraction_trees import ContractionTree, Costs
+from messagepassing.graph import FactorGraph
+from messagepassing.speeds import speeds
+from messagepassing.tables import spreads
+from polytope.proof.derivation import Bound, Problem
+from polytope.proof.rules.contraction import ENTRY_BYTES, TABLE_BYTES, contract
+from polytope.proof.rules.marginals import condition
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.splits import join, part
+from polytope.proof.rules.tensors import BLOCK, BLOCK_BYTES, REACH
+from polytope.provers.presolve import tidy
+
+CONTRACTION_STEP_CALLS = 30  # the NumPy calls and bookkeeping in one step of `contract`
+CONTRACTION_SLOWDOWN = 2.5  # on the basic speeds, which are measured on tables that stay in cache
+CONTRACTION_MEMORY_SHARE = 0.8  # the rest is for the problems that conditioning makes
+WIDEST_ORDER_TO_ANNEAL = 60  # log2 of its largest table; no annealing brings a wider one within reach
+TREE_SEARCH_SHARE = 0.4  # of the time that the best tree would take; searching longer seldom repays itself
+TREE_SEARCH_LIMIT = 0.25  # of the time left, so that bounds still get most of it if no tree will do
+TREE_SEARCH_REACH = 1e5  # gains shrink: after r rounds, at most the r-th root of this is still to be had
+TREE_SEARCH_BYTES = 2500  # for each factor: the Python sets and lists behind a tree
+FIRST_TREE_SWEEPS = 100  # about as dear as finding the order; each round doubles it
+MOST_TREE_SWEEPS = 6400  # beyond this, fresh orders gain more than slower cooling
+TREE_HEATS = (0.5, 0.25, 0.7)  # rounds start from each in turn, since no one heat suits all graphs
+LAST_TREE_HEAT = 0.04  # hardly any dearer rotation is taken at this heat
+NEGLIGIBLE_MAPPING_SECONDS = 0.2  # conditioning to save less would cost more in planning
+
+
+class Planner:
+    """An anytime search for a contraction tree: each round anneals a new order's, and the best so far."""
+
+    def __init__(self, graph: FactorGraph, marginals: bool, uses: int = 1) -> None:
+        self.graph, self.marginals, self.uses = graph, marginals, uses
+        self.tree: ContractionTree | None = None
+        self._rounds = 0
+        self._spent = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self.tree.seconds if self.tree else math.inf
+
+    def search(self, budget: Budget, limit: float = math.inf) -> None:
+        """Search for as long as it pays, and for about `limit` seconds at most."""
+        allowance = budget.within(min(limit, TREE_SEARCH_LIMIT * budget.seconds_left))
+        with suppress(OverBudget):
+            while self._pays(budget.seconds_left) and not allowance.spent:
+                budget.require(TREE_SEARCH_BYTES * self.graph.layout.factor_count)
+                began = clock()
+                self._improve(allowance, budget)
+                self._spent += clock() - began
+                if self.tree or not allowance.spent:
+                    self._rounds += 1
+
+    def _pays(self, seconds_left: float) -> bool:
+        if self.tree is None:
+            steps = CONTRACTION_STEP_CALLS * speeds().call * self.graph.layout.factor_count
+            return self._rounds == 0 and steps < seconds_left
+        worth_it = self.tree.has_large_tables and self._spent < TREE_SEARCH_SHARE * self.seconds * self.uses
+        return worth_it and self.seconds < seconds_left * TREE_SEARCH_REACH ** (1 / self._rounds)
+
+    def _improve(self, allowance: Budget, budget: Budget) -> None:
+        layout, seed, widest = self.graph.layout, self._rounds, WIDEST_ORDER_TO_ANNEAL
+        order = elimination_order(layout, seed=seed, tries=1 + min(seed, 5), budget=allowance, widest=widest)
+        if order.log_largest > widest:
+            return
+        costs = self.tree.costs if self.tree else self._costs(order)
+        trees = [ContractionTree.of_order(layout, order.variables, costs, budget)]
+        if self.tree:
+            trees.append(self.tree)
+        sweeps = min(FIRST_TREE_SWEEPS * 2**seed, MOST_TREE_SWEEPS)
+        heats = np.geomspace(TREE_HEATS[seed % len(TREE_HEATS)], LAST_TREE_HEAT, sweeps)
+        trees = [tree.annealed(heats, seed, allowance) if tree.has_large_tables else tree for tree in trees]
+        self.tree = min(trees, key=lambda tree: tree.seconds)
+
+    def _costs(self, order: Order) -> Costs:
+        """The checker takes logs of a table that spans too much: about half of what its couplings span."""
+        layout, speed = self.graph.layout, speeds()
+        product = speed.product
+        if layout.factor_count > layout.variable_count:
+            spans = spreads(layout, self.graph.theta)
+            typical = np.median(np.bincount(layout.scope_variables, spans[layout.slot_factors]))
+            width = order.log_largest / max(1, np.log2(layout.cardinalities).mean())
+            if typical * width / 2 > 2 * REACH:
+                product = speed.exponential + 1.5 * speed.entry
+        passes = 3 if self.marginals else 1  # the way back makes two products for each one on the way up
+        slowdown = passes * CONTRACTION_SLOWDOWN
+        return Costs(passes * CONTRACTION_STEP_CALLS * speed.call, slowdown * speed.entry, slowdown * product)
+
+
+def follow(
+    tree: ContractionTree, problem: Problem, marginals: bool, ahead: float = 1, *, whole: bool = False
+) -> Bound:
+    """Contract along the tree, conditioning where memory is short or, unless `whole`, where that saves time.
+
+    Raises OverBudget, without starting, if there is no time for `ahead` sums like this one.
+    """
+    budget = problem.budget
+    if problem.graph.constant == -math.inf:
+        return factorwise(problem)
+    if tree.seconds * ahead > budget.seconds_left:
+        raise OverBudget("the exact sum would take too long")
+    segment = segment_for(tree, marginals, budget)
+    mapping = _mapping_seconds(tree, marginals)
+    if not problem.layout.variable_count or (segment and (whole or mapping < NEGLIGIBLE_MAPPING_SECONDS)):
+        return _contract(tree, problem, marginals, segment or 1)
+    budget.require(_least_memory(tree) / CONTRACTION_MEMORY_SHARE)
+    split = condition(problem, tree.heaviest_variable())
+    count = split.junction.count
+    bounds = []
+    for state in range(count):
+        rest = tidy(part(split, state))
+        smaller = restricted(tree, rest, problem)
+        saved = mapping - _mapping_seconds(smaller, marginals)
+        if segment and state == 0 and count * smaller.seconds - tree.seconds > saved:
+            return _contract(tree, problem, marginals, segment)
+        bounds.append(follow(smaller, rest, marginals, ahead * (count - state)))
+    return join(*bounds)
+
+
+def restricted(tree: ContractionTree, problem: Problem, ancestor: Problem) -> ContractionTree:
+    """A tree on the ancestor's variables, less those that the problem has dropped."""
+    kept = problem.assignment_in(ancestor, np.full(problem.layout.variable_count, -1)) < 0
+    return tree.restricted(problem.layout, kept, problem.budget)
+
+
+def segment_for(tree: ContractionTree, marginals: bool, budget: Budget) -> int | None:
+    """The `segment` with which `contract` keeps within the memory, if there is one."""
+    blocks = 3 * BLOCK_BYTES * min(BLOCK, tree.nodes.sizes.max())
+    room = (CONTRACTION_MEMORY_SHARE * budget.memory - _least_memory(tree) - blocks) / 8 - tree.traversal.peak
+    if room < 0:
+        return None
+    return tree.segment_within(room) if marginals else 1
+
+
+def _least_memory(tree: ContractionTree) -> int:
+    return ENTRY_BYTES * (tree.layout.entry_count + 1) + TABLE_BYTES * (tree.layout.factor_count + 1)
+
+
+def _mapping_seconds(tree: ContractionTree, marginals: bool) -> float:
+    """What it costs to touch its memory for the first time. A later sum of the same size reuses it."""
+    entries = tree.traversal.peak + marginals * tree.traversal.sizes.sum()
+    return CONTRACTION_SLOWDOWN * speeds().fresh_entry * entries
+
+
+def _contract(tree: ContractionTree, problem: Problem, marginals: bool, segment: int) -> Bound:
+    left, right = np.array(tree.traversal.steps, np.int64).reshape(-1, 2).T
+    return contract(problem, left, right, marginals, segment)
