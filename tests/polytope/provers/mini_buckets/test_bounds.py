@@ -101,12 +101,18 @@ def test_tuned_shifts_are_a_minimum_of_the_checked_bound():
 
 def test_the_lower_bounds_rise_with_the_size_limit():
     problem, plan = planned(GRID, (), math.inf)
-    start, value, layout = np.zeros(16, np.int64), reference.value(GRID), problem.layout
+    value, layout = reference.value(GRID), problem.layout
+    starts = np.random.default_rng(0).integers(2, size=(12, 16))  # one run finds only a local optimum
     cuts = [np.ones(16, bool), *(cut_set(layout, plan.order, limit, Budget()) for limit in (8, 32))]
-    plain, structured, exact = (
-        mean_field_bound(problem, plan.order, cut, start, Budget()).lower for cut in cuts
+    plain, structured, exact = np.array(
+        [
+            [mean_field_bound(problem, plan.order, cut, start, Budget()).lower for start in starts]
+            for cut in cuts
+        ]
     )
-    assert problem.graph.score(start) < plain < structured < exact == pytest.approx(value, abs=1e-9)
+    assert np.all([problem.graph.score(start) for start in starts] < np.minimum(plain, structured))
+    assert plain.max() < structured.max() < value
+    assert exact == pytest.approx(value, abs=1e-9)
     assert value - 10 < reverse_holder(problem, plan.order, 8).lower < value
 
 
