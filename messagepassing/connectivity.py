@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 
-def relation(rows: Ints, columns: Ints, count: int) -> csr_array:
-    """The square matrix that is true at these places."""
+def relation(rows: Ints, columns: Ints, count: int, width: int | None = None) -> csr_array:
+    """The matrix of `count` rows that is true at these places. By default it is square."""
     from scipy.sparse import csr_array
 
-    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape=(count, count))
+    return csr_array(
+        (np.ones(len(rows), bool), (rows, columns)), shape=(count, count if width is None else width)
+    )
 
 
 def components(firsts: Ints, seconds: Ints, count: int) -> Ints:

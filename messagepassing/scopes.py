@@ -1,9 +1,14 @@
-"""Families of sets of variables, held as layouts with ascending scopes: inclusion, intersection, loops."""
+"""Families of sets of variables, held as layouts with ascending scopes: inclusion, intersection, loops.
+
+SciPy is slow to load and MAP does without it, so it is imported on use.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from messagepassing.arrays import Bools, Ints, in_runs, offsets_of, owners_of, ranges
 from messagepassing.budget import Budget
@@ -12,6 +17,9 @@ from messagepassing.errors import InputError
 from messagepassing.layout import Layout
 from messagepassing.restriction import merge_scopes
 from messagepassing.validation import MAX_ARITY
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 MAX_CANDIDATES = 3 * 10**7  # variables of the paths or pairs of regions that one step may look at
 CANDIDATES_PER_SLOT = 20  # more for each variable of each set, so that a large sparse model is not refused
@@ -51,6 +59,14 @@ def distinct(family: Layout) -> Layout:
     return merged.only(members[np.argsort(-merged.arities[members], kind="stable")])
 
 
+def missing(known: Layout, family: Layout) -> Layout:
+    """The sets of the family that are not known, each once and in the same order."""
+    both = joined(known, family)
+    homes = merge_scopes(both.cardinalities, both.arities, both.scope_variables)[1]
+    firsts = np.unique(homes, return_index=True)[1]
+    return both.only(np.sort(firsts[firsts >= known.factor_count]))
+
+
 def slots_holding(family: Layout, members: Ints, variables: Ints) -> Ints:
     """The slot in which each member holds its variable, or −1."""
     keys = np.append(family.slot_factors * family.variable_count + family.scope_variables, -1)
@@ -62,17 +78,24 @@ def slots_holding(family: Layout, members: Ints, variables: Ints) -> Ints:
 def lie_inside(inner: Layout, small: Ints, outer: Layout, large: Ints) -> Bools:
     """Whether each of the `small` members of `inner` is a subset of its `large` member of `outer`."""
     pairs = owners_of(inner.arities[small])
-    missing = slots_holding(outer, large[pairs], inner.scope_variables[inner.slots_of(small)]) < 0
-    return np.bincount(pairs[missing], minlength=len(small)) == 0
+    absent = slots_holding(outer, large[pairs], inner.scope_variables[inner.slots_of(small)]) < 0
+    return np.bincount(pairs[absent], minlength=len(small)) == 0
 
 
-def inclusions(inner: Layout, outer: Layout, budget: Budget | None = None) -> tuple[Ints, Ints]:
-    """Every pair of a member of `inner` and a member of `outer` that contains it."""
+def inclusions(
+    inner: Layout, outer: Layout, budget: Budget | None = None, *, limited: bool = True
+) -> tuple[Ints, Ints]:
+    """Every pair of a member of `inner` and a member of `outer` that contains it.
+
+    If `limited`, regions that overlap in too many ways are bad input.
+    """
     budget = budget or Budget()
     offsets, slots = outer.incidence
-    rarest = inner.scope_variables[_slots_by_degree(inner, np.diff(offsets))[inner.scope_offsets[:-1]]]
-    counts = np.diff(offsets)[rarest]
-    _require_few(np.dot(counts, inner.arities), outer)
+    degrees = np.diff(offsets)
+    keys = degrees[inner.scope_variables] * inner.variable_count + inner.scope_variables
+    counts, rarest = np.divmod(np.minimum.reduceat(keys, inner.scope_offsets[:-1]), inner.variable_count)
+    if limited:
+        _require_few(np.dot(counts, inner.arities), outer)
     found = []
     for run in in_runs(np.arange(inner.factor_count), counts * inner.arities, CANDIDATES_PER_RUN):
         budget.require()
@@ -82,6 +105,23 @@ def inclusions(inner: Layout, outer: Layout, budget: Budget | None = None) -> tu
         found.append(pairs[:, lie_inside(inner, pairs[0], outer, pairs[1])])
     small, large = np.hstack(found)
     return small, large
+
+
+def nested_arcs(layout: Layout, budget: Budget | None = None) -> tuple[Ints, Ints]:
+    """An arc from each factor of a `FactorGraph` to each of the largest factors inside it."""
+    count, first = layout.factor_count, layout.variable_count
+    to_variables = layout.slot_factors[first:], layout.scope_variables[first:]
+    wide = np.flatnonzero(layout.arities > 2)
+    if not len(wide):
+        return to_variables
+    small, large = inclusions(layout.only(np.arange(first, count)), layout.only(wide), budget, limited=False)
+    strict = layout.arities[first + small] < layout.arities[wide[large]]
+    parents, children = wide[large[strict]], first + small[strict]
+    keys = np.sort(np.append(parents * count + children, to_variables[0] * count + to_variables[1]))
+    starts = np.searchsorted(keys, np.arange(count + 1) * count)
+    degrees = np.diff(starts)[children]
+    implied = np.repeat(parents, degrees) * count + keys[ranges(starts[children], degrees)] % count
+    return np.divmod(np.delete(keys, np.searchsorted(keys, implied)), count)
 
 
 def supersets(family: Layout, budget: Budget | None = None) -> csr_array:
@@ -150,7 +190,7 @@ def loops(family: Layout, longest: int, budget: Budget) -> Layout:
 def _overlapping(family: Layout, budget: Budget) -> tuple[Ints, Ints]:
     """Pairs that include all with two variables in common, found without each set's commonest variable."""
     degrees = np.bincount(family.scope_variables, minlength=family.variable_count)
-    every = _slots_by_degree(family, degrees)
+    every = np.lexsort((degrees[family.scope_variables], family.slot_factors))
     rarer = np.delete(every, family.scope_offsets[1:] - 1)
     candidates = np.dot(degrees[family.scope_variables[rarer]], family.arities[family.slot_factors[rarer]])
     _require_room(candidates, family, budget)
@@ -159,12 +199,8 @@ def _overlapping(family: Layout, budget: Budget) -> tuple[Ints, Ints]:
 
 
 def _incidence(family: Layout, slots: Ints) -> csr_array:
-    places = family.slot_factors[slots], family.scope_variables[slots]
-    return csr_array((np.ones(len(slots), bool), places), shape=(family.factor_count, family.variable_count))
-
-
-def _slots_by_degree(family: Layout, degrees: Ints) -> Ints:
-    return np.lexsort((degrees[family.scope_variables], family.slot_factors))
+    variables = family.scope_variables[slots]
+    return relation(family.slot_factors[slots], variables, family.factor_count, family.variable_count)
 
 
 def _require_room(candidates: int, family: Layout, budget: Budget) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,14 @@ from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+
+class Adjacency(NamedTuple):
+    """Node v has the arcs offsets[v] : offsets[v + 1], each with its other end and its link."""
+
+    offsets: Ints
+    neighbours: Ints
+    links: Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +44,9 @@ class Network:
         return np.bincount(self.ends.ravel(), minlength=self.node_count)
 
     @cached_property
-    def adjacency(self) -> tuple[Ints, Ints, Ints]:
-        """(offsets, neighbours, links): node v has the arcs offsets[v] : offsets[v + 1]."""
+    def adjacency(self) -> Adjacency:
         arcs = np.argsort(self.ends.ravel(), kind="stable")
-        return offsets_of(self.degrees), self.ends.ravel()[arcs ^ 1], arcs >> 1
+        return Adjacency(offsets_of(self.degrees), self.ends.ravel()[arcs ^ 1], arcs >> 1)
 
     @cached_property
     def by_degree(self) -> Ints:

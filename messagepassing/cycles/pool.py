@@ -26,7 +26,10 @@ class CutPool:
 
     def plus(self, found: Cycles) -> CutPool:
         """With those of the inequalities that it lacks appended, each with a multiplier of 0."""
-        new = found.without(self.cycles)
+        return self.extended(found.without(self.cycles))
+
+    def extended(self, new: Cycles) -> CutPool:
+        """The same, for inequalities that it is known to lack."""
         return CutPool(
             Cycles.joined(self.cycles, new),
             np.append(self.multipliers, np.zeros(len(new))),

@@ -6,11 +6,13 @@ nodes: each of its links closes a walk through the root that is no longer than t
 walks is odd. So one tree for each root, of radius ½, separates exactly.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
-from messagepassing.cycles.inequalities import Cycles, Network
+from messagepassing.cycles.inequalities import Adjacency, Cycles, Network
 from messagepassing.kernels import kernel, subroutine
 
 NEARBY = 60  # arcs that a cheap search scans, enough for a grid's triangles and squares
@@ -20,6 +22,38 @@ WEAKEST = 1 / 16  # the search for frustrated cycles ends at this share of the s
 TOLL = 1e-3  # the most that a path is charged for each link, so that short cycles win ties
 UNLIMITED = 2**62
 UNSEEN, QUEUED, SETTLED, RETIRED = range(4)
+
+
+class Reach(NamedTuple):
+    arcs: int  # that the search from a root may scan
+    tolerance: float
+    toll: float
+
+
+class PathTree(NamedTuple):
+    """The shortest paths from one root, with an item for each node."""
+
+    status: Ints
+    covered: Bools  # whether the node is on a cycle that was found
+    distances: Floats
+    parents: Ints
+    steps: Ints  # 2 · link + odd, for the link to the parent
+    parities: Ints  # of the number of odd links on the path
+    depths: Ints
+    seen: Ints  # a list of the nodes that are not UNSEEN
+
+
+class Heap(NamedTuple):
+    keys: Floats
+    nodes: Ints
+
+
+class FoundCycles(NamedTuple):
+    """Cycle c has `items[offsets[c] : offsets[c + 1]]`, each 2 · link + odd."""
+
+    offsets: Ints
+    items: Ints
+    closed: Bools  # whether each link has closed a cycle, which it does once at most
 
 
 def violated_cycles(
@@ -37,22 +71,24 @@ def nearby_cycles(
     network: Network, cut: Floats, tolerance: float, reach: int, *, budget: Budget | None = None
 ) -> Cycles:
     """Distinct violated inequalities, found by scanning about `reach` arcs from each node."""
-    count, (offsets, neighbours, links) = network.node_count, network.adjacency
-    toll = TOLL if reach < UNLIMITED else tolerance / (8 * count + 8)
-    graph = offsets, neighbours, links, np.clip(cut, 0.0, 1.0)[links]
-    marks = np.zeros(count, np.int64), np.zeros(count, bool), np.zeros(network.link_count, bool)
-    tree = np.empty(count), np.empty((5, count), np.int64)
-    heap = np.empty(len(links) + 1), np.empty(len(links) + 1, np.int64)
-    roots, parts, room = network.by_degree, [], ITEMS_PER_LINK * network.link_count
+    nodes, links = network.node_count, network.link_count
+    limits = Reach(reach, tolerance, TOLL if reach < UNLIMITED else tolerance / (8 * nodes + 8))
+    arc_cut = np.clip(cut, 0.0, 1.0)[network.adjacency.links]
+    scratch = np.empty((5, nodes), np.int64)
+    tree = PathTree(np.full(nodes, UNSEEN), np.zeros(nodes, bool), np.empty(nodes), *scratch)
+    heap = Heap(np.empty(2 * links + 1), np.empty(2 * links + 1, np.int64))
+    closed = np.zeros(links, bool)
+    roots = network.by_degree
+    room = ITEMS_PER_LINK * links
+    batches = []
     while len(roots) and room > 0 and not (budget and budget.spent):
-        lengths = np.empty(network.link_count, np.int64)
-        items = np.empty(room + 2 * count, np.int64)
-        done, found, used = _search(
-            roots, reach, tolerance, toll, *graph, *marks, *tree, *heap, lengths, items
-        )
-        parts.append(Cycles(lengths[:found], items[:used] >> 1, items[:used] & 1 == 1))
-        roots, room = roots[done:], room - used
-    return Cycles.joined(*parts).without(Cycles.joined())
+        found = FoundCycles(np.zeros(links + 1, np.int64), np.empty(room + 2 * nodes, np.int64), closed)
+        done, count = _search(network.adjacency, arc_cut, limits, tree, heap, found, roots)
+        items = found.items[: found.offsets[count]]
+        batches.append(Cycles(np.diff(found.offsets[: count + 1]), items >> 1, items & 1 == 1))
+        roots = roots[done:]
+        room -= len(items)
+    return Cycles.joined(*batches).without(Cycles.joined())
 
 
 def frustrated_cycles(
@@ -64,13 +100,14 @@ def frustrated_cycles(
     least |preference|. If its links have distinct factors, that multiplier lowers the dual bound by as much
     (Sontag, Choe and Li 2012). The first is at least half as strong as any; none is weaker than `least`.
     """
-    sizes, found = np.abs(preferences), Cycles.joined()
+    sizes = np.abs(preferences)
+    found = Cycles.joined()
     threshold = np.inf
     while len(found) < limit and (weaker := sizes[(sizes < threshold) & (sizes >= least)]).size:
         threshold = max(weaker.max() / 2, least)
-        cut = np.where(sizes >= threshold, preferences < 0, 0.5)
-        if len(anywhere := _wholly_violated(network, cut, UNLIMITED, budget)):
-            short = _wholly_violated(network, cut, 4 * NEARBY, budget)
+        cut = np.where(sizes >= threshold, preferences < 0, 0.5)  # a tolerance of 1 bars the links at ½
+        if len(anywhere := nearby_cycles(network, cut, 1.0, UNLIMITED, budget=budget)):
+            short = nearby_cycles(network, cut, 1.0, 4 * NEARBY, budget=budget)
             found = Cycles.joined(found, (short if len(short) else anywhere).without(found))
         if len(found) and threshold < WEAKEST * sizes[found[:1].links].min():
             break
@@ -79,56 +116,36 @@ def frustrated_cycles(
     return found[best], strengths[best]
 
 
-def _wholly_violated(network: Network, cut: Floats, reach: int, budget: Budget | None) -> Cycles:
-    """With this tolerance no cycle can use a link whose `cut` is ½."""
-    return nearby_cycles(network, cut, 1.0, reach, budget=budget)
-
-
 @kernel
 def _search(
-    roots: Ints,
-    reach: int,
-    tolerance: float,
-    toll: float,
-    offsets: Ints,
-    neighbours: Ints,
-    links: Ints,
-    cut: Floats,
-    status: Ints,
-    covered: Bools,
-    closed: Bools,
-    distances: Floats,
-    tree: Ints,
-    keys: Floats,
-    heap: Ints,
-    lengths: Ints,
-    items: Ints,
-) -> tuple[int, int, int]:
-    """Dijkstra's search from each root in turn. Returns the roots done, cycles found and items written.
+    graph: Adjacency, cut: Floats, reach: Reach, tree: PathTree, heap: Heap, found: FoundCycles, roots: Ints
+) -> tuple[int, int]:
+    """Dijkstra's search from each root in turn, with a `cut` for each arc: (roots done, cycles found).
 
-    A search that is cut short stops at its first cycle, and skips roots that some cycle has `covered`.
+    A search that is cut short stops at its first cycle, and skips roots that some cycle has covered.
     A full search retires its root. With unlimited reach it also retires the nodes at no distance from
-    it, which amounts to contracting the integral links. A link closes one cycle at most.
+    it, which amounts to contracting the integral links.
     """
-    parents, steps, parities, depths, seen = tree[0], tree[1], tree[2], tree[3], tree[4]
-    longest = 1.0 - tolerance / 2
-    found = used = work = 0
+    offsets, neighbours, links = graph
+    status, covered, distances, parents, steps, parities, depths, seen = tree
+    longest = 1.0 - reach.tolerance / 2
+    count = work = 0
     for done in range(len(roots)):
         root = roots[done]
-        if work > ARCS_PER_CALL or used + 2 * len(status) > len(items):
-            return done, found, used
-        full = reach == UNLIMITED or offsets[root + 1] - offsets[root] > reach
+        if work > ARCS_PER_CALL or found.offsets[count] + 2 * len(status) > len(found.items):
+            return done, count
+        full = reach.arcs == UNLIMITED or offsets[root + 1] - offsets[root] > reach.arcs
         if status[root] == RETIRED or (covered[root] and not full):
             continue
-        distances[root] = keys[0] = 0.0
+        distances[root] = heap.keys[0] = 0.0
         parities[root] = depths[root] = 0
-        heap[0] = seen[0] = root
+        heap.nodes[0] = seen[0] = root
         queued = seen_count = 1
-        work_limit = UNLIMITED if full else work + reach
+        work_limit = UNLIMITED if full else work + reach.arcs
         while queued and work < work_limit:
-            node = heap[0]
+            node = heap.nodes[0]
             queued -= 1
-            _sift(keys, heap, queued, np.int64(0), keys[queued], heap[queued])
+            _sift(heap, queued, np.int64(0), heap.keys[queued], heap.nodes[queued])
             if status[node] == SETTLED:
                 continue
             status[node] = SETTLED
@@ -139,67 +156,71 @@ def _search(
                 if status[other] == SETTLED:
                     step = 1.0 - cut[arc] if parities[node] == parities[other] else cut[arc]
                     length = distances[node] + distances[other] + step
-                    if length < best and not closed[links[arc]]:
+                    if length < best and not found.closed[links[arc]]:
                         best, closing = length, arc
                 elif status[other] != RETIRED:
-                    distance = distances[node] + min(cut[arc], 1.0 - cut[arc]) + toll
+                    distance = distances[node] + min(cut[arc], 1.0 - cut[arc]) + reach.toll
                     if 2 * distance >= longest or (status[other] == QUEUED and distance >= distances[other]):
                         continue
                     if status[other] == UNSEEN:
-                        status[other], seen[seen_count] = QUEUED, other
+                        status[other] = QUEUED
+                        seen[seen_count] = other
                         seen_count += 1
                     odd = cut[arc] > 0.5
-                    distances[other], parents[other], steps[other] = distance, node, 2 * links[arc] + odd
-                    parities[other], depths[other] = parities[node] ^ odd, depths[node] + 1
-                    _sift(keys, heap, queued + 1, queued, distance, other)
+                    distances[other] = distance
+                    parents[other] = node
+                    steps[other] = 2 * links[arc] + odd
+                    parities[other] = parities[node] ^ odd
+                    depths[other] = depths[node] + 1
+                    _sift(heap, queued + 1, queued, distance, other)
                     queued += 1
-            if closing >= 0 and used + depths[node] + depths[neighbours[closing]] < len(items):
-                other = neighbours[closing]
-                closed[links[closing]] = True
-                items[used] = 2 * links[closing] + (parities[node] == parities[other])
-                lengths[found] = 1 + _trace(node, other, parents, steps, depths, covered, items, used + 1)
-                used += lengths[found]
-                found += 1
+            if closing >= 0 and _close_cycle(tree, found, count, node, neighbours[closing], links[closing]):
+                count += 1
                 if not full:
                     break
         for index in range(seen_count):
             node = seen[index]
-            merged = reach == UNLIMITED and distances[node] <= tolerance / 8
+            merged = reach.arcs == UNLIMITED and distances[node] <= reach.tolerance / 8
             status[node] = RETIRED if merged or (full and node == root) else UNSEEN
-    return len(roots), found, used
+    return len(roots), count
 
 
 @subroutine
-def _sift(keys: Floats, heap: Ints, size: int, hole: np.int64 | int, key: float, node: int) -> None:
+def _sift(heap: Heap, size: int, hole: np.int64 | int, key: float, node: int) -> None:
     """Fill a hole in a binary heap of the given size with (key, node)."""
+    keys, nodes = heap
     while hole > 0 and keys[(hole - 1) >> 1] > key:
-        keys[hole], heap[hole] = keys[(hole - 1) >> 1], heap[(hole - 1) >> 1]
+        keys[hole], nodes[hole] = keys[(hole - 1) >> 1], nodes[(hole - 1) >> 1]
         hole = (hole - 1) >> 1
     while 2 * hole + 1 < size:
         child = 2 * hole + 1
         child += child + 1 < size and keys[child + 1] < keys[child]
         if keys[child] >= key:
             break
-        keys[hole], heap[hole] = keys[child], heap[child]
+        keys[hole], nodes[hole] = keys[child], nodes[child]
         hole = child
-    keys[hole], heap[hole] = key, node
+    keys[hole], nodes[hole] = key, node
 
 
 @subroutine
-def _trace(
-    first: int, last: int, parents: Ints, steps: Ints, depths: Ints, covered: Bools, items: Ints, start: int
-) -> int:
-    """Write the tree's path from one node to another at `items[start:]`, and return its length."""
-    up, down, length = first, last, 0
+def _close_cycle(tree: PathTree, found: FoundCycles, cycle: int, first: int, last: int, link: int) -> bool:
+    """Write a link and the tree's path from its first end to its last, and say whether there was room."""
+    start = found.offsets[cycle]
+    if start + tree.depths[first] + tree.depths[last] >= len(found.items):
+        return False
+    up, down = first, last
     while up != down:
-        if depths[up] > depths[down]:
-            up = parents[up]
+        if tree.depths[up] > tree.depths[down]:
+            up = tree.parents[up]
         else:
-            down = parents[down]
-        length += 1
-    covered[up] = True
-    for index in range(depths[first] - depths[up]):
-        items[start + index], covered[first], first = steps[first], True, parents[first]
-    for index in range(depths[last] - depths[up]):
-        items[start + length - 1 - index], covered[last], last = steps[last], True, parents[last]
-    return length
+            down = tree.parents[down]
+    tree.covered[up] = found.closed[link] = True
+    found.items[start] = 2 * link + (tree.parities[first] == tree.parities[last])
+    turn = start + 1 + tree.depths[first] - tree.depths[up]
+    end = found.offsets[cycle + 1] = turn + tree.depths[last] - tree.depths[up]
+    for node, places in ((first, range(start + 1, turn, 1)), (last, range(end - 1, turn - 1, -1))):
+        for place in places:
+            found.items[place] = tree.steps[node]
+            tree.covered[node] = True
+            node = tree.parents[node]
+    return True

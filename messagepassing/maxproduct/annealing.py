@@ -8,9 +8,9 @@ from messagepassing.arrays import Floats, Ints, ranges
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
+from messagepassing.polling import polled_calls
 from messagepassing.tables import margins, spreads
 
-STEPS_PER_CALL = 5_000_000
 GREEDY_SWEEPS = 100
 NOISE_DRAWS = 4096  # beyond one for each state; each sweep reads from a random place among them
 HOTTEST, COLDEST = 0.7, 0.15  # times a high and a low quantile of the margins at a local optimum
@@ -65,18 +65,17 @@ class _Walk:
         values = self.theta[np.repeat(entries[layout.slot_factors], counts) + steps]
         fields = np.bincount(ranges(layout.state_offsets[variables], counts), values).astype(np.float64)
         self.position = Position(assignment, entries, fields)
-        self.sweeps_per_call = 1 + STEPS_PER_CALL // (1 + len(values))
+        self.steps = len(values)  # the work of one sweep
 
     def settle(self) -> None:
         self.run(np.zeros(GREEDY_SWEEPS))
 
     def run(self, temperatures: Floats) -> None:
         structure = structure_of(self.layout)
-        for first in range(0, len(temperatures), self.sweeps_per_call):
-            part = temperatures[first : first + self.sweeps_per_call]
+        for call in polled_calls(len(temperatures), self.steps, self.budget):
             noise = self.rng.gumbel(size=self.layout.state_count + NOISE_DRAWS)
-            starts = self.rng.integers(NOISE_DRAWS, size=len(part))
-            if _sweep(structure, self.theta, self.position, part, noise, starts) or self.budget.spent:
+            starts = self.rng.integers(NOISE_DRAWS, size=len(call))
+            if _sweep(structure, self.theta, self.position, temperatures[call], noise, starts):
                 return
 
 
@@ -85,7 +84,8 @@ def _move(structure: Structure, theta: Floats, position: Position, variable: int
     assignment, entries, fields = position
     for place in range(structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]):
         own = structure.incident_slots[place]
-        factor, step = structure.slot_factors[own], structure.strides[own] * (state - assignment[variable])
+        factor = structure.slot_factors[own]
+        step = structure.strides[own] * (state - assignment[variable])
         for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
             if slot == own:
                 continue
@@ -104,7 +104,8 @@ def _sweep(
 ) -> bool:
     """Give each variable the state that maximises field + T · Gumbel noise. True once at rest with T = 0."""
     for sweep in range(len(temperatures)):
-        temperature, start, moved = temperatures[sweep], starts[sweep], False
+        temperature, start = temperatures[sweep], starts[sweep]
+        moved = False
         for variable in range(len(position.assignment)):
             first = structure.state_offsets[variable]
             winner = held = first + position.assignment[variable]

@@ -1,4 +1,4 @@
-"""Arcs from a parent factor to a child on part of its scope, and the two steps that every sweep is made of.
+"""Arcs from a parent factor to a child on part of its scope, and the steps that every sweep is made of.
 
 An arc cuts its parent's table into blocks of consecutive entries. Within a block the child's entry either
 stays the same or advances in step, so the inner loops are dense. A pair's blocks are its rows.
@@ -84,15 +84,26 @@ def max_marginal(arcs: Arcs, tables: Floats, arc: int, amounts: Floats) -> None:
 
 
 @subroutine
+def share_of_child(arcs: Arcs, tables: Floats, arc: int, share: float, amounts: Floats) -> None:
+    """The amounts that give the parent a share of the child's table, less its largest entry."""
+    child, size = arcs.child_starts[arc], arcs.message_offsets[arc + 1] - arcs.message_offsets[arc]
+    top = -arcs.limit
+    for place in range(size):
+        top = tables[child + place] if tables[child + place] > top else top
+    for place in range(size):
+        amounts[place] = share * (top - tables[child + place])
+
+
+@subroutine
 def transfer(arcs: Arcs, tables: Floats, messages: Floats, arc: int, amounts: Floats) -> None:
     """Move `amounts` from the parent to the child, as far as the limit on the message allows."""
     start, child = arcs.message_offsets[arc], arcs.child_starts[arc]
     entry, length, limit = arcs.parent_starts[arc], arcs.block_lengths[arc], arcs.limit
     for place in range(arcs.message_offsets[arc + 1] - start):
         before = messages[start + place]
-        after = before + amounts[place]
-        after = -limit if after < -limit else limit if after > limit else after
-        messages[start + place], amounts[place] = after, after - before
+        after = min(max(before + amounts[place], -limit), limit)
+        messages[start + place] = after
+        amounts[place] = after - before
         tables[child + place] += after - before
     for block in range(arcs.block_offsets[arc], arcs.block_offsets[arc + 1]):
         place = arcs.block_places[block]

@@ -16,6 +16,7 @@ MOST_FAILURES = 2000  # and in any later one
 CLEAR_MARGIN = 0.05  # of the mean margin; below it a variable counts as tied
 TIE_BREAK = 1e-10
 STEPS_PER_CALL = 30_000_000
+PASSES_PER_CALL = 3  # over all the tables, if that is more: a plain dive takes about so many
 FOUND, GAVE_UP, IMPOSSIBLE, PAUSED = range(4)
 
 
@@ -35,42 +36,55 @@ class Domains(NamedTuple):
 class Choices(NamedTuple):
     order: Ints
     noise: Floats  # for each state, to break ties
-    decisions: Ints  # a stack of (variable, its place in the order, the trail's length before it)
+    costs: Ints  # for each variable, the most steps that a visit to its factors takes
     scores: Floats  # scratch: a value for each state of one variable
+    variables: Ints  # the one chosen at each depth
+    positions: Ints  # and the cursor's `position` and `removals` before that choice
+    removals: Ints
 
 
-def decode(
-    graph: FactorGraph,
-    budget: Budget | None = None,
-    seed: int = 0,
-    *,
-    restarts: int = 10,
-) -> Ints:
+class Cursor(NamedTuple):
+    """Where a search stands between two calls of its kernel."""
+
+    waiting: int  # the number of pending variables
+    failures: int  # the dead ends still allowed
+    depth: int = 0
+    position: int = 0  # in the order
+    removals: int = 0  # the length of the trail
+    culprit: int = -1  # the variable of the last dead end, until it has a state
+
+
+def decode(graph: FactorGraph, budget: Budget | None = None, seed: int = 0, *, restarts: int = 10) -> Ints:
     """A state for each variable, chosen in turn to maximise Σ_f max θ_f over the entries still possible.
 
     This is exact on a tree whose tables are max-marginals, ties included. Zeros are kept arc consistent,
     with backtracking; each restart puts the variables of earlier dead ends first. If all attempts fail,
     the result has weight zero. The clearest variables go first, and then the tied breadth first.
     """
-    layout, budget = graph.layout, budget or Budget()
-    structure, rng = structure_of(layout), np.random.default_rng(seed)
+    layout = graph.layout
+    budget = budget or Budget()
+    structure = structure_of(layout)
+    rng = np.random.default_rng(seed)
     order = _clearest_first(graph, rng)
     has_zero = minima(layout, graph.theta) == -np.inf
-    count, conflicts = layout.variable_count, np.zeros(layout.variable_count)
-    decisions_per_call = 1 + STEPS_PER_CALL * count // (1 + int(layout.sizes @ layout.arities**2))
+    unconstrained = np.zeros_like(has_zero)
+    count = layout.variable_count
+    conflicts = np.zeros(count)
+    costs = np.bincount(layout.scope_variables, (layout.sizes * layout.arities)[layout.slot_factors])
+    steps = max(STEPS_PER_CALL, PASSES_PER_CALL * int(costs.sum()))
 
     def attempt(constraints: Bools, failures: int) -> tuple[int, Ints]:
         domains = _full_domains(layout, conflicts)
         noise = TIE_BREAK * rng.random(layout.state_count)
         ranked = order[np.argsort(-conflicts[order], kind="stable")]
-        choices = Choices(ranked, noise, np.zeros((count, 3), np.int64), np.zeros_like(domains.best))
-        cursor, outcome = np.array([0, 0, 0, count, -1, failures]), PAUSED
+        stacks = np.zeros((3, count), np.int64)
+        choices = Choices(ranked, noise, costs.astype(np.int64), np.zeros_like(domains.best), *stacks)
+        cursor = Cursor(count, failures)
+        outcome = PAUSED
         while outcome == PAUSED:
-            outcome = _search(
-                structure, graph.theta, constraints, domains, choices, cursor, decisions_per_call
-            )
-            if budget.spent and cursor[-1] < failures:  # a dive without dead ends is as quick as giving up
-                break
+            outcome, cursor = _search(structure, graph.theta, constraints, domains, choices, cursor, steps)
+            if budget.spent:
+                constraints = unconstrained  # so that the rest of the dive takes linear time
         return outcome, domains.states[layout.state_offsets[:-1]]
 
     for restart in range(restarts + 1):
@@ -79,7 +93,7 @@ def decode(
             return assignment
         if outcome == IMPOSSIBLE or budget.spent:
             break
-    return attempt(np.zeros_like(has_zero), 0)[1]
+    return attempt(unconstrained, 0)[1]
 
 
 def _full_domains(layout: Layout, conflicts: Floats) -> Domains:
@@ -115,7 +129,9 @@ def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, or
     for root in roots:
         if not unvisited[root]:
             continue
-        head, order[end], unvisited[root] = end, root, False
+        head = end
+        order[end] = root
+        unvisited[root] = False
         end += 1
         while head < end:
             variable = order[head]
@@ -125,7 +141,8 @@ def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, or
                 for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
                     neighbour = structure.scope_variables[slot]
                     if unvisited[neighbour]:
-                        order[end], unvisited[neighbour] = neighbour, False
+                        order[end] = neighbour
+                        unvisited[neighbour] = False
                         end += 1
 
 
@@ -145,7 +162,8 @@ def _max_marginal(structure: Structure, theta: Floats, domains: Domains, target:
         digits[digit] = 0
     more, least = True, -np.inf
     while more and least <= enough:
-        entry, more, least = structure.table_offsets[factor], False, np.inf
+        entry = structure.table_offsets[factor]
+        more, least = False, np.inf
         for slot in range(first, end):
             if slot == target:
                 continue
@@ -172,44 +190,44 @@ def _remove(structure: Structure, domains: Domains, variable: int, place: int, r
 
 
 @subroutine
-def _propagate(
+def _revise(
     structure: Structure, theta: Floats, has_zero: Bools, domains: Domains, waiting: int, removals: int
-) -> tuple[bool, int]:
-    """Restore arc consistency round the first `waiting` pending variables: (succeeded, trail length)."""
-    alive = True
-    while waiting > 0:
-        waiting -= 1
-        changed = domains.pending[waiting]
-        domains.is_pending[changed] = False
-        for place in range(structure.incidence_offsets[changed], structure.incidence_offsets[changed + 1]):
-            factor = structure.slot_factors[structure.incident_slots[place]]
-            if not (alive and has_zero[factor]):
-                continue
-            for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
-                variable, before = structure.scope_variables[slot], removals
-                _max_marginal(structure, theta, domains, slot, -np.inf)
-                for k in range(domains.sizes[variable] - 1, -1, -1):
-                    if domains.best[k] == -np.inf:
-                        removals = _remove(structure, domains, variable, k, removals)
-                if domains.sizes[variable] == 0:
-                    domains.conflicts[variable] += 1
-                    domains.conflicts[changed] += 1
-                    alive = False
-                    break
-                if removals > before and not domains.is_pending[variable]:
-                    domains.pending[waiting], domains.is_pending[variable] = variable, True
-                    waiting += 1
-    return alive, removals
+) -> tuple[bool, int, int]:
+    """Remove the states that lost support round the last pending variable: (alive, waiting, removals)."""
+    waiting -= 1
+    changed = domains.pending[waiting]
+    domains.is_pending[changed] = False
+    for place in range(structure.incidence_offsets[changed], structure.incidence_offsets[changed + 1]):
+        factor = structure.slot_factors[structure.incident_slots[place]]
+        if not has_zero[factor]:
+            continue
+        for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
+            variable = structure.scope_variables[slot]
+            before = removals
+            _max_marginal(structure, theta, domains, slot, -np.inf)
+            for k in range(domains.sizes[variable] - 1, -1, -1):
+                if domains.best[k] == -np.inf:
+                    removals = _remove(structure, domains, variable, k, removals)
+            if domains.sizes[variable] == 0:
+                domains.conflicts[variable] += 1
+                domains.conflicts[changed] += 1
+                return False, waiting, removals
+            if removals > before and not domains.is_pending[variable]:
+                domains.pending[waiting] = variable
+                domains.is_pending[variable] = True
+                waiting += 1
+    return True, waiting, removals
 
 
 @subroutine
 def _best_place(
-    structure: Structure, theta: Floats, domains: Domains, noise: Floats, scores: Floats, variable: int
+    structure: Structure, theta: Floats, domains: Domains, choices: Choices, variable: int
 ) -> int:
     """The place in a variable's domain of the state with the greatest sum of max-marginals."""
     start, size = structure.state_offsets[variable], domains.sizes[variable]
+    scores = choices.scores
     for k in range(size):
-        scores[k] = noise[start + domains.states[start + k]]
+        scores[k] = choices.noise[start + domains.states[start + k]]
     for place in range(structure.incidence_offsets[variable], structure.incidence_offsets[variable + 1]):
         _max_marginal(structure, theta, domains, structure.incident_slots[place], np.inf)
         for k in range(size):
@@ -227,44 +245,48 @@ def _search(
     has_zero: Bools,
     domains: Domains,
     choices: Choices,
-    cursor: Ints,
+    cursor: Cursor,
     steps: int,
-) -> int:
+) -> tuple[int, Cursor]:
     """Depth-first search. The variable of a dead end, the culprit, goes first (Lecoutre et al. 2009).
 
-    Between calls `cursor` holds the depth, the place in the order, the trail's length, the number of pending
-    variables, the culprit or −1, and the dead ends still allowed.
     A chosen state moves to the head of its domain, and is still there when the choice is undone.
     """
-    order, noise, decisions, scores = choices
-    depth, position, removals, waiting, culprit, failures = cursor
-    for _ in range(steps):
-        alive, removals = _propagate(structure, theta, has_zero, domains, waiting, removals)
-        if alive:
-            while position < len(order) and domains.sizes[order[position]] == 1:
-                position += 1
-            if position == len(order):
-                return FOUND
-            if culprit >= 0 and domains.sizes[culprit] == 1:
-                culprit = -1
-            variable = culprit if culprit >= 0 else order[position]
-            decisions[depth, 0], decisions[depth, 1], decisions[depth, 2] = variable, position, removals
-            depth += 1
-            winner = _best_place(structure, theta, domains, noise, scores, variable)
-            for k in range(domains.sizes[variable] - 1, -1, -1):
-                if k != winner:
-                    removals = _remove(structure, domains, variable, k, removals)
-        else:
+    waiting, failures, depth, position, removals, culprit = cursor
+    while steps > 0:
+        if waiting:
+            steps -= choices.costs[domains.pending[waiting - 1]]
+            alive, waiting, removals = _revise(structure, theta, has_zero, domains, waiting, removals)
+            if alive:
+                continue
             if depth == 0 or failures == 0:
-                return IMPOSSIBLE if depth == 0 else GAVE_UP
-            depth, failures = depth - 1, failures - 1
-            variable, position = decisions[depth, 0], decisions[depth, 1]
+                return IMPOSSIBLE if depth == 0 else GAVE_UP, cursor
+            for place in range(waiting):
+                domains.is_pending[domains.pending[place]] = False
+            failures -= 1
+            depth -= 1
+            variable, position = choices.variables[depth], choices.positions[depth]
             culprit = variable if culprit < 0 else culprit
-            while removals > decisions[depth, 2]:
+            while removals > choices.removals[depth]:
                 removals -= 1
                 domains.sizes[domains.trail[removals]] += 1
             removals = _remove(structure, domains, variable, 0, removals)
-        domains.pending[0], waiting = variable, 1
-    for place, value in enumerate((depth, position, removals, waiting, culprit, failures)):
-        cursor[place] = value
-    return PAUSED
+        else:
+            while position < len(choices.order) and domains.sizes[choices.order[position]] == 1:
+                position += 1
+            if position == len(choices.order):
+                return FOUND, cursor
+            if culprit >= 0 and domains.sizes[culprit] == 1:
+                culprit = -1
+            variable = culprit if culprit >= 0 else choices.order[position]
+            choices.variables[depth] = variable
+            choices.positions[depth] = position
+            choices.removals[depth] = removals
+            depth += 1
+            winner = _best_place(structure, theta, domains, choices, variable)
+            for k in range(domains.sizes[variable] - 1, -1, -1):
+                if k != winner:
+                    removals = _remove(structure, domains, variable, k, removals)
+        domains.pending[0] = variable
+        waiting = 1
+    return PAUSED, Cursor(waiting, failures, depth, position, removals, culprit)

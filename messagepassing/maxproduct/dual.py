@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -12,11 +11,12 @@ from messagepassing.arrays import Floats, Ints, offsets_of
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct.arcs import all_max_marginals, arcs_of, transfer_all
-from messagepassing.maxproduct.sweeps import Schedule, sequential_schedule, sweep_children, sweep_parents
+from messagepassing.maxproduct.mplp import sweep_parents
+from messagepassing.maxproduct.trws import SweepOrder, sequential_order, sweep_children
+from messagepassing.polling import polled_calls
 from messagepassing.tables import maxima, slacks, spreads
 
 PENALTY = 1e3  # the largest message, over the whole spread of the model's scores
-STEPS_PER_CALL = 10_000_000
 
 
 class Dual:
@@ -33,6 +33,8 @@ class Dual:
         self.steps = int(layout.sizes[self.parents].sum())  # the work of one pass over the arcs
         self.spread = float(spreads(layout, graph.theta).sum())
         self._arcs = arcs_of(layout, self.parents, self.children, PENALTY * (1 + self.spread))
+        # Each table's largest entry is kept apart, so that `tables` stay near 0.
+        self._constant = graph.constant + float(maxima(layout, graph.theta).sum())
         self.tables = -slacks(layout, graph.theta)
         self.messages = np.zeros(int(self._arcs.message_offsets[-1]))
         self._amounts = np.zeros_like(self.messages)
@@ -43,13 +45,11 @@ class Dual:
         change = float(maxima(self.graph.layout, self.tables).sum())
         if change < -2 * self.spread - 1:
             return -np.inf
-        return self.graph.constant + float(self._tops.sum()) + change
+        return self._constant + change
 
     def reparameterised(self) -> FactorGraph:
         """The same θ(x), in the current tables."""
-        return FactorGraph(
-            self.graph.layout, self.tables.copy(), self.graph.constant + float(self._tops.sum())
-        )
+        return FactorGraph(self.graph.layout, self.tables.copy(), self._constant)
 
     def copy(self) -> Dual:
         other = copy.copy(self)
@@ -66,27 +66,14 @@ class Dual:
         transfer_all(self._arcs, self.tables, self.messages, messages - self.messages, self._amounts)
 
     def trws(self, sweeps: int) -> None:
-        for part in self._parts(sweeps):
-            sweep_children(self._arcs, self.tables, self.messages, self._amounts, self._schedule, part)
+        for call in polled_calls(sweeps, self.steps, self.budget):
+            sweep_children(self._arcs, self.tables, self.messages, self._amounts, self._order, len(call))
 
     def mplp(self, sweeps: int) -> None:
-        offsets = offsets_of(np.bincount(self.parents))
-        for part in self._parts(sweeps):
-            sweep_parents(self._arcs, self.tables, self.messages, self._amounts, np.unique(offsets), part)
+        offsets = np.unique(offsets_of(np.bincount(self.parents)))
+        for call in polled_calls(sweeps, self.steps, self.budget):
+            sweep_parents(self._arcs, self.tables, self.messages, self._amounts, offsets, len(call))
 
     @cached_property
-    def _tops(self) -> Floats:
-        """Each table's largest entry at the start. It is kept apart, so that `tables` stay near 0."""
-        return maxima(self.graph.layout, self.graph.theta)
-
-    @cached_property
-    def _schedule(self) -> Schedule:
-        return sequential_schedule(self.graph.layout, self.parents, self.children)
-
-    def _parts(self, sweeps: int) -> Iterator[int]:
-        """Numbers of sweeps that add up to `sweeps`, unless the budget runs out."""
-        most = 1 + STEPS_PER_CALL // (1 + self.steps)
-        for done in range(0, sweeps, most):
-            if self.budget.spent:
-                return
-            yield min(most, sweeps - done)
+    def _order(self) -> SweepOrder:
+        return sequential_order(self.graph.layout, self.parents, self.children)

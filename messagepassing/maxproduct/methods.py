@@ -1,83 +1,73 @@
 """The MAP methods behind `infer`. Each lowers the dual objective, and decodes assignments on the way."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from messagepassing.arrays import Floats
-from messagepassing.cycles import ProjectionGraph, frustrated_cycles, violated_cycles
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.layout import Layout
 from messagepassing.maxproduct.annealing import local_search
-from messagepassing.maxproduct.clusters import Scopes, cycle_clusters, nested_arcs, with_clusters
+from messagepassing.maxproduct.cluster_pursuit import across_frustrated, across_violated, with_clusters
 from messagepassing.maxproduct.decoding import decode
+from messagepassing.maxproduct.descent import DualDescent
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.pdhg import BYTES_PER_STEP, PrimalDual
 from messagepassing.penalties import without_penalties
+from messagepassing.scopes import nested_arcs
 
-SWEEPS, ITERATIONS = 10_000, 100_000  # the default limits of coordinate descent and of the primal-dual method
+SWEEPS, ITERATIONS = 10_000, 100_000  # the default limits of coordinate descent and of PDHG
 BATCH = 20  # sweeps between tests of convergence
 DESCENT_TOLERANCE = 1e-10  # on the dual's relative fall over a batch, and on the relative gap
 PRIMAL_DUAL_TOLERANCE = 1e-7  # on the relative gap and the largest inconsistency
 DECODING_SPACING = 1.5  # decode when the iterations have grown by this factor
-FRUSTRATION = 0.05  # of the gap per variable: the least strength of a cycle worth adding
-LEAST_CYCLES = 25  # that a round may add
-VIOLATION = 1e-5
+VIOLATION = 1e-5  # of a cycle inequality, below which it adds no cluster
 
 
-class _Run:
-    """The best dual and the best assignment so far."""
+class _DescentToTolerance(DualDescent):
+    """It settles when the residual is within the tolerance, and keeps the best assignment so far."""
 
     def __init__(self, graph: FactorGraph, settings: Settings, iterations: int, tolerance: float) -> None:
-        graph = without_penalties(graph, settings.budget)
-        self.graph, self.settings = graph, settings
-        self.limit = settings.iterations or iterations
+        self.graph = without_penalties(graph, settings.budget)
+        super().__init__(Dual(self.graph, settings.budget), settings.iterations or iterations)
+        self.settings = settings
         self.tolerance = tolerance if settings.tolerance is None else settings.tolerance
-        self.dual = Dual(graph, settings.budget)
         self.assignment = np.zeros(graph.layout.variable_count, np.int64)
-        self.value = graph.score(self.assignment)
-        self.iterations, self.residual, self._decoded_at = 0, np.inf, 0
-
-    @property
-    def stop(self) -> Stop | None:
-        if self.dual.value == -np.inf:
-            return Stop.CONTRADICTION
-        if self.residual <= self.tolerance:
-            return Stop.CONVERGED
-        if self.settings.budget.spent:
-            return Stop.TIME_LIMIT
-        return Stop.ITERATION_LIMIT if self.iterations >= self.limit else None
+        self.value = self.graph.score(self.assignment)
+        self.residual = np.inf
+        self._decoded_at = 0
 
     @property
     def gap(self) -> float:
         return self._relative(self.dual.value - self.value)
 
-    def descend(self, sweep: Callable[[Dual, int], None], most: float = np.inf) -> None:
-        end = min(self.limit, self.iterations + most)
-        while not self.stop and self.iterations < end:
-            before, count = self.dual.value, int(min(BATCH, end - self.iterations))
-            sweep(self.dual, count)
-            self._record(count, self._relative(abs(before - self.dual.value)))
+    @property
+    def tight(self) -> bool:
+        return self.gap <= self.tolerance
 
-    def converge(self) -> Floats | None:
-        """Run the primal-dual method from the current dual, and return its beliefs if it had to run."""
+    def review(self, fall: float, latest: Dual, pdhg: PrimalDual | None) -> bool:
+        if self.iterations >= DECODING_SPACING * self._decoded_at:
+            self._decode()
+        if self.settings.budget.spent:
+            residual = np.inf  # a batch that was cut short shows nothing
+        elif pdhg:
+            residual = max(self._relative(abs(self.dual.value - pdhg.value)), pdhg.infeasibility)
+        else:
+            residual = self._relative(abs(fall))
+        self.residual = min(residual, self.gap)
+        return self.residual <= self.tolerance
+
+    def solve_relaxation(self) -> None:
+        """Run PDHG, unless an assignment meets the dual. That coordinate descent rests counts for nothing."""
         self.residual = self.gap
-        if self.stop:
-            return None
-        method = PrimalDual(self.dual.copy())
-        while not self.stop:
-            before = method.iterations
-            polished = method.advance(self.limit - self.iterations)
-            self.dual = min(self.dual, polished, key=lambda dual: dual.value)
-            residual = max(self._relative(abs(self.dual.value - method.value)), method.infeasibility)
-            self._record(method.iterations - before, residual)
-        return method.beliefs
+        if not self.tight:
+            self.converge()
 
-    def tighten(self, scopes: Scopes) -> None:
-        self.settings.budget.require_memory(BYTES_PER_STEP * scopes.sizes(self.graph.layout).sum())
-        graph = with_clusters(self.dual.reparameterised(), scopes)
+    def add_clusters(self, clusters: Layout) -> None:
+        self.settings.budget.require_memory(BYTES_PER_STEP * clusters.entry_count)
+        graph = with_clusters(self.dual.reparameterised(), clusters)
         self.dual = Dual(graph, self.settings.budget, nested_arcs(graph.layout))
+        self.beliefs = None
         self.residual = np.inf
 
     def result(self, **fields: Any) -> Beliefs:
@@ -85,19 +75,21 @@ class _Run:
             self._decode()
         residual = self.residual if self.residual < np.inf else None
         fields |= {"assignment": self.assignment, "value": self.value, "dual": self.dual.value}
-        return Beliefs(self.stop or Stop.FINISHED, self.iterations, residual, **fields)
+        return Beliefs(self._stop(), self.iterations, residual, **fields)
 
-    def _record(self, iterations: int, residual: float) -> None:
-        self.iterations += iterations
-        if self.iterations >= DECODING_SPACING * self._decoded_at:
-            self._decode()
-        self.residual = self.gap if self.settings.budget.spent else min(residual, self.gap)
+    def _stop(self) -> Stop:
+        if self.dual.value == -np.inf:
+            return Stop.CONTRADICTION
+        if self.residual <= self.tolerance:
+            return Stop.CONVERGED
+        return Stop.TIME_LIMIT if self.settings.budget.spent else Stop.ITERATION_LIMIT
 
     def _decode(self) -> None:
-        budget, self._decoded_at = self.settings.budget, self.iterations
+        budget = self.settings.budget
         found = decode(self.dual.reparameterised(), budget, self.settings.seed + self.iterations)
         self.assignment = max(local_search(self.graph, found, budget), self.assignment, key=self.graph.score)
         self.value = self.graph.score(self.assignment)
+        self._decoded_at = self.iterations
 
     def _relative(self, difference: float) -> float:
         scale = max(abs(self.dual.value), min(self.dual.spread, 1.0)) or 1.0
@@ -109,57 +101,50 @@ def mplp(graph: FactorGraph, settings: Settings) -> Beliefs:
 
     On others it can come to rest above that value: a fixed point is not an optimum.
     """
-    run = _Run(graph, settings, SWEEPS, DESCENT_TOLERANCE)
-    run.descend(Dual.mplp)
-    return run.result(messages=run.dual.messages)
+    descent = _DescentToTolerance(graph, settings, SWEEPS, DESCENT_TOLERANCE)
+    descent.descend(Dual.mplp, BATCH)
+    return descent.result(messages=descent.dual.messages)
 
 
 def trws(graph: FactorGraph, settings: Settings) -> Beliefs:
     """Sequential tree-reweighted message passing. It has the guarantees of `mplp`, and is usually faster."""
-    run = _Run(graph, settings, SWEEPS, DESCENT_TOLERANCE)
-    run.descend(Dual.trws)
-    return run.result(messages=run.dual.messages)
+    descent = _DescentToTolerance(graph, settings, SWEEPS, DESCENT_TOLERANCE)
+    descent.descend(Dual.trws, BATCH)
+    return descent.result(messages=descent.dual.messages)
 
 
 def primal_dual(graph: FactorGraph, settings: Settings) -> Beliefs:
-    """The local LP's optimum for any model: a few sweeps of TRW-S, and then the primal-dual iteration."""
-    run = _Run(graph, settings, ITERATIONS, PRIMAL_DUAL_TOLERANCE)
-    run.descend(Dual.trws, BATCH)
-    beliefs = run.converge()
-    if run.gap <= run.tolerance:
+    """The local LP's optimum for any model: a few sweeps of TRW-S, and then PDHG."""
+    descent = _DescentToTolerance(graph, settings, ITERATIONS, PRIMAL_DUAL_TOLERANCE)
+    descent.descend(Dual.trws, BATCH, batches=1)
+    descent.solve_relaxation()
+    beliefs = descent.beliefs
+    if descent.tight:
         beliefs = np.zeros(graph.layout.entry_count)
-        beliefs[graph.layout.selected_entries(run.assignment)] = 1.0
+        beliefs[graph.layout.selected_entries(descent.assignment)] = 1.0
     marginals = None if beliefs is None else beliefs[: graph.layout.state_count]
-    return run.result(messages=run.dual.messages, marginals=marginals, factor_beliefs=beliefs)
+    return descent.result(messages=descent.dual.messages, marginals=marginals, factor_beliefs=beliefs)
 
 
 def mplp_cycle(graph: FactorGraph, settings: Settings) -> Beliefs:
     """MPLP, with triangles added across the cycles that its tables frustrate (Sontag, Choe and Li 2012).
 
-    When it rests with none left, the primal-dual method takes over to show which inequalities are violated.
+    When it rests with none left, PDHG takes over to show which inequalities are violated.
     """
-    run = _Run(graph, settings, ITERATIONS, PRIMAL_DUAL_TOLERANCE)
-    run.descend(Dual.mplp, 2 * BATCH)
-    while run.stop in (None, Stop.CONVERGED) and len((scopes := _cycles_to_add(run)).arities):
-        run.tighten(scopes)
-        run.descend(Dual.mplp, 2 * BATCH)
-    return run.result(details={"clusters": run.dual.graph.layout.factor_count - graph.layout.factor_count})
-
-
-def _cycles_to_add(run: _Run) -> Scopes:
-    if run.gap <= run.tolerance:
-        return Scopes.none()
-    layout, budget = run.dual.graph.layout, run.settings.budget
-    projection = ProjectionGraph(layout)
-    projection.require_room(budget)
-    least = FRUSTRATION * min(run.dual.value - run.value, run.dual.spread) / layout.variable_count
-    most = max(LEAST_CYCLES, layout.variable_count // 4)
-    preferences = projection.preferences(run.dual.tables)
-    cycles = frustrated_cycles(projection.network, preferences, most, least, budget=budget)[0]
-    scopes = cycle_clusters(projection, cycles, budget.memory)
-    if len(scopes.arities) or (beliefs := run.converge()) is None or run.gap <= run.tolerance:
-        return scopes
-    cut = projection.cut_probabilities(beliefs)
-    return cycle_clusters(
-        projection, violated_cycles(projection.network, cut, VIOLATION, budget=budget), budget.memory
-    )
+    descent = _DescentToTolerance(graph, settings, ITERATIONS, PRIMAL_DUAL_TOLERANCE)
+    descent.descend(Dual.mplp, BATCH, batches=2)
+    while not (descent.finished or descent.tight):
+        clusters = across_frustrated(descent.dual, descent.value)
+        if not clusters.factor_count:
+            descent.solve_relaxation()
+            if descent.beliefs is not None and not descent.tight:
+                layout = descent.dual.graph.layout
+                clusters = across_violated(layout, descent.beliefs, VIOLATION, settings.budget)
+        if not clusters.factor_count:
+            break
+        descent.add_clusters(clusters)
+        descent.descend(Dual.mplp, BATCH, batches=2)
+    if not descent.tight and descent.finished:
+        descent.residual = descent.gap  # it may rest, but there are cycles that it has not tried
+    added = descent.dual.graph.layout.factor_count - graph.layout.factor_count
+    return descent.result(details={"clusters": added})

@@ -37,24 +37,23 @@ def neighbourhood_search(
     """Re-optimise random connected neighbourhoods, whose size follows what elimination can afford."""
     layout, rng = graph.layout, np.random.default_rng(seed)
     size, value = min(FIRST_SIZE, layout.variable_count), graph.score(assignment)
-    for _ in range(steps if layout.variable_count else 0):
-        if budget.spent:
+    for _ in range(steps):
+        if budget.spent or not layout.variable_count:
             break
-        free = _neighbourhood(layout, int(size), rng)[layout.state_variables]
+        free = _neighbourhood(layout, int(size), rng, budget)[layout.state_variables]
         sampled = rng.random(layout.state_count) * layout.cardinalities[layout.state_variables] < STATES_EACH
-        found = best_within(
-            graph, states_allowed(layout, assignment) | (free & sampled), budget, int(rng.integers(2**31))
-        )
+        kept = states_allowed(layout, assignment) | (free & sampled)
+        found = best_within(graph, kept, budget, int(rng.integers(2**31)))
         size = float(np.clip(size * (SHRINKAGE if found is None else GROWTH), 1, layout.variable_count))
         if found is not None and (score := graph.score(found)) >= value:
             assignment, value = found, score
     return assignment
 
 
-def _neighbourhood(layout: Layout, size: int, rng: np.random.Generator) -> Bools:
+def _neighbourhood(layout: Layout, size: int, rng: np.random.Generator, budget: Budget) -> Bools:
     """Spread to a random half of the frontier at a time, and jump when stuck."""
     inside = np.zeros(layout.variable_count, bool)
-    while (wanted := size - np.count_nonzero(inside)) > 0:
+    while (wanted := size - np.count_nonzero(inside)) > 0 and not budget.spent:
         touched = np.logical_or.reduceat(inside[layout.scope_variables], layout.scope_offsets[:-1])
         nearby = np.zeros_like(inside)
         nearby[layout.scope_variables[touched[layout.slot_factors]]] = True

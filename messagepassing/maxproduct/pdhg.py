@@ -1,7 +1,7 @@
-"""A matrix-free primal-dual iteration that converges to the relaxation's optimum.
+"""PDHG (Chambolle and Pock 2011), a primal-dual iteration that converges to the relaxation's optimum.
 
-It is PDHG (Chambolle and Pock 2011) with diagonal steps, reflection and restarted Halpern averaging
-(Lu and Yang 2024), on  max θ·b  over b ≥ 0 that is consistent along the arcs and sums to 1 at each variable.
+It has diagonal steps, reflection and restarted Halpern averaging (Lu and Yang 2024), and solves
+max θ·b  over the b ≥ 0 of `Consistency`. A round costs time linear in the non-zeros of that matrix.
 An entry with no belief and a clearly negative reduced cost cannot move, so each round leaves those out.
 """
 
@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, offsets_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.consistency import Consistency
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.maxproduct.arcs import Indices
-from messagepassing.maxproduct.dual import STEPS_PER_CALL, Dual
+from messagepassing.maxproduct.dual import Dual
+from messagepassing.polling import polled_calls
 from messagepassing.tables import maxima, slacks, spreads
 
 BYTES_PER_STEP = 100
@@ -32,7 +34,7 @@ class Columns(NamedTuple):
     signs: Floats
 
 
-class Side(NamedTuple):
+class Iterates(NamedTuple):
     """The primal or the dual variables of one round."""
 
     constants: Floats  # the costs, or the right side
@@ -48,7 +50,11 @@ class PrimalDual:
     def __init__(self, dual: Dual) -> None:
         layout = dual.graph.layout
         dual.budget.require_memory(BYTES_PER_STEP * dual.steps)
-        self.dual, self._matrix = dual, _constraints(dual)
+        self.dual = dual
+        rows, columns, signs = Consistency(layout, dual.parents, dual.children).nonzeros()
+        order = np.argsort(columns, kind="stable")
+        self._rows, self._signs = rows[order], signs[order]
+        self._column_lengths = np.bincount(columns)
         slack = slacks(layout, dual.tables)
         best = slack <= 1e-9
         self.beliefs = best / np.bincount(layout.entry_factors, best)[layout.entry_factors]
@@ -58,7 +64,8 @@ class PrimalDual:
         self._reach = float(np.quantile(positive, FIRST_SHARE)) if len(positive) else 1.0
         self._weight = FIRST_WEIGHT * _typical_spread(dual.graph)
         self._round = float(FIRST_ITERATIONS)
-        self.iterations, self.infeasibility = 0, np.inf
+        self.iterations = 0
+        self.infeasibility = np.inf
 
     @property
     def value(self) -> float:
@@ -76,78 +83,62 @@ class PrimalDual:
         return polished
 
     def _run(self, iterations: int) -> None:
-        dual, layout, places = self.dual, self.dual.graph.layout, len(self.dual.messages)
+        dual, layout = self.dual, self.dual.graph.layout
+        places = len(dual.messages)  # the rows of the arcs; a row for each variable follows
         costs = dual.tables - self._levels
-        entries = np.flatnonzero((costs >= -self._reach) | (self.beliefs > 0))
-        columns, rows, row_counts = _part_of(self._matrix, entries, places, layout.variable_count)
-        counts = np.diff(columns.offsets).astype(np.int64)
-        primal = _side(costs[entries], 1 / (self._weight * counts), self.beliefs[entries])
-        duals = _side((rows >= places).astype(float), self._weight / row_counts, np.zeros(len(rows)))
-        most = 1 + STEPS_PER_CALL // (1 + len(columns.rows))
-        for first in range(0, iterations, most):
-            _iterate(columns, primal, duals, np.zeros(len(rows)), first, min(first + most, iterations))
-            if dual.budget.spent:
-                break
+        active = (costs >= -self._reach) | (self.beliefs > 0)
+        columns, rows, row_lengths = self._submatrix(active)
+        lengths = self._column_lengths[active]
+        primal = _starting_at(self.beliefs[active], costs[active], 1 / (self._weight * lengths))
+        duals = _starting_at(np.zeros(len(rows)), (rows >= places).astype(float), self._weight / row_lengths)
+        for call in polled_calls(iterations, len(columns.rows), dual.budget):
+            _iterate(columns, primal, duals, np.zeros(len(rows)), call.start, call.stop)
+            self.iterations += len(call)
 
-        self.iterations += iterations
-        self.beliefs[entries] = primal.result
+        self.beliefs[active] = primal.result
         moves = np.bincount(rows, duals.result, places + layout.variable_count)
         dual.move_to(dual.messages + moves[:places])
         self._levels[: layout.state_count] += moves[places:][layout.state_variables]
-        terms = columns.signs * np.repeat(primal.result, counts)
+        terms = columns.signs * np.repeat(primal.result, lengths)
         totals = np.bincount(columns.rows.view(np.int64), terms, len(rows))
         self.infeasibility = float(np.abs(totals - duals.constants).max(initial=0.0))
         self._reach = max(REACH * float(np.abs(moves).max(initial=0.0)), self._reach / 2)
-        travelled = (
-            counts @ (primal.result - primal.anchor) ** 2,
-            row_counts @ (duals.result / self._weight) ** 2,
-        )
-        self._balance(*map(float, travelled))
 
-    def _balance(self, primal_square: float, dual_square: float) -> None:
-        """Move the weight half way to where both sides travel as far (Applegate et al. 2021)."""
+        # Move the weight half way to where both sides travel as far (Applegate et al. 2021).
+        primal_square = float(lengths @ (primal.result - primal.anchor) ** 2)
+        dual_square = float(row_lengths @ (duals.result / self._weight) ** 2)
         if primal_square > 1e-20 and dual_square > 0:
             self._weight *= (dual_square / primal_square) ** 0.25
 
-
-def _constraints(dual: Dual) -> Columns:
-    """A column for each entry. The rows are the places of the messages, and then the variables."""
-    layout, places = dual.graph.layout, len(dual.messages)
-    above, below, beneath = layout.arc_entries(dual.parents, dual.children)
-    entries = np.concatenate([above, below, np.arange(layout.state_count)])
-    rows = np.concatenate([beneath, np.arange(places), places + layout.state_variables])
-    signs = np.repeat([1.0, -1.0, 1.0], [len(above), places, layout.state_count])
-    order, offsets = np.argsort(entries, kind="stable"), offsets_of(np.bincount(entries))
-    return Columns(offsets.view(np.uint64), rows[order].view(np.uint64), signs[order])
-
-
-def _part_of(matrix: Columns, entries: Ints, places: int, variables: int) -> tuple[Columns, Ints, Ints]:
-    """Some columns, over the rows that they touch and every variable's; those rows, and their lengths."""
-    offsets = matrix.offsets.view(np.int64)
-    counts = offsets[entries + 1] - offsets[entries]
-    cells = ranges(offsets[entries], counts)
-    rows = matrix.rows.view(np.int64)[cells]
-    lengths = np.bincount(rows, minlength=places + variables)
-    lengths[places:] = np.maximum(lengths[places:], 1)
-    renumbered = (np.cumsum(lengths > 0) - 1)[rows]
-    part = Columns(offsets_of(counts).view(np.uint64), renumbered.view(np.uint64), matrix.signs[cells])
-    return part, np.flatnonzero(lengths), lengths[lengths > 0]
+    def _submatrix(self, active: Bools) -> tuple[Columns, Ints, Ints]:
+        """The active columns, on the rows that they touch and every variable's; those rows; their lengths."""
+        places = len(self.dual.messages)
+        cells = np.repeat(active, self._column_lengths)
+        rows = self._rows[cells]
+        lengths = np.bincount(rows, minlength=places + self.dual.graph.layout.variable_count)
+        lengths[places:] = np.maximum(lengths[places:], 1)
+        renumbered = (np.cumsum(lengths > 0) - 1)[rows]
+        offsets = offsets_of(self._column_lengths[active])
+        columns = Columns(offsets.view(np.uint64), renumbered.view(np.uint64), self._signs[cells])
+        return columns, np.flatnonzero(lengths), lengths[lengths > 0]
 
 
 def _typical_spread(graph: FactorGraph) -> float:
     spread = spreads(graph.layout, graph.theta)
-    for part in (spread[: graph.layout.variable_count], spread):
-        if part.any():
-            return float(np.median(part[part > 0]))
+    for some in (spread[: graph.layout.variable_count], spread):
+        if some.any():
+            return float(np.median(some[some > 0]))
     return 1.0
 
 
-def _side(constants: Floats, steps: Floats, start: Floats) -> Side:
-    return Side(constants, steps, start, start.copy(), start.copy())
+def _starting_at(start: Floats, constants: Floats, steps: Floats) -> Iterates:
+    return Iterates(constants, steps, start, start.copy(), start.copy())
 
 
 @kernel
-def _iterate(columns: Columns, primal: Side, duals: Side, products: Floats, first: int, end: int) -> None:
+def _iterate(
+    columns: Columns, primal: Iterates, duals: Iterates, products: Floats, first: int, end: int
+) -> None:
     """z ← k/(k+1) · (2 T(z) − z) + 1/(k+1) · anchor, where T is one step of PDHG."""
     offsets, rows, signs = columns
     for iteration in range(first, end):

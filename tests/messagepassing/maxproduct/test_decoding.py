@@ -5,7 +5,7 @@ import pytest
 
 from messagepassing import generators
 from messagepassing.budget import Budget
-from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
+from messagepassing.maxproduct import anneal, decode, decoding, local_search, neighbourhood_search
 from messagepassing.model import Model
 from tests import reference
 from tests.reference import graph_of
@@ -31,6 +31,31 @@ def test_decoding_backtracks_to_place_twelve_queens():
     tables = [((a, b), (apart != 0) & (apart != b - a)) for a, b in itertools.combinations(rows, 2)]
     graph = graph_of(Model.from_tables([12] * 12, tables))
     assert graph.score(decode(graph)) == 0
+
+
+def test_decoding_under_a_spent_budget_gives_up_propagation_after_one_call(monkeypatch):
+    pairs = list(itertools.combinations(range(12), 2))
+    graph = graph_of(Model.from_tables([11] * 12, [(pairs, 1 - np.eye(11))]))
+    search, constrained = decoding._search, []
+
+    def spy(structure, theta, has_zero, *rest):
+        constrained.append(has_zero.any())
+        return search(structure, theta, has_zero, *rest)
+
+    monkeypatch.setattr(decoding, "_search", spy)
+    monkeypatch.setattr(decoding, "STEPS_PER_CALL", 0)
+    assert len(decode(graph, Budget().within(0))) == 12
+    assert constrained[0]
+    assert len(constrained) > 1
+    assert not any(constrained[1:])
+
+
+def test_decoding_is_the_same_however_often_it_pauses(monkeypatch):
+    graphs = [graph_of(reference.random_model(seed, variables=7, factors=14)) for seed in range(50)]
+    whole = [decode(graph).tolist() for graph in graphs]
+    monkeypatch.setattr(decoding, "STEPS_PER_CALL", 1)
+    monkeypatch.setattr(decoding, "PASSES_PER_CALL", 0)
+    assert [decode(graph).tolist() for graph in graphs] == whole
 
 
 def test_a_model_without_variables_has_the_empty_assignment():

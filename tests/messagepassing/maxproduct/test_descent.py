@@ -10,10 +10,11 @@ from messagepassing import generators
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings, Stop
-from messagepassing.maxproduct.clusters import Scopes, cluster_gains, grown_clusters, nested_arcs
+from messagepassing.maxproduct.cluster_pursuit import cluster_gains, grown_clusters
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.methods import mplp, mplp_cycle, primal_dual, trws
 from messagepassing.model import Model
+from messagepassing.scopes import nested_arcs
 from tests import reference
 
 METHODS = [mplp, trws, primal_dual, mplp_cycle]
@@ -141,5 +142,5 @@ def test_a_cluster_gains_what_its_frustration_costs():
     model = Model.from_tables([2] * 4, [*edges, ((1, 3), np.eye(2)), ((2, 3), np.eye(2))], log=True)
     graph = FactorGraph.of(model)[0]
     scopes = grown_clusters(graph.layout, np.arange(4, 9), np.ones(4, bool))
-    assert Scopes(*map(list, scopes)) == ([3, 3], [0, 1, 2, 1, 2, 3])
+    assert scopes.scopes() == [[0, 1, 2], [1, 2, 3]]
     assert cluster_gains(graph, np.zeros(len(graph.theta)), scopes, Budget()) == pytest.approx([1, 0])

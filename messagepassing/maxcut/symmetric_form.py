@@ -1,32 +1,27 @@
-"""A binary pairwise problem as a maximum cut, and the way from its multipliers to a checked bound."""
+"""A binary pairwise model as a maximum cut."""
 
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.cycles.inequalities import Cycles
+from messagepassing.cycles.pool import CutPool
 from messagepassing.cycles.projection import ProjectionGraph
 from messagepassing.graph import FactorGraph
+from messagepassing.maxcut.contraction import MaxCut
 from messagepassing.tables import maxima, minima
-from polytope.proof.derivation import Problem, Split
-from polytope.proof.rules.cycles import add_cycles
-from polytope.proof.rules.shifts import shift
-from polytope.proof.rules.splits import branch
-from polytope.provers.cuts.maxcut import MaxCut
-from polytope.provers.cuts.relaxation import Relaxation
 
 NEGLIGIBLE_FIELDS = 1e-13  # as a share of the weights: what rounding leaves of fields that cancel
 OUTLIER = 10  # a weight counts towards the scale as at most this many times the 90th percentile
 
 
 class SymmetricForm:
-    """`problem` is the given one shifted so that each coupling is a constant plus a weight if it is cut.
+    """`messages` on the graph's arcs leave each coupling as a constant plus a weight if it is cut.
 
     Every variable needs two states, and every coupling two variables. Fields become links to the ground.
     In `maxcut` a zero is a penalty that outweighs all else, so its value is never below θ(x).
     """
 
-    def __init__(self, problem: Problem) -> None:
-        graph = problem.graph
+    def __init__(self, graph: FactorGraph) -> None:
         self._zeros = graph.theta == -np.inf
         self._count = count = graph.layout.variable_count
         tops = maxima(graph.layout, graph.theta)
@@ -36,40 +31,29 @@ class SymmetricForm:
         self._penalty = float(np.ceil(np.maximum(tops - lows, 0).sum() + scale))
         filled[self._zeros] -= self._penalty
 
-        fields, weights, messages = _weights(graph, filled)
+        fields, weights, self.messages = _weights(graph, filled)
         ground = self._zeros.any() or np.abs(fields).sum() > NEGLIGIBLE_FIELDS * np.abs(weights).sum()
-        self._projection = ProjectionGraph(graph.layout, bool(ground))
+        self.projection = ProjectionGraph(graph.layout, bool(ground))
         constant = graph.constant + filled[graph.layout.table_offsets[:-1]].sum()
         weights = np.append(fields[: count * ground], weights)
-        self.maxcut = MaxCut(self._projection.network, weights, constant, scale)
-        self.problem = shift(problem, *graph.arcs, messages) if messages.any() else problem
+        self.maxcut = MaxCut(self.projection.network, weights, constant, scale)
 
-    def relaxation(self) -> Relaxation:
-        """A start whose multipliers cancel the penalties, which would take many steps to do.
+    def first_pool(self) -> CutPool:
+        """Inequalities whose multipliers cancel the penalties, which would take many steps to do.
 
         A coupling's entry is half the slack of one inequality on the triangle with the ground.
         """
-        layout = self.problem.layout
+        layout = self.projection.layout
         pairs, entries = np.nonzero(self._zeros[2 * self._count :].reshape(-1, 4))
         variables = layout.scope_variables[self._count :].reshape(-1, 2)[pairs]
         links = np.stack([variables[:, 0], self._count + pairs, variables[:, 1]], axis=1)
         first, second = entries >= 2, entries % 2 == 1
         odd = np.stack([~first, first == second, ~second], axis=1)
         triangles = Cycles(np.full(len(pairs), 3), links.ravel(), odd.ravel())
-        return Relaxation(self.maxcut, triangles, np.full(len(pairs), self._penalty / 2))
+        return CutPool(triangles, np.full(len(pairs), self._penalty / 2), np.zeros(len(pairs), np.int64))
 
     def assignment(self, sides: Bools) -> Ints:
         return (sides[: self._count] != sides[-1:]).astype(np.int64)
-
-    def tightened(self, problem: Problem, cycles: Cycles, multipliers: Floats) -> Problem:
-        """`self.problem`, or a part of it, with the inequalities added, ready for `factorwise`."""
-        used = multipliers > 0
-        return add_cycles(problem, *self._projection.describe(cycles[used]), multipliers[used])
-
-    def split(self, problem: Problem, link: int) -> Split:
-        """Part 0 leaves the link whole, and part 1 cuts it."""
-        labels = self._projection.cut_entries(np.array([link])).astype(np.int64)
-        return branch(problem, self._projection.link_factors[link], labels)
 
 
 def _weights(graph: FactorGraph, theta: Floats) -> tuple[Floats, Floats, Floats]:

@@ -1,4 +1,4 @@
-"""Each part of the MAP prover, alone, against exact arithmetic and through a replayed certificate."""
+"""Each MAP prover, alone, against exact arithmetic and through a replayed certificate."""
 
 import contextlib
 import functools
@@ -19,21 +19,20 @@ from polytope.proof.rules.squares import add_squares
 from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.map import prove_maximum
-from polytope.provers.map.branching import BranchAndBound
-from polytope.provers.map.focus import Focus
-from polytope.provers.map.incumbents import Improvement
-from polytope.provers.map.reducing import without_dominated
-from polytope.provers.map.semidefinite import Squaring
-from polytope.provers.map.tightening import tighten
+from polytope.provers.map.branch_on_states import BranchOnStates
+from polytope.provers.map.local_relaxation import tighten_with_clusters
+from polytope.provers.map.portfolio import assignment_search
+from polytope.provers.map.reducing import Reduced, without_dominated
+from polytope.provers.map.semidefinite import SumOfSquares
 from polytope.provers.presolve import tidy
 from tests import reference
 
 MAP = Question("map")
-PARTS = {
-    "branching": lambda focus: BranchAndBound(focus, math.inf),
-    "tightening": lambda focus: functools.partial(tighten, focus),
-    "squaring": lambda focus: Squaring(focus.ledger, focus.problem),
-    "improvement": Improvement,
+PROVERS = {
+    "branching": lambda reduced: BranchOnStates(reduced, math.inf),
+    "tightening": lambda reduced: functools.partial(tighten_with_clusters, reduced),
+    "squaring": lambda reduced: SumOfSquares(reduced.ledger, reduced.problem),
+    "improvement": assignment_search,
 }
 
 
@@ -71,17 +70,17 @@ def test_random_models_are_solved_soundly():
         assert_sound(model, ledger)
 
 
-@pytest.mark.parametrize("name", PARTS)
-def test_each_part_is_sound_alone(name):
+@pytest.mark.parametrize("name", PROVERS)
+def test_each_prover_is_sound_alone(name):
     for seed in reference.cases(5, 200):
         model = frustrated_model(seed)
         ledger = ledger_of(model)
         problem = tidy(ledger.problem)
         if factorwise(problem).upper == -math.inf or not problem.layout.variable_count:
             continue
-        part = PARTS[name](Focus(ledger, problem))
+        prover = PROVERS[name](Reduced(ledger, problem))
         for _ in range(2):
-            if ledger.closed or not part(Budget().within(60 if name == "branching" else 0.02)):
+            if ledger.closed or not prover(Budget().within(60 if name == "branching" else 0.02)):
                 break
         assert ledger.closed or name != "branching"
         assert_sound(model, ledger)
@@ -106,13 +105,28 @@ def test_extreme_logs_give_an_interval_round_the_optimum(scale):
     assert solution.lower - 1e-14 * abs(best) <= best <= solution.upper + 1e-14 * abs(best)
 
 
+def test_branching_says_when_memory_ends_it():
+    ledger = ledger_of(generators.complete(12, states=3, tables="random"))
+    with pytest.raises(OverBudget):
+        BranchOnStates(Reduced(ledger, ledger.problem), math.inf)(ledger.budget.within(memory=100_000))
+    assert ledger.budget.shortage.is_set()
+
+
+def test_branching_on_two_threads_finds_the_optimum():
+    model = generators.complete(9, states=3, tables="random")
+    ledger = ledger_of(model)
+    BranchOnStates(Reduced(ledger, ledger.problem), math.inf)(ledger.budget.within(threads=2))
+    assert ledger.closed
+    assert ledger.lower == pytest.approx(reference.joint(model).max())
+
+
 def test_clusters_close_the_gap_of_a_potts_glass():
     model = generators.grid(6, states=3, field=0.1, seed=2)
     ledger = ledger_of(model)
-    focus = Focus(ledger, ledger.problem)
+    reduced = Reduced(ledger, ledger.problem)
     for _ in range(10):
         if not ledger.closed:
-            tighten(focus, Budget())
+            tighten_with_clusters(reduced, Budget())
     assert ledger.closed
     assert ledger.upper < polytope.relax(model, "local").value - 0.1
 
@@ -121,7 +135,7 @@ def test_squares_see_that_six_variables_cannot_differ_in_three_states():
     """The local relaxation allows all 15 pairs to differ. The optimum is 12, and so is the SDP's."""
     pairs = list(itertools.combinations(range(6), 2))
     ledger = ledger_of(Model.from_tables([3] * 6, [(pairs, (1 - np.eye(3)) / 3)], log=True))
-    Squaring(ledger, ledger.problem)(Budget())
+    SumOfSquares(ledger, ledger.problem)(Budget())
     assert 4 <= ledger.upper < 4.02
 
 

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 import copy
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +23,11 @@ from numpy.typing import NDArray
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
 from messagepassing.cycles.inequalities import Cycles
+from messagepassing.cycles.pool import CutPool
 from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
 from messagepassing.kernels import kernel
-from polytope.provers.cuts.maxcut import MaxCut
+from messagepassing.maxcut.contraction import MaxCut
+from messagepassing.polling import polled_calls
 
 Indices = NDArray[np.uint32]  # unsigned, so that the kernel tests no index for being negative
 
@@ -33,7 +36,6 @@ ADAPT = 0.3  # τ aims at this multiple of how far the point moves for each unit
 CROWDED = 2  # a link in more than this many times its share of the pool takes shorter steps
 OVERSHOOT = 1.5  # of each step
 SWEEPS = 12  # in a round
-ITEMS_PER_CALL = 10_000_000
 
 LOCAL_ROUNDS = 4  # before the first exact search; from then on every other search is exact
 FIRST_TOLERANCE, LAST_TOLERANCE = 0.3, 1e-6  # of separation
@@ -46,19 +48,28 @@ FRACTIONAL = 0.01  # how far from 0 and 1 a link must be to be branched on
 LEAST_STAKE = 0.01  # of a link, in typical weights
 
 
-class Relaxation:
-    """`cut` is a nearly feasible point, and `bound` the value of `multipliers` in floating point.
+class PackedPool(NamedTuple):
+    """Inequality c has `items[offsets[c] : offsets[c + 1]]`, each 2 · link + odd."""
+
+    offsets: Indices
+    items: Indices
+    rates: Floats  # the change of each multiplier for a unit of violation
+    multipliers: Floats
+
+
+class CycleRelaxation:
+    """`cut` is a nearly feasible point, and `bound` the value of the pool's multipliers in floating point.
 
     Arrays are replaced and never changed, so a shallow copy is independent.
     """
 
-    def __init__(self, maxcut: MaxCut, cycles: Cycles, multipliers: Floats) -> None:
-        self.maxcut, self.cycles, self.multipliers = maxcut, cycles, multipliers
+    def __init__(self, maxcut: MaxCut, pool: CutPool) -> None:
+        self.maxcut = maxcut
+        self.pool = pool
         self.cut = np.zeros(maxcut.network.link_count)
         self.free = np.ones(len(self.cut), bool)
         self._rounds = 0
         self._history: tuple[float, ...] = ()  # the best bound after each of the last rounds
-        self._idle = np.zeros(len(cycles), np.int64)
         self._step, self._tolerance = STEP / maxcut.scale, FIRST_TOLERANCE
         self._evaluate()
         self.cut = (self._reduced > 0).astype(np.float64)
@@ -66,10 +77,10 @@ class Relaxation:
     def tighten(self, budget: Budget) -> None:
         """One round: drop idle inequalities, add violated ones, and take some steps."""
         self._renew_pool(budget)
-        cut, multipliers = self.cut, self.multipliers
+        cut, multipliers = self.cut, self.pool.multipliers
         self._iterate(budget)
         self._evaluate()
-        self._adapt_step(self.cut - cut, self.multipliers - multipliers)
+        self._adapt_step(self.cut - cut, self.pool.multipliers - multipliers)
         self._rounds += 1
         self._history = (*self._history[-MAX_WINDOW:], min((self.bound, *self._history[-1:])))
 
@@ -89,7 +100,7 @@ class Relaxation:
         at_stake = np.bincount(groups.ravel(), np.repeat(stakes, 2))[groups]
         return int(np.argmax(doubts * (doubts >= FRACTIONAL) * stakes * at_stake.prod(axis=1)))
 
-    def fixing(self, link: int, cut: int) -> Relaxation:
+    def fixing(self, link: int, cut: int) -> CycleRelaxation:
         """A copy in which one more link is held at 0 or 1."""
         child = copy.copy(self)
         child.cut, child.free = self.cut.copy(), self.free.copy()
@@ -99,37 +110,32 @@ class Relaxation:
         return child
 
     def _renew_pool(self, budget: Budget) -> None:
-        network, exact = self.maxcut.network, self._rounds % 2 == 1 and self._rounds > LOCAL_ROUNDS
-        idle = np.where(self.multipliers > 0, 0, self._idle + 1)
-        kept = np.flatnonzero(idle <= MAX_IDLE_ROUNDS)
+        network = self.maxcut.network
+        kept = np.flatnonzero(self.pool.idle_rounds <= MAX_IDLE_ROUNDS)
         # Runs of equal length let the processor predict the kernel's loops.
-        kept = kept[np.argsort(self.cycles.lengths[kept].astype(np.uint8), kind="stable")]
-        pool = self.cycles[kept]
+        pool = self.pool[kept[np.argsort(self.pool.cycles.lengths[kept].astype(np.uint8), kind="stable")]]
+        exact = self._rounds % 2 == 1 and self._rounds > LOCAL_ROUNDS
         reach = UNLIMITED if exact else NEARBY
         found = nearby_cycles(network, self.cut, self._tolerance, reach, budget=budget)
-        found = _deepest(found.without(pool), self.cut, NEW_ITEMS_PER_LINK * network.link_count)
+        found = _deepest(found.without(pool.cycles), self.cut, NEW_ITEMS_PER_LINK * network.link_count)
         if exact and len(found) <= FEW * len(pool):
             self._tolerance = max(self._tolerance / 2, LAST_TOLERANCE)
-        self.cycles = Cycles.joined(pool, found)
-        self.multipliers = np.append(self.multipliers[kept], np.zeros(len(found)))
-        self._idle = np.append(idle[kept], np.zeros(len(found), np.int64))
+        self.pool = pool.extended(found)
 
     def _iterate(self, budget: Budget) -> None:
-        cycles = self.cycles
+        cycles = self.pool.cycles
         uses = np.bincount(cycles.links, minlength=len(self.cut))
         steps = self._step * self.free / np.maximum(uses / (CROWDED * (1 + uses.mean())), 1)
-        pool = cycles.offsets.astype(np.uint32), (2 * cycles.links + cycles.odd).astype(np.uint32)
         curvatures = cycles.totals(steps[cycles.links])
         rates = 1 / np.where(curvatures > 0, curvatures, self._step)
+        items = (2 * cycles.links + cycles.odd).astype(np.uint32)
+        packed = PackedPool(cycles.offsets.astype(np.uint32), items, rates, self.pool.multipliers.copy())
         cut = self.cut.copy()
-        multipliers = self.multipliers.copy()
         aim = self.cut + steps * self._reduced
-        batch = max(1, ITEMS_PER_CALL // (len(cycles.links) + len(cut) + 1))
-        for done in range(0, SWEEPS, batch):
-            _sweep(min(batch, SWEEPS - done), *pool, rates, steps, multipliers, cut, aim)
-            if budget.spent:
-                break
-        self.cut, self.multipliers = np.clip(cut, 0.0, 1.0), multipliers
+        for call in polled_calls(SWEEPS, len(items) + len(cut), budget):
+            _sweep(packed, steps, cut, aim, len(call))
+        self.cut = np.clip(cut, 0.0, 1.0)
+        self.pool = self.pool.priced(packed.multipliers)
 
     def _adapt_step(self, moved: Floats, changed: Floats) -> None:
         """Lengthen τ while the point creeps under multipliers that have settled, as it does near a tie."""
@@ -138,14 +144,15 @@ class Relaxation:
         self._step = min(max(self._step * factor, STEP / self.maxcut.scale), MAX_STEP / self.maxcut.scale)
 
     def _evaluate(self) -> None:
-        cycles, weights = self.cycles, self.maxcut.weights
-        shares = np.repeat(self.multipliers, cycles.lengths)
+        cycles, multipliers = self.pool.cycles, self.pool.multipliers
+        weights = self.maxcut.weights
+        shares = np.repeat(multipliers, cycles.lengths)
         rewards = np.bincount(2 * cycles.links + cycles.odd, shares, 2 * len(weights))
         if_cut, if_whole = rewards[::2], rewards[1::2]
         self._reduced = weights + if_cut - if_whole
         best = np.where(self.free, self._reduced > 0, self.cut)
         gains = if_whole + best * self._reduced
-        self.bound = float(self.maxcut.constant + gains.sum() - self.multipliers.sum())
+        self.bound = float(self.maxcut.constant + gains.sum() - multipliers.sum())
 
 
 def _deepest(cycles: Cycles, cut: Floats, room: int) -> Cycles:
@@ -157,18 +164,11 @@ def _deepest(cycles: Cycles, cut: Floats, room: int) -> Cycles:
 
 
 @kernel
-def _sweep(
-    sweeps: int,
-    offsets: Indices,
-    items: Indices,
-    rates: Floats,
-    steps: Floats,
-    multipliers: Floats,
-    cut: Floats,
-    aim: Floats,
-) -> None:
-    """Proximal steps, which keep aim = cut + steps · (w + Aᵀλ). An item is 2 · link + odd."""
-    one, count = np.uint32(1), len(multipliers)
+def _sweep(pool: PackedPool, steps: Floats, cut: Floats, aim: Floats, sweeps: int) -> None:
+    """Proximal steps, which keep aim = cut + steps · (w + Aᵀλ)."""
+    offsets, items, rates, multipliers = pool
+    one = np.uint32(1)
+    count = len(multipliers)
     for _ in range(sweeps):
         for turn in range(2 * count):
             cycle = min(turn, 2 * count - 1 - turn)

@@ -1,13 +1,16 @@
 """Good cuts from a relaxed one: contract the links that it is sure of, and anneal what is left."""
 
 import threading
+from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
+from messagepassing.cycles.inequalities import Adjacency
 from messagepassing.kernels import kernel
-from polytope.provers.cuts.maxcut import MaxCut
+from messagepassing.maxcut.contraction import MaxCut
+from messagepassing.polling import polled_calls
 
 DOUBTS = (0.0, 0.15, 0.02, 0.3, 0.08, 0.45)  # a link nearer than this to 0 or 1 is contracted; each in turn
 EFFORT = 30  # of annealing a contraction, in sweeps of the whole network
@@ -16,10 +19,18 @@ SWEEPS_PER_LINK, MAX_SWEEPS = 10, 1000  # more than these is wasted on a small c
 COLD = 0.1  # the last temperature, in typical weights
 GREEDY_SWEEPS = 4
 NOISE_SHIFTS = 1024
-VISITS_PER_CALL = 5_000_000
 
 
-class Incumbent:
+class SpinGlass(NamedTuple):
+    """Flipping a node gains its spin times its field."""
+
+    adjacency: Adjacency
+    weights: Floats  # for each arc
+    spins: Floats
+    fields: Floats
+
+
+class BestCut:
     """The best cut so far, which any thread may improve."""
 
     def __init__(self, maxcut: MaxCut) -> None:
@@ -29,8 +40,8 @@ class Incumbent:
         self._tries = 0
         self._lock = threading.Lock()
 
-    def improve(self, cut: Floats, budget: Budget) -> None:
-        """Search once near a relaxed solution, and cross what that finds with the best cut."""
+    def improve(self, cut: Floats, budget: Budget) -> bool:
+        """Search once near a relaxed solution, cross the result with the best cut, and say if that gained."""
         maxcut = self.maxcut
         rng = np.random.default_rng(self._tries)
         doubt = DOUBTS[self._tries % len(DOUBTS)]
@@ -42,8 +53,10 @@ class Incumbent:
         sides = crossed(maxcut, annealed(maxcut, sides, 0, rng, budget), self.sides, rng, budget)
         value = maxcut.value(sides)
         with self._lock:
+            gained = value > self.value
             if value >= self.value:
                 self.sides, self.value = sides, value
+        return gained
 
 
 def crossed(maxcut: MaxCut, first: Bools, second: Bools, rng: np.random.Generator, budget: Budget) -> Bools:
@@ -56,19 +69,16 @@ def crossed(maxcut: MaxCut, first: Bools, second: Bools, rng: np.random.Generato
 
 def annealed(maxcut: MaxCut, sides: Bools, sweeps: int, rng: np.random.Generator, budget: Budget) -> Bools:
     """Metropolis sweeps from the mean-field freezing point down, and then a greedy descent."""
-    network, spins = maxcut.network, np.where(sides, -1.0, 1.0)
-    offsets, neighbours, links = network.adjacency
+    network = maxcut.network
+    spins = np.where(sides, -1.0, 1.0)
     gains = np.where(network.cut_by(sides), -maxcut.weights, maxcut.weights)
     fields = np.multiply(spins, np.bincount(network.ends.ravel(), np.repeat(gains, 2), len(sides)))
-    hot = np.sqrt(len(links) / len(sides)) / 2
+    glass = SpinGlass(network.adjacency, maxcut.weights[network.adjacency.links], spins, fields)
+    hot = np.sqrt(len(glass.weights) / len(sides)) / 2
     temperatures = np.append(np.linspace(hot, COLD, sweeps) * maxcut.scale, np.zeros(GREEDY_SWEEPS))
-    noise, weights = np.log1p(-rng.random(len(sides) + NOISE_SHIFTS)), maxcut.weights[links]
-    batch = 1 + VISITS_PER_CALL // (len(sides) + len(links))
-    for start in range(0, len(temperatures), batch):
-        shifts = rng.integers(NOISE_SHIFTS, size=min(batch, len(temperatures) - start))
-        _metropolis(temperatures[start:], shifts, noise, offsets, neighbours, weights, spins, fields)
-        if budget.spent:
-            break
+    noise = np.log1p(-rng.random(len(sides) + NOISE_SHIFTS))
+    for call in polled_calls(len(temperatures), len(sides) + len(glass.weights), budget):
+        _metropolis(glass, temperatures[call.start :], rng.integers(NOISE_SHIFTS, size=len(call)), noise)
     return spins < 0
 
 
@@ -83,17 +93,10 @@ def _regrouped(
 
 
 @kernel
-def _metropolis(
-    temperatures: Floats,
-    shifts: Ints,
-    noise: Floats,
-    offsets: Ints,
-    neighbours: Ints,
-    weights: Floats,
-    spins: Floats,
-    fields: Floats,
-) -> None:
-    """A sweep for each shift into `noise`, the logs of uniform draws. Flipping a node gains spin · field."""
+def _metropolis(glass: SpinGlass, temperatures: Floats, shifts: Ints, noise: Floats) -> None:
+    """A sweep for each shift into `noise`, the logs of uniform draws."""
+    offsets, neighbours, _ = glass.adjacency
+    weights, spins, fields = glass.weights, glass.spins, glass.fields
     for sweep in range(len(shifts)):
         for node in range(len(spins)):
             if spins[node] * fields[node] > temperatures[sweep] * noise[shifts[sweep] + node]:

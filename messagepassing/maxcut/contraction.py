@@ -8,7 +8,7 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.cycles.inequalities import Network
-from messagepassing.kernels import kernel, subroutine
+from messagepassing.kernels import find_root, kernel
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +25,9 @@ class MaxCut:
 
     def merged(self, links: Ints, cut: Bools) -> tuple[Ints, Bools]:
         """A root and a side for each node, on cutting or not each of the links in turn that is still free."""
-        roots = np.arange(self.network.node_count)
-        sides = np.zeros(self.network.node_count, bool)
-        _merge(self.network.ends[links], cut[links], roots, sides)
-        return roots, sides
+        parents = np.arange(2 * self.network.node_count)
+        _merge(self.network.ends[links], cut[links], parents)
+        return parents[::2] // 2, parents[::2] % 2 == 1
 
     def contracted(self, roots: Ints, sides: Bools) -> tuple[MaxCut, Ints]:
         """The problem of which groups of nodes to flip, starting from `sides`, and each node's group."""
@@ -45,25 +44,14 @@ class MaxCut:
 
 
 @kernel
-def _merge(ends: Ints, cut: Bools, parents: Ints, sides: Bools) -> None:
-    """Union–find in which a node also knows whether its side differs from its parent's."""
+def _merge(ends: Ints, cut: Bools, parents: Ints) -> None:
+    """Union–find on the statements 2 · node + side, in which a set holds those that are true together."""
     for link in range(len(cut)):
-        first, first_side = _find(ends[link, 0], parents, sides)
-        second, second_side = _find(ends[link, 1], parents, sides)
-        if first != second:
-            parents[max(first, second)] = min(first, second)
-            sides[max(first, second)] = first_side ^ second_side ^ cut[link]
-    for node in range(len(parents)):
-        sides[node] ^= sides[parents[node]]
-        parents[node] = parents[parents[node]]
-
-
-@subroutine
-def _find(node: int, parents: Ints, sides: Bools) -> tuple[int, bool]:
-    side = False
-    while parents[node] != node:
-        sides[node] ^= sides[parents[node]]
-        parents[node] = parents[parents[node]]
-        side ^= sides[node]
-        node = parents[node]
-    return node, side
+        first = find_root(parents, 2 * ends[link, 0])
+        second = find_root(parents, 2 * ends[link, 1] + cut[link])
+        if first // 2 != second // 2:
+            low, high = min(first, second), max(first, second)
+            parents[high] = low
+            parents[high ^ 1] = low ^ 1
+    for statement in range(len(parents)):
+        parents[statement] = parents[parents[statement]]

@@ -9,14 +9,16 @@ from hypothesis import strategies as st
 from messagepassing import generators
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import Network
+from messagepassing.maxcut.contract_and_anneal import crossed
+from messagepassing.maxcut.contraction import MaxCut
+from messagepassing.maxcut.cycle_relaxation import CycleRelaxation
+from messagepassing.maxcut.symmetric_form import SymmetricForm
 from messagepassing.model import Model
 from polytope.proof.checking import certify, check
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.verdict import Question, Status, conclude, pose
-from polytope.provers.cuts import BranchAndCut, SymmetricForm
-from polytope.provers.cuts.incumbents import crossed
-from polytope.provers.cuts.maxcut import MaxCut
 from polytope.provers.ledger import Ledger
+from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.presolve import tidy
 from tests.reference import cases, encloses, exact_weight, joint, random_model
 
@@ -40,7 +42,7 @@ def solved(model, **options):
     if problem.layout.variable_count == 0:
         ledger.offer_assignment(problem, np.zeros(0, np.int64))
     elif not ledger.closed:
-        BranchAndCut(ledger, problem)(problem.budget)
+        branch_and_cut(ledger, problem)(problem.budget)
     return replayed(model, ledger), ledger.upper_label
 
 
@@ -97,7 +99,7 @@ def test_the_relaxation_converges_where_thousands_of_cycles_share_a_link():
     rim = np.arange(1, 3000)
     edges = np.concatenate([np.stack([0 * rim, rim], axis=1), np.stack([rim[:-1], rim[1:]], axis=1)])
     ledger = posed(generators.on_graph(3000, edges, coupling=3))
-    BranchAndCut(ledger, ledger.problem).run_root(ledger.budget)
+    branch_and_cut(ledger, ledger.problem)(ledger.budget, branchings=1)
     assert ledger.closed
 
 
@@ -111,7 +113,7 @@ def test_a_search_ends_when_no_witness_can_close_it():
 def test_a_stopped_search_goes_on_where_it_was():
     model, budgets = dense_max_cut(1), []
     ledger = Ledger(posed(model).problem, listener=lambda *_: budgets and budgets[-1].stop())
-    search = BranchAndCut(ledger, ledger.problem)
+    search = branch_and_cut(ledger, ledger.problem)
     while not ledger.done:
         budgets.append(ledger.budget.within())
         search(budgets[-1])
@@ -123,7 +125,7 @@ def test_a_stopped_search_goes_on_where_it_was():
 def test_the_root_alone_stalls_near_the_value_of_the_cycle_relaxation():
     edges = list(itertools.combinations(range(7), 2))
     ledger = posed(max_cut(7, edges, np.full(len(edges), 1.5)))
-    BranchAndCut(ledger, ledger.problem).run_root(ledger.budget)
+    branch_and_cut(ledger, ledger.problem)(ledger.budget, branchings=1)
     assert ledger.lower == pytest.approx(1.5 * 3 * 4)
     assert ledger.upper == pytest.approx(1.5 * len(edges) * 2 / 3, abs=1e-3)
 
@@ -132,16 +134,37 @@ def test_memory_limits_the_relaxation_and_the_tree():
     model = dense_max_cut(1, count=15)
     with pytest.raises(OverBudget):
         solved(model, memory=100_000)
-    verdict = solved(model, memory=200_000)[0]
+    ledger = posed(model, memory=200_000)
+    with pytest.raises(OverBudget):
+        branch_and_cut(ledger, ledger.problem)(ledger.budget)
+    assert ledger.budget.shortage.is_set()
+    verdict = replayed(model, ledger)
     assert verdict.status is Status.BOUNDED
     assert verdict.lower <= joint(model).max() + 1e-9 < verdict.upper
+
+
+def test_no_inequalities_are_checked_after_the_run_is_stopped(monkeypatch):
+    ledger = posed(dense_max_cut(1))
+    search, table_maxima = branch_and_cut(ledger, ledger.problem), ledger.upper
+    tighten, rounds = CycleRelaxation.tighten, itertools.count(1)
+
+    def tighten_and_stop(relaxation, budget):
+        tighten(relaxation, budget)
+        if next(rounds) == 3:
+            ledger.budget.stop()
+
+    monkeypatch.setattr(CycleRelaxation, "tighten", tighten_and_stop)
+    with pytest.raises(OverBudget):
+        search(ledger.budget.within(threads=1))
+    assert next(rounds) == 4
+    assert ledger.upper == table_maxima
 
 
 @given(st.integers(0, 10**6))
 @settings(derandomize=True, deadline=None, max_examples=25)
 def test_the_maximum_cut_scores_as_the_model_does(seed):
     model = generators.random_factor_graph(5, 8, arity=2, zeros=0.2, seed=seed)
-    form, theta = SymmetricForm(posed(model).problem), joint(model)
+    form, theta = SymmetricForm(posed(model).problem.graph), joint(model)
     for sides in np.random.default_rng(seed).random((20, form.maxcut.network.node_count)) < 0.5:
         value, score = form.maxcut.value(sides), theta[tuple(form.assignment(sides))]
         assert value == pytest.approx(score) if score > -np.inf else value < theta[theta > -np.inf].min()

@@ -1,0 +1,163 @@
+"""The one best-first branch and bound. Its tree holds a checked bound on the whole at all times.
+
+A strategy bounds and splits leaves. It sees neither the tree nor the ledger, so leaves can be
+expanded anywhere and in any order.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from messagepassing.arrays import Ints
+from messagepassing.budget import Budget
+from messagepassing.threads import on_threads
+from polytope.proof.derivation import Bound, Problem, Step
+from polytope.proof.rules.splits import join
+from polytope.provers.ledger import Ledger
+
+LEAF_POLL_SECONDS = 0.02  # a thread that waits for a leaf must still notice a stop
+MOST_TREE_PROOF_BYTES = 1e9  # keeps the certificate well under the size that `check` accepts
+
+WarmStart = TypeVar("WarmStart")
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf(Generic[WarmStart]):
+    """A subproblem, with all that it takes to work on it."""
+
+    problem: Problem
+    bound: Bound
+    warm_start: WarmStart
+    size: int  # bytes, while it is open
+
+
+@dataclass(frozen=True, eq=False)
+class Expansion(Generic[WarmStart]):
+    """A leaf has no children if it is finished, one if it goes on later, and else one for each branch."""
+
+    bound: Bound
+    children: Sequence[Leaf[WarmStart]] = ()
+    assignment: Ints | None = None  # of the ledger's problem
+    label: str = ""  # for the bound, in place of the size of the tree
+
+
+Strategy = Callable[[Leaf[WarmStart], float, Budget], Expansion[WarmStart]]  # of a leaf, a cutoff and a turn
+
+
+@dataclass(eq=False)
+class _TreeNode:
+    bound: Bound
+    parent: _TreeNode | None = None
+    children: Sequence[_TreeNode] = ()
+
+    def lower(self, bound: Bound) -> None:
+        """Keep a better bound, and carry it up the tree."""
+        node = self
+        while bound.upper < node.bound.upper:
+            node.bound = bound
+            if node.parent is None:
+                return
+            node = node.parent
+            if max(child.bound.upper for child in node.children) < node.bound.upper:
+                bound = join(*(child.bound for child in node.children))
+            else:
+                return
+
+
+class BranchAndBound(Generic[WarmStart]):
+    """A prover. It ends once its proof passes `allowance` bytes."""
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        root: Leaf[WarmStart],
+        expand: Strategy[WarmStart],
+        name: str,
+        allowance: float = math.inf,
+    ) -> None:
+        self._ledger = ledger
+        self._expand = expand
+        self._name = name
+        self._allowance = min(allowance, MOST_TREE_PROOF_BYTES)
+        self.root = _TreeNode(root.bound)
+        self.branchings = 0
+        self._open: list[tuple[float, int, _TreeNode, Leaf[WarmStart]]] = []
+        self._arrivals = itertools.count()  # breaks ties in the heap
+        self._taken = self._open_bytes = self._proof_bytes = 0
+        self._changed = threading.Condition()
+        self._push(self.root, root)
+
+    def __call__(self, turn: Budget, branchings: float = math.inf) -> bool:
+        """Expand leaves on every thread of the turn, while the tree has fewer than so many branchings."""
+        on_threads(lambda _, shared: self._work(shared, branchings), range(turn.threads), turn)
+        return bool(self._open) and self._proof_bytes <= self._allowance
+
+    def _work(self, turn: Budget, branchings: float) -> None:
+        ledger = self._ledger
+        while taken := self._take(turn, branchings):
+            node, leaf = taken
+            expansion = Expansion(leaf.bound, [leaf])  # the leaf stays open if its strategy raises
+            try:
+                cutoff = ledger.cutoff
+                beaten = leaf.bound.upper <= cutoff
+                expansion = Expansion(leaf.bound) if beaten else self._expand(leaf, cutoff, turn)
+            finally:
+                self._replace(node, leaf, expansion)
+            if expansion.assignment is not None:
+                ledger.offer_assignment(ledger.problem, expansion.assignment, f"rounding in {self._name}")
+            ledger.offer(
+                self.root.bound, expansion.label or f"{self._name} on {self.branchings + 1:,} leaves"
+            )
+
+    def _take(self, turn: Budget, branchings: float) -> tuple[_TreeNode, Leaf[WarmStart]] | None:
+        """The leaf with the highest bound, once there is one; None if the work or the time is over."""
+        with self._changed:
+            while (self._open or self._taken) and not (turn.spent or self._ledger.closed):
+                if self.branchings >= branchings or self._proof_bytes > self._allowance:
+                    break
+                turn.require_memory(self._open_bytes + self._proof_bytes)
+                if self._open:
+                    *_, node, leaf = heapq.heappop(self._open)
+                    self._open_bytes -= leaf.size
+                    self._taken += 1
+                    return node, leaf
+                self._changed.wait(LEAF_POLL_SECONDS)
+        return None
+
+    def _replace(self, node: _TreeNode, leaf: Leaf[WarmStart], expansion: Expansion[WarmStart]) -> None:
+        children = expansion.children
+        with self._changed:
+            self._taken -= 1
+            self._changed.notify_all()
+            node.lower(expansion.bound)
+            if len(children) == 1:
+                self._push(node, children[0])
+                return
+            for bound in [expansion.bound, *(child.bound for child in children)]:
+                self._proof_bytes += _bytes_between(bound.step, leaf.problem.step)
+            if children:
+                self.branchings += 1
+                node.children = [_TreeNode(child.bound, node) for child in children]
+                for child_node, child in zip(node.children, children, strict=True):
+                    self._push(child_node, child)
+                node.lower(join(*(child.bound for child in children)))
+
+    def _push(self, node: _TreeNode, leaf: Leaf[WarmStart]) -> None:
+        heapq.heappush(self._open, (-leaf.bound.upper, next(self._arrivals), node, leaf))
+        self._open_bytes += leaf.size
+
+
+def _bytes_between(last: Step | None, first: Step | None) -> int:
+    total = 0
+    while last is not None and last is not first:
+        total += sum(np.asarray(argument).nbytes for argument in last.arguments.values())
+        last = last.premises[0]
+    return total

@@ -1,0 +1,131 @@
+"""Branch and cut on binary pairwise models: add cycle inequalities to a leaf while that pays, then split."""
+
+import copy
+import itertools
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from messagepassing.budget import Budget, clock
+from messagepassing.maxcut.contract_and_anneal import BestCut
+from messagepassing.maxcut.cycle_relaxation import CycleRelaxation
+from messagepassing.maxcut.symmetric_form import SymmetricForm
+from polytope.proof.derivation import Bound, Problem
+from polytope.proof.rounding import EPSILON
+from polytope.proof.rules.cycles import add_cycles
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.shifts import shift
+from polytope.proof.rules.splits import branch, inherit, part
+from polytope.proof.verdict import tolerance
+from polytope.provers.ledger import Ledger
+from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
+
+ROOT_ROUNDS_PER_ROUNDING = 6  # the best cut is usually found at the root, so it is sought often there
+LEAF_ROUNDS_PER_ROUNDING = 18  # below the root, annealing seldom finds more
+ROOT_STALL_ROUNDS = (
+    30  # progress is measured over so many; every leaf gains from the root's, so it is patient
+)
+LEAF_STALL_ROUNDS = 4  # a leaf starts warm, and settles soon
+CUTTING_STALL_SHARE = 0.1  # of a leaf's gap: if those rounds close less, splitting gains more
+CUT_CHECKING_SHARE = 0.05  # of the time, for checking the bounds that a long run shows on its way
+LEAST_SECONDS_BETWEEN_CUT_CHECKS = 0.5  # a user needs news no more often
+CUTTING_BYTES_PER_FACTOR = 1500  # the pool and the searches of one relaxation at work
+CUT_LEAF_BYTES_PER_ITEM = 12  # of an open leaf's pool
+CUT_LEAF_BYTES_PER_ENTRY = 24  # of its tables, with their radii and its relaxed cut
+
+CutLeaf = Leaf[CycleRelaxation]
+
+
+def branch_and_cut(ledger: Ledger, problem: Problem) -> BranchAndBound[CycleRelaxation]:
+    """It needs variables, each of two states, and couplings of two each."""
+    problem.budget.require(CUTTING_BYTES_PER_FACTOR * problem.layout.factor_count)
+    form = SymmetricForm(problem.graph)
+    if form.messages.any():
+        problem = shift(problem, *problem.graph.arcs, form.messages)
+    root = _leaf(problem, factorwise(problem), CycleRelaxation(form.maxcut, form.first_pool()))
+    ledger.offer(root.bound, "table maxima")
+    return BranchAndBound(ledger, root, _CuttingPlanes(form, ledger.problem, ledger.gap), "branch and cut")
+
+
+class _CuttingPlanes:
+    """A strategy. Between leaves it keeps only hints: the best cut that it has seen, and when to report."""
+
+    def __init__(self, form: SymmetricForm, posed: Problem, gap: float | None) -> None:
+        self._form = form
+        self._posed = posed
+        self._gap = gap
+        self._best = BestCut(form.maxcut)
+        self._rounding_error = EPSILON * float(np.abs(form.maxcut.weights).sum())
+        self._rounds = itertools.count()
+        self._plan_check(0.0)
+
+    def __call__(self, leaf: CutLeaf, cutoff: float, turn: Budget) -> Expansion[CycleRelaxation]:
+        """Run rounds until the leaf is beaten or stalls. It pauses to report a better cut, or its bound."""
+        relaxation = copy.copy(leaf.warm_start)
+        at_root = relaxation.free.all()
+        window = ROOT_STALL_ROUNDS if at_root else LEAF_STALL_ROUNDS
+        spacing = ROOT_ROUNDS_PER_ROUNDING if at_root else LEAF_ROUNDS_PER_ROUNDING
+        cutoff = max(cutoff, self._own_cutoff())
+        link = None
+        while True:
+            if next(self._rounds) % spacing == 0 and self._best.improve(relaxation.cut, turn):
+                found = leaf.problem.assignment_in(self._posed, self._form.assignment(self._best.sides))
+                return Expansion(leaf.bound, [replace(leaf, warm_start=relaxation)], found)
+            gap = min(relaxation.bound, leaf.bound.upper) - cutoff
+            if gap > 0 and relaxation.progress(window) < CUTTING_STALL_SHARE * (relaxation.bound - cutoff):
+                link = relaxation.branching_link()
+            if gap <= 0 or link is not None or turn.spent or clock() > self._check_due:
+                break
+            relaxation.tighten(turn)
+
+        bound = self._checked(leaf, relaxation)
+        if gap <= 0:
+            children = []
+        elif link is None:
+            children = [_leaf(leaf.problem, bound, relaxation)]
+        else:
+            children = self._split(leaf.problem, bound, relaxation, link)
+        label = f"{np.count_nonzero(relaxation.pool.multipliers):,} cycle inequalities" if at_root else ""
+        return Expansion(bound, children, label=label)
+
+    def _own_cutoff(self) -> float:
+        """That of the best cut, which also ends a search that no witness can close."""
+        value = self._best.value
+        if value == -math.inf:
+            return value
+        return value + max(tolerance(value, self._gap) / 4, self._rounding_error)
+
+    def _checked(self, leaf: CutLeaf, relaxation: CycleRelaxation) -> Bound:
+        """Have the checker prove the relaxation's bound, if that is better than the leaf's."""
+        started = clock()
+        bound = leaf.bound
+        if relaxation.bound < bound.upper:
+            pool = relaxation.pool.binding()
+            tightened = add_cycles(
+                leaf.problem, *self._form.projection.describe(pool.cycles), pool.multipliers
+            )
+            bound = min(bound, factorwise(tightened), key=lambda one: one.upper)
+        self._plan_check(clock() - started)
+        return bound
+
+    def _plan_check(self, check_seconds: float) -> None:
+        """Rules stop at the deadline, so checks come closer together as it nears."""
+        usual = max(LEAST_SECONDS_BETWEEN_CUT_CHECKS, check_seconds / CUT_CHECKING_SHARE)
+        self._check_due = clock() + min(usual, self._posed.budget.seconds_left / 2)
+
+    def _split(self, problem: Problem, bound: Bound, relaxation: CycleRelaxation, link: int) -> list[CutLeaf]:
+        """The first child leaves the link whole, and the second cuts it."""
+        projection = self._form.projection
+        labels = projection.cut_entries(np.array([link])).astype(np.int64)
+        split = branch(problem, projection.link_factors[link], labels)
+        children = []
+        for cut in range(2):
+            child = part(split, cut)
+            children.append(_leaf(child, inherit(child, bound), relaxation.fixing(link, cut)))
+        return children
+
+
+def _leaf(problem: Problem, bound: Bound, relaxation: CycleRelaxation) -> CutLeaf:
+    pool = CUT_LEAF_BYTES_PER_ITEM * len(relaxation.pool.cycles.links)
+    return Leaf(problem, bound, relaxation, pool + CUT_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count)

@@ -1,0 +1,86 @@
+"""Bounds from the local relaxation: pass messages while that pays, and tighten it with clusters."""
+
+import contextlib
+import math
+
+from messagepassing.arrays import Floats
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.maxproduct.cluster_pursuit import pursue_clusters
+from messagepassing.maxproduct.descent import DualDescent
+from messagepassing.maxproduct.dual import Dual
+from messagepassing.maxproduct.pdhg import PrimalDual
+from messagepassing.scopes import nested_arcs
+from messagepassing.tables import slacks
+from polytope.proof.derivation import Problem
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.shifts import add_factors, shift
+from polytope.provers.map.primal_heuristics import Incumbent, round_beliefs, round_tables
+from polytope.provers.map.reducing import Reduced, reduce
+from polytope.provers.scheduler import overtime
+
+TRWS_SWEEPS_PER_ROUNDING = 15  # so that rounding takes a small share of the time
+TRWS_STALL_SHARE = 0.25  # of the gap: after a batch that closes less, PDHG or a split gains more
+PDHG_ROUNDS = 10  # rounds grow in length, so more would crowd out the other provers
+PDHG_SETTLED_SHARE = 0.02  # of the gap: PDHG is not worth another round if it promises less
+PDHG_SETTLED_INFEASIBILITY = 0.05  # beliefs that disagree by more make that promise unreliable
+PRUNABLE_ENTRY_SHARE = 0.3  # with no more of the entries within the gap, pruning gains more than PDHG
+
+
+def descend(
+    incumbent: Incumbent, problem: Problem, budget: Budget, rounds: int = PDHG_ROUNDS
+) -> tuple[Problem, Floats | None]:
+    """The reparameterised problem, and the relaxation's beliefs if PDHG came to run."""
+    descent = _DescentToCutoff(incumbent, problem, budget)
+    descent.descend(Dual.trws, TRWS_SWEEPS_PER_ROUNDING)
+    if rounds:
+        with contextlib.suppress(OverBudget):
+            descent.converge(rounds)
+    dual = descent.dual
+    return shift(problem, dual.parents, dual.children, dual.messages), descent.beliefs
+
+
+def tighten_with_clusters(reduced: Reduced, turn: Budget) -> bool:
+    """A prover: solve the relaxation, add the clusters that cut its optimum off, and reduce.
+
+    It overruns its turn rather than choose clusters from unsettled beliefs.
+    """
+    ledger = reduced.ledger
+    budget = overtime(ledger, turn)
+    problem, beliefs = descend(ledger, reduced.problem, budget)
+    ledger.offer(factorwise(problem), "message passing with clusters")
+    if ledger.closed:
+        return False
+    if beliefs is not None and not budget.spent:
+        clusters = pursue_clusters(problem.graph, beliefs, budget)
+        problem = add_factors(problem, clusters.arities, clusters.scope_variables)
+    reduced.problem = reduce(ledger, problem)
+    ledger.offer(factorwise(reduced.problem), "pruning and elimination")
+    return reduced.problem.layout.variable_count > 0
+
+
+class _DescentToCutoff(DualDescent):
+    """It rounds at every review, and settles when its progress is small beside the gap."""
+
+    def __init__(self, incumbent: Incumbent, problem: Problem, budget: Budget) -> None:
+        super().__init__(Dual(problem.graph, budget, nested_arcs(problem.layout, problem.budget)))
+        self._incumbent = incumbent
+        self._problem = problem
+
+    @property
+    def finished(self) -> bool:
+        return super().finished or self._incumbent.closed or self._gap <= 0
+
+    def review(self, fall: float, latest: Dual, pdhg: PrimalDual | None) -> bool:
+        if pdhg is None:
+            round_tables(self._incumbent, self._problem, latest.reparameterised(), latest.budget)
+            return not fall > TRWS_STALL_SHARE * self._gap
+        round_beliefs(self._incumbent, self._problem, latest.reparameterised(), pdhg.beliefs, latest.budget)
+        promise = max(fall, abs(latest.value - pdhg.value))
+        if promise < PDHG_SETTLED_SHARE * self._gap and pdhg.infeasibility < PDHG_SETTLED_INFEASIBILITY:
+            return True
+        near = slacks(self._problem.layout, self.dual.tables) <= self._gap
+        return bool(near.sum() < PRUNABLE_ENTRY_SHARE * (self.dual.tables > -math.inf).sum())
+
+    @property
+    def _gap(self) -> float:
+        return min(self.dual.value - self._incumbent.cutoff, self.dual.spread + 1)

@@ -1,0 +1,93 @@
+"""Good assignments. Nothing here is trusted: the ledger scores whatever it is offered."""
+
+import math
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.graph import FactorGraph
+from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
+from messagepassing.maxproduct.neighbourhoods import best_within
+from messagepassing.tables import maxima, slacks
+from polytope.proof.derivation import Problem
+from polytope.provers.ledger import Ledger
+
+BELIEF_SUPPORT_SHARE = 0.02  # of a variable's largest belief: few states exceed it, so they can be searched
+STRICT_ROUNDING_PASSES = 3  # a stricter pass than these seldom finds a possible assignment
+STRICT_ROUNDING_RATIO = 5.0  # each pass divides the slack allowed by this, so the three span two decades
+FIRST_ANNEALING_SWEEPS = 300  # attempt k has k times as many, so that early attempts are quick
+FIRST_NEIGHBOURHOOD_STEPS = 10  # these grow in the same way, and for the same reason
+
+
+class LeafIncumbent:
+    """Takes the place of the ledger of `problem` inside a leaf, which knows only a cutoff."""
+
+    closed = False
+
+    def __init__(self, problem: Problem, cutoff: float) -> None:
+        self.problem = problem
+        self.cutoff = cutoff
+        self.assignment: Ints | None = None
+        self._score = -math.inf
+
+    def offer_assignment(self, problem: Problem, assignment: Ints, label: str) -> None:
+        assignment = problem.assignment_in(self.problem, assignment)
+        score = self.problem.graph.score(assignment)
+        if score > self._score:
+            self.assignment, self._score = assignment, score
+            self.cutoff = max(self.cutoff, score)
+
+
+Incumbent = Ledger | LeafIncumbent
+
+
+def round_tables(
+    incumbent: Incumbent, problem: Problem, tables: FactorGraph, budget: Budget, seed: int = 0
+) -> None:
+    _polish(incumbent, problem, decode(tables, budget, seed, restarts=2 + seed), budget)
+
+
+def round_beliefs(
+    incumbent: Incumbent, problem: Problem, tables: FactorGraph, beliefs: Floats, budget: Budget
+) -> None:
+    """The best assignment among the states that the relaxation believes in, or failing that a greedy one."""
+    layout = problem.layout
+    believed = beliefs >= BELIEF_SUPPORT_SHARE * maxima(layout, beliefs)[layout.entry_factors]
+    found = best_within(problem.graph, believed[: layout.state_count], budget)
+    if found is not None and problem.graph.score(found) > -math.inf:
+        _polish(incumbent, problem, found, budget)
+    else:
+        round_tables(incumbent, problem, tables, budget)
+
+
+def round_strictly(ledger: Ledger, problem: Problem, budget: Budget, seed: int = 0) -> None:
+    """Decode with ever smaller penalties treated as zeros, which propagation sees coming."""
+    slack = slacks(problem.layout, problem.graph.theta)
+    allowed = min(ledger.width, slack.max(initial=0.0, where=slack < math.inf))
+    for _ in range(STRICT_ROUNDING_PASSES):
+        ledger.budget.require()
+        allowed /= STRICT_ROUNDING_RATIO
+        strict = FactorGraph(problem.layout, np.where(slack > allowed, -math.inf, problem.graph.theta))
+        found = decode(strict, budget, seed, restarts=1)
+        if strict.score(found) == -math.inf:
+            break
+        _polish(ledger, problem, found, budget)
+
+
+def seek_assignments(ledger: Ledger, problem: Problem, attempt: int, budget: Budget) -> None:
+    """Round the problem's tables, anneal the best assignment, and search its neighbourhoods exactly."""
+    graph = ledger.problem.graph
+    round_tables(ledger, problem, problem.graph, budget, attempt)
+    round_strictly(ledger, problem, budget, attempt)
+    start = decode(graph, budget, attempt) if ledger.assignment is None else ledger.assignment
+    found = anneal(graph, start, FIRST_ANNEALING_SWEEPS * attempt, budget, attempt)
+    ledger.offer_assignment(ledger.problem, found, "annealing")
+    found = neighbourhood_search(graph, found, FIRST_NEIGHBOURHOOD_STEPS * attempt, budget, attempt)
+    ledger.offer_assignment(ledger.problem, found, "neighbourhood search")
+
+
+def _polish(incumbent: Incumbent, problem: Problem, assignment: Ints, budget: Budget) -> None:
+    posed = incumbent.problem
+    polished = local_search(posed.graph, problem.assignment_in(posed, assignment), budget)
+    incumbent.offer_assignment(posed, polished, "rounding")
