@@ -2,7 +2,7 @@
 
 from messagepassing.formats.files import PathLike, require_distinct, require_writable, write_atomically
 from messagepassing.formats.models import FORMATS, Conversion, as_model, convert, read, write
-from messagepassing.formats.observations import as_evidence, as_query
+from messagepassing.formats.observations import as_evidence, as_query, listed_evidence, listed_query
 from messagepassing.formats.results import Answer, read_result, write_result
 from messagepassing.labels import Index
 
@@ -16,6 +16,8 @@ __all__ = [
     "as_model",
     "as_query",
     "convert",
+    "listed_evidence",
+    "listed_query",
     "read",
     "read_result",
     "require_distinct",

@@ -50,6 +50,17 @@ def as_evidence(
     return dict(sorted(observed.items()))
 
 
+def listed_evidence(states: Iterable[Any]) -> Evidence:
+    """A state for each variable, or None, as a mapping in which its integers remain indices."""
+    evidence = {}
+    for variable, state in enumerate(states):
+        if isinstance(state, float | np.floating):
+            raise InputError(f"a list of states holds indices or names, not {state}")
+        if state is not None:
+            evidence[Index(variable)] = Index(state) if is_integer(type(state)) else state
+    return evidence
+
+
 def as_query(model: Model, query: Query | PathLike | None) -> tuple[int, ...]:
     """The query's variables in ascending order, each an `Index`."""
     return tuple(sorted(listed_query(model, query)))
@@ -82,9 +93,8 @@ def _observe(model: Model, observed: dict[int, int], key: object, value: object)
 
 def _holds_only_indices(model: Model, evidence: Evidence) -> bool:
     kinds = {*map(type, evidence), *map(type, evidence.values())}
-    return kinds == {Index} or (
-        all(map(is_integer, kinds)) and not (model.variable_names or model.state_names)
-    )
+    has_names = model.variable_names or model.state_names
+    return kinds == {Index} if has_names else all(map(is_integer, kinds))
 
 
 def _index_pairs(evidence: Any) -> list[tuple[Index, Index]]:
@@ -144,7 +154,8 @@ def _pairs(words: list[_Word]) -> list[_Word]:
 
 def _sample_count(words: list[_Word]) -> int | None:
     """How many lists `n var state …` follow the first word, if that is all and each starts a line."""
-    position, count = 1, 0
+    position = 1
+    count = 0
     while position < len(words):
         pairs = words[position].key
         if isinstance(pairs, str) or words[position].line == words[position - 1].line:
@@ -162,11 +173,11 @@ def _parse_query(model: Model, text: str) -> list[int]:
         count = words.pop(0)
         if count.key != len(words):
             raise InputError(f"line {count.line}: it announces {count.text} variables and lists {len(words)}")
-    lines: dict[int, int] = {}
+    listed: dict[int, None] = {}  # an ordered set
     for word in words:
         with blaming(f"line {word.line}"):
             variable = model.variable_index(word.key)
-            if variable in lines:
+            if variable in listed:
                 raise InputError(f"the query lists variable {model.variable_name(variable)} twice")
-            lines[variable] = word.line
-    return list(lines)
+            listed[variable] = None
+    return list(listed)

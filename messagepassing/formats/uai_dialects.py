@@ -46,16 +46,14 @@ def parse_pyagrum(text: str, name: str) -> Model:
     model = uai.parse(text, name)
     axes = _pyagrums_axes(model, text)
     if axes is None:
-        raise InputError(
-            "line 1: pyAgrum starts each table with its variables, as in '# {0, 1}'; this does not"
-        )
+        raise InputError("line 1: the tables lack pyAgrum's lists of their variables, such as '# {0, 1}'")
     return _transposed(model, axes)
 
 
 def _is_pyagrums(model: Model, text: str) -> bool:
-    if "#" not in text or (
-        _BAYES.match(text) and len(_NAMED_SCOPE.findall(text)) < model.layout.factor_count
-    ):
+    if "#" not in text:
+        return False
+    if _BAYES.match(text) and len(_NAMED_SCOPE.findall(text)) < model.layout.factor_count:
         return False
     axes = _pyagrums_axes(model, text)
     return axes is not None and not np.array_equal(_transposed(model, axes).entries, model.entries)

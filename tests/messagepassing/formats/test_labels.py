@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from messagepassing import InputError, Model, infer
-from messagepassing.formats import Index, as_evidence, as_query
+from messagepassing.formats import Index, as_evidence, as_query, listed_evidence
 
 STATES = {
     "Noisy": ["True", "False"],
@@ -88,3 +88,11 @@ def test_what_was_resolved_keeps_its_meaning():
     for form in (evidence, dict(evidence), [[1, 1]], np.array([[1, 1]])):
         assert as_evidence(NUMBERED, form) == {1: 1}
     assert as_query(NUMBERED, list(query)) == (2,)
+
+
+def test_a_list_of_states_holds_indices_or_names():
+    for states in (np.array([1, 0, 1]), [1, "1", "2"]):
+        assert as_evidence(NUMBERED, listed_evidence(states)) == {0: 1, 1: 0, 2: 1}
+    assert as_evidence(NAMED, listed_evidence([True, None, 2])) == {0: 0, 2: 2}
+    with pytest.raises(InputError, match="indices or names"):
+        listed_evidence(np.ones(3))
