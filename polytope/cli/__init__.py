@@ -1,10 +1,15 @@
 """The `polytope` command. Each subcommand is a thin shell over the Python function of the same name."""
 
+import codecs
 import logging
 import os
+import signal
 import sys
+import traceback
 import warnings
+from contextlib import suppress
 from importlib import import_module
+from io import TextIOWrapper
 from typing import Annotated
 
 import typer
@@ -23,6 +28,9 @@ COMMANDS = {
     "batch": "batching",
     "convert": "converting",
 }
+INTERRUPTED = 130  # as a shell reports SIGINT
+CLOSED_PIPE = 141  # and SIGPIPE
+ASCII_SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "−": "-", "±": "+-", "×": "x", "…": "..."})
 
 
 def _print_version(wanted: bool) -> None:
@@ -42,7 +50,6 @@ def application(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
         add_completion=False,
         rich_markup_mode=None,
-        pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
 
@@ -50,10 +57,12 @@ def application(arguments: list[str]) -> typer.Typer:
     def _(version: Version = False) -> None:
         """Certified inference for discrete graphical models.
 
-        Exit status: 0 done; 1 rejected, refuted or failed; 2 bad input or usage; 3 an audit left undecided.
+        Exit status: 0 done; 1 rejected, refuted or failed; 2 bad input or usage; 3 undecided.
         """
 
-    for name in COMMANDS.keys() & arguments[:1] or COMMANDS:
+    # Loading only the command that was named keeps the start quick.
+    names = arguments[:1] if arguments[0] in COMMANDS else list(COMMANDS)
+    for name in names:
         app.command(name)(import_module(f"polytope.cli.{COMMANDS[name]}").command)
     return app
 
@@ -61,26 +70,66 @@ def application(arguments: list[str]) -> typer.Typer:
 def run(arguments: list[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        return (
-            application(arguments)(arguments or ["--help"], prog_name="polytope", standalone_mode=False) or 0
-        )
+        return _invoke(arguments or ["--help"])
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except BrokenPipeError:
+        return CLOSED_PIPE
     except InputError as error:
+        if isinstance(error.__context__, BrokenPipeError):  # a file such as /dev/stdout
+            return CLOSED_PIPE
         message, status = str(error), 2
     except typer.TyperException as error:
         message, status = f"{error.format_message()} (see --help)", 2
     except MemoryError:
         message, status = "the machine ran out of memory", 1
-    print("polytope:", " ".join(message.split()), file=sys.stderr)
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        message, status = f"error, so there is no answer: {error!r} at {frame.filename}:{frame.lineno}", 1
+    with suppress(OSError):
+        print("polytope:", " ".join(message.split()), file=sys.stderr)
     return status
 
 
+def _invoke(arguments: list[str]) -> int:
+    """This goes round Typer's own main, which would turn a closed pipe into status 1."""
+    command = typer.main.get_command(application(arguments))
+    try:
+        with command.make_context("polytope", list(arguments)) as context:
+            command.invoke(context)
+    except typer.Exit as ending:
+        return ending.exit_code
+    return 0
+
+
+def _spell_out(error: UnicodeError) -> tuple[str, int]:
+    """ASCII in place of characters that a stream's encoding lacks."""
+    assert isinstance(error, UnicodeEncodeError)
+    text = error.object[error.start : error.end].translate(ASCII_SIGNS)
+    return text.encode("ascii", "backslashreplace").decode(), error.end
+
+
+def _interrupt_once(*_: object) -> None:
+    """`timeout` sends SIGTERM twice, and the second must not stop the proof from being written."""
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
+    signal.signal(signal.SIGTERM, _interrupt_once)
+    codecs.register_error("spell-out", _spell_out)
+    streams = [stream for stream in (sys.stdout, sys.stderr) if isinstance(stream, TextIOWrapper)]
+    for stream in streams:
+        stream.reconfigure(errors="spell-out", line_buffering=True)
     notices.addHandler(logging.StreamHandler())
     notices.setLevel(logging.INFO)
     warnings.formatwarning = lambda message, *_, **__: f"polytope: {message}\n"
     status = run(sys.argv[1:])
+    try:
+        for stream in streams:
+            stream.flush()
+    except OSError:
+        os._exit(status)  # Python would try again, complain, and change the status
     if any_left_behind():
-        # A prover still inside compiled code would hold up, or crash, an orderly exit.
-        sys.stdout.flush()
-        os._exit(status)
+        os._exit(status)  # a thread still inside compiled code would hold up, or crash, an orderly exit
     sys.exit(status)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,33 +12,30 @@ from messagepassing.errors import printable
 from polytope.output.wording import interval
 
 if TYPE_CHECKING:
-    from polytope.provers.solving import Progress
+    from polytope.provers.solution import Progress
 
 
-@contextlib.contextmanager
-def live_bounds() -> Iterator[Callable[[Progress], None] | None]:
+@contextmanager
+def live_bounds() -> Iterator[Callable[[Progress], None]]:
     """Gives a `progress` function for `solve`, which shows both bounds as they improve."""
-    if not sys.stderr.isatty():
-        yield None
-        return
     with _live_row(counting=False) as update:
         yield lambda now: update(
             description=f"{interval(now.lower, now.upper, 9)}  gap {now.upper - now.lower:.3g}  {now.label}"
         )
 
 
-@contextlib.contextmanager
+@contextmanager
 def live_count() -> Iterator[Callable[[str, int], None]]:
     """Gives `advance(description, total)`, which counts one step through a list."""
-    if not sys.stderr.isatty():
-        yield lambda description, total: None
-        return
     with _live_row(counting=True) as update:
         yield lambda description, total: update(advance=1, total=total, description=printable(description))
 
 
-@contextlib.contextmanager
+@contextmanager
 def _live_row(counting: bool) -> Iterator[Callable[..., None]]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield lambda **_: None
+        return
     from rich import progress
     from rich.console import Console
 

@@ -8,12 +8,17 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from messagepassing.errors import InputError
 from messagepassing.formats import require_writable, write_atomically
 
 MAX_NAME_BYTES = 160
 FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def one_or_many(given: Any) -> list[Any]:
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def make_folder(path: Path) -> None:
