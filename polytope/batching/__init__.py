@@ -3,5 +3,5 @@
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach(
-    __name__, submod_attrs={"records": ["Entry"], "running": ["Batch", "batch"]}
+    __name__, submod_attrs={"records": ["Entry"], "dispatch": ["Batch", "batch"]}
 )

@@ -1,93 +1,83 @@
-"""What there is to solve, packed with its files' contents so that a worker needs no shared disk."""
+"""What there is to solve, and what travels to a worker and back."""
 
-from __future__ import annotations
-
-import hashlib
 import itertools
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from messagepassing.errors import InputError
+from messagepassing.errors import InputError, notices
 from messagepassing.formats import PathLike
-from polytope.output.folders import distinct_names
+from polytope.output.folders import distinct_names, one_or_many
 
 RELEASE = version("polytope-certify")
 
-
-class File(NamedTuple):
-    path: Path
-    content: bytes
+Paths = Iterable[PathLike] | PathLike
 
 
-@dataclass(frozen=True)
-class Parcel:
-    files: dict[str, File]  # by role: model, evidence, query
+class Job(NamedTuple):
+    name: str
+    files: dict[str, Path]  # by role: the model, then any evidence, then any query
+
+
+class Solved(NamedTuple):
+    result: dict[str, Any]  # as `solve --json` prints it, with the `version` that last checked it
+    certificate: bytes
+    resumed: bool = False
+
+
+class Parcel(NamedTuple):
+    """A job with its files' contents, so that a worker needs no shared disk."""
+
+    job: Job
+    contents: dict[str, bytes]
     format: str | None
     options: dict[str, Any]  # for `solve`
-
-    @cached_property
-    def digest(self) -> str:
-        """Changes with anything that could change the result. A file's name counts: it gives the format."""
-        contents = [
-            (role, file.path.name, hashlib.sha256(file.content).hexdigest())
-            for role, file in self.files.items()
-        ]
-        return hashlib.sha256(repr((RELEASE, contents, self.format, self.options)).encode()).hexdigest()
-
-
-@dataclass(frozen=True)
-class Job:
-    name: str
-    model: Path
-    evidence: Path | None
-    query: Path | None
-
-    def packed(self, format: str | None, options: dict[str, Any]) -> Parcel:
-        paths = {"model": self.model, "evidence": self.evidence, "query": self.query}
-        return Parcel({role: _read(path) for role, path in paths.items() if path}, format, options)
+    earlier: Solved | None = None  # another version's answer, which is kept if it still checks
 
 
 def plan_jobs(
-    models: Iterable[PathLike] | PathLike,
-    evidence: Iterable[PathLike] | PathLike | None,
-    query: PathLike | None,
-    needs_query: bool,
-    own_evidence: bool,
+    models: Paths, evidence: Paths, own_evidence: bool, task: str, query: PathLike | None
 ) -> list[Job]:
     """Each model under each evidence file. MODEL.query is the query if one is needed and none is given."""
-    model_paths = _paths(models)
-    evidence_paths = _paths(() if evidence is None else evidence)
+    model_paths = _paths(one_or_many(models))
+    evidence_paths = _paths(one_or_many(evidence))
     if not model_paths:
         raise InputError("a batch needs at least one model")
     if own_evidence and evidence_paths:
         raise InputError("give evidence files or use each model's own, not both")
-    groups = list(itertools.product(model_paths, *([evidence_paths] if evidence_paths else [])))
+    if own_evidence and not any(os.path.exists(f"{model}.evid") for model in model_paths):
+        raise InputError(f"no model has its own evidence: there is no file such as {model_paths[0]}.evid")
+    groups = [[model] for model in model_paths]
+    if evidence_paths:
+        groups = [list(pair) for pair in itertools.product(model_paths, evidence_paths)]
     jobs = []
-    for name, (model, *given) in zip(distinct_names(groups), groups, strict=True):
+    for name, group in zip(distinct_names(groups), groups, strict=True):
+        files = dict(zip(("model", "evidence"), group, strict=False))
+        model = files["model"]
         if own_evidence and os.path.exists(f"{model}.evid"):
-            given = [Path(f"{model}.evid")]
-        query_path = Path(query or f"{model}.query") if needs_query else None
-        jobs.append(Job(name, model, given[0] if given else None, query_path))
+            files["evidence"] = Path(f"{model}.evid")
+        elif own_evidence:
+            notices.warning("%s: there is no %s.evid, so it is solved with no evidence", model, model)
+        if task == "mmap":
+            files["query"] = Path(query or f"{model}.query")
+        jobs.append(Job(name, files))
     return jobs
 
 
-def _paths(given: Iterable[PathLike] | PathLike) -> list[Path]:
+def contents_of(job: Job) -> dict[str, bytes]:
+    try:
+        return {role: path.read_bytes() for role, path in job.files.items()}
+    except OSError as error:
+        raise InputError(f"{error.filename}: cannot read it: {error.strerror}") from None
+
+
+def _paths(given: Iterable[object]) -> list[Path]:
     """The paths in order, each once."""
     paths: dict[str, Path] = {}
-    for path in given if isinstance(given, Iterable) and not isinstance(given, str) else [given]:
+    for path in given:
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"a batch takes files' paths, not a {type(path).__name__}")
         paths.setdefault(os.path.abspath(path), Path(path))
     return list(paths.values())
-
-
-def _read(path: Path) -> File:
-    try:
-        return File(path, path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: cannot read it: {error.strerror}") from None

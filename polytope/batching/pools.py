@@ -4,78 +4,87 @@ from __future__ import annotations
 
 import os
 import pickle
-import subprocess
 import sys
-import threading
+from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
+from queue import Empty, SimpleQueue
+from subprocess import PIPE, Popen
+from tempfile import TemporaryDirectory
+from threading import Event
 
 from messagepassing.errors import InputError, notices
-from polytope.batching.jobs import Parcel
-from polytope.batching.worker import Solved, work
+from messagepassing.threads import in_background
+from polytope.batching.jobs import Parcel, Solved
 
 WORKER_COMMAND = [sys.executable, "-P", "-c", "from polytope.batching.worker import serve; serve()"]
 CONNECTION_SECONDS = 10
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.1
 MIN_CLUSTER_WIDTH = 16  # jobs on offer to a cluster that may yet grow
 
 
-class WorkerDied(Exception):
-    pass
+class WorkerLost(Exception):
+    """The job got no answer, and another try might."""
 
 
 class LocalPool:
-    """A process for each calling thread, so that one's death harms no other job.
+    """A process for each running job, so that one can be killed, or die, and harm no other.
 
-    `multiprocessing` would import the caller's script again, and its pools break whole when a worker dies.
+    The libraries' pools outlive a parent that is killed, and cannot start inside a Dask worker.
     """
 
     def __init__(self, width: int) -> None:
         self.width = width
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._lock = threading.Lock()
-        self._closed = False
+        self._idle = SimpleQueue[Popen]()
 
-    def run(self, parcel: Parcel) -> Solved:
-        process = self._own_process()
-        assert process.stdin
-        assert process.stdout
-        try:
-            pickle.dump(parcel, process.stdin)
-            process.stdin.flush()
-            reply = pickle.load(process.stdout)
-        except (EOFError, OSError, ValueError, pickle.UnpicklingError):
-            raise WorkerDied(f"its worker died with status {_end(process)}") from None
+    def run(self, parcel: Parcel, cancelled: Callable[[], bool]) -> Solved:
+        process = self._process()
+        with TemporaryDirectory(prefix="polytope-") as folder:
+            exchange = in_background(lambda: _exchange(process, folder, parcel))
+            if not _finishes(exchange, cancelled) or exchange.exception():
+                raise WorkerLost(f"its worker died with status {_end(process)}")
+        self._idle.put(process)
+        reply = exchange.result()
         if isinstance(reply, Exception):
             raise reply
         return reply
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
-        for process in self._processes.values():
-            _end(process)
+        while not self._idle.empty():
+            _end(self._idle.get())
 
-    def _own_process(self) -> subprocess.Popen[bytes]:
-        thread = threading.get_ident()
-        with self._lock:
-            if self._closed:
-                raise WorkerDied("the batch has stopped")
-            if thread not in self._processes or self._processes[thread].returncode is not None:
-                self._processes[thread] = subprocess.Popen(
-                    WORKER_COMMAND,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                    process_group=0,  # Ctrl-C reaches the batch alone, which ends its workers
-                )
-            return self._processes[thread]
+    def _process(self) -> Popen:
+        with suppress(Empty):
+            while (process := self._idle.get_nowait()).poll() is not None:
+                _end(process)
+            return process
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+        # In a group of its own, it is spared the terminal's Ctrl-C, which the batch answers for it.
+        return Popen(WORKER_COMMAND, stdin=PIPE, stdout=PIPE, env=environment, process_group=0)
 
 
-def _end(process: subprocess.Popen[bytes]) -> int:
+def _exchange(process: Popen, folder: str, parcel: Parcel) -> Solved | Exception:
+    assert process.stdin
+    assert process.stdout
+    process.stdin.write(pickle.dumps(folder) + pickle.dumps(parcel))
+    process.stdin.flush()
+    return pickle.load(process.stdout)
+
+
+def _end(process: Popen) -> int:
     process.kill()
-    with suppress(OSError), process:  # which closes its pipes, and waits
+    with suppress(OSError), process:  # which closes its pipes
         pass
     return process.wait()
+
+
+def _finishes(future: Future, cancelled: Callable[[], bool]) -> bool:
+    finished = Event()
+    future.add_done_callback(lambda _: finished.set())
+    while not cancelled():
+        if finished.wait(POLL_SECONDS):
+            return True
+    return False
 
 
 class ClusterPool:
@@ -95,23 +104,40 @@ class ClusterPool:
             notices.warning("The scheduler has no workers yet. Waiting for some.")
         self.width = max(2 * threads, MIN_CLUSTER_WIDTH)
 
-    def run(self, parcel: Parcel) -> Solved:
+    def run(self, parcel: Parcel, cancelled: Callable[[], bool]) -> Solved:
         from distributed import KilledWorker
 
-        self._require_connection()
-        future, finished = self._client.submit(work, parcel, pure=False), threading.Event()
-        future.add_done_callback(lambda _: finished.set())
-        while not finished.wait(POLL_SECONDS):  # Dask's own wait never ends if the scheduler is lost
-            self._require_connection()
-        self._require_connection()
+        def job(packed: bytes) -> Solved:
+            """A nested function travels as code, so the scheduler can unpack it without Polytope."""
+            from polytope.batching.pools import run_on_dask_worker
+
+            return run_on_dask_worker(packed)
+
+        def disconnected() -> bool:
+            return self._client.status != "running"
+
         try:
-            return future.result()
+            if not disconnected():
+                future = self._client.submit(job, pickle.dumps(parcel), pure=False)
+                if _finishes(future, lambda: cancelled() or disconnected()) and not disconnected():
+                    return future.result()
         except KilledWorker:
-            raise WorkerDied("every worker that took it died") from None
+            raise WorkerLost("every worker that took it died") from None
+        except ImportError as error:
+            raise WorkerLost(f"Dask's workers need Polytope, in the batch's version ({error})") from None
+        raise WorkerLost("the connection to the scheduler was lost")
 
     def close(self) -> None:
         self._client.close()
 
-    def _require_connection(self) -> None:
-        if self._client.status != "running":
-            raise WorkerDied("the connection to the scheduler was lost")
+
+_dask_processes = LocalPool(width=1)  # Dask's own threads decide how many run at once
+
+
+def run_on_dask_worker(packed: bytes) -> Solved:
+    """Dask cannot stop a running task. It only marks it cancelled, once the batch that sent it has gone."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+    return _dask_processes.run(pickle.loads(packed), lambda: task.state == "cancelled")

@@ -1,18 +1,16 @@
 """A batch's output folder: results and certificates as they finish, and the summary of all."""
 
-from __future__ import annotations
-
-import hashlib
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
+from hashlib import sha256
 from pathlib import Path
-from typing import Any
 
-from messagepassing.formats import write_atomically
-from polytope.batching.jobs import Job
-from polytope.batching.worker import Solved
+from messagepassing.formats import require_distinct, write_atomically
+from polytope.batching.jobs import Job, Parcel, Solved
 from polytope.output.folders import make_folder, write_csv
+
+SEAL_FORMAT = "0.1.0"  # it is part of every seal, so another value would disown every existing folder
 
 
 @dataclass(frozen=True)
@@ -20,7 +18,7 @@ class Entry:
     """One row of the summary. A bound that is not finite is None."""
 
     model: str
-    evidence: str | None
+    evidence: str | None  # the file
     task: str
     status: str = "pending"  # or solved, bounded, infeasible, failed
     lower: float | None = None
@@ -31,65 +29,79 @@ class Entry:
     result: str | None = None  # these two are relative to the output folder
     certificate: str | None = None
     error: str | None = None
+    stop: str | None = None  # why the search stopped
+    observed_count: int | None = None  # 0 if it was solved with no evidence
+    query: str | None = None  # the file
 
 
 class Records:
-    def __init__(self, folder: Path, task: str) -> None:
-        self.folder, self.task = folder, task
+    def __init__(self, folder: Path, task: str, jobs: list[Job]) -> None:
+        self.folder = folder
+        self.task = task
         self.summary = folder / "summary.csv"
+        inputs = {path for job in jobs for path in job.files.values()}
+        outputs = [path for job in jobs for path in self._paths(job)]
+        require_distinct(inputs, [self.summary, *outputs])
         make_folder(folder / "results")
         make_folder(folder / "certificates")
 
-    def pending(self, job: Job) -> Entry:
-        return Entry(str(job.model), str(job.evidence) if job.evidence else None, self.task)
-
-    def find(self, job: Job, digest: str) -> Entry | None:
-        """The earlier result for the same input, if it and its certificate are still as they were written."""
-        result_path, certificate_path = (self.folder / name for name in _files(job))
+    def find(self, parcel: Parcel) -> Solved | None:
+        """The earlier answer to the same input, if its search did not crash and its files are unchanged."""
+        result_path, certificate_path = self._paths(parcel.job)
         try:
-            result = json.loads(result_path.read_bytes())
-            if result.pop("seal") == _seal(digest, Solved(result, certificate_path.read_bytes())):
-                return replace(self._entry(job, result), resumed=True)
+            earlier = Solved(json.loads(result_path.read_bytes()), certificate_path.read_bytes(), True)
+            intact = earlier.result.pop("seal") == _seal(parcel, earlier)
         except (OSError, ValueError, LookupError, TypeError, AttributeError):
-            pass
-        return None
+            return None
+        return earlier if intact and not earlier.result.get("error") else None
 
-    def store(self, job: Job, digest: str, solved: Solved) -> Entry:
-        result_path, certificate_path = (self.folder / name for name in _files(job))
+    def store(self, parcel: Parcel, solved: Solved) -> None:
+        result_path, certificate_path = self._paths(parcel.job)
         write_atomically(certificate_path, solved.certificate)
-        write_atomically(result_path, json.dumps(solved.result | {"seal": _seal(digest, solved)}))
-        return self._entry(job, solved.result)
+        write_atomically(result_path, json.dumps(solved.result | {"seal": _seal(parcel, solved)}))
 
     def discard(self, job: Job) -> None:
         """Remove any earlier result, which answers an input that is no more."""
-        for name in _files(job):
-            (self.folder / name).unlink(missing_ok=True)
-
-    def failure(self, job: Job, reason: str) -> Entry:
-        return replace(self.pending(job), status="failed", error=" ".join(reason.split()))
+        for path in self._paths(job):
+            path.unlink(missing_ok=True)
 
     def summarise(self, entries: Iterable[Entry]) -> None:
         write_csv(self.summary, [field.name for field in fields(Entry)], map(vars, entries))
 
-    def _entry(self, job: Job, result: dict[str, Any]) -> Entry:
+    def pending(self, job: Job) -> Entry:
+        files = {role: str(path) for role, path in job.files.items()}
+        return Entry(files["model"], files.get("evidence"), self.task, query=files.get("query"))
+
+    def entry(self, job: Job, solved: Solved) -> Entry:
+        result = solved.result
         lower, upper = result["lower"], result["upper"]
-        result_name, certificate_name = _files(job)
+        result_name, certificate_name = _names(job)
         return replace(
             self.pending(job),
-            status=str(result["status"]),
+            status="failed" if result["error"] else str(result["status"]),
             lower=lower,
             upper=upper,
             gap=None if None in (lower, upper) else upper - lower,
             seconds=result["seconds"],
+            resumed=solved.resumed,
             result=result_name,
             certificate=certificate_name,
+            error=result["error"],
+            stop=result["stop"] and str(result["stop"]),
+            observed_count=len(result["evidence"]),
         )
 
+    def _paths(self, job: Job) -> list[Path]:
+        return [self.folder / name for name in _names(job)]
 
-def _files(job: Job) -> tuple[str, str]:
+
+def _names(job: Job) -> tuple[str, str]:
     return f"results/{job.name}.json", f"certificates/{job.name}.cert"
 
 
-def _seal(digest: str, solved: Solved) -> str:
-    """One hash of the input, the result and the certificate."""
-    return hashlib.sha256((digest + json.dumps(solved.result)).encode() + solved.certificate).hexdigest()
+def _seal(parcel: Parcel, solved: Solved) -> str:
+    """One hash of the input, the result and the certificate. A file's name counts: it gives the format."""
+    files = parcel.job.files
+    hashes = [(role, files[role].name, sha256(parcel.contents[role]).hexdigest()) for role in files]
+    digest = sha256(repr((SEAL_FORMAT, hashes, parcel.format, parcel.options)).encode()).hexdigest()
+    return sha256((digest + json.dumps(solved.result)).encode() + solved.certificate).hexdigest()

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Exit, Option
 
 import polytope
-from polytope.cli import options
-from polytope.cli.output import SHOWN, show, table
+from polytope.cli import INTERRUPTED, options
+from polytope.cli.output import show, table
 from polytope.cli.progress import live_count
+from polytope.output.wording import SHOWN
 
 if TYPE_CHECKING:
-    from polytope.batching.running import Batch
-
-INTERRUPTED = 130
+    from polytope.batching.dispatch import Batch
 
 
 def command(
@@ -69,8 +68,13 @@ def _lines(result: Batch) -> Iterator[str]:
     verdict = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     yield f"interrupted: {verdict}; run it again to resume" if result.interrupted else verdict
     kept = f", with {result.resumed:,} kept from an earlier run" if result.resumed else ""
-    rows = [("summary", result.summary), ("time", f"{result.seconds:.2f} s{kept}")]
-    for entry in [entry for entry in result.results if entry.error][:SHOWN]:
-        error = str(entry.error)
-        rows.append(("failed", error if error.startswith(entry.model) else f"{entry.model}: {error}"))
+    observing = sum(entry.evidence is not None and entry.observed_count != 0 for entry in result.results)
+    rows = [("evidence", f"in {observing:,} of {len(result.results):,} jobs" if observing else "none")]
+    if queries := {entry.query for entry in result.results if entry.query}:
+        rows.append(("query", queries.pop() if len(queries) == 1 else "each model's own"))
+    stops = Counter(entry.stop for entry in result.results if entry.status == "bounded" and entry.stop)
+    rows += [("stopped", f"{stop} ({count:,})") for stop, count in stops.most_common()]
+    rows += [("summary", result.summary), ("time", f"{result.seconds:.2f} s{kept}")]
     yield from table(rows)
+    failures = [entry for entry in result.results if entry.error]
+    yield from table(("failed", f"{entry.error} ({entry.model})") for entry in failures[:SHOWN])
