@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import polytope
 from messagepassing.errors import InputError
@@ -44,12 +44,19 @@ def command(
             progress=progress,
         )
     show(result, as_json, lambda: _lines(result))
+    if result.error or any(check.outcome == "failed" for one in result.models for check in one.crosschecks):
+        raise Exit(1)
 
 
 def _lines(result: Report) -> Iterator[str]:
     yield result.finding
-    rows = [(study.model, study.finding) for study in result.models] if len(result.models) > 1 else []
+    rows = []
     for study in result.models:
-        rows += [("failed", f"{study.model}: {c.name}") for c in study.crosschecks if c.outcome == "failed"]
+        if len(result.models) > 1:
+            rows.append((study.model, study.finding))
+        rows.append(("evidence", study.observed))
+        rows += [("failed", check.name) for check in study.crosschecks if check.outcome == "failed"]
+        if study.error:
+            rows.append(("error", study.error))
     rows.append(("page", f"{result.page}, cut short by Ctrl-C" if result.interrupted else result.page))
     yield from table(rows)

@@ -1,7 +1,5 @@
 """The report's figures, as inline SVG."""
 
-from __future__ import annotations
-
 import io
 import math
 import re
@@ -108,12 +106,14 @@ def _history(ladder: Ladder, quantity: str) -> Axes | None:
 
 def _errors(study: Study) -> Axes | None:
     """A box for each method: the quartiles and the extremes of its variables' errors."""
-    methods = [method for method in study.methods if method.errors is not None and len(method.errors)]
+    methods = [method for method in study.methods if method.distances is not None and len(method.distances)]
     if not any(method.error_at_least for method in methods):
         return None
     axes = _plot()
     for row, method in enumerate(methods):
-        least, low, median, high, most = np.quantile(method.errors, np.linspace(0, 1, 5)).clip(SMALLEST_ERROR)
+        least, low, median, high, most = np.quantile(method.distances, np.linspace(0, 1, 5)).clip(
+            SMALLEST_ERROR
+        )
         axes.plot([least, most], [row, row], color=GREY, linewidth=1.5)
         axes.plot([low, high], [row, row], color=BLUE, linewidth=7, solid_capstyle="butt", alpha=0.55)
         axes.plot(median, row, "o", color=INK, markersize=5)

@@ -1,21 +1,16 @@
 """The ladder of bounds for one quantity, from the results of `solve` and `relax`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Any
 
 from polytope.proof.certificate import Certificate
 from polytope.proof.derivation import Interval
 from polytope.proof.verdict import status_of
+from polytope.provers.solution import Solution
 from polytope.reporting.results import TIGHT, Ladder, Moment, Rung
-from polytope.reporting.schedule import Skipped
-
-if TYPE_CHECKING:
-    from polytope.provers.relaxing import Relaxation
-    from polytope.provers.solving import Solution
+from polytope.reporting.stages import NoResult
 
 MAX_MOMENTS = 200
 
@@ -27,44 +22,48 @@ def is_tight(upper: float, lower: float) -> bool:
 
 
 def ladder(
-    task: str,
-    solution: Solution | Skipped,
-    relaxed: dict[str, Relaxation | Skipped],
-    file: Filing,
-    at_least: float = -math.inf,
+    task: str, solution: Solution | NoResult, relaxed: dict[str, Any], file: Filing, lower: float = -math.inf
 ) -> Ladder:
-    """`at_least` is a lower bound proved elsewhere: any assignment's score is one for ln Z."""
-    lower = at_least if isinstance(solution, Skipped) else max(solution.lower, at_least)
-    history = () if isinstance(solution, Skipped) else solution.history
-
-    def proved(name: str, upper: float, seconds: float, certificate: Certificate | None) -> Rung:
-        path, command = file(f"{task}-{name}", certificate) if certificate else (None, None)
-        gap = upper - lower if lower > -math.inf else None
-        return Rung(
-            name, upper, gap, is_tight(upper, lower), seconds=seconds, certificate=path, command=command
-        )
-
-    rungs = [proved("table maxima", first.upper, first.seconds, None) for first in history[:1]]
-    for name, result in relaxed.items():
-        if isinstance(result, Skipped):
-            rungs.append(Rung(name, skipped=result.reason))
-        elif result.upper is None:
-            cause = (
-                "it proved no bound" if result.finished else "it reached no bound in its share of the time"
-            )
-            rungs.append(Rung(name, seconds=result.seconds, skipped=cause))
-        else:
-            rung = proved(name, result.upper, result.seconds, result.certificate)
-            value = result.value if result.finished else None
-            rungs.append(replace(rung, value=value, inequalities=result.inequalities))
-    if isinstance(solution, Skipped):
-        rungs.append(Rung("solve", skipped=solution.reason))
-    else:
-        rungs.append(proved("solve", solution.upper, solution.seconds, solution.certificate))
-
+    """`lower` is a bound proved elsewhere: any assignment's score is one for ln Z."""
+    rungs = []
+    moments = []
+    upper_from = ""
+    if isinstance(solution, Solution):
+        lower = max(solution.lower, lower)
+        upper_from = solution.upper_from
+        stride = len(solution.history) // MAX_MOMENTS + 1
+        moments = [Moment(*moment) for moment in solution.history[::-stride][::-1]]
+        if solution.history:
+            first = solution.history[0]
+            rungs.append(_proved("table maxima", first.upper, lower, first.seconds))
+    results: dict[str, Any] = relaxed | {"solve": solution}
+    for name, result in results.items():
+        rung = _rung(name, result, lower)
+        if rung.upper is not None and result.certificate:
+            path, command = file(f"{task}-{name}", result.certificate)
+            rung = replace(rung, certificate=path, command=command)
+        rungs.append(rung)
     upper = min((rung.upper for rung in rungs if rung.upper is not None), default=math.inf)
-    source = "" if isinstance(solution, Skipped) else solution.upper_from
-    stride = len(history) // MAX_MOMENTS + 1
-    moments = tuple(Moment(*moment) for moment in history[::-stride][::-1])
     status = status_of(Interval(lower, upper), None)
-    return Ladder(task, str(status), lower, upper, source, tuple(rungs), moments)
+    return Ladder(task, str(status), lower, upper, upper_from, tuple(rungs), tuple(moments))
+
+
+def _rung(name: str, result: Any, lower: float) -> Rung:
+    """The bound of an unfinished relaxation holds, but measures its gap only if it shows it to be tight."""
+    if isinstance(result, NoResult):
+        return Rung(name, skipped=result.skipped, error=result.error)
+    if result.upper is None:
+        cause = "it proved no bound" if result.finished else "it reached no bound in its share of the time"
+        return Rung(name, seconds=result.seconds, skipped=cause)
+    rung = _proved(name, result.upper, lower, result.seconds)
+    if isinstance(result, Solution):
+        return replace(rung, error=result.error)
+    rung = replace(rung, inequalities=result.inequalities)
+    if result.finished:
+        return replace(rung, value=result.value)
+    return rung if rung.tight else replace(rung, gap=None, unfinished=True)
+
+
+def _proved(name: str, upper: float, lower: float, seconds: float) -> Rung:
+    gap = upper - lower if lower > -math.inf else None
+    return Rung(name, upper, gap, is_tight(upper, lower), seconds=seconds)

@@ -1,10 +1,7 @@
 """Run everything on one model, within a time limit."""
 
-from __future__ import annotations
-
 import math
 import time
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,27 +16,14 @@ from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 from messagepassing.model import Model
 from messagepassing.regions.specs import DEFAULT_REGIONS
+from polytope.output.wording import states_text
 from polytope.provers.tasks import prover_for
-from polytope.reporting.errors import Yardstick
+from polytope.reporting.accuracy import Yardstick
 from polytope.reporting.ladders import Filing, is_tight, ladder
 from polytope.reporting.results import Comparison, Study, Variable
-from polytope.reporting.schedule import Schedule, Skipped
 from polytope.reporting.sentences import model_finding
+from polytope.reporting.stages import KIKUCHI_METHODS, METHODS, NoResult, Stages
 
-KIKUCHI_METHODS = ("gbp", "double-loop")
-METHODS = ("bp", "trw", "mean-field", "gibbs", "ais", *KIKUCHI_METHODS)
-STAGES = {  # in order, each with its claim on the time
-    "MAP": 9.0,
-    "ln Z and marginals": 7.0,
-    "local relaxation": 3.0,
-    "cycle relaxation": 5.0,
-    "marginal relaxation": 1.0,
-    "violated cycles": 0.5,
-    "trw relaxation": 3.0,
-    "trw-cycle relaxation": 2.0,
-    **dict.fromkeys(METHODS, 0.7),
-    "cross-checks": 4.0,
-}
 METHOD_SHARE = 0.05  # of the time limit, at most, since a method that does not converge uses all it gets
 FRACTIONAL = 1e-4  # how far below 1 a variable's largest pseudo-marginal must be
 LISTED_VARIABLES = 5000
@@ -54,109 +38,106 @@ class Marks(NamedTuple):
     cycles: list[Ints] | None  # the variables round each, the most violated first
 
 
-@dataclass(frozen=True)
-class Subject:
-    """One model under study, and the limits that its stages share."""
+def study(
+    name: str, model: Model, evidence: dict[int, int], stages: Stages, file: Filing
+) -> tuple[Study, Marks]:
+    started = time.perf_counter()
+    method_seconds = METHOD_SHARE * stages.budget.seconds_left
 
-    name: str
-    model: Model
-    evidence: dict[int, int]
-    schedule: Schedule
-    memory: int
+    def run(stage: str, function: str, *arguments: str, unless: str = "") -> Any:
+        """One of Polytope's public functions on the model, or NoResult."""
 
-    def run(self, stage: str, function: str, *arguments: str, unless: str = "") -> Any:
-        """One of Polytope's public functions on the model, or Skipped."""
-
-        def work(time_limit: float) -> Any:
-            if stage in METHODS:
-                time_limit = min(time_limit, METHOD_SHARE * self.schedule.seconds)
-            options = {"evidence": self.evidence, "time_limit": time_limit, "memory": self.memory}
+        def work(seconds: float) -> Any:
+            time_limit = min(seconds, method_seconds) if stage in METHODS else seconds
+            options = {"evidence": evidence, "time_limit": time_limit, "memory": stages.budget.memory}
             if stage in KIKUCHI_METHODS:  # left to choose, they might only repeat BP
                 options["regions"] = DEFAULT_REGIONS
-            return getattr(polytope, function)(self.model, *arguments, **options)
+            return getattr(polytope, function)(model, *arguments, **options)
 
-        return self.schedule.run(stage, work, unless)
+        return stages.run(stage, work, unless)
 
-    def relax(self, names: list[str], solution: Any) -> dict[str, Any]:
+    def relax(relaxations: list[str], solution: Any) -> dict[str, Any]:
         """Each relaxation in turn, until one is tight."""
-        results, reason, lower = {}, "", getattr(solution, "lower", -math.inf)
-        for name in names:
-            result = results[name] = self.run(f"{name} relaxation", "relax", name, unless=reason)
-            if getattr(result, "upper", None) is not None and is_tight(result.upper, lower):
-                reason = f"the {name} relaxation is already tight"
+        results = {}
+        reason = ""
+        for relaxation in relaxations:
+            results[relaxation] = run(f"{relaxation} relaxation", "relax", relaxation, unless=reason)
+            upper = getattr(results[relaxation], "upper", None)
+            if upper is not None and is_tight(upper, getattr(solution, "lower", -math.inf)):
+                reason = f"the {relaxation} relaxation is already tight"
         return results
 
-
-def study(subject: Subject, file: Filing) -> tuple[Study, Marks]:
-    started, model, evidence = time.perf_counter(), subject.model, subject.evidence
     layout = FactorGraph.of(model, evidence)[0].layout
     prover_for("map")  # so that no rung is charged for loading it
-    maximum = subject.run("MAP", "solve", "map")
-    sums = subject.run("ln Z and marginals", "solve", "mar")
-    linear = subject.relax(["local", "cycle", "marginal"], maximum)
-    fractional, cycles = _marks_of(linear["local"], layout, subject.schedule)
+    maximum = run("MAP", "solve", "map")
+    sums = run("ln Z and marginals", "solve", "mar")
+    linear = relax(["local", "cycle", "marginal"], maximum)
+    marks = _marks_of(linear["local"], layout, stages)
     maximum_ladder = ladder("map", maximum, linear, file)
-    sum_ladder = ladder("mar", sums, subject.relax(["trw", "trw-cycle"], sums), file, maximum_ladder.lower)
+    sum_ladder = ladder("mar", sums, relax(["trw", "trw-cycle"], sums), file, maximum_ladder.lower)
 
     bounds = getattr(sums, "marginals", None)
     yardstick = Yardstick(model.layout, layout.cardinalities > 1, bounds, sum_ladder)
     undefined = NO_DISTRIBUTION if maximum_ladder.status == "infeasible" else ""
-    methods = tuple(
-        yardstick.judge(name, subject.run(name, "infer", name, unless=undefined)) for name in METHODS
-    )
-    comparisons = _comparisons(subject.run("cross-checks", "crosscheck"))
+    methods = [yardstick.judge(method, run(method, "infer", method, unless=undefined)) for method in METHODS]
+    comparisons = _comparisons(run("cross-checks", "crosscheck"))
     found = Study(
-        model=subject.name,
+        model=name,
         finding=model_finding(maximum_ladder, bool(evidence)),
         variable_count=model.layout.variable_count,
         factor_count=model.layout.factor_count,
         observed_count=len(evidence),
         map=maximum_ladder,
         log_z=sum_ladder,
-        fractional_count=None if fractional is None else int(fractional.sum()),
-        violated_cycle_count=None if cycles is None else len(cycles),
+        fractional_count=None if marks.fractional is None else int(marks.fractional.sum()),
+        violated_cycle_count=None if marks.cycles is None else len(marks.cycles),
         marginal_width=float(yardstick.widths.max(initial=0)) if bounds else None,
         judged_count=int(yardstick.judged.sum()),
-        methods=methods,
+        methods=tuple(methods),
         crosschecks=comparisons,
-        variables=_variables(model, evidence, getattr(maximum, "assignment", None), fractional, bounds),
+        variables=_variables(model, evidence, getattr(maximum, "assignment", None), marks.fractional, bounds),
         seconds=time.perf_counter() - started,
+        evidence=tuple(evidence.items()),
+        observed=states_text(model, evidence.items()) or "none",
+        error="; ".join(stages.errors) or None,
     )
-    return found, Marks(layout, fractional, cycles)
+    return found, marks
 
 
-def _marks_of(local: Any, layout: Layout, schedule: Schedule) -> tuple[Bools | None, list[Ints] | None]:
-    beliefs: Any = None if isinstance(local, Skipped) or not local.finished else local.factor_beliefs
+def _marks_of(local: Any, layout: Layout, stages: Stages) -> Marks:
+    beliefs: Any = None if isinstance(local, NoResult) or not local.finished else local.factor_beliefs
     search = partial(_violated_cycles, layout, beliefs)
-    cycles = schedule.run("violated cycles", search, unless="there is no optimum" if beliefs is None else "")
+    cycles = stages.run("violated cycles", search, unless="there is no optimum" if beliefs is None else "")
     if beliefs is None:
-        return None, None
+        return Marks(layout, None, None)
     largest = np.maximum.reduceat(beliefs[: layout.state_count], layout.state_offsets[:-1])
-    return largest < 1 - FRACTIONAL, None if isinstance(cycles, Skipped) else cycles
+    return Marks(layout, largest < 1 - FRACTIONAL, None if isinstance(cycles, NoResult) else cycles)
 
 
-def _violated_cycles(layout: Layout, beliefs: Floats, time_limit: float) -> list[Ints] | Skipped:
-    projection, budget = ProjectionGraph(layout), Budget.of(time_limit)
+def _violated_cycles(layout: Layout, beliefs: Floats, seconds: float) -> list[Ints] | NoResult:
+    budget = Budget.of(seconds)
+    projection = ProjectionGraph(layout)
     if projection.link_count > MAX_LINKS:
-        return Skipped("the model has too many states")
-    network, cut = projection.network, projection.cut_probabilities(beliefs)
-    cycles = violated_cycles(network, cut, tolerance=FRACTIONAL, budget=budget)
+        return NoResult("the model has too many states")
+    cut = projection.cut_probabilities(beliefs)
+    cycles = violated_cycles(projection.network, cut, tolerance=FRACTIONAL, budget=budget)
     if not len(cycles):
-        return Skipped("the time ran out") if budget.spent else []
+        return NoResult("the time ran out") if budget.spent else []
     cycles = cycles[np.argsort(cycles.slacks(cut), kind="stable")]
     rounds = projection.variables_round(cycles)
     return list({frozenset(cycle.tolist()): cycle for cycle in rounds}.values())
 
 
 def _comparisons(result: Any) -> tuple[Comparison, ...]:
-    if isinstance(result, Skipped):
-        return (Comparison("all", "skipped", None, result.reason),)
-    made = [
-        Comparison(
-            c.name, "failed" if not c.passed else "differs" if c.finding else "passed", c.difference, c.note
+    if isinstance(result, NoResult):
+        outcome = "error" if result.error else "skipped"
+        return (Comparison("all", outcome, None, str(result.error or result.skipped)),)
+    made = []
+    for check in result.checks:
+        outcome = "differs" if check.finding else "passed"
+        made.append(
+            Comparison(check.name, outcome if check.passed else "failed", check.difference, check.note)
         )
-        for c in result.checks
-    ]
     return (*made, *(Comparison(skip.name, "skipped", None, skip.reason) for skip in result.skipped))
 
 

@@ -27,8 +27,8 @@ def render(report: Report, figures: Sequence[Figures]) -> str:
         "value": _value,
         "duration": _duration,
         "count": "{:,}".format,
+        "path": quote,
     }
-    templates.filters["path"] = quote
     templates.tests["finite"] = lambda value: value is not None and math.isfinite(value)
     return templates.get_template("page.html").render(report=report, figures=figures)
 

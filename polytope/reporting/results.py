@@ -1,7 +1,5 @@
 """What a report holds. These fields are the keys of report.json and the columns of its CSV files."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
@@ -15,7 +13,7 @@ class Rung:
 
     name: str
     upper: float | None = None  # proved
-    gap: float | None = None  # down to the best proved lower bound
+    gap: float | None = None  # down to the best proved lower bound; None for an unfinished relaxation
     tight: bool = False
     value: float | None = None  # the relaxation's optimum, an estimate; None unless it was reached
     inequalities: int = 0
@@ -23,6 +21,8 @@ class Rung:
     skipped: str | None = None
     certificate: str | None = None  # relative to the report's folder
     command: str | None = None  # checks the certificate
+    unfinished: bool = False  # the relaxation's optimum may lie anywhere below `upper`
+    error: str | None = None  # the fault that crashed it; any bound still holds
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,6 @@ class Ladder:
     rungs: tuple[Rung, ...]
     history: tuple[Moment, ...]
 
-    @property
-    def best(self) -> Rung:
-        return next((rung for rung in self.rungs if rung.upper == self.upper), self.rungs[-1])
-
     def rung(self, name: str) -> Rung:
         return next(rung for rung in self.rungs if rung.name == name)
 
@@ -65,7 +61,8 @@ class Accuracy:
     log_z_excess: float | None = None  # how far it lies above the certified interval, or below if negative
     seconds: float | None = None
     skipped: str | None = None
-    errors: Any = field(default=None, repr=False, metadata={"json": False})  # at least, for each of those
+    error: str | None = None  # the fault that crashed it
+    distances: Any = field(default=None, repr=False, metadata={"json": False})  # each one's least error
 
 
 @dataclass(frozen=True)
@@ -73,7 +70,7 @@ class Comparison:
     """One cross-check."""
 
     name: str
-    outcome: str  # passed, differs (as theory allows), failed or skipped
+    outcome: str  # passed, differs (as theory allows), failed, skipped or error
     difference: float | None
     note: str
 
@@ -108,6 +105,9 @@ class Study:
     crosschecks: tuple[Comparison, ...]
     variables: tuple[Variable, ...] = field(repr=False)
     seconds: float
+    evidence: tuple[tuple[int, int], ...]  # (variable, state)
+    observed: str  # the same by name, or "none"
+    error: str | None  # each stage that crashed, with its fault
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,7 @@ class Report:
     models: tuple[Study, ...]
     time_limit: float  # for each model
     interrupted: bool
+    error: str | None  # that of each model that has one
     versions: dict[str, str]
     html: str = field(default="", repr=False, metadata={"json": False})
 

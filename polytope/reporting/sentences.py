@@ -7,6 +7,8 @@ from polytope.output.wording import infeasibility
 from polytope.reporting.ladders import is_tight
 from polytope.reporting.results import Ladder, Study
 
+UNFINISHED = "the cycle relaxation was not solved"
+
 
 def model_finding(ladder: Ladder, has_evidence: bool) -> str:
     if ladder.status == "infeasible":
@@ -31,17 +33,17 @@ def model_finding(ladder: Ladder, has_evidence: bool) -> str:
 def _closing(ladder: Ladder, local_value: float) -> str:
     cycle = ladder.rung("cycle")
     if cycle.upper is None or not cycle.inequalities or is_tight(local_value, cycle.upper):
-        useless = "" if cycle.value is None else "cycle inequalities do not help, and "
-        return useless + _remainder(ladder, "it")
-    subject = (
-        "1 cycle inequality closes"
-        if cycle.inequalities == 1
-        else f"{cycle.inequalities:,} cycle inequalities close"
-    )
+        verdict = "cycle inequalities do not help" if cycle.value is not None else UNFINISHED
+        return f"{verdict}, and {_remainder(ladder, 'it')}"
+    subject = f"{cycle.inequalities:,} cycle inequalities close"
+    if cycle.inequalities == 1:
+        subject = "1 cycle inequality closes"
     if cycle.tight:
         return f"{subject} it"
-    closed = (local_value - cycle.upper) / (local_value - ladder.lower)
-    return f"{subject} {_share(min(closed, 0.99))} of the gap, and {_remainder(ladder, 'the rest')}"
+    share = _share(min((local_value - cycle.upper) / (local_value - ladder.lower), 0.99))
+    if cycle.unfinished:
+        return f"{UNFINISHED}, but closes at least {share} of the gap, and {_remainder(ladder, 'it')}"
+    return f"{subject} {share} of the gap, and {_remainder(ladder, 'the rest')}"
 
 
 def _remainder(ladder: Ladder, gap: str) -> str:
@@ -55,15 +57,25 @@ def _share(fraction: float) -> str:
     return f"{two_digits:g}%"
 
 
+def _settled(ladder: Ladder) -> bool:
+    """Whether it is known how tight the local and the cycle relaxation are."""
+    rungs = [ladder.rung("local"), ladder.rung("cycle")]
+    return rungs[0].tight or all(rung.tight or rung.value is not None for rung in rungs)
+
+
 def overall_finding(studies: Sequence[Study]) -> str:
     if len(studies) == 1:
         return studies[0].finding
     feasible = [study.map for study in studies if study.map.status != "infeasible"]
-    local, cycle = (sum(ladder.rung(name).tight for ladder in feasible) for name in ("local", "cycle"))
+    local = sum(ladder.rung("local").tight for ladder in feasible)
+    cycle = sum(ladder.rung("cycle").tight for ladder in feasible)
+    unfinished = sum(not _settled(ladder) for ladder in feasible)
     unsolved = sum(ladder.status == "bounded" for ladder in feasible)
     clauses = [f"The local relaxation is tight on {local} of {len(studies)} models"]
     if cycle:
         clauses.append(f"cycle inequalities close {cycle}{' more' if local else ''}")
+    if unfinished:
+        clauses.append(f"a relaxation was not solved on {unfinished}")
     if unsolved:
         clauses.append(f"the MAP value stays open on {unsolved}")
     return "; ".join(clauses) + "."

@@ -1,33 +1,38 @@
 """`report`: study each model, and write the page, its data and the certificates."""
 
-from __future__ import annotations
-
-import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
 from functools import partial
+from glob import escape
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError
-from messagepassing.formats import PathLike, as_evidence, as_model, write_atomically
+from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, write_atomically
 from messagepassing.model import Evidence, Model
-from polytope.output.folders import distinct_names, make_folder, write_csv
-from polytope.output.serialising import plain, to_json
+from polytope.output.folders import distinct_names, make_folder, one_or_many, write_csv
+from polytope.output.serialising import to_json
 from polytope.proof.certificate import Certificate
 from polytope.reporting.figures import draw
-from polytope.reporting.measuring import STAGES, Subject, study
+from polytope.reporting.measuring import study
 from polytope.reporting.page import render
 from polytope.reporting.results import Accuracy, Comparison, Moment, Report, Rung, Study, Variable
-from polytope.reporting.schedule import Schedule
 from polytope.reporting.sentences import overall_finding
+from polytope.reporting.stages import WEIGHTS, Stages
 
 DEFAULT_TIME_LIMIT = 25.0
 DRAWING_SECONDS = 2.0  # of each model's time, but at most a third of it
 PACKAGES = ("polytope-certify", "numpy", "numba", "cvxpy", "highspy")
+TABLES = {
+    "ladders": Rung,
+    "history": Moment,
+    "methods": Accuracy,
+    "crosschecks": Comparison,
+    "variables": Variable,
+}
+FILES = ("index.html", "report.json", "summary.csv", *(f"{table}.csv" for table in TABLES))
 
 
 def report(
@@ -45,37 +50,46 @@ def report(
     The time limit is for each model. `progress` gets each stage's name as it starts, and the number of
     stages. Ctrl-C skips the stages and models that are left, and writes what there is.
     """
-    size, folder = Budget.of(time_limit, memory).memory, Path(output)
-    sources = list(models) if isinstance(models, Iterable) and not isinstance(models, str) else [models]
+    size = Budget.of(time_limit, memory).memory
+    folder = Path(output)
+    sources = one_or_many(models)
     if not sources:
         raise InputError("a report needs at least one model")
     loaded = [as_model(source, format) for source in sources]
     observed = [as_evidence(model, evidence) for model in loaded]
     paths = [Path(f"model-{n}" if isinstance(s, Model) else s) for n, s in enumerate(sources, 1)]
+    names = distinct_names([[path] for path in paths])
+    # Which certificates there will be is not yet known, but only a file that exists can be an input.
+    certificates = {path for name in names for path in folder.glob(f"certificates/{escape(name)}.*.cert")}
+    require_distinct([*sources, evidence], [*(folder / name for name in FILES), *certificates])
     make_folder(folder / "certificates")
 
     def announce(path: Path, stage: str) -> None:
         if progress:
-            progress(f"{path.name}: {stage}", len(STAGES) * len(paths))
+            progress(f"{path.name}: {stage}", len(WEIGHTS) * len(paths))
 
-    studies, figures = [], []
-    names = distinct_names([[path] for path in paths])
+    studies: list[Study] = []
+    figures = []
     seconds = time_limit - min(DRAWING_SECONDS, time_limit / 3)
     for path, name, model, states in zip(paths, names, loaded, observed, strict=True):
-        schedule = Schedule(seconds, STAGES, partial(announce, path))
+        stages = Stages(Budget.of(seconds, size), partial(announce, path))
         title = path.name if name == path.name else str(path)
-        subject = Subject(title, model, states, schedule, size)
-        found, marks = study(subject, partial(_file, folder, path, name, format))
-        studies.append(found)
-        figures.append(draw(found, marks, str(len(studies))))
-        if schedule.interrupted:
+        try:
+            found, marks = study(title, model, states, stages, partial(_file, folder, path, name, format))
+            figures.append(draw(found, marks, str(len(studies) + 1)))
+            studies.append(found)
+        except KeyboardInterrupt:  # between stages: the earlier models are still worth writing
+            if not studies:
+                raise
+            stages.interrupted = True
+        if stages.interrupted:
             break
 
     page = folder / "index.html"
+    finding = overall_finding(studies)
+    error = "; ".join(f"{found.model}: {found.error}" for found in studies if found.error) or None
     versions = {package: version(package) for package in PACKAGES}
-    result = Report(
-        overall_finding(studies), str(page), tuple(studies), time_limit, schedule.interrupted, versions
-    )
+    result = Report(finding, str(page), tuple(studies), time_limit, stages.interrupted, error, versions)
     result = replace(result, html=render(result, figures))
     write_atomically(folder / "report.json", to_json(result))
     _write_tables(folder, studies)
@@ -89,32 +103,31 @@ def _file(
     """Save a certificate, and return its place in the folder and the command that checks it."""
     place = f"certificates/{name}.{label}.cert"
     certificate.write(folder / place)
-    paths = [
-        os.path.join(".", path) if str(path).startswith("-") else str(path)
-        for path in (model, folder / place)
-    ]
-    return place, shlex.join(["polytope", "check", *paths, *(["--format", format] if format else [])])
+    command = ["polytope", "check"]
+    for path in map(str, (model, folder / place)):
+        command.append(f"./{path}" if path.startswith("-") else path)
+    if format:
+        command += ["--format", format]
+    return place, shlex.join(command)
 
 
 def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
-    def write(name: str, kind: type, groups: Sequence[tuple[dict[str, str], Sequence[Any]]]) -> None:
-        columns = [*groups[0][0], *(field.name for field in fields(kind) if field.metadata.get("json", True))]
-        write_csv(
-            folder / f"{name}.csv", columns, (keys | plain(row) for keys, rows in groups for row in rows)
-        )
-
-    ladders = [({"model": s.model, "task": one.task}, one) for s in studies for one in (s.map, s.log_z)]
-    write("ladders", Rung, [(keys, ladder.rungs) for keys, ladder in ladders])
-    write("history", Moment, [(keys, ladder.history) for keys, ladder in ladders])
-    for name, kind in (("methods", Accuracy), ("crosschecks", Comparison), ("variables", Variable)):
-        write(name, kind, [({"model": s.model}, getattr(s, name)) for s in studies])
-    rows = list(map(_summary_row, studies))
-    write_csv(folder / "summary.csv", list(rows[0]), rows)
-
-
-def _summary_row(found: Study) -> dict[str, object]:
-    row = {name: value for name, value in vars(found).items() if isinstance(value, str | int | float | None)}
-    ends = ("status", "lower", "upper")
-    return row | {
-        f"{name}_{end}": getattr(getattr(found, name), end) for name in ("map", "log_z") for end in ends
-    }
+    rows: dict[str, list[dict[str, object]]] = {table: [] for table in TABLES}
+    summary = []
+    for found in studies:
+        scalars = {
+            key: value for key, value in vars(found).items() if isinstance(value, str | int | float | None)
+        }
+        for name, ladder in (("map", found.map), ("log_z", found.log_z)):
+            scalars |= {f"{name}_{key}": getattr(ladder, key) for key in ("status", "lower", "upper")}
+            keys = {"model": found.model, "task": ladder.task}
+            rows["ladders"] += [keys | vars(rung) for rung in ladder.rungs]
+            rows["history"] += [keys | vars(moment) for moment in ladder.history]
+        for table in ("methods", "crosschecks", "variables"):
+            rows[table] += [{"model": found.model} | vars(row) for row in getattr(found, table)]
+        summary.append(scalars)
+    write_csv(folder / "summary.csv", list(summary[0]), summary)
+    for table, kind in TABLES.items():
+        columns = ["model", "task"] if kind in (Rung, Moment) else ["model"]
+        columns += [field.name for field in fields(kind) if field.metadata.get("json", True)]
+        write_csv(folder / f"{table}.csv", columns, rows[table])

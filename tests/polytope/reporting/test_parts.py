@@ -1,16 +1,18 @@
 import math
 import threading
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from messagepassing import FactorGraph, InputError, Model, generators
+from messagepassing.budget import Budget
 from messagepassing.display import Displayed
 from polytope.reporting.placement import lattice, place
 from polytope.reporting.results import Ladder, Rung
-from polytope.reporting.schedule import Schedule
-from polytope.reporting.sentences import model_finding
+from polytope.reporting.sentences import model_finding, overall_finding
+from polytope.reporting.stages import NoResult, Stages
 
 LOOSE = Rung("local", 114.0, value=114.0)
 
@@ -29,8 +31,15 @@ LOOSE = Rung("local", 114.0, value=114.0)
             100,
             100,
             LOOSE,
-            Rung("cycle", 107, inequalities=9),
+            Rung("cycle", 107, value=107, inequalities=9),
             "close 50% of the gap, and the solver closes the rest.",
+        ),
+        (
+            100,
+            100,
+            LOOSE,
+            Rung("cycle", 107, inequalities=9, unfinished=True),
+            "the cycle relaxation was not solved, but closes at least 50% of the gap",
         ),
         (
             100,
@@ -39,7 +48,13 @@ LOOSE = Rung("local", 114.0, value=114.0)
             Rung("cycle", 114, value=114),
             "cycle inequalities do not help, and the solver closes it.",
         ),
-        (90, 100, LOOSE, Rung("cycle"), "loose by at least 14%; the MAP value stays open by 10 nats."),
+        (
+            90,
+            100,
+            LOOSE,
+            Rung("cycle"),
+            "at least 14%; the cycle relaxation was not solved, and the MAP value stays open by 10 nats.",
+        ),
         (0, 0, LOOSE, Rung("cycle"), "loose by 114 nats"),
         (90, 114, LOOSE, Rung("cycle"), "gives the best upper bound found"),
         (100, 100, Rung("local", 114.0), Rung("cycle"), "was not solved"),
@@ -49,6 +64,11 @@ LOOSE = Rung("local", 114.0, value=114.0)
 def test_a_finding_claims_no_more_than_is_known(lower, upper, local, cycle, words):
     ladder = Ladder("map", "solved" if lower == upper else "bounded", lower, upper, "", (local, cycle), ())
     assert words in model_finding(ladder, has_evidence=False)
+
+
+def test_a_comparison_does_not_count_an_unfinished_relaxation_as_loose():
+    ladder = Ladder("map", "solved", 100, 100, "", (Rung("local", 114, unfinished=True), Rung("cycle")), ())
+    assert "not solved on 2" in overall_finding([SimpleNamespace(map=ladder)] * 2)
 
 
 def test_a_grid_is_drawn_in_rows_even_if_it_wraps():
@@ -75,8 +95,11 @@ def test_components_do_not_overlap_and_lone_variables_are_left_out():
 
 def test_a_stage_that_hangs_or_fails_spoils_no_other(monkeypatch):
     now, release = [0], threading.Event()
-    monkeypatch.setattr("polytope.reporting.schedule.clock", lambda: now[0])
-    schedule = Schedule(12, {"fails": 1, "refuses": 1, "hangs": 1, "works": 1, "last": 2}, print)
+    for module in ("polytope.reporting.stages", "messagepassing.budget"):
+        monkeypatch.setattr(f"{module}.clock", lambda: now[0])
+    weights = {"fails": 1, "refuses": 1, "hangs": 1, "works": 1, "last": 2}
+    monkeypatch.setattr("polytope.reporting.stages.WEIGHTS", weights)
+    stages = Stages(Budget.of(12), print)
 
     def hang(time_limit):
         now[0] += 9
@@ -86,10 +109,11 @@ def test_a_stage_that_hangs_or_fails_spoils_no_other(monkeypatch):
         raise InputError("too wide")
 
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
-        assert "failed" in schedule.run("fails", lambda time_limit: 1 / 0).reason
-    assert schedule.run("refuses", refuse).reason == "too wide"
-    assert "overran" in schedule.run("hangs", hang).reason
-    assert schedule.run("works", lambda time_limit: time_limit) == 1
+        assert "ZeroDivisionError" in stages.run("fails", lambda time_limit: 1 / 0).error
+    assert stages.run("refuses", refuse) == NoResult(skipped="too wide")
+    assert "overran" in stages.run("hangs", hang).skipped
+    assert stages.run("works", lambda time_limit: time_limit) == 1
+    assert [error.partition(":")[0] for error in stages.errors] == ["fails"]
     release.set()
 
 

@@ -1,7 +1,11 @@
 import csv
 import json
+import os
+import re
 import shlex
 import shutil
+import signal
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -12,6 +16,7 @@ import messagepassing
 import polytope
 from messagepassing import InputError, Model, generators
 from polytope.cli import run
+from polytope.provers import solving
 from tests import reference
 
 HOSTILE = ["<b>x</b>", "</svg><script>alert(1)</script>", r"$\broken{$", "=1+1"]
@@ -132,6 +137,112 @@ def test_ctrl_c_writes_what_there_is(tmp_path, monkeypatch):
     [study] = report.models
     assert report.interrupted
     assert (study.map.status, study.map.rung("cycle").skipped) == ("solved", "the run was interrupted")
+
+
+def test_ctrl_c_during_a_search_keeps_its_proof(tmp_path, monkeypatch):
+    def search(ledger):
+        os.kill(os.getpid(), signal.SIGINT)
+        ledger.budget.stops[-1].wait(60)
+
+    monkeypatch.setattr(solving, "prover_for", lambda task: (search, 0.0))
+    report = polytope.report(TRIANGLE, tmp_path, time_limit=600)
+    rung = report.models[0].map.rung("solve")
+    assert report.interrupted
+    assert polytope.check(TRIANGLE, tmp_path / rung.certificate).upper == rung.upper
+
+
+@pytest.fixture
+def without_estimates(monkeypatch):
+    """Skips the stages that a test is not about."""
+
+    def refuse(*_, **__):
+        raise InputError("not needed")
+
+    for function in ("infer", "crosscheck"):
+        monkeypatch.setattr(polytope, function, refuse)
+
+
+@pytest.mark.usefixtures("without_estimates")
+def test_ctrl_c_between_stages_keeps_the_earlier_models(tmp_path):
+    def interrupt(stage, _):
+        if stage.startswith("model-2"):
+            raise KeyboardInterrupt
+
+    report = polytope.report([TRIANGLE, TRIANGLE], tmp_path, time_limit=600, progress=interrupt)
+    assert report.interrupted
+    assert [row["model"] for row in table(report, "summary")] == ["model-1"]
+
+
+@pytest.mark.usefixtures("without_estimates")
+def test_an_unfinished_relaxation_has_no_gap_and_no_value(tmp_path, monkeypatch):
+    relax = polytope.relax
+
+    def cut_short(model, name, **options):
+        """The cycle LP stops at the local one's bound, 1 above its own optimum."""
+        if name != "cycle":
+            return relax(model, name, **options)
+        local = relax(model, "local", **options)
+        return replace(local, status=type(local.status).UNFINISHED)
+
+    monkeypatch.setattr(polytope, "relax", cut_short)
+    report = polytope.report([TRIANGLE, TRIANGLE], tmp_path, time_limit=600)
+    rung = report.models[0].map.rung("cycle")
+    assert (rung.upper, rung.gap, rung.value, rung.unfinished) == (pytest.approx(3.5), None, None, True)
+    rows = [row for row in table(report, "ladders") if row["name"] == "cycle"]
+    assert [(row["gap"], row["value"], row["unfinished"]) for row in rows] == [("", "", "True")] * 2
+    cells = re.findall(r'data-value="([^"]*)">([^<]*)<', report.html)
+    assert [text.strip() for _, text in cells[2:5]] == ["1", "unfinished", "tight"]
+    assert cells[3][0] == ""
+
+
+@pytest.mark.usefixtures("without_estimates")
+@pytest.mark.parametrize(
+    ("crashing", "stage"), [("search", "MAP"), ("relax", "local relaxation"), ("infer", "bp")]
+)
+def test_a_crash_is_an_error_and_exits_1(tmp_path, monkeypatch, capsys, crashing, stage):
+    def crash(*_, **__):
+        raise ZeroDivisionError
+
+    if crashing == "search":
+        monkeypatch.setattr(solving, "prover_for", lambda task: (crash, 0.0))
+    else:
+        monkeypatch.setattr(polytope, crashing, crash)
+    messagepassing.write(generators.chain(3), tmp_path / "m.lg")
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
+        status = run(
+            ["report", str(tmp_path / "m.lg"), "--output", str(tmp_path), "--time-limit", "600", "--json"]
+        )
+    result = json.loads(capsys.readouterr().out)
+    assert status == 1
+    assert result["error"].startswith(f"m.lg: {stage}: ZeroDivisionError")
+    assert result["models"][0]["map"]["rungs"][-1]["upper"] is not None
+    page = (tmp_path / "index.html").read_text(encoding="utf-8")
+    assert f"Error in {stage}: ZeroDivisionError" in page
+    assert not re.search("Skipped[^<]*ZeroDivisionError", page)
+
+
+def test_the_evidence_is_stated_and_reaches_every_stage_as_it_was_meant(tmp_path, written):
+    assert "evidence: none" in written.html
+    assert table(written, "summary")[0]["observed"] == "none"
+    names = {"variable_names": ["Stars", "Worn"], "state_names": [["1", "2", "3"], ["no", "yes"]]}
+    model = Model.from_tables([3, 2], [([0, 1], [[1, 2], [3, 4], [5, 6]])], **names)
+    report = polytope.report(model, tmp_path, evidence={"Stars": "2"}, time_limit=600)
+    [study] = report.models
+    assert (study.evidence, table(report, "summary")[0]["observed"]) == (((0, 1),), "Stars=2")
+    assert "evidence: Stars=2" in report.html
+    assert [rung.upper for rung in study.map.rungs[:2]] == pytest.approx([np.log(4)] * 2)
+    assert [study.log_z.upper, study.methods[0].log_z] == pytest.approx([np.log(7)] * 2)
+    assert study.crosschecks[0].name != "all"
+
+
+@pytest.mark.parametrize("taken", ["index.html", "methods.csv", "certificates/m.uai.map-solve.cert"])
+def test_no_input_is_overwritten(tmp_path, taken):
+    (tmp_path / "certificates").mkdir()
+    (tmp_path / "m.uai").write_text(CONTRADICTION)
+    (tmp_path / taken).write_text("1 0 0")
+    with pytest.raises(InputError, match="already uses"):
+        polytope.report(tmp_path / "m.uai", tmp_path, evidence=tmp_path / taken)
+    assert (tmp_path / taken).read_text() == "1 0 0"
 
 
 def test_a_bad_model_is_refused_before_anything_is_written(tmp_path):

@@ -9,7 +9,7 @@ from messagepassing.inference import Inference
 from messagepassing.layout import Layout
 from polytope.proof.verdict import Marginals
 from polytope.reporting.results import Accuracy, Ladder
-from polytope.reporting.schedule import Skipped
+from polytope.reporting.stages import NoResult
 
 WIDEST = 0.05  # a wider interval would make every method look right
 
@@ -18,24 +18,26 @@ class Yardstick:
     """The certified marginals and ln Z. Only the free variables with narrow intervals are `judged`."""
 
     def __init__(self, layout: Layout, free: Bools, bounds: Marginals | None, sums: Ladder) -> None:
-        self._starts, self._sums = layout.state_offsets[:-1], sums
+        self._starts = layout.state_offsets[:-1]
+        self._sums = sums
         self._lows = flattened(bounds.lower) if bounds else np.zeros(layout.state_count)
         self._highs = flattened(bounds.upper) if bounds else np.ones(layout.state_count)
         self.widths = np.maximum.reduceat(self._highs - self._lows, self._starts)
         self.judged = free & (self.widths <= WIDEST)
 
-    def judge(self, method: str, result: Inference | Skipped) -> Accuracy:
-        if isinstance(result, Skipped):
-            return Accuracy(method, skipped=result.reason)
+    def judge(self, method: str, result: Inference | NoResult) -> Accuracy:
+        if isinstance(result, NoResult):
+            return Accuracy(method, skipped=result.skipped, error=result.error)
         if result.marginals is None:
             return Accuracy(method, seconds=result.seconds, skipped=f"it gave no answer ({result.stop})")
         estimate = flattened(result.marginals)
-        above, below = estimate - self._highs, self._lows - estimate
-        at_least, at_most = (
-            np.maximum.reduceat(distances, self._starts)[self.judged]
-            for distances in (np.maximum(above, below).clip(min=0), -np.minimum(above, below))
-        )
-        least, most = (float(errors.max()) if len(errors) else None for errors in (at_least, at_most))
+        above = estimate - self._highs
+        below = self._lows - estimate
+        at_least = np.maximum.reduceat(np.maximum(above, below).clip(min=0), self._starts)[self.judged]
+        at_most = np.maximum.reduceat(-np.minimum(above, below), self._starts)[self.judged]
+        least = float(at_least.max()) if self.judged.any() else None
+        most = float(at_most.max()) if self.judged.any() else None
         log_z = result.log_z if result.log_z is not None and math.isfinite(result.log_z) else None
         excess = None if log_z is None else log_z - min(max(log_z, self._sums.lower), self._sums.upper)
-        return Accuracy(method, str(result.stop), least, most, log_z, excess, result.seconds, errors=at_least)
+        stop = str(result.stop)
+        return Accuracy(method, stop, least, most, log_z, excess, result.seconds, distances=at_least)
