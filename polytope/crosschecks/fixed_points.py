@@ -108,7 +108,7 @@ def certify_fixed_point(
     def judged(built: RegionGraph, tables: Floats) -> FixedPoint:
         whole = completed(built, tables)
         point = None if whole is None else _examined(built, whole, mismatch, tolerance, budget)
-        if point is None or not (point.is_fixed_point or is_ours):
+        if point is None or (not point.is_fixed_point and (point.excluded or not is_ours)):
             point = _nearby_fixed_point(built, tables, mismatch, tolerance, budget) or point
         if point is None:
             raise InputError("the factors' beliefs cannot be rebuilt from these marginals; give them as well")
@@ -151,10 +151,13 @@ def _nearby_fixed_point(
     inner = tables[regions.layout.entries_of(regions.outer_arcs[1])]
     settings = Settings(NEARBY_SWEEPS, budget=budget.fraction(1 / 2))
     start = np.log(inner.clip(stationarity.UNDERFLOW))
-    reached = gbp(regions.graph, settings, regions=regions, messages=start).region_beliefs
+    result = gbp(regions.graph, settings, regions=regions, messages=start)
+    reached = result.region_beliefs
     if reached is None or (distance := np.nanmax(np.abs(reached - tables), initial=mismatch)) > tolerance:
         return None
     point = _examined(regions, reached, float(distance), tolerance, budget)
+    if result.converged:  # in logs, where no possible entry is 0 or rising, so these have only underflowed
+        point = replace(point, excluded=0, verdict=_verdict(replace(point, excluded=0), tolerance))
     return point if point.is_fixed_point else None
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from hypothesis import strategies as st
 
+from messagepassing.labels import Index
 from messagepassing.model import Model
 from polytope.crosschecks.enumeration import possible_assignments
 from polytope.testing.traits import acyclic_scopes
@@ -62,13 +63,13 @@ def models(
 
 @st.composite
 def evidence_for(draw: st.DrawFn, model: Model) -> dict[int, int]:
-    """Evidence of positive probability on a small feasible model."""
+    """Evidence of positive probability on a small feasible model. It holds indices, never labels."""
     rows, _ = possible_assignments(model, {})
     row = rows[draw(st.integers(0, len(rows) - 1))]
-    return {variable: int(row[variable]) for variable in draw(queries_for(model))}
+    return {variable: Index(row[variable]) for variable in draw(queries_for(model))}
 
 
 def queries_for(model: Model) -> st.SearchStrategy[tuple[int, ...]]:
     """Any set of variables, from none to all, in ascending order."""
     flags = st.tuples(*[st.booleans()] * model.layout.variable_count)
-    return flags.map(lambda chosen: tuple(np.flatnonzero(chosen).tolist()))
+    return flags.map(lambda chosen: tuple(map(Index, np.flatnonzero(chosen))))

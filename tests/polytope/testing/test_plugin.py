@@ -7,7 +7,8 @@ import pytest
 from hypothesis import find, given, settings
 from hypothesis import strategies as st
 
-from polytope import testing
+from messagepassing import Model, infer
+from polytope import crosscheck, testing
 from polytope.testing import ZOO, traits
 from tests import reference
 
@@ -96,6 +97,29 @@ def test_traits():
 def test_strategies_keep_their_promises(model, data):
     assert traits.trees(model)
     assert reference.value(model, (), data.draw(testing.evidence_for(model))) > -math.inf
+
+
+@settings(derandomize=True, deadline=None, max_examples=8)
+@given(st.data())
+def test_indices_are_never_read_as_labels(data):
+    names = {"variable_names": ["1", "0"], "state_names": [["1", "2", "0"]] * 2}
+    model = Model.from_tables([3, 3], [((0, 1), [[1, 2, 0], [0, 0, 5], [3, 0, 0]])], **names)
+    evidence = data.draw(testing.evidence_for(model))
+    query = data.draw(testing.queries_for(model))
+    marginals = reference.marginals(model, evidence)
+    assert np.allclose(infer(model, "exact", evidence=evidence).marginals, marginals)
+    testing.assert_fixed_point(model, marginals, evidence=evidence)
+    testing.assert_realisable(model, marginals, evidence=evidence)
+    result = crosscheck(model, evidence=evidence, query=query, only="enumeration")
+    assert (result.passed, dict(result.evidence), result.query) == (True, evidence, query)
+
+
+def test_a_label_is_resolved_once():
+    model = Model.from_tables([3], [((0,), [1, 2, 3])], variable_names=["Stars"], state_names=["123"])
+    assert crosscheck(model, evidence={"Stars": "2"}, only="enumeration").evidence == ((0, 1),)
+    testing.assert_fixed_point(model, [[0, 1, 0]], evidence={"Stars": "2"})
+    testing.assert_realisable(model, [[0, 1, 0]], evidence={"Stars": "2"})
+    testing.assert_kernel(model, lambda state, choose: (1,), evidence={"Stars": "2"})
 
 
 def test_a_fault_shrinks_to_a_minimal_model():

@@ -86,6 +86,13 @@ def test_scopes_that_are_equal_or_become_so(scopes, evidence):
     assert unfinished.verdict == "inconsistent"
 
 
+def test_beliefs_may_underflow_on_a_loopy_model():
+    edges = [(0, 1), (0, 2), (0, 3), (1, 2), (1, 3), (2, 3)]
+    model = Model.from_tables([2] * 4, [(edges, 2 * np.eye(2)), ((0,), [0, -900])], log=True)
+    assert_judged_on_own_factors(model, {})
+    assert_fixed_point(model, infer(model, "bp"))
+
+
 def test_beliefs_just_beyond_the_tolerance_fail(polytope_model):
     marginals, _ = textbook_bp(polytope_model)
     free = int(np.argmax(polytope_model.cardinalities))
