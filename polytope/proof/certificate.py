@@ -6,19 +6,24 @@ import base64
 import json
 import math
 import os
-from dataclasses import dataclass, field
-from pathlib import Path
+import reprlib
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.formats import write_atomically
-from polytope.proof.derivation import Rejected, Step, require
+from polytope.proof.derivation import REFUSALS, Rejected, Step, require
 from polytope.proof.verdict import Question
 
 FORMAT, VERSION = "polytope-certificate", 1
+HEADER_KEYS = ("format", "version", "model", "task", "evidence", "query", "lower", "upper", "steps")
+JSON_TYPES = {dict: "an object", list: "a list", int: "a whole number", str: "a string"}
 MAX_BYTES = 2 * 10**9
+CHUNK_BYTES = 2**20
 PACKED_FROM = 17  # shorter arrays are written as lists
 PACKINGS = {"int8": "<i1", "int16": "<i2", "int32": "<i4", "int64": "<i8", "float32": "<f4", "float64": "<f8"}
 
@@ -57,35 +62,37 @@ class Certificate:
         write_atomically(path, self.to_bytes())
 
     @staticmethod
-    def from_bytes(data: bytes) -> Certificate:
+    def from_bytes(data: bytes | bytearray, budget: Budget | None = None) -> Certificate:
+        """Raises Rejected, naming the place, unless the data follow the specification to the letter."""
+        budget, place = budget or Budget(), "the file"
         try:
-            fields = json.loads(data, object_hook=_unpack)
-            require(fields["format"] == FORMAT, "this is not a Polytope certificate")
-            require(fields["version"] == VERSION, f"this release reads format version {VERSION} only")
-            evidence = tuple((_whole(variable), _whole(state)) for variable, state in fields["evidence"])
-            query = None if fields["query"] is None else tuple(map(_whole, fields["query"]))
-            steps = tuple(
-                Line(str(step["rule"]), tuple(map(_whole, step["premises"])), dict(step["arguments"]))
-                for step in fields["steps"]
-            )
-            question = Question(fields["task"], evidence, query)
-            return Certificate(
-                str(fields["model"]), question, float(fields["lower"]), float(fields["upper"]), steps
-            )
+            fields = json.loads(data.decode("utf-8-sig"), object_pairs_hook=partial(_object, budget))
+            place = "the header"
+            header, steps = _header(fields), []
+            for number, step in enumerate(_typed(list, fields["steps"]), 1):
+                place = f"step {number}"
+                budget.require()
+                steps.append(_line(step))
         except json.JSONDecodeError as error:
             place = f"step {error.lineno - 1}" if error.lineno > 1 else "the header"
             raise Rejected(f"{place}: the certificate is cut short or damaged ({error.msg})") from error
-        except (LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
-            raise Rejected(f"the certificate is malformed ({type(error).__name__}: {error})") from error
+        except REFUSALS as error:
+            raise Rejected(f"{place}: {error}") from error
+        return replace(header, steps=tuple(steps))
 
     @staticmethod
-    def read(path: str | os.PathLike[str]) -> Certificate:
+    def read(path: str | os.PathLike[str], budget: Budget | None = None) -> Certificate:
+        data = bytearray()
         try:
-            if Path(path).stat().st_size > MAX_BYTES:
-                raise InputError(f"{path}: a certificate may have at most {MAX_BYTES:,} bytes")
-            return Certificate.from_bytes(Path(path).read_bytes())
+            with open(path, "rb") as file:  # in chunks, since a pipe has no size and may never end
+                while chunk := file.read(CHUNK_BYTES):
+                    data += chunk
+                    require(not (budget and budget.spent), "the file: the time ran out")
+                    if max(len(data), os.fstat(file.fileno()).st_size) > MAX_BYTES:
+                        raise InputError(f"{path}: a certificate may have at most {MAX_BYTES:,} bytes")
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}") from error
+        return Certificate.from_bytes(data, budget)
 
 
 def lines_of(conclusion: Step) -> tuple[Line, ...]:
@@ -105,10 +112,43 @@ def lines_of(conclusion: Step) -> tuple[Line, ...]:
     return tuple(lines)
 
 
-def _whole(value: object) -> int:
-    if type(value) is not int:
-        raise TypeError("an index is not a whole number")
+def _object(budget: Budget, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    budget.require()
+    fields = dict(pairs)
+    require(len(fields) == len(pairs), "an object repeats a key")
+    return fields
+
+
+def _header(fields: Any) -> Certificate:
+    require(_typed(dict, fields).get("format") == FORMAT, "this is not a Polytope certificate")
+    require(_typed(int, fields.get("version")) == VERSION, f"only format version {VERSION} is known")
+    require(fields.keys() == set(HEADER_KEYS), f"its keys must be {', '.join(HEADER_KEYS)}")
+    evidence = sorted((v, state) for v, state in map(_indices, _typed(list, fields["evidence"])))
+    query = None if fields["query"] is None else tuple(sorted(_indices(fields["query"])))
+    question = Question(fields["task"], tuple(evidence), query)
+    return Certificate(fields["model"], question, _claim(fields["lower"]), _claim(fields["upper"]), ())
+
+
+def _line(fields: Any) -> Line:
+    require(_typed(dict, fields).keys() == set(Line._fields), "its keys must be rule, premises, arguments")
+    arguments = {name: _unpack(value) for name, value in _typed(dict, fields["arguments"]).items()}
+    return Line(_typed(str, fields["rule"]), _indices(fields["premises"]), arguments)
+
+
+def _typed(kind: type, value: Any) -> Any:
+    if type(value) is not kind:
+        raise Rejected(f"{reprlib.repr(value)} is not {JSON_TYPES[kind]}")
     return value
+
+
+def _indices(values: Any) -> tuple[int, ...]:
+    return tuple(_typed(int, value) for value in _typed(list, values))
+
+
+def _claim(value: Any) -> float:
+    is_number = type(value) in (int, float) and math.isfinite(value)
+    require(is_number or value in ("-inf", "inf"), 'a claim must be a finite number, "-inf" or "inf"')
+    return float(value)
 
 
 def _pack(array: np.ndarray) -> object:
@@ -124,7 +164,11 @@ def _pack(array: np.ndarray) -> object:
     raise ValueError("an argument is not a number")
 
 
-def _unpack(fields: dict[str, Any]) -> object:
-    for name in fields.keys() & PACKINGS.keys():
-        return np.frombuffer(base64.b64decode(fields[name], validate=True), PACKINGS[name])
-    return fields
+def _unpack(value: Any) -> object:
+    """An argument, with any packing undone. The rule that takes it checks its type."""
+    require(value is not None, "an argument is null")
+    if type(value) is not dict:
+        return value
+    require(len(value) == 1 and value.keys() <= PACKINGS.keys(), "a packed array needs one key, its type")
+    [(name, text)] = value.items()
+    return np.frombuffer(base64.b64decode(text, validate=True), PACKINGS[name])

@@ -1,33 +1,21 @@
 """Replay a certificate's steps against a model."""
 
-from __future__ import annotations
-
 import math
 import os
 from dataclasses import replace
 
 import polytope.proof.rules  # noqa: F401  (registers the rules)
-from messagepassing.budget import Budget, OverBudget
+from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.formats import as_model
 from messagepassing.model import Model
 from messagepassing.threads import one_blas_thread
 from polytope.proof.certificate import Certificate, Line, lines_of
-from polytope.proof.derivation import RULES, Bound, Problem, Rejected, Split, require
+from polytope.proof.derivation import REFUSALS, RULES, Bound, Origin, Problem, Rejected, Split, require
 from polytope.proof.holdings import Holdings
 from polytope.proof.verdict import Question, Verdict, conclude, pose, require_gap
 
 CLAIM_MARGIN = 1e-10  # another machine's exp, log and BLAS may differ in the last place
-REFUSALS = (
-    Rejected,
-    OverBudget,
-    ArithmeticError,
-    LookupError,
-    MemoryError,
-    RecursionError,
-    TypeError,
-    ValueError,
-)
 
 
 def check(
@@ -42,14 +30,15 @@ def check(
     require_gap(gap)
     budget, model = Budget.of(time_limit, memory), as_model(model)
     if not isinstance(certificate, Certificate):
-        certificate = Certificate.read(certificate)
+        certificate = Certificate.read(certificate, budget)
     require(certificate.model == model.digest, "the header: the certificate belongs to another model")
     try:
-        problem = pose(model, certificate.question, budget)
+        problem = replace(pose(model, certificate.question, budget), origin=Origin(poll=budget.require))
     except InputError as error:
         raise Rejected(f"the header: {error}") from error
     with one_blas_thread:  # as in `solve`: the order of BLAS's sums depends on its threads
-        conclusion, last = _replay(problem, certificate.steps), f"step {len(certificate.steps)}"
+        conclusion = _replay(problem, certificate.steps)
+    last = f"step {len(certificate.steps)}"
     if not isinstance(conclusion, Bound) or conclusion.origin is not problem.origin:
         raise Rejected(f"{last}: the last step is not a bound on the question")
     verdict = conclude(model, certificate.question, conclusion.interval, gap)
@@ -82,11 +71,12 @@ def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Split | Boun
             result = RULES[rule](*(results[premise] for premise in premises), **arguments)
             if isinstance(result, Problem):
                 result = replace(result, trail=None)  # it keeps ancestors' tables, for provers alone
+            holdings.count(result, *(results[premise] for premise in set(premises)))
             for premise in {premise for premise in premises if last_uses[premise] == number}:
                 del results[premise]
             if number in last_uses or number == len(lines):
                 results[number] = result
-            holdings.admit(result, [results.get(premise) for premise in premises])
+            holdings.admit(result)
         except REFUSALS as error:
             raise Rejected(f"step {number} ({rule[:40]!r}): {error}") from error
     return results[len(lines)]

@@ -11,12 +11,12 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast, get_args, get_type_hints
 
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, frozen
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 from polytope.proof.rounding import Balls, magnitudes
@@ -26,6 +26,10 @@ MAX_MAGNITUDE = 1e150  # of arguments and entries, so that neither sums nor prod
 
 class Rejected(Exception):
     """A step does not follow, or a certificate does not prove what it claims."""
+
+
+BAD_DATA = (ArithmeticError, LookupError, MemoryError, RecursionError, TypeError, ValueError)
+REFUSALS = (Rejected, OverBudget, *BAD_DATA)
 
 
 def require(holds: object, otherwise: str) -> None:
@@ -47,6 +51,7 @@ class Interval(NamedTuple):
 
 
 Lift = Callable[[Interval], Interval]
+Poll = Callable[[], None]  # raises OverBudget once the time is up
 
 
 def unchanged(interval: Interval) -> Interval:
@@ -73,15 +78,20 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Origin:
-    """A problem's identity, without its tables. `lift` turns an interval on it into one on its parent."""
+    """A problem's identity, without its tables. `lift` turns an interval on it into one on its parent.
+
+    A replay limits the time that lifts take through `poll`. Provers lift their bounds however late it is.
+    """
 
     parent: Origin | None = None
     lift: Lift = unchanged
     part: tuple[Junction, int] | None = None
+    poll: Poll = lambda: None
 
     def lineage(self) -> Iterator[Origin]:
         origin: Origin | None = self
         while origin is not None:
+            self.poll()
             yield origin
             origin = origin.parent
 
@@ -113,6 +123,7 @@ class Problem:
     origin: Origin
     trail: Trail | None = None
     step: Step | None = None
+    keeps: tuple = ()  # the arrays that its rule made and left in closures; see `holdings.py`
 
     @property
     def layout(self) -> Layout:
@@ -142,6 +153,7 @@ class Problem:
         layout: Layout | None = None,
         maximised: Bools | None = None,
         decode: Callable[[Ints], Ints] | None = None,
+        keeps: tuple = (),
     ) -> Problem:
         """For rules only: a problem with the given entries, followed by the constant."""
         sizes = (magnitudes(tables.middle).max(), tables.radius.max())
@@ -151,8 +163,9 @@ class Problem:
             frozen(tables.radius),
             self.maximised if maximised is None else frozen(maximised),
             self.budget,
-            Origin(self.origin, lift),
+            Origin(self.origin, lift, poll=self.origin.poll),
             Trail(decode, self.trail) if decode else self.trail,
+            keeps=keeps,
         )
 
     def bound(self, lower: float, upper: float, marginals: tuple[Floats, Floats] | None = None) -> Bound:
@@ -178,6 +191,7 @@ class Split:
 
     junction: Junction
     make: Callable[[int], Problem]
+    keeps: tuple = ()  # as in `Problem`
     step: Step | None = None
 
 
@@ -187,6 +201,7 @@ class Bound:
     interval: Interval
     hint: Ints | None = None  # an assignment that the rule came across; nothing is claimed of it
     step: Step | None = None
+    keeps: tuple = ()  # the arrays that a subclass adds
 
     @property
     def lower(self) -> float:
@@ -206,39 +221,50 @@ class Bound:
         raise Rejected("a bound is about an unrelated problem")
 
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-RULES: dict[str, Callable[..., Any]] = {}
-PREMISES: dict[str, type[Problem | Split | Bound]] = {"Problem": Problem, "Split": Split, "Bound": Bound}
-ARGUMENTS = {  # annotation: dtype, the kinds of dtype accepted, dimensions
-    "Bools": (np.bool_, "biu", 1),
-    "Ints": (np.int64, "iu", 1),
-    "Floats": (np.float64, "fiu", 1),
-    "bool": (np.bool_, "b", 0),
-    "int": (np.int64, "iu", 0),
-    "float": (np.float64, "fiu", 0),
+class ArgumentType(NamedTuple):
+    name: str  # in the specification
+    dimensions: int
+    dtype: type
+    kinds: str  # of the dtypes in which it may be given
+    least: float
+    most: float
+
+
+ARGUMENT_TYPES: dict[Any, ArgumentType] = {
+    bool: ArgumentType("flag", 0, np.bool_, "b", 0, 1),
+    int: ArgumentType("integer", 0, np.int64, "iu", -(2**53), 2**53),
+    float: ArgumentType("real", 0, np.float64, "fiu", -MAX_MAGNITUDE, MAX_MAGNITUDE),
+    Bools: ArgumentType("flags", 1, np.bool_, "biu", 0, 1),
+    Ints: ArgumentType("integers", 1, np.int64, "iu", -(2**53), 2**53),
+    Floats: ArgumentType("reals", 1, np.float64, "fiu", -MAX_MAGNITUDE, MAX_MAGNITUDE),
 }
+RULES: dict[str, Callable[..., Any]] = {}
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def rule(function: Function) -> Function:
-    """Make a function an inference rule. Its module must use `from __future__ import annotations`.
+    """Make a function an inference rule.
 
-    Premises come first, annotated with a name in PREMISES. The arguments that follow are annotated with a
-    name in ARGUMENTS, perhaps `| None`. They arrive as finite read-only copies of the annotated type.
+    Premises come first: each is a Problem, a Split or a Bound. The arguments that follow have a type in
+    ARGUMENT_TYPES, perhaps `| None`. They arrive as finite read-only copies of that type.
     """
-    signature = inspect.signature(function)
+    signature, types = inspect.signature(function), get_type_hints(function)
+    optional = {name for name, kind in types.items() if type(None) in get_args(kind)}
+    types |= {name: get_args(types[name])[0] for name in optional}
 
     @functools.wraps(function)
     def apply(*given: Any, **named: Any) -> Any:
-        premises, arguments = [], {}
+        premises: list[Any] = []
+        arguments = {}
         for name, value in signature.bind(*given, **named).arguments.items():
-            parameter = signature.parameters[name]
-            kind = parameter.annotation.removesuffix(" | None")
-            if kind in PREMISES:
-                for premise in value if parameter.kind is parameter.VAR_POSITIONAL else [value]:
-                    require(isinstance(premise, PREMISES[kind]) and premise.step, f"{name} is not a {kind}")
-                    premises.append(premise)
-            elif value is not None or parameter.default is not None:
-                arguments[name] = _argument(name, value, kind)
+            kind = types[name]
+            if kind in (Problem, Split, Bound):
+                several = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
+                new = value if several else [value]
+                require(all(isinstance(p, kind) and p.step for p in new), f"{name} is not a {kind.__name__}")
+                premises += new
+            elif value is not None or name not in optional:
+                arguments[name] = _argument(name, value, ARGUMENT_TYPES[kind])
         try:
             with np.errstate(over="raise", invalid="raise", divide="ignore", under="ignore"):
                 result = function(*premises, **arguments)
@@ -250,17 +276,16 @@ def rule(function: Function) -> Function:
     return cast(Function, apply)
 
 
-def _argument(name: str, value: Any, kind: str) -> Any:
-    dtype, accepted, dimensions = ARGUMENTS[kind]
-    # NumPy would pad every item of a list to the length of its longest string.
-    flat = not isinstance(value, list) or all(isinstance(item, (int, float, np.generic)) for item in value)
-    require(flat, f"{name} is not of type {kind}")
+def _argument(name: str, value: Any, expected: ArgumentType) -> Any:
+    mistyped = f"{name} is not of type {expected.name}"
+    if isinstance(value, list):  # NumPy would read true as 1, and pad all items to the longest string
+        require(all(np.dtype(item).kind in expected.kinds for item in set(map(type, value))), mistyped)
     array = np.asarray(value)
-    fits = array.ndim == dimensions and (array.dtype.kind in accepted or not array.size)
-    require(fits, f"{name} is not of type {kind}")
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        array = array.astype(dtype)
-    if dtype is not np.bool_:
-        limit = MAX_MAGNITUDE if dtype is np.float64 else 2**53
-        require(np.all((array >= -limit) & (array <= limit)), f"{name} holds NaN or too large a number")
-    return frozen(array) if dimensions else array.item()
+    require(array.ndim == expected.dimensions, mistyped)
+    if array.size:
+        require(array.dtype.kind in expected.kinds, mistyped)
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            within = expected.least <= array.min().item() and array.max().item() <= expected.most
+        require(within, f"{name} holds NaN or a number beyond the range of {expected.name}")
+    array = array.astype(expected.dtype)
+    return frozen(array) if expected.dimensions else array.item()

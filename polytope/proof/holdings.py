@@ -1,54 +1,57 @@
-"""The memory that a replay keeps from step to step. No bound depends on it."""
+"""The memory that a replay keeps from step to step. No bound depends on it.
 
-from __future__ import annotations
+An array is counted from the step that makes it until it is freed, whoever holds it by then. So a rule need
+only list, in its result's `keeps`, the arrays that it makes and that are not among the result's usual fields.
+"""
 
-import gc
 import weakref
-from types import FunctionType
 
 import numpy as np
 
-from messagepassing.budget import Budget
-from polytope.proof.derivation import Origin, Problem, Step, require
+from messagepassing.layout import Layout
+from polytope.proof.derivation import Bound, Problem, Split, require
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
 MAX_SHARE = 3  # of the limit on one step: the tables of a lower and an upper bound, and their problems
 
 
 class Holdings:
-    """Counts each array that steps leave behind, until it is freed. The posed problem's cost nothing."""
+    """The bytes in the arrays that steps leave behind. The posed problem's cost nothing."""
 
     def __init__(self, posed: Problem) -> None:
         self._entries, self._bytes = posed.layout.entry_count, 0
         self._counted: dict[int, weakref.ref] = {}
-        self._count([posed])
+        self.count(posed)
         self._limit = self._bytes + MAX_SHARE * posed.budget.memory
 
-    def admit(self, result: object, premises: list[object]) -> None:
+    def count(self, result: Problem | Split | Bound, *premises: Problem | Split | Bound) -> None:
+        """Count what a step made, and the indices that it left cached in its premises' layouts."""
+        self._add(result.keeps)
+        self._add([premise.layout for premise in premises if isinstance(premise, Problem)])
+        if isinstance(result, Problem):
+            self._add([result.graph.theta, result.radii, result.maximised, result.layout])
+        elif isinstance(result, Bound):
+            self._add([result.interval, result.hint])
+
+    def admit(self, result: Problem | Split | Bound) -> None:
         """Reject a step that leaves too much behind, or a problem too large to work on."""
-        self._count([result, *premises])
         require(self._bytes <= self._limit, f"the steps so far keep over {MAX_SHARE} times the memory limit")
         if isinstance(result, Problem):
             growth = result.layout.entry_count - self._entries
             require(BYTES_PER_TERM * growth <= MAX_SHARE * result.budget.memory, "the problem is too large")
 
-    def _count(self, pending: list[object]) -> None:
-        seen: set[int] = set()
-        while pending:
-            item = pending.pop()
-            if id(item) in seen or isinstance(item, (Step, Budget, type)):
-                continue
-            seen.add(id(item))
-            if isinstance(item, np.ndarray):
-                self._add(item.base if isinstance(item.base, np.ndarray) else item)
-            elif isinstance(item, Origin):
-                pending.append(item.lift)  # its ancestors were counted at their own steps
-            elif isinstance(item, FunctionType):
-                pending += item.__closure__ or ()
-            else:
-                pending += gc.get_referents(item)
+    def _add(self, item: object) -> None:
+        if isinstance(item, np.ndarray):
+            self._add_array(item.base if isinstance(item.base, np.ndarray) else item)
+        elif isinstance(item, Layout):
+            self._add(vars(item))
+        elif isinstance(item, dict):
+            self._add(list(item.values()))
+        elif isinstance(item, tuple | list):
+            for member in item:
+                self._add(member)
 
-    def _add(self, array: np.ndarray) -> None:
+    def _add_array(self, array: np.ndarray) -> None:
         key, size = id(array), array.nbytes
 
         def release(_: object) -> None:

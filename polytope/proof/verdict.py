@@ -1,7 +1,5 @@
 """The question put to a model, and what a bound on it amounts to."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from enum import StrEnum

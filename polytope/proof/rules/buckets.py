@@ -1,17 +1,17 @@
 """Elimination in weighted mini-buckets (Dechter and Rish 2003; Liu and Ihler 2011), in logs."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
 from messagepassing.layout import Layout
 from polytope.proof.derivation import Bound, Problem, require, require_indices, rule
-from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, sum_down, sum_up
+from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, magnitudes, sum_down, sum_up
 
 WHOLE = 2**16  # a mini-bucket's weight is its share of this, so that weights add up exactly
 MAX_AXES = 60
@@ -66,58 +66,131 @@ def mini_buckets(
     mini-bucket of a step and taken from another. The result is an upper bound if all weights are positive
     (Hölder), and a lower bound if each step has one that is and sums precede maxes (reverse Hölder).
     """
-    layout, count = problem.layout, len(variables)
-    order, steps = _steps(layout, variables, shares, homes)
-    states, maximised = layout.cardinalities[order].tolist(), problem.maximised[order]
-    held = _factor_tables(problem, np.argsort(order), homes, count)
-    shifted = _shift_tables(steps[:-1], states, shift_ends, shift_arities, shift_steps, shifts)
-    buckets = [Bucket(*step, [], []) for step in zip(order.tolist(), states, maximised.tolist(), strict=True)]
-    errors, size = np.maximum.reduceat(problem.radii, layout.table_offsets).tolist(), 0
-    split = np.bincount(steps, minlength=len(order) + 1) > 1
+    _validate_plan(problem.layout, variables, shares, homes)
+    plan = _MiniBuckets(problem, variables, shares, homes)
+    plan.validate_shifts(shift_ends, shift_arities, shift_steps, shifts)
+    scopes = plan.validated_scopes()
 
-    for member, (step, home) in enumerate(
-        zip(steps[:-1].tolist(), homes[layout.factor_count :], strict=True)
-    ):
-        tables, weight = held[member] + shifted[member], shares[member] / WHOLE
-        scope = sorted({step}.union(*(table.steps for table in tables)))
-        require(scope[0] == step, "a table holds a variable that is already eliminated")
-        shape = [states[other] for other in scope]
-        problem.budget.require(size + 8 * TEMPORARIES * min(math.prod(shape), 2**MAX_AXES))
-        require(len(scope) <= MAX_AXES, "a mini-bucket has too many variables")
-        values = _eliminated(_joint(scope, shape, tables), weight, maximised[step])
-        message = Table(tuple(scope[1:]), values.reshape(shape[1:]), _magnitude(values))
-        scale = sum(table.magnitude for table in tables) + message.magnitude
-        errors.append((len(tables) + 4) * EPSILON * scale + 4 * abs(weight) * shape[0] * LIBRARY_ERROR)
-        held[home].append(message)
-        buckets[step].inputs.extend(held[member])
-        buckets[step].outputs.append(message)
-        split[steps[home]] |= split[step]
-        size += values.nbytes
+    buckets = plan.send_messages(scopes)
+    value = sum_up([problem.graph.constant, *(float(table.values) for table in plan.held[-1])])
 
-    require(not any(table.steps for table in held[count]), "a table with variables is in no mini-bucket")
-    value = sum_up([problem.graph.constant, *(float(table.values) for table in held[count])])
-    error = sum_up([*errors, EPSILON * abs(value) if value > -math.inf else 0.0])
-    sums_first, positive = np.all(maximised[:-1] <= maximised[1:]), np.sum(shares > 0)
-    lower = sum_down([value, -error]) if sums_first and positive == len(order) else -math.inf
-    bound = problem.bound(lower, sum_up([value, error]) if positive == count else math.inf)
-    inexact = np.flatnonzero(split[:-1]).tolist() if sums_first and positive == count else None
+    error = plan.rounding_error(value)
+    sums_first = all(earlier.maximised <= later.maximised for earlier, later in pairwise(buckets))
+    all_positive, one_positive_each = np.all(shares > 0), np.sum(shares > 0) == len(buckets)
+    lower = sum_down([value, -error]) if sums_first and one_positive_each else -math.inf
+    upper = sum_up([value, error]) if all_positive else math.inf
+    inexact = plan.inexact_steps() if sums_first and all_positive else None
+    size = sum(message.values.nbytes for message in plan.messages)
+    bound = replace(problem.bound(lower, upper), keeps=tuple(t.values for held in plan.held for t in held))
     return Elimination(**vars(bound), buckets=buckets, inexact=inexact, value=value, error=error, size=size)
 
 
-def _steps(layout: Layout, variables: Ints, shares: Ints, homes: Ints) -> tuple[Ints, Ints]:
-    """The variable of each step, and the step of each home, which for the constant is one past the last."""
-    require_indices(variables, layout.variable_count, "a variable")
+def _validate_plan(layout: Layout, variables: Ints, shares: Ints, homes: Ints) -> None:
     count, opens = len(variables), np.diff(variables, prepend=-1) != 0
-    order, steps = variables[opens], np.cumsum(np.append(opens, True)) - 1
-    require(np.array_equal(np.sort(order), np.arange(layout.variable_count)), "each variable needs one step")
+    every = np.arange(layout.variable_count)
+    require(np.array_equal(np.sort(variables[opens]), every), "each variable needs one step")
     require(len(shares) == count and np.all((shares != 0) & (abs(shares) <= 2**30)), "a share is unusable")
-    require(
-        np.all(np.add.reduceat(shares, np.flatnonzero(opens)) == WHOLE), "a step's weights do not sum to 1"
-    )
+    totals = np.add.reduceat(shares, np.flatnonzero(opens))
+    require(np.all(totals == WHOLE), "a step's weights do not sum to 1")
     require(len(homes) == layout.factor_count + count, "each factor and message needs a home")
     require_indices(homes, count + 1, "a home")
+    steps = np.cumsum(np.append(opens, True))
     require(np.all(steps[homes[layout.factor_count :]] > steps[:-1]), "a message does not go to a later step")
-    return order, steps
+
+
+class _MiniBuckets:
+    """The step, weight, tables and message of each mini-bucket. One past the last holds the constants."""
+
+    def __init__(self, problem: Problem, variables: Ints, shares: Ints, homes: Ints) -> None:
+        layout, opens = problem.layout, np.diff(variables, prepend=-1) != 0
+        self.problem, self.budget = problem, problem.budget
+        self.order = variables[opens]  # the variable of each step
+        self.states = layout.cardinalities[self.order].tolist()
+        self.steps, self.weights = (np.cumsum(opens) - 1).tolist(), (shares / WHOLE).tolist()
+        self.message_homes = homes[layout.factor_count :].tolist()
+        self.messages: list[Table] = []
+        self.held: list[list[Table]] = [[] for _ in range(len(variables) + 1)]  # factors, then messages
+        self.shifted: list[list[Table]] = [[] for _ in self.held]
+        self._place_factors(homes)
+
+    def _place_factors(self, homes: Ints) -> None:
+        """Put each factor in its mini-bucket, with its axes in the order of elimination."""
+        layout, theta, steps = self.problem.layout, self.problem.graph.theta, np.argsort(self.order)
+        largest = np.maximum.reduceat(magnitudes(theta), layout.table_offsets[:-1])
+        for factor, magnitude in enumerate(largest.tolist()):
+            self.budget.require()
+            scope = steps[layout.scope(factor)]
+            values = layout.table(theta, factor).transpose(scope.argsort()).copy()
+            self.held[homes[factor]].append(Table(tuple(sorted(scope.tolist())), values, magnitude))
+
+    def validate_shifts(self, ends: Ints, arities: Ints, scopes: Ints, shifts: Floats) -> None:
+        """Check each shift δ, and put +δ at the first of its two `ends` and −δ at the second."""
+        usable = np.all((arities > 0) & (arities <= MAX_AXES))
+        require(usable and arities.sum() == len(scopes), "the arities do not fit")
+        require(len(ends) == 2 * len(arities), "each shift needs two ends")
+        require_indices(ends, len(self.steps), "an end of a shift")
+        require_indices(scopes, len(self.states), "a step of a shift")
+        for (gainer, loser), arity in zip(ends.reshape(-1, 2).tolist(), arities.tolist(), strict=True):
+            self.budget.require()
+            require(self.steps[gainer] == self.steps[loser], "a shift leaves its step")
+            scope, scopes = tuple(scopes[:arity].tolist()), scopes[arity:]
+            size = math.prod(self.states[step] for step in scope)
+            require(scope == tuple(sorted(set(scope))) and size <= len(shifts), "a shift is malformed")
+            values, shifts = shifts[:size], shifts[size:]
+            self.shifted[gainer].append(table := Table(scope, values, _magnitude(values)))
+            self.shifted[loser].append(table._replace(values=-values))
+        require(not len(shifts), "there are more entries than the shifts need")
+
+    def validated_scopes(self) -> list[list[int]]:
+        """The ascending steps of each mini-bucket's variables, if all the tables will fit in memory."""
+        members = [{step for table in self._tables(c) for step in table.steps} for c in range(len(self.held))]
+        scopes, message_bytes = [], 0.0
+        for member, step in enumerate(self.steps):
+            scope = sorted(members[member] | {step})
+            require(scope[0] == step, "a table holds a variable that is already eliminated")
+            entries = math.prod(float(self.states[other]) for other in scope)
+            self.budget.require(message_bytes + 8 * TEMPORARIES * min(entries, 2**MAX_AXES))
+            require(len(scope) <= MAX_AXES, "a mini-bucket has too many variables")
+            members[self.message_homes[member]].update(scope[1:])
+            message_bytes += 8 * entries / self.states[step]
+            scopes.append(scope)
+        require(not members[-1], "a table with variables is in no mini-bucket")
+        return scopes
+
+    def send_messages(self, scopes: list[list[int]]) -> list[Bucket]:
+        order, maximised = self.order.tolist(), self.problem.maximised[self.order].tolist()
+        buckets = [Bucket(*step, [], []) for step in zip(order, self.states, maximised, strict=True)]
+        for member, scope in enumerate(scopes):
+            self.budget.require()
+            bucket, shape = buckets[scope[0]], [self.states[step] for step in scope]
+            tables, weight = self._tables(member), self.weights[member]
+            values = _eliminated(_joint(self.budget, scope, shape, tables), weight, bucket.maximised)
+            message = Table(tuple(scope[1:]), values.reshape(shape[1:]), _magnitude(values))
+            self.messages.append(message)
+            self.held[self.message_homes[member]].append(message)
+            bucket.inputs.extend(self.held[member])
+            bucket.outputs.append(message)
+        return buckets
+
+    def rounding_error(self, value: float) -> float:
+        """No operation magnifies an error in its input, so the radii and all the roundings add up."""
+        errors = np.maximum.reduceat(self.problem.radii, self.problem.layout.table_offsets).tolist()
+        for member, message in enumerate(self.messages):
+            tables = self._tables(member)
+            scale = sum(table.magnitude for table in tables) + message.magnitude
+            of_exp_and_log = 4 * abs(self.weights[member]) * self.states[self.steps[member]] * LIBRARY_ERROR
+            errors.append((len(tables) + 4) * EPSILON * scale + of_exp_and_log)
+        return sum_up([*errors, EPSILON * abs(value) if value > -math.inf else 0.0])
+
+    def inexact_steps(self) -> list[int]:
+        inexact = {step for step, following in pairwise(self.steps) if step == following}
+        for step, home in zip(self.steps, self.message_homes, strict=True):
+            if step in inexact and home < len(self.steps):
+                inexact.add(self.steps[home])
+        return sorted(inexact)
+
+    def _tables(self, member: int) -> list[Table]:
+        return self.held[member] + self.shifted[member]
 
 
 def _magnitude(values: Floats) -> float:
@@ -127,42 +200,9 @@ def _magnitude(values: Floats) -> float:
     return float(max(values.max(), -least))
 
 
-def _factor_tables(problem: Problem, steps: Ints, homes: Ints, count: int) -> list[list[Table]]:
-    """The factors in each mini-bucket, with their axes in the order of elimination."""
-    layout, theta = problem.layout, problem.graph.theta
-    magnitudes = np.maximum.reduceat(np.where(theta > -np.inf, abs(theta), 0), layout.table_offsets[:-1])
-    held: list[list[Table]] = [[] for _ in range(count + 1)]
-    for factor, magnitude in enumerate(magnitudes.tolist()):
-        problem.budget.require()
-        scope = steps[layout.scope(factor)]
-        values = layout.table(theta, factor).transpose(scope.argsort()).copy()
-        held[homes[factor]].append(Table(tuple(sorted(scope.tolist())), values, magnitude))
-    return held
-
-
-def _shift_tables(
-    steps: Ints, states: list[int], ends: Ints, arities: Ints, scopes: Ints, shifts: Floats
-) -> list[list[Table]]:
-    """The shifts in each mini-bucket: +δ at the first of each pair of `ends`, and −δ at the second."""
-    require(np.all(arities > 0) and sum(arities.tolist()) == len(scopes), "the arities do not fit")
-    require(len(ends) == 2 * len(arities), "each shift needs two ends")
-    require_indices(ends, len(steps), "an end of a shift")
-    require_indices(scopes, len(states), "a step of a shift")
-    require(np.array_equal(steps[ends[::2]], steps[ends[1::2]]), "a shift leaves its step")
-    shifted: list[list[Table]] = [[] for _ in steps]
-    for (gainer, loser), arity in zip(ends.reshape(-1, 2).tolist(), arities.tolist(), strict=True):
-        scope, scopes = tuple(scopes[:arity].tolist()), scopes[arity:]
-        size = math.prod(states[step] for step in scope)
-        require(scope == tuple(sorted(set(scope))) and size <= len(shifts), "a shift is malformed")
-        values, shifts = shifts[:size], shifts[size:]
-        shifted[gainer].append(table := Table(scope, values, _magnitude(values)))
-        shifted[loser].append(table._replace(values=-values))
-    return shifted
-
-
-def _joint(scope: list[int], shape: list[int], tables: list[Table]) -> Floats:
+def _joint(budget: Budget, scope: list[int], shape: list[int], tables: list[Table]) -> Floats:
     """The sum of the tables, with a row for each state of the scope's first variable."""
-    cut, run = len(scope), 1
+    cut, run = len(scope), 1  # the axes from `cut` on are merged into one, of length `run`
     while cut > 1 and run < INNER_RUN < math.prod(shape):
         cut -= 1
         run *= shape[cut]
@@ -172,6 +212,7 @@ def _joint(scope: list[int], shape: list[int], tables: list[Table]) -> Floats:
         pieces.append((table.values.reshape(*axes[:cut], -1), axes[cut:]))
     total = np.zeros([1] * cut + [run])
     for piece, inner in sorted(pieces, key=lambda pair: pair[0].size // pair[0].shape[-1]):
+        budget.require()
         if 1 < piece.shape[-1] < run:
             places = np.broadcast_to(np.arange(piece.shape[-1]).reshape(inner), shape[cut:])
             piece = piece.take(places.ravel(), axis=-1)

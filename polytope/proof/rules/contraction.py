@@ -1,7 +1,5 @@
 """The exact sum, as a tree of pairwise contractions, and all marginals by a pass back down that tree."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable
 
@@ -12,7 +10,7 @@ from messagepassing.layout import Layout
 from polytope.proof.derivation import Bound, Problem, require, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, Balls, accumulate, magnitudes, sum_down, sum_up
 from polytope.proof.rules.marginals import normalised, with_beliefs
-from polytope.proof.rules.tensors import REACH, Arithmetic, Table
+from polytope.proof.rules.tensors import REACH, Arithmetic, Tensor
 
 LEAF_SLOPE = 2.0**-46  # the share of its depth below a table's top that an entry's radius may be at no cost
 ENTRY_BYTES, TABLE_BYTES = 160, 1000  # the memory behind each entry and each factor of the problem
@@ -27,13 +25,10 @@ def contract(problem: Problem, left: Ints, right: Ints, marginals: bool, segment
     and used within one `segment` of steps is not kept for the way back, but made again.
     """
     layout = problem.layout.extended(np.zeros(1, np.int64), np.zeros(0, np.int64))
-    count, steps = layout.factor_count, np.column_stack([left, right])
     require(not problem.maximised.any(), "a variable is maximised")
-    require(np.array_equal(np.sort(steps.ravel()), np.arange(2 * count - 2)), "a table is not used just once")
-    require(np.all(count + np.arange(count - 1) > steps.T), "a table is used before it is made")
     require(segment >= 1, "a segment is empty")
-    tree = _Contraction(layout, problem, dict(enumerate(steps.tolist(), count)))
-    root = tree.up(segment if marginals else count)
+    tree = _Contraction(layout, problem, _validated_steps(layout.factor_count, left, right))
+    root = tree.up(segment if marginals else layout.factor_count)
     total, shifts = _logs(root.values, root.slope, tree.arithmetic.error), tree.arithmetic.shifts
     bound = problem.bound(sum_down([*total.lows(), *shifts]), sum_up([*total.highs(), *shifts]))
     if not marginals or bound.upper == -np.inf:
@@ -42,6 +37,17 @@ def contract(problem: Problem, left: Ints, right: Ints, marginals: bool, segment
     weights = accumulate(layout.entry_count, places, Balls.joined(tree.down(segment), problem.tables))
     beliefs = normalised(weights.lows(), weights.highs(), layout.table_offsets)
     return with_beliefs(problem, bound.interval, *beliefs)
+
+
+def _validated_steps(leaves: int, left: Ints, right: Ints) -> dict[int, list[int]]:
+    """The two tables behind each table that a step makes."""
+    require(len(left) == len(right) == leaves - 1, f"the tree needs {leaves - 1} steps")
+    steps = np.column_stack([left, right])
+    require(
+        np.array_equal(np.sort(steps.ravel()), np.arange(2 * leaves - 2)), "a table is not used just once"
+    )
+    require(np.all(leaves + np.arange(leaves - 1) > steps.T), "a table is used before it is made")
+    return dict(enumerate(steps.tolist(), leaves))
 
 
 class _Contraction:
@@ -53,7 +59,7 @@ class _Contraction:
         self.tables = dict(enumerate(_leaves(layout, problem.tables, self.arithmetic)))
         self.scopes = [table.variables for table in self.tables.values()]
 
-    def up(self, segment: int) -> Table:
+    def up(self, segment: int) -> Tensor:
         holders = Counter(self.layout.scope_variables.tolist())
         for step, (a, b) in self.steps.items():
             first, second = set(self.scopes[a]), set(self.scopes[b])
@@ -70,27 +76,29 @@ class _Contraction:
         """
         layout, tables, starts = self.layout, self.tables, self.layout.table_offsets.tolist()
         values, slopes = np.ones(layout.entry_count), np.zeros(self.count)
-        outsides = {2 * self.count - 2: Table([], np.ones(1))}
+        outsides = {2 * self.count - 2: Tensor([], np.ones(1))}
         for step, (a, b) in reversed(self.steps.items()):
             if a not in tables or b not in tables:
-                for lost in (k for k in range(step - (step - self.count) % segment, step) if k not in tables):
-                    tables[lost] = self._product(
-                        tables[self.steps[lost][0]], tables[self.steps[lost][1]], lost
-                    )
+                self._remake_segment(step, segment)
             for child, sibling in ((a, b), (b, a)):
                 outsides[child] = outside = self._product(outsides[step], tables[sibling], child)
                 if child < self.count:  # its outside has all of its variables, unless no other factor has one
                     axes = [outside.variables.index(v) for v in self.scopes[child] if v in outside.variables]
-                    values[starts[child] : starts[child + 1]] = (
-                        self.arithmetic.shaped(outside).transpose(axes).ravel()
-                    )
+                    ordered = self.arithmetic.shaped(outside).transpose(axes)
+                    values[starts[child] : starts[child + 1]] = ordered.ravel()
                     slopes[child] = outside.slope
                     self.held -= outsides.pop(child).values.nbytes
             self.held -= outsides.pop(step).values.nbytes
             self._drop(used for used in (a, b) if used >= self.count)
         return _logs(values, slopes[layout.entry_factors], self.arithmetic.error)
 
-    def _product(self, a: Table, b: Table, table: int) -> Table:
+    def _remake_segment(self, step: int, segment: int) -> None:
+        for earlier in range(step - (step - self.count) % segment, step):
+            if earlier not in self.tables:
+                a, b = self.steps[earlier]
+                self.tables[earlier] = self._product(self.tables[a], self.tables[b], earlier)
+
+    def _product(self, a: Tensor, b: Tensor, table: int) -> Tensor:
         result = self.arithmetic.product(a, b, set(self.scopes[table]), self.held)
         self.held += result.values.nbytes
         return result
@@ -100,7 +108,7 @@ class _Contraction:
             self.held -= self.tables.pop(table).values.nbytes
 
 
-def _leaves(layout: Layout, entries: Balls, arithmetic: Arithmetic) -> list[Table]:
+def _leaves(layout: Layout, entries: Balls, arithmetic: Arithmetic) -> list[Tensor]:
     """Each factor as a table over its variables of more than one state."""
     theta, radius = entries
     starts, factors = layout.table_offsets[:-1], layout.entry_factors
@@ -114,17 +122,13 @@ def _leaves(layout: Layout, entries: Balls, arithmetic: Arithmetic) -> list[Tabl
     arithmetic.error += sum_up(np.maximum.reduceat(np.maximum(radii, 0), starts) + 2 * LIBRARY_ERROR)
     arithmetic.shifts += tops.tolist()
     values = np.where(wide[factors], logs, np.exp(logs))
-    variables, slots, ends = (
-        a.tolist() for a in (layout.scope_variables, layout.scope_offsets, layout.table_offsets)
-    )
-    return [
-        Table(
-            [variable for variable in variables[slots[f] : slots[f + 1]] if arithmetic.states[variable] > 1],
-            values[ends[f] : ends[f + 1]],
-            *((0.0, 2 * LEAF_SLOPE) if span > REACH else (span, 0.0)),
-        )
-        for f, span in enumerate(spans.tolist())
-    ]
+    leaves, ends = [], layout.table_offsets.tolist()
+    for factor, (scope, span) in enumerate(zip(layout.scopes(), spans.tolist(), strict=True)):
+        variables = [variable for variable in scope if arithmetic.states[variable] > 1]
+        own = values[ends[factor] : ends[factor + 1]]
+        reach, slope = (0.0, 2 * LEAF_SLOPE) if span > REACH else (span, 0.0)
+        leaves.append(Tensor(variables, own, reach, slope))
+    return leaves
 
 
 def _logs(values: Floats, slopes: Floats | float, error: float) -> Balls:

@@ -1,36 +1,17 @@
 """Both sides of a sum from ln Σ exp θ = max over q of E_q θ + H(q)."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from messagepassing.arrays import Bools, Ints
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.layout import Layout
 from messagepassing.restriction import Restriction, restrict, states_allowed
-from polytope.proof.derivation import (
-    Interval,
-    Problem,
-    lower_only,
-    require,
-    require_indices,
-    rule,
-    upper_only,
-)
-from polytope.proof.rounding import (
-    EPSILON,
-    LIBRARY_ERROR,
-    Balls,
-    accumulate,
-    log_sum,
-    logs_of,
-    magnitudes,
-    sum_up,
-)
+from polytope.proof.derivation import Interval, Problem, lower_only, require, rule, upper_only
+from polytope.proof.rounding import LIBRARY_ERROR, Balls, accumulate, log_sum, logs_of, magnitudes, sum_up
 from polytope.proof.rules.shifts import arc_entries, with_terms, without
 
 CERTAIN = 2**24  # a probability is its share of this, so that probabilities add up exactly
 UNDERFLOW = 2.0**-1000
-PRODUCT_ERROR = 64 * EPSILON  # of an entry times the probability of each of its states
+PRODUCT_ERROR = 2.0**-46  # 128 roundings: of an entry times the probability of each of its states
 
 
 def averaging(layout: Layout, averaged: Bools) -> tuple[Restriction, Ints]:
@@ -38,9 +19,8 @@ def averaging(layout: Layout, averaged: Bools) -> tuple[Restriction, Ints]:
     restriction = restrict(layout, states_allowed(layout, np.where(averaged, 0, -1)), drop_fixed=True)
     targets = np.zeros(layout.entry_count, np.int64)
     targets[restriction.sources] = restriction.targets
-    steps = layout.weighted_states(
-        np.arange(layout.factor_count), layout.strides * averaged[layout.scope_variables]
-    )
+    strides = layout.strides * averaged[layout.scope_variables]
+    steps = layout.weighted_states(np.arange(layout.factor_count), strides)
     return restriction, targets[np.arange(layout.entry_count) - steps]
 
 
@@ -51,13 +31,7 @@ def average(problem: Problem, shares: Ints) -> Problem:
     They are independent under q, and summed; the others have shares of 0. V can only fall. Summing the
     rest exactly gives the structured mean-field bound (Saul and Jordan 1996).
     """
-    layout = problem.layout
-    require(len(shares) == layout.state_count, "each state needs a share")
-    require_indices(shares, CERTAIN + 1, "a share")
-    totals = np.add.reduceat(shares, layout.state_offsets[:-1])
-    averaged = totals > 0
-    require(np.all(totals[averaged] == CERTAIN), "a distribution does not sum to 1")
-    require(not problem.maximised[averaged].any(), "a maximised variable is averaged")
+    layout, averaged = problem.layout, _validated_averaged(problem, shares)
     chances = np.where(averaged[layout.state_variables], shares / CERTAIN, 1.0)
 
     # A table has under 2^40 entries, so no product of its probabilities underflows.
@@ -65,18 +39,31 @@ def average(problem: Problem, shares: Ints) -> Problem:
     weights = np.append(chances, np.ones(layout.entry_count - layout.state_count))
     np.multiply.at(weights, above, chances[below[places]])
     used, uncertain = np.flatnonzero(weights), chances[(chances > 0) & (chances < 1)]
-    weights, entries = weights[used], problem.entries.at(used)
-    middle = weights * entries.middle
-    radius = (1 + PRODUCT_ERROR) * weights * entries.radius + PRODUCT_ERROR * magnitudes(middle) + UNDERFLOW
+    expectations = _weighted(problem.entries.at(used), weights[used])
     entropies = -uncertain * np.log(uncertain)
-    terms = Balls.joined(
-        Balls(middle, radius), Balls(entropies, 2 * LIBRARY_ERROR * entropies), problem.constant
-    )
+    terms = Balls.joined(expectations, Balls(entropies, 2 * LIBRARY_ERROR * entropies), problem.constant)
     restriction, targets = averaging(layout, averaged)
     constant = restriction.new.entry_count
     tables = accumulate(constant + 1, np.append(targets[used], np.full(len(uncertain) + 1, constant)), terms)
     maximised = problem.maximised[restriction.variables]
     return problem.child(tables, lower_only, restriction.new, maximised, restriction.assignment)
+
+
+def _validated_averaged(problem: Problem, shares: Ints) -> Bools:
+    """Whether each variable has a distribution."""
+    require(len(shares) == problem.layout.state_count, "each state needs a share")
+    require(np.all((shares >= 0) & (shares <= CERTAIN)), "a share is out of range")
+    totals = np.add.reduceat(shares, problem.layout.state_offsets[:-1])
+    require(np.all((totals == 0) | (totals == CERTAIN)), "a distribution does not sum to 1")
+    require(not problem.maximised[totals > 0].any(), "a maximised variable is averaged")
+    return totals > 0
+
+
+def _weighted(entries: Balls, weights: Floats) -> Balls:
+    """Each entry times its weight, which is a rounded product of probabilities."""
+    middle = weights * entries.middle
+    radius = (1 + PRODUCT_ERROR) * weights * entries.radius + PRODUCT_ERROR * magnitudes(middle) + UNDERFLOW
+    return Balls(middle, radius)
 
 
 @rule
@@ -102,9 +89,7 @@ def neglect(problem: Problem, depth: float) -> Problem:
     far = highs < np.nextafter(tops - depth, -np.inf)[layout.entry_factors]
     rest = sum_up(np.concatenate([tops, problem.constant.highs(), _most_entropy(problem).highs(), [-depth]]))
     tables = without(problem, np.flatnonzero(far))
-    return problem.child(
-        tables, lambda interval: Interval(interval.lower, log_sum([interval.upper, rest], +1))
-    )
+    return problem.child(tables, lambda found: Interval(found.lower, log_sum([found.upper, rest], +1)))
 
 
 def _most_entropy(problem: Problem) -> Balls:

@@ -9,14 +9,12 @@ same way. A walk ends where it has grown too weak, or at a pinned variable, whos
 only two. Boxes are arrays of shape (2, state, walk).
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
 from messagepassing.budget import Budget
 from messagepassing.layout import Layout
 from polytope.proof.derivation import Bound, Problem, require, require_indices, rule
@@ -57,7 +55,8 @@ class _Kind(NamedTuple):
 
 class _Walks:
     def __init__(self, problem: Problem, threshold: float) -> None:
-        self.layout, self.budget = layout, budget = problem.layout, problem.budget
+        self.layout = layout = problem.layout
+        self.budget = budget = problem.budget
         factors, variables = layout.slot_factors, layout.scope_variables
         self.states = int(layout.cardinalities.max())
         loads = layout.sizes[factors] + self.states * layout.arities[factors] / 4
@@ -80,47 +79,61 @@ class _Walks:
 
     def boxes(self, variables: Ints, strengths: Floats, path: Ints, held: float) -> Floats:
         """A box on the variable where each walk is. `path` has the slots by which it left the others."""
-        layout, (starts, incident), load = self.layout, self.layout.incidence, self.loads[variables].sum()
+        layout, load = self.layout, self.loads[variables].sum()
         if load > BATCH and len(variables) > 1:
             parts = np.array_split(np.arange(len(variables)), min(len(variables), int(load) // BATCH + 1))
             return np.dstack([self.boxes(variables[p], strengths[p], path[:, p], held) for p in parts])
         held += (NUMBER_BYTES + 8 * len(path)) * load / 2
         self.budget.require(held)
+        starts, incident = layout.incidence
         degrees = starts[variables + 1] - starts[variables]
         walks, slots = owners_of(degrees), incident[ranges(starts[variables], degrees)]
         if len(path):
             onwards = layout.slot_factors[slots] != layout.slot_factors[path[-1]][walks]
             walks, slots, degrees = walks[onwards], slots[onwards], degrees - 1
         logs, strengths = self.free.take(slots, axis=2), strengths[walks] * self.strengths[slots]
-        if len(on := np.flatnonzero(strengths >= self.thresholds[slots])):
+        on = np.flatnonzero(strengths >= self.thresholds[slots])
+        if len(on):
             beyond = self._beyond(slots[on], strengths[on], path[:, walks[on]], held)
             logs[:, :, on] = self._messages(slots[on], beyond)
-        sums = np.add.reduceat(logs, offsets_of(degrees)[:-1], axis=2)  # no log is above 0
-        sums *= 1 - SIDES * (2 * LIBRARY_ERROR + degrees * EPSILON)
-        return shares(sums, sums[1].max(axis=0), SIDES)
+        return _products(logs, degrees)
 
     def _beyond(self, slots: Ints, strengths: Floats, path: Ints, held: float) -> Floats:
         """A box on each other variable of each slot's factor."""
         layout, factors = self.layout, self.layout.slot_factors[slots]
-        counts, others = layout.arities[factors] - 1, layout.slots_of(factors)
-        walks, others = owners_of(counts), others[others != np.repeat(slots, counts + 1)]
-        variables, path = layout.scope_variables[others], path[:, walks]
-        boxes, pinned = np.zeros((2, self.states, len(walks))), np.zeros(len(walks), bool)
-        boxes[1] = 1
-        for exits in path:
-            wide = np.flatnonzero(layout.arities[layout.slot_factors[exits]] > 2)
-            keys = layout.slot_factors[exits[wide]] * layout.variable_count + variables[wide]
-            pinned[wide] |= self.keys.take(np.searchsorted(self.keys, keys), mode="clip") == keys
-            pinned[met := np.flatnonzero(layout.scope_variables[exits] == variables)] = True
-            known = met[layout.cardinalities[variables[met]] == 2]
-            boxes[:, :, known] = np.arange(self.states)[:, None] == (others[known] > exits[known])
-        if len(on := np.flatnonzero(~pinned)):
+        counts, all_slots = layout.arities[factors] - 1, layout.slots_of(factors)
+        walks, entrances = owners_of(counts), all_slots[all_slots != np.repeat(slots, counts + 1)]
+        path = path[:, walks]
+        pinned, boxes = self._pins(entrances, path)
+        on = np.flatnonzero(~pinned)
+        if len(on):
             longer = np.vstack([path[:, on], slots[walks[on]]])
-            boxes[:, :, on] = self.boxes(variables[on], strengths[walks[on]], longer, held)
+            variables = layout.scope_variables[entrances[on]]
+            boxes[:, :, on] = self.boxes(variables, strengths[walks[on]], longer, held)
         # P(y, z) = P(y)·P(z | y) needs bounds on the probabilities themselves, not on a multiple.
         several = np.flatnonzero(~pinned & (counts[walks] > 1))
         boxes[:, :, several] = _normalised(boxes[:, :, several])
         return boxes
+
+    def _pins(self, entrances: Ints, path: Ints) -> tuple[Bools, Floats]:
+        """Whether each walk's path has pinned the variable that it enters, and a box on that variable.
+
+        The box is [0, 1], unless the walk comes back to a variable of two states. That copy is in state 1
+        if its slot is later than the one by which the walk left, and otherwise in state 0.
+        """
+        layout, variables = self.layout, self.layout.scope_variables[entrances]
+        pinned, boxes = np.zeros(len(entrances), bool), np.zeros((2, self.states, len(entrances)))
+        boxes[1] = 1
+        for exits in path:
+            factors = layout.slot_factors[exits]
+            wide = np.flatnonzero(layout.arities[factors] > 2)  # such a factor pins all of its variables
+            keys = factors[wide] * layout.variable_count + variables[wide]
+            pinned[wide] |= self.keys.take(np.searchsorted(self.keys, keys), mode="clip") == keys
+            returned = np.flatnonzero(layout.scope_variables[exits] == variables)
+            pinned[returned] = True
+            known = returned[layout.cardinalities[variables[returned]] == 2]
+            boxes[:, :, known] = np.arange(self.states)[:, None] == (entrances[known] > exits[known])
+        return pinned, boxes
 
     def _messages(self, slots: Ints, beyond: Floats) -> Floats:
         """Logs of a box on the message that each slot's factor sends to it."""
@@ -177,6 +190,13 @@ def _greatest_averages(values: np.ndarray, order: np.ndarray, weights: Floats, b
         above, below = above + value * more, below + more
         greatest = np.maximum(greatest, above / below)
     return greatest
+
+
+def _products(logs: Floats, degrees: Ints) -> Floats:
+    """A box on the product of each run of messages, rounded outwards. No log is above 0."""
+    sums = np.add.reduceat(logs, offsets_of(degrees)[:-1], axis=2)
+    sums *= 1 - SIDES * (2 * LIBRARY_ERROR + degrees * EPSILON)
+    return shares(sums, sums[1].max(axis=0), SIDES)
 
 
 def _ends(greatest: Floats, terms: int) -> Floats:

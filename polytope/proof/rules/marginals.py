@@ -1,7 +1,5 @@
 """Rules that carry bounds on marginals from derived problems back to the problem."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -9,16 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, owners_of
-from polytope.proof.derivation import (
-    Bound,
-    Interval,
-    Problem,
-    Rejected,
-    Split,
-    require,
-    require_indices,
-    rule,
-)
+from polytope.proof.derivation import Bound, Interval, Poll, Problem, Rejected, Split, require, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, reduce_runs
 from polytope.proof.rules.reductions import eliminated
 from polytope.proof.rules.shifts import without
@@ -44,9 +33,8 @@ class Reduced(Problem):
 def with_beliefs(problem: Problem, interval: Interval, lows: Floats, highs: Floats) -> Believed:
     states = problem.layout.state_count
     marginals = lows[:states].copy(), highs[:states].copy()
-    return Believed(
-        problem.origin, Interval(interval.lower, interval.upper, marginals), beliefs=(lows, highs)
-    )
+    interval = Interval(interval.lower, interval.upper, marginals)
+    return Believed(problem.origin, interval, keeps=(lows, highs), beliefs=(lows, highs))
 
 
 def outward(values: Floats, error: np.ndarray | float, side: Ints | int) -> Floats:
@@ -87,7 +75,8 @@ def sum_out(problem: Problem, chosen: Bools) -> Problem:
         highs = one_side(bound.beliefs[1], joint.highs(), messages.lows(), +1)
         return with_beliefs(problem, bound.interval, lows, highs)
 
-    return Reduced(**vars(child), carry=carry)
+    keeps = joint, messages, runs, targets, sources, copied, vars(restriction)
+    return Reduced(**vars(replace(child, keeps=keeps)), carry=carry)
 
 
 @rule
@@ -109,28 +98,35 @@ def condition(problem: Problem, variable: int) -> Split:
     """
     layout = problem.layout
     require(not problem.maximised.any(), "a variable is maximised")
-    require_indices(variable, layout.variable_count, "the variable")
-    count, own = layout.cardinalities[variable], layout.state_variables == variable
-    split = branch(problem, variable, np.arange(count))
+    require(0 <= variable < layout.variable_count, "the variable is out of range")
+    split = branch(problem, variable, np.arange(layout.cardinalities[variable]))
+    own, poll = layout.state_variables == variable, problem.origin.poll
 
     def combine(parts: Sequence[Interval]) -> Interval:
         whole = split.junction.combine(parts)
         if not math.isfinite(whole.upper):
             return whole
-        least = shares(np.array([part.lower for part in parts]), whole.upper, -1)
-        most = shares(np.array([part.upper for part in parts]), whole.upper, +1)
-        sums = np.zeros((4, layout.state_count))
-        for state, part in enumerate(parts):
-            lows, highs = np.clip(part.marginals or [np.zeros(len(own)), np.ones(len(own))], 0, 1)
-            lows[own] = highs[own] = np.arange(count) == state
-            small, large = least[state], most[state]
-            sums += [small * lows, large * (1 - lows), large * highs, small * (1 - highs)]
-        error = 2 * (count + 4) * EPSILON
-        lows = outward(np.maximum(sums[0] - TINY, 0) / (sums[0] + sums[1] + TINY), error, -1)
-        highs = outward((sums[2] + 2 * TINY) / (sums[2] + sums[3] + TINY), error, +1)
-        return whole._replace(marginals=(lows, highs))
+        return whole._replace(marginals=_mixed(parts, whole.upper, own, poll))
 
-    return Split(replace(split.junction, combine=combine), split.make)
+    return Split(replace(split.junction, combine=combine), split.make, keeps=(own, split.keeps))
+
+
+def _mixed(parts: Sequence[Interval], upper: float, own: Bools, poll: Poll) -> tuple[Floats, Floats]:
+    """A / (A + B) at its least and at its most. `own` marks the states of which each part has one."""
+    least = shares(np.array([part.lower for part in parts]), upper, -1)
+    most = shares(np.array([part.upper for part in parts]), upper, +1)
+    least_a, most_a, least_b, most_b = np.zeros((4, len(own)))
+    for state, part in enumerate(parts):
+        poll()
+        lows, highs = np.clip(part.marginals or [np.zeros(len(own)), np.ones(len(own))], 0, 1)
+        lows[own] = highs[own] = np.arange(len(parts)) == state
+        least_a += least[state] * lows
+        most_b += most[state] * (1 - lows)
+        most_a += most[state] * highs
+        least_b += least[state] * (1 - highs)
+    error = 2 * (len(parts) + 4) * EPSILON
+    lows = outward(np.maximum(least_a - TINY, 0) / (least_a + most_b + TINY), error, -1)
+    return lows, outward((most_a + 2 * TINY) / (most_a + least_b + TINY), error, +1)
 
 
 @rule

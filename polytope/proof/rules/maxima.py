@@ -1,7 +1,5 @@
 """The bound by each table's maximum, and the rules that discard what cannot be the maximum."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np
@@ -46,19 +44,22 @@ def prune(problem: Problem, threshold: float) -> Problem:
     bound by its slack and its states'. Choosing a state lowers it by its own slack and by the least that
     agrees with it in each coupling.
     """
-    layout, highs = problem.layout, problem.entries.highs()
+    highs = problem.entries.highs()
     tops = _tops(problem, highs)
     room = sum_up(np.concatenate([tops, problem.constant.highs(), [-threshold]]))
-    slack = np.where(tops > -np.inf, tops, 0)[layout.entry_factors] - highs
+    least_losses = _losses(problem, highs, tops) * (1 - SLACK_ERROR)
+    hopeless = (least_losses > room) & maximised_factors(problem)[problem.layout.entry_factors]
+    tables = without(problem, np.flatnonzero(hopeless))
+    return problem.child(tables, lambda interval: Interval(interval.lower, max(interval.upper, threshold)))
+
+
+def _losses(problem: Problem, highs: Floats, tops: Floats) -> Floats:
+    slack = np.where(tops > -np.inf, tops, 0)[problem.layout.entry_factors] - highs
     above, below, places = arc_entries(problem, *problem.graph.arcs)
     least = np.full(len(below), np.inf)
     np.minimum.at(least, places, slack[above])
-    loss = (
-        slack + np.bincount(above, slack[below[places]], len(slack)) + np.bincount(below, least, len(slack))
-    )
-    hopeless = (loss * (1 - SLACK_ERROR) > room) & maximised_factors(problem)[layout.entry_factors]
-    tables = without(problem, np.flatnonzero(hopeless))
-    return problem.child(tables, lambda interval: Interval(interval.lower, max(interval.upper, threshold)))
+    of_states = np.bincount(above, slack[below[places]], len(slack))
+    return slack + of_states + np.bincount(below, least, len(slack))
 
 
 @rule
@@ -68,6 +69,13 @@ def dominate(problem: Problem, losers: Ints, winners: Ints) -> Problem:
     Moving to the winner loses at most Σ_f max over the rest of θ_f(loser, rest) − θ_f(winner, rest).
     The upper bound grows by each such loss that is positive, so a mistake costs only tightness.
     """
+    _validate_pairs(problem, losers, winners)
+    excess = sum_up(np.maximum(_losses_of_moving(problem, losers, winners), 0))
+    tables = without(problem, losers)
+    return problem.child(tables, lambda interval: Interval(interval.lower, sum_up([interval.upper, excess])))
+
+
+def _validate_pairs(problem: Problem, losers: Ints, winners: Ints) -> None:
     layout = problem.layout
     require(len(losers) == len(winners), "each loser needs a winner")
     require_indices(np.append(losers, winners), layout.state_count, "a state")
@@ -76,6 +84,10 @@ def dominate(problem: Problem, losers: Ints, winners: Ints) -> Problem:
     require(problem.maximised[variables].all(), "a variable is summed")
     require(not np.isin(winners, losers).any(), "a winner is also a loser")
 
+
+def _losses_of_moving(problem: Problem, losers: Ints, winners: Ints) -> Floats:
+    """The most that θ can fall when a variable moves from each loser to its winner, rounded up."""
+    layout, variables = problem.layout, problem.layout.state_variables[losers]
     starts, incident = layout.incidence
     degrees = np.diff(starts)[variables]
     problem.budget.require(BYTES_PER_TERM * degrees.sum())
@@ -87,19 +99,15 @@ def dominate(problem: Problem, losers: Ints, winners: Ints) -> Problem:
     stride = layout.strides[slots][rows]
     block, within = np.divmod(ranges(0, widths), stride)
     firsts = layout.table_offsets[factors][rows] + block * stride * states[rows] + within
-    lost, won = (
-        problem.entries.at(firsts + stride * (flat - layout.state_offsets[variables])[pairs][rows])
-        for flat in (losers, winners)
-    )
+    lost = problem.entries.at(firsts + stride * (losers - layout.state_offsets[variables])[pairs][rows])
+    won = problem.entries.at(firsts + stride * (winners - layout.state_offsets[variables])[pairs][rows])
     possible = lost.middle > -np.inf
     gains = np.full(len(rows), -np.inf)
     gains[possible] = lost.highs()[possible] - won.lows()[possible]
     gains = np.maximum.reduceat(gains, offsets_of(widths)[:-1])
     np.nextafter(gains, np.inf, out=gains, where=np.isfinite(gains) & (gains != 0))
     require(np.all(gains < np.inf), "a winner has a zero where its loser has none")
-    excess = sum_up(np.maximum(accumulate(len(losers), pairs, Balls.exact(gains)).highs(), 0))
-    tables = without(problem, losers)
-    return problem.child(tables, lambda interval: Interval(interval.lower, sum_up([interval.upper, excess])))
+    return accumulate(len(losers), pairs, Balls.exact(gains)).highs()
 
 
 def score_lattice(problem: Problem) -> tuple[int, int] | None:

@@ -1,15 +1,12 @@
 """The rule behind tree-reweighted bounds (Wainwright, Jaakkola and Willsky 2005): V is convex in θ."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from fractions import Fraction
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Ints, offsets_of
-from messagepassing.layout import Layout
+from messagepassing.arrays import Bools, Ints
 from polytope.proof.derivation import Interval, Junction, Problem, Split, require, rule
 from polytope.proof.rounding import EPSILON, Balls, magnitudes
 from polytope.proof.rules.shifts import BYTES_PER_TERM
@@ -41,11 +38,10 @@ def mixture(problem: Problem, shares: Ints, members: Bools) -> Split:
         factors = np.flatnonzero(np.append(np.ones(count, bool), flags[index]))
         entries = problem.entries.at(layout.entries_of(factors))
         scaled = _scaled(entries, np.repeat(scales[factors], layout.sizes[factors]))
-        scopes = offsets_of(layout.arities[factors]), layout.scope_variables[layout.slots_of(factors)]
         tables = Balls.joined(scaled, problem.constant)
-        return problem.child(tables, lambda _: Interval(), Layout(layout.cardinalities, *scopes))
+        return problem.child(tables, lambda _: Interval(), layout.only(factors))
 
-    return Split(Junction(problem.origin, len(shares), combine), make)
+    return Split(Junction(problem.origin, len(shares), combine), make, keeps=(scales,))
 
 
 def _scaled(entries: Balls, scales: np.ndarray) -> Balls:

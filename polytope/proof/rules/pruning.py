@@ -1,11 +1,8 @@
 """Rules that drop what cannot matter to a sum: impossible states, and couplings that are nearly constant."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from messagepassing.arrays import Bools, Ints, offsets_of
-from messagepassing.layout import Layout
+from messagepassing.arrays import Bools, Ints
 from polytope.proof.derivation import Interval, Problem, require, require_indices, rule, unchanged
 from polytope.proof.rounding import Balls, sum_down, sum_up
 from polytope.proof.rules.shifts import arc_entries, without
@@ -53,9 +50,5 @@ def flatten(problem: Problem, chosen: Bools) -> Problem:
     return problem.child(
         Balls.joined(problem.entries.at(layout.entries_of(others)), problem.constant),
         lambda interval: Interval(sum_down([interval.lower, least]), sum_up([interval.upper, most])),
-        Layout(
-            layout.cardinalities,
-            offsets_of(layout.arities[others]),
-            layout.scope_variables[layout.slots_of(others)],
-        ),
+        layout.only(others),
     )

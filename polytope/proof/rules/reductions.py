@@ -1,7 +1,6 @@
 """Rules that make a problem smaller: fewer states, or fewer variables."""
 
-from __future__ import annotations
-
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -37,16 +36,14 @@ def compact(problem: Problem) -> Problem:
         lows[states], highs[states] = interval.marginals
         return interval._replace(marginals=(lows, highs))
 
-    tables, maximised = (
-        restricted_tables(problem.tables, restriction),
-        problem.maximised[restriction.variables],
-    )
-    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment)
+    tables = restricted_tables(problem.tables, restriction)
+    maximised = problem.maximised[restriction.variables]
+    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment, (kept, states))
 
 
 @rule
 def fix(problem: Problem, assignment: Ints) -> Problem:
-    """Fix each variable whose state is not −1, and drop it. V can only fall.
+    """Fix each variable whose state is not −1, and drop all that are left with one state. V can only fall.
 
     If that fixes every maximised variable, the assignment is the witness of any lower bound on the result.
     """
@@ -61,7 +58,7 @@ def fix(problem: Problem, assignment: Ints) -> Problem:
         return Interval(interval.lower, assignment=None if maximised.any() else witness)
 
     tables = restricted_tables(problem.tables, restriction)
-    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment)
+    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment, (witness,))
 
 
 @rule
@@ -69,11 +66,12 @@ def eliminate(problem: Problem, chosen: Bools) -> Problem:
     """Replace each chosen variable's factors by their sum or maximum over it. V stays the same.
 
     No two chosen variables share a factor, and a maximised one has only maximised neighbours.
+    The chosen variables go, and so do all others that have one state.
     """
     return eliminated(problem, chosen).child
 
 
-class Elimination(NamedTuple):
+class EliminationRecord(NamedTuple):
     """Entry `sources[k]` went into `joint[targets[k]]`, and each run of that into one of the `messages`.
 
     The restriction merged the `copied` entries, followed by the messages, into the child's.
@@ -89,23 +87,11 @@ class Elimination(NamedTuple):
     restriction: Restriction
 
 
-def eliminated(problem: Problem, chosen: Bools) -> Elimination:
-    layout, graph, count = problem.layout, problem.graph, problem.layout.variable_count
-    require(len(chosen) == count, "each variable needs a flag")
-    variables, slots = np.flatnonzero(chosen), np.flatnonzero(chosen[layout.scope_variables])
-    factors = layout.slot_factors[slots]
-    require(np.all(np.diff(factors) > 0), "two of the variables share a factor")
-    buckets = np.searchsorted(variables, layout.scope_variables[slots])
+def eliminated(problem: Problem, chosen: Bools) -> EliminationRecord:
+    layout, graph, variables = problem.layout, problem.graph, np.flatnonzero(chosen)
+    factors, buckets = _validated_buckets(layout, chosen)
+    arities, members = _validated_scopes(problem, chosen, factors, buckets)
 
-    # A bucket's scope is its variable's neighbours and then the variable, which so varies fastest.
-    members = layout.scope_variables[layout.slots_of(factors)]
-    keys = np.repeat(buckets, layout.arities[factors]) * (count + 1) + np.where(
-        chosen[members], count, members
-    )
-    owners, members = np.divmod(np.unique(keys), count + 1)
-    arities, last = np.bincount(owners), members == count
-    members[last] = variables
-    require(np.all(problem.maximised[members] >= problem.maximised[variables][owners]), "a sum must go first")
     wide = with_scopes(problem, arities, members)
     parents, sizes = layout.factor_count + buckets, wide.sizes[layout.factor_count :]
     require_room(problem.budget, wide, parents)
@@ -115,16 +101,12 @@ def eliminated(problem: Problem, chosen: Bools) -> Elimination:
 
     run_variables = variables[owners_of(sizes // layout.cardinalities[variables])]
     runs, summed = offsets_of(layout.cardinalities[run_variables]), ~problem.maximised[run_variables]
-    messages = Balls.between(
-        reduce_runs(joint.lows(), runs, summed, -1), reduce_runs(joint.highs(), runs, summed, +1)
-    )
+    lows, highs = reduce_runs(joint.lows(), runs, summed, -1), reduce_runs(joint.highs(), runs, summed, +1)
+    messages = Balls.between(lows, highs)
 
     others = np.delete(np.arange(layout.factor_count), factors)
-    rest = Layout(
-        np.where(chosen, 1, layout.cardinalities),
-        offsets_of(np.append(layout.arities[others], arities - 1)),
-        np.append(layout.scope_variables[layout.slots_of(others)], members[~last]),
-    )
+    rest = layout.only(others).extended(arities - 1, members[~chosen[members]])
+    rest = replace(rest, cardinalities=np.where(chosen, 1, layout.cardinalities))
     restriction = restrict(rest, np.ones(rest.state_count, bool), drop_fixed=True)
     copied = layout.entries_of(others)
     tables = Balls.joined(problem.entries.at(copied), messages, problem.constant)
@@ -135,4 +117,24 @@ def eliminated(problem: Problem, chosen: Bools) -> Elimination:
         problem.maximised[restriction.variables],
         lambda assignment: graph.best_responses(restriction.assignment(assignment), variables),
     )
-    return Elimination(child, joint, messages, runs, targets, sources, copied, restriction)
+    return EliminationRecord(child, joint, messages, runs, targets, sources, copied, restriction)
+
+
+def _validated_buckets(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:
+    """The factors that hold a chosen variable, and that variable's rank among the chosen."""
+    require(len(chosen) == layout.variable_count, "each variable needs a flag")
+    slots = np.flatnonzero(chosen[layout.scope_variables])
+    require(np.all(np.diff(layout.slot_factors[slots]) > 0), "two of the variables share a factor")
+    return layout.slot_factors[slots], np.searchsorted(np.flatnonzero(chosen), layout.scope_variables[slots])
+
+
+def _validated_scopes(problem: Problem, chosen: Bools, factors: Ints, buckets: Ints) -> tuple[Ints, Ints]:
+    """Each bucket's arity and scope: its variable's neighbours, then the variable, which varies fastest."""
+    layout, variables, last = problem.layout, np.flatnonzero(chosen), len(chosen)
+    members = layout.scope_variables[layout.slots_of(factors)]
+    ranks = np.where(chosen[members], last, members)
+    keys = np.repeat(buckets, layout.arities[factors]) * (last + 1) + ranks
+    owners, members = np.divmod(np.unique(keys), last + 1)
+    members[members == last] = variables
+    require(np.all(problem.maximised[members] >= problem.maximised[variables][owners]), "a sum must go first")
+    return np.bincount(owners), members

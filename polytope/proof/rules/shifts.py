@@ -1,7 +1,5 @@
 """Rules that leave θ(x) as it is for every x."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, owners_of
@@ -84,6 +82,8 @@ def propagate(
 
     A parent's entry is zero if the child's that agrees with it is, and a child's is if all that agree are.
     """
+    require(rounds >= 0, "the number of rounds is negative")
+    require((parents is None) == (children is None), "parents and children must be given together")
     if parents is None or children is None:
         parents, children = problem.graph.arcs
     above, below, places = arc_entries(problem, parents, children)

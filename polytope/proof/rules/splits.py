@@ -1,7 +1,5 @@
 """Rules that divide a problem into parts, and that put bounds together."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +12,7 @@ from polytope.proof.derivation import (
     Bound,
     Interval,
     Junction,
+    Origin,
     Problem,
     Rejected,
     Split,
@@ -49,7 +48,7 @@ def branch(problem: Problem, factor: int, labels: Ints) -> Split:
         excluded = layout.table_offsets[factor] + np.flatnonzero(labels != label)
         return problem.child(without(problem, excluded), lower_only)
 
-    return Split(Junction(problem.origin, int(labels.max()) + 1, combine), make)
+    return Split(Junction(problem.origin, int(labels.max()) + 1, combine), make, keeps=(labels,))
 
 
 @rule
@@ -61,12 +60,14 @@ def components(problem: Problem, labels: Ints) -> Split:
     factor_labels = labels[layout.scope_variables[layout.scope_offsets[:-1]]]
     apart = np.array_equal(labels[layout.scope_variables], factor_labels[layout.slot_factors])
     require(apart, "a factor joins two parts")
-    state_labels, all_summed = labels[layout.state_variables], not problem.maximised.any()
+    state_labels = labels[layout.state_variables]
+    all_summed, poll = not problem.maximised.any(), problem.origin.poll
 
     def combine(parts: Sequence[Interval]) -> Interval:
         lows, highs = np.zeros(len(state_labels)), np.ones(len(state_labels))
         known = [(label, part.marginals) for label, part in enumerate(parts) if part.marginals]
         for label, marginals in known:
+            poll()
             lows[state_labels == label], highs[state_labels == label] = marginals
         return Interval(
             sum_down([*constant.lows(), *(part.lower for part in parts)]),
@@ -86,7 +87,8 @@ def components(problem: Problem, labels: Ints) -> Split:
             lambda assignment: np.where(inside, np.append(assignment, -1)[numbers], -1),
         )
 
-    return Split(Junction(problem.origin, int(labels.max()) + 1, combine), make)
+    junction = Junction(problem.origin, int(labels.max()) + 1, combine)
+    return Split(junction, make, keeps=(state_labels, factor_labels))
 
 
 @rule
@@ -101,14 +103,21 @@ def part(split: Split, index: int) -> Problem:
 def join(*bounds: Bound) -> Bound:
     """From a bound on each part of one split, in order, the bound on the problem that was split."""
     require(bounds, "there is nothing to join")
-    origins = [next((origin for origin in b.origin.lineage() if origin.part), b.origin) for b in bounds]
-    if origins[0].part is None:
-        raise Rejected("a bound is not on a part")
-    junction = origins[0].part[0]
-    in_order = all(origin.part == (junction, index) for index, origin in enumerate(origins))
-    require(in_order and len(bounds) == junction.count, "the bounds are not one for each part")
-    parts = [bound.about(origin) for bound, origin in zip(bounds, origins, strict=True)]
+    junction, _ = _nearest_part(bounds[0])[1]
+    require(len(bounds) == junction.count, "the bounds are not one for each part")
+    parts = []
+    for index, bound in enumerate(bounds):
+        origin, place = _nearest_part(bound)
+        require(place == (junction, index), "the bounds are not one for each part")
+        parts.append(bound.about(origin))
     return Bound(junction.origin, junction.combine(parts))
+
+
+def _nearest_part(bound: Bound) -> tuple[Origin, tuple[Junction, int]]:
+    for origin in bound.origin.lineage():
+        if origin.part:
+            return origin, origin.part
+    raise Rejected("a bound is not on a part")
 
 
 @rule

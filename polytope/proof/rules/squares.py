@@ -1,10 +1,9 @@
 """The rule behind semidefinite bounds: a square is never negative."""
 
-from __future__ import annotations
-
 import numpy as np
 
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
 from messagepassing.layout import Layout
 from polytope.proof.derivation import Problem, require, rule, upper_only
 from polytope.proof.rounding import Balls, accumulate
@@ -12,16 +11,14 @@ from polytope.proof.rules.shifts import BYTES_PER_TERM, with_scopes
 
 MAX_COEFFICIENT, MAX_FORMS = 2**20, 2**11  # so that three sums of products are exact in doubles
 MAX_EXPONENT = 400
+FORMS_PER_POLL = 256
 
 
 def pair_states(layout: Layout, pairs: Ints) -> tuple[Ints, Ints]:
     """The two flat states at each of `entries_of(pairs)`, for factors of two variables."""
-    scopes = np.repeat(
-        layout.scope_variables[layout.slots_of(pairs)].reshape(-1, 2), layout.sizes[pairs], axis=0
-    )
-    first, second = (
-        layout.weighted_states(pairs, np.tile(weights, len(pairs))) for weights in ([1, 0], [0, 1])
-    )
+    scopes = layout.scope_variables[layout.slots_of(pairs)].reshape(-1, 2).repeat(layout.sizes[pairs], axis=0)
+    first = layout.weighted_states(pairs, np.tile([1, 0], len(pairs)))
+    second = layout.weighted_states(pairs, np.tile([0, 1], len(pairs)))
     return layout.state_offsets[scopes[:, 0]] + first, layout.state_offsets[scopes[:, 1]] + second
 
 
@@ -32,13 +29,8 @@ def add_squares(problem: Problem, coefficients: Ints, exponent: int) -> Problem:
     Each form k has a whole coefficient for each state, and then its constant.
     """
     layout, states = problem.layout, problem.layout.state_count
-    require(len(coefficients) % (states + 1) == 0, f"each form needs {states + 1} coefficients")
-    require(len(coefficients) <= MAX_FORMS * (states + 1), "there are too many forms")
-    require(np.all(np.abs(coefficients) <= MAX_COEFFICIENT), "a coefficient is too large")
     require(abs(exponent) <= MAX_EXPONENT, "the exponent is out of range")
-    problem.budget.require(BYTES_PER_TERM * states**2)
-    forms = coefficients.reshape(-1, states + 1).astype(np.float64)
-    gram = forms.T @ forms * 2.0**exponent
+    gram = _exact_gram(problem.budget, _validated_forms(coefficients, states + 1)) * 2.0**exponent
 
     scopes = np.transpose(np.triu_indices(layout.variable_count, 1))
     wide = with_scopes(problem, np.full(len(scopes), 2), scopes.ravel())
@@ -47,3 +39,18 @@ def add_squares(problem: Problem, coefficients: Ints, exponent: int) -> Problem:
     targets = np.concatenate([np.arange(wide.entry_count + 1), np.arange(states), [wide.entry_count]])
     terms = Balls.joined(problem.entries, pairs, problem.constant, own)
     return problem.child(accumulate(wide.entry_count + 1, targets, terms), upper_only, wide)
+
+
+def _validated_forms(coefficients: Ints, width: int) -> Floats:
+    require(len(coefficients) % width == 0, f"each form needs {width} coefficients")
+    require(len(coefficients) <= MAX_FORMS * width, "there are too many forms")
+    require(np.all(np.abs(coefficients) <= MAX_COEFFICIENT), "a coefficient is too large")
+    return coefficients.reshape(-1, width).astype(np.float64)
+
+
+def _exact_gram(budget: Budget, forms: Floats) -> Floats:
+    gram = np.zeros((1, 1))
+    for block in np.array_split(forms, len(forms) // FORMS_PER_POLL + 1):
+        budget.require(BYTES_PER_TERM * (forms.shape[1] - 1) ** 2)
+        gram = gram + block.T @ block
+    return gram

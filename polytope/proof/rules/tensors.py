@@ -6,12 +6,11 @@ most, in whatever order BLAS takes them. Otherwise it holds logs x ≤ 0, each r
 All other errors are the same for every entry, and add up in `Arithmetic.error`.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
 from string import ascii_letters
+from typing import NamedTuple
 
 import numpy as np
 
@@ -28,11 +27,22 @@ MATRIX_WORK = 256  # below this a BLAS call for each matrix of a batch does not 
 
 
 @dataclass(eq=False, slots=True)
-class Table:
+class Tensor:
     variables: list[int]
     values: Floats  # flat, with the last variable varying fastest
     reach: float = 0.0  # of weights: no |ln weight| is larger, zeros apart
     slope: float = 0.0  # positive for logs, and 0 for weights
+
+
+class _Axes(NamedTuple):
+    """The variables of a product a·b, by their role when it is formed one block at a time."""
+
+    outer: list[int]  # kept, and looped over
+    repeated: list[int]  # summed, and looped over
+    summed: list[int]  # within a block
+    batch: list[int]  # kept within a block, and in both tables
+    rows: list[int]  # likewise, in b alone
+    columns: list[int]  # likewise, in a alone
 
 
 class Arithmetic:
@@ -46,16 +56,31 @@ class Arithmetic:
     def size(self, variables: Iterable[int]) -> int:
         return math.prod(map(self.states.__getitem__, variables))
 
-    def shaped(self, table: Table) -> Floats:
+    def shaped(self, table: Tensor) -> Floats:
         return table.values.reshape([self.states[variable] for variable in table.variables])
 
-    def product(self, a: Table, b: Table, kept: Set[int], bytes_held: int) -> Table:
+    def product(self, a: Tensor, b: Tensor, kept: Set[int], bytes_held: int) -> Tensor:
         """Σ a·b over the variables that are not kept. It may rescale a and b in place."""
         a, b = (a, b) if len(a.values) >= len(b.values) else (b, a)
         every = {*a.variables, *b.variables}
         work, size = self.size(every), self.size(every.intersection(kept))
         self.budget.require(bytes_held + 8 * size)
-        log_terms = math.log(work // size)
+        terms = work // size
+        reach = self._choose_form(a, b, math.log(terms))
+        if not a.slope and work <= LEAST_BLOCK:
+            result, repeats = self._at_once(a, b, every, kept), 1
+        else:
+            axes = self._axes(a, b, kept, bytes_held + 8 * size)
+            result, repeats = self._by_blocks(a, b, axes), self.size(axes.repeated)
+        if a.slope:
+            self._account_for_logs(result, max(a.slope, b.slope), terms, repeats)
+        else:
+            self.error += (terms // repeats + repeats) * EPSILON
+            result.reach = reach
+        return result
+
+    def _choose_form(self, a: Tensor, b: Tensor, log_terms: float) -> float:
+        """Turn both to logs, unless both are weights whose product stays in range. Returns its reach."""
         if a.reach + b.reach + log_terms > REACH:
             self._centre(a)
             self._centre(b)
@@ -63,41 +88,50 @@ class Arithmetic:
         if a.slope or b.slope or reach > REACH:
             self._take_logs(a)
             self._take_logs(b)
-        elif work <= LEAST_BLOCK:
-            labels, variables = dict(zip(every, ascii_letters, strict=False)), list(every.intersection(kept))
-            names = ["".join(map(labels.__getitem__, axes)) for axes in (a.variables, b.variables, variables)]
-            values = np.einsum("{},{}->{}".format(*names), self.shaped(a), self.shaped(b), order="C")
-            self.error += (work // size + 1) * EPSILON
-            return Table(variables, np.ravel(values), reach)
-        result, terms, repeats = self._by_blocks(a, b, kept, bytes_held + 8 * size)
-        if not a.slope:
-            self.error += (terms + repeats) * EPSILON
-            result.reach = reach
-            return result
-        # Errors of s·|x| in k terms x ≤ 0 move their ln Σ exp by at most s·(|ln Σ exp| + ln k).
-        result.slope = max(a.slope, b.slope) + 3 * repeats * EPSILON
-        self.error += 2 * (terms + 2 * repeats) * LIBRARY_ERROR + 4 * result.slope * log_terms
-        self._centre(result)
-        return result
+        return reach
 
-    def _by_blocks(self, a: Table, b: Table, kept: Set[int], bytes_held: int) -> tuple[Table, int, int]:
-        """The product; the number of terms that a block adds for an entry; the number of such blocks."""
+    def _account_for_logs(self, result: Tensor, slope: float, terms: int, repeats: int) -> None:
+        """Errors of s·|x| in k terms x ≤ 0 move their ln Σ exp by at most s·(|ln Σ exp| + ln k)."""
+        result.slope = slope + 3 * repeats * EPSILON
+        self.error += 2 * (terms // repeats + 2 * repeats) * LIBRARY_ERROR + 4 * result.slope * math.log(
+            terms
+        )
+        self._centre(result)
+
+    def _at_once(self, a: Tensor, b: Tensor, every: set[int], kept: Set[int]) -> Tensor:
+        labels, variables = dict(zip(every, ascii_letters, strict=False)), list(every.intersection(kept))
+        names = ["".join(map(labels.__getitem__, axes)) for axes in (a.variables, b.variables, variables)]
+        values = np.einsum("{},{}->{}".format(*names), self.shaped(a), self.shaped(b), order="C")
+        return Tensor(variables, np.ravel(values))
+
+    def _axes(self, a: Tensor, b: Tensor, kept: Set[int], bytes_held: int) -> _Axes:
+        """Give each variable its role, if the blocks will fit in memory."""
         every = list(dict.fromkeys([*a.variables, *b.variables]))
         formed = every if a.slope else [v for v in every if v in kept]  # in logs, every term is held
         in_a, in_b, in_result = self._block(a.variables, b.variables, formed)
-        outer = [v for v in every if v not in in_a + in_b and v in kept]
-        repeated = [v for v in every if v not in in_a + in_b and v not in kept]
-        summed = [v for v in every if v in in_a + in_b and v not in kept]
-        batch = [v for v in in_a if v in kept and v in in_b]
-        rows, columns = ([v for v in own if v in kept and v not in batch] for own in (in_b, in_a))
-        blocks = [in_a + summed, in_b + summed, in_result, outer + repeated]
+        axes = _Axes(
+            outer=[v for v in every if v not in in_a + in_b and v in kept],
+            repeated=[v for v in every if v not in in_a + in_b and v not in kept],
+            summed=[v for v in every if v in in_a + in_b and v not in kept],
+            batch=[v for v in in_a if v in kept and v in in_b],
+            rows=[v for v in in_b if v in kept and v not in in_a],
+            columns=[v for v in in_a if v in kept and v not in in_b],
+        )
+        blocks = [in_a + axes.summed, in_b + axes.summed, in_result, axes.outer + axes.repeated]
         self.budget.require(bytes_held + BLOCK_BYTES * sum(self.size(set(block)) for block in blocks))
+        return axes
 
+    def _by_blocks(self, a: Tensor, b: Tensor, axes: _Axes) -> Tensor:
+        """Gather a block of each table, multiply them as batches of matrices, and add that to the result."""
+        outer, repeated, summed, batch, rows, columns = axes
         by_blas = not a.slope and self.size(summed) > 1 and self.size(rows + summed + columns) >= MATRIX_WORK
-        a_places = self._places(a, *((batch, summed, columns) if by_blas else (summed, columns, batch)))
-        b_places = self._places(b, *((batch, rows, summed) if by_blas else (summed, rows, batch)))
-        axes = (outer, batch, rows, columns) if by_blas else (outer, rows, columns, batch)
-        result = np.empty([self.size(axis) for axis in axes])
+        if by_blas:
+            a_places, b_places = self._places(a, batch, summed, columns), self._places(b, batch, rows, summed)
+            order = [outer, batch, rows, columns]
+        else:
+            a_places, b_places = self._places(a, summed, columns, batch), self._places(b, summed, rows, batch)
+            order = [outer, rows, columns, batch]
+        result = np.empty([self.size(axis) for axis in order])
         left, right, spare = np.empty(b_places.shape), np.empty(a_places.shape), np.empty(result.shape[1:])
         a_starts, b_starts = self._places(a, outer, repeated), self._places(b, outer, repeated)
         for place, repeat in np.ndindex(a_starts.shape):
@@ -115,8 +149,7 @@ class Arithmetic:
                 result[place] = _log_sums(np.stack([result[place], block]))
             elif repeat:
                 result[place] += block
-        variables = [v for axis in axes for v in axis]
-        return Table(variables, result.ravel()), self.size(summed), self.size(repeated)
+        return Tensor([v for axis in order for v in axis], result.ravel())
 
     def _block(self, *groups: list[int]) -> list[list[int]]:
         """What is left of each table's variables when enough are looped over. It affects only speed."""
@@ -135,7 +168,7 @@ class Arithmetic:
             left = [[v for v in own if v != looped] for own in left]
         return left
 
-    def _places(self, table: Table, *axes: list[int]) -> Ints:
+    def _places(self, table: Tensor, *axes: list[int]) -> Ints:
         """Where each joint state lies in the table, with an axis for each list of variables."""
         strides, stride = {}, 1
         for variable in reversed(table.variables):
@@ -145,12 +178,12 @@ class Arithmetic:
             places = (np.arange(self.states[variable])[:, None] * strides.get(variable, 0) + places).ravel()
         return places.reshape([self.size(axis) for axis in axes])
 
-    def _pieces(self, table: Table) -> Iterator[Floats]:
+    def _pieces(self, table: Tensor) -> Iterator[Floats]:
         for start in range(0, len(table.values), BLOCK):
             self.budget.require()
             yield table.values[start : start + BLOCK]
 
-    def _centre(self, table: Table) -> None:
+    def _centre(self, table: Tensor) -> None:
         """Rescale to weights centred on 1 or, if logs span too much for that, to logs with a maximum of 0."""
         zero, low, high = -math.inf if table.slope else 0.0, math.inf, -math.inf
         for piece in self._pieces(table):
@@ -174,7 +207,7 @@ class Arithmetic:
             self.error += 2 * (LIBRARY_ERROR + table.slope * max(abs(low), abs(high)))
             table.reach, table.slope = (high - low) / 2 + 1, 0.0
 
-    def _take_logs(self, table: Table) -> None:
+    def _take_logs(self, table: Tensor) -> None:
         if not table.slope:
             top = table.reach + 1
             for piece in self._pieces(table):
