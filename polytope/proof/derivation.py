@@ -278,8 +278,10 @@ def rule(function: Function) -> Function:
 
 def _argument(name: str, value: Any, expected: ArgumentType) -> Any:
     mistyped = f"{name} is not of type {expected.name}"
-    if isinstance(value, list):  # NumPy would read true as 1, and pad all items to the longest string
-        require(all(np.dtype(item).kind in expected.kinds for item in set(map(type, value))), mistyped)
+    if type(value) in (list, int):  # NumPy would read true as 1, and pad all items to the longest string
+        item_types = set(map(type, value)) if type(value) is list else {int}
+        require(all(np.dtype(item_type).kind in expected.kinds for item_type in item_types), mistyped)
+        value = np.array(value, np.float64 if expected.dtype is np.float64 else None)
     array = np.asarray(value)
     require(array.ndim == expected.dimensions, mistyped)
     if array.size:

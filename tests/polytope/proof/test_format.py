@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from polytope.cli.output import verdict_lines
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import check
 from polytope.proof.derivation import Rejected
@@ -87,6 +88,17 @@ def test_a_malformed_certificate_is_rejected_with_its_cause(name):
 def test_only_utf_8_is_read():
     with pytest.raises(Rejected, match="utf-8"):
         Certificate.from_bytes(text().encode("utf-16"))
+
+
+def test_a_real_may_be_written_as_a_long_integer():
+    steps = step("prune", 0, threshold=10**30), step("factorwise", 1), step("meet", 0, 2)
+    assert checked(json.dumps(HEADER | {"steps": steps})).upper == 1e30
+
+
+def test_a_verdict_shows_an_empty_query():
+    fields = HEADER | {"task": "mmap", "query": [], "steps": [step("contract", 0, **TREE)]}
+    lines = verdict_lines(TRIANGLE, checked(json.dumps(fields)))
+    assert ["query", "no", "variable"] in [line.split() for line in lines]
 
 
 def test_white_space_and_the_order_of_keys_and_of_evidence_are_free():

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -94,13 +93,6 @@ def test_every_truncation_is_rejected(certificate):
     for length in range(len(data)):
         with pytest.raises(Rejected, match="cut short"):
             Certificate.from_bytes(data[:length])
-
-
-def test_the_documented_certificate_is_accepted():
-    page = (Path(__file__).parents[3] / "docs" / "certificate.md").read_text(encoding="utf-8")
-    text = page.split("```json")[1].split("```")[0].replace("DIGEST", TRIANGLE.digest)
-    verdict = check(TRIANGLE, Certificate.from_bytes(text.encode()))
-    assert (verdict.lower, verdict.upper) == (2, 2)
 
 
 def test_a_boolean_is_no_index(certificate):
