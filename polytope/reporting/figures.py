@@ -4,7 +4,7 @@ import io
 import math
 import re
 import warnings
-from dataclasses import dataclass
+from typing import cast
 
 import matplotlib
 import numpy as np
@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
+from messagepassing.errors import printable
 from polytope.reporting.measuring import Marks
 from polytope.reporting.placement import NEAR, lattice, place
 from polytope.reporting.results import Ladder, Study
@@ -42,16 +43,7 @@ SHADED_SHARE = 0.6
 WIDTH, HEIGHT, LONGEST_LINK = 9.0, 6.0, 0.9  # of the graph, in inches
 SMALLEST_ERROR = 1e-9
 
-
-@dataclass(frozen=True)
-class Figures:
-    """Each is None where there is nothing to show."""
-
-    map_history: Markup | None
-    log_z_history: Markup | None
-    errors: Markup | None
-    graph: Markup | None
-    graph_note: str
+Figures = dict[str, str | None]  # by the template's names; None where there is nothing to show
 
 
 def draw(study: Study, marks: Marks, key: str) -> Figures:
@@ -59,23 +51,22 @@ def draw(study: Study, marks: Marks, key: str) -> Figures:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text, in its own fonts
         graph, note = _graph(study, marks)
-        return Figures(
-            map_history=_svg(_history(study.map, "MAP value"), f"{key}-0"),
-            log_z_history=_svg(_history(study.log_z, "ln Z"), f"{key}-1"),
-            errors=_svg(_errors(study), f"{key}-2"),
-            graph=_svg(graph, f"{key}-3"),
-            graph_note=note,
-        )
+        return {
+            "map_history": _svg(_history(study.map, "MAP value"), f"{key}-0"),
+            "log_z_history": _svg(_history(study.log_z, "ln Z"), f"{key}-1"),
+            "errors": _svg(_errors(study), f"{key}-2"),
+            "graph": _svg(graph, f"{key}-3"),
+            "graph_note": note,
+        }
 
 
 def _svg(axes: Axes | None, salt: str) -> Markup | None:
     if axes is None:
         return None
     matplotlib.rcParams["svg.hashsalt"] = salt
-    text, figure = io.StringIO(), axes.figure
-    assert isinstance(figure, Figure)
+    text = io.StringIO()
     blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(text, format="svg", dpi=170, transparent=True, metadata=blank)
+    cast(Figure, axes.figure).savefig(text, format="svg", dpi=170, transparent=True, metadata=blank)
     svg = text.getvalue()
     return Markup(re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))  # Matplotlib escapes all text
 
@@ -85,19 +76,16 @@ def _plot() -> Axes:
 
 
 def _history(ladder: Ladder, quantity: str) -> Axes | None:
-    times, lowers, uppers = np.array([(m.seconds, m.lower, m.upper) for m in ladder.history]).reshape(-1, 3).T
-    if not np.isfinite(uppers).any() or ladder.status == "infeasible":
+    points = np.array([(moment.seconds, moment.lower, moment.upper) for moment in ladder.history])
+    if ladder.status == "infeasible" or not any(math.isfinite(moment.upper) for moment in ladder.history):
         return None
-    times = np.append(times, max(times[-1], ladder.rungs[-1].seconds or 0) * 1.02)
-    lowers, uppers = (
-        np.where(np.isfinite(ends), ends, np.nan)[[*range(len(ends)), -1]] for ends in (lowers, uppers)
-    )
+    points[~np.isfinite(points)] = np.nan
+    times, lowers, uppers = np.vstack([points, points[-1]]).T  # the last bounds hold until the search ends
+    times[-1] = 1.02 * max(times[-1], ladder.rungs[-1].seconds or 0)
     axes = _plot()
     axes.fill_between(times, lowers, uppers, step="post", color=BLUE, alpha=0.08, linewidth=0)
     for ends, colour, label in ((uppers, BLUE, "upper bound"), (lowers, ORANGE, "lower bound")):
-        axes.step(
-            times, ends, where="post", color=colour, label=label, marker="o", markersize=4, markevery=[-1]
-        )
+        axes.step(times, ends, where="post", color=colour, label=label, marker="o", ms=4, markevery=[-1])
     axes.set(xlabel="seconds", ylabel=quantity, xlim=(0, None))
     axes.locator_params(nbins=5)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
@@ -117,12 +105,8 @@ def _errors(study: Study) -> Axes | None:
         axes.plot([least, most], [row, row], color=GREY, linewidth=1.5)
         axes.plot([low, high], [row, row], color=BLUE, linewidth=7, solid_capstyle="butt", alpha=0.55)
         axes.plot(median, row, "o", color=INK, markersize=5)
-    axes.set(
-        xscale="log",
-        xlim=(None, 1.5),
-        ylim=(len(methods) - 0.4, -0.6),
-        xlabel="error of a variable's marginal",
-    )
+    axes.set(xscale="log", xlim=(None, 1.5), xlabel="error of a variable's marginal")
+    axes.set_ylim(len(methods) - 0.4, -0.6)
     axes.set_yticks(range(len(methods)), [method.method for method in methods])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
@@ -139,7 +123,8 @@ def _graph(study: Study, marks: Marks) -> tuple[Axes | None, str]:
         return None, f"The graph is not drawn: it has {links:,} links, and the limit is {MAX_PAIRS:,}."
     pairs = layout.neighbour_pairs()
     grid = lattice(layout.variable_count, pairs)
-    points, reach = (place(layout.variable_count, pairs), np.inf) if grid is None else (grid, NEAR)
+    points = place(layout.variable_count, pairs) if grid is None else grid
+    reach = np.inf if grid is None else NEAR
     shown = np.flatnonzero(np.isfinite(points))
     named = len(shown) <= MAX_NAMED and shown[-1] < len(study.variables)
     canvas = _Canvas(points[shown], stretch=named and grid is None, raster=len(pairs) > MAX_VECTOR_PAIRS)
@@ -151,8 +136,9 @@ def _graph(study: Study, marks: Marks) -> tuple[Axes | None, str]:
     fractional = np.zeros(len(points), bool) if marks.fractional is None else marks.fractional
     canvas.dot(points[~fractional], INK)
     canvas.dot(points[fractional], ORANGE)
-    for variable in shown if named else []:
-        canvas.label(points[variable], study.variables[variable].name)
+    if named:
+        for variable in shown:
+            canvas.label(points[variable], study.variables[variable].name)
 
     omitted = {
         "variables that are observed, alone or in small components": len(points) - len(shown),
@@ -160,7 +146,7 @@ def _graph(study: Study, marks: Marks) -> tuple[Axes | None, str]:
         "cycles": len(cycles) - shaded,
     }
     listed = "; ".join(f"{what} ({count:,})" for what, count in omitted.items() if count)
-    return canvas.axes, listed and f"Not drawn: {listed}."
+    return canvas.axes, f"Not drawn: {listed}." if listed else ""
 
 
 class _Canvas:
@@ -170,12 +156,14 @@ class _Canvas:
         margin = 0.6 + 0.02 * np.ptp(points.real)
         width, height = np.ptp(points.real) + 2 * margin, np.ptp(points.imag) + 2 * margin
         scale = min(WIDTH / width, HEIGHT / height, LONGEST_LINK)
-        size = min(WIDTH, width * scale * (1 + stretch)), height * scale
-        self.axes = Figure(size).add_axes((0, 0, 1, 1))
+        across = min(WIDTH, 2 * width * scale) if stretch else width * scale
+        self.axes = Figure((across, height * scale)).add_axes((0, 0, 1, 1))
         self.axes.set_xlim(points.real.min() - margin, points.real.max() + margin)
         self.axes.set_ylim(points.imag.min() - margin, points.imag.max() + margin)
         self.axes.set_axis_off()
-        self._count, self._area, self._raster = len(points), width * height, raster
+        self._count = len(points)
+        self._area = width * height
+        self._raster = raster
         self._spacing = 72 * scale * min(1, math.sqrt(self._area / self._count))  # in printer's points
 
     def link(self, ends: np.ndarray) -> None:
@@ -188,9 +176,7 @@ class _Canvas:
         areas = np.cumsum([max(np.ptp(cycle.real), np.ptp(cycle.imag)) ** 2 for cycle in cycles])
         count = max(FEWEST_CYCLES, int(np.searchsorted(areas, SHADED_SHARE * self._area)))
         corners = [np.column_stack([cycle.real, cycle.imag]) for cycle in cycles[:count]]
-        shapes = PolyCollection(
-            corners, facecolor=(RED, 0.16), edgecolor=(RED, 0.7), linewidth=0.7, zorder=1.5
-        )
+        shapes = PolyCollection(corners, facecolor=(RED, 0.16), edgecolor=(RED, 0.7), lw=0.7, zorder=1.5)
         shapes.set_rasterized(self._raster)
         self.axes.add_collection(shapes, autolim=False)
         return len(corners)
@@ -200,8 +186,6 @@ class _Canvas:
         self.axes.plot(points.real, points.imag, "o", color=colour, ms=size, mew=0, rasterized=self._raster)
 
     def label(self, point: complex, name: str) -> None:
-        text = "".join(filter(str.isprintable, name[:NAME_LENGTH])) + "…" * (len(name) > NAME_LENGTH)
-        anchor = point.real, point.imag
-        self.axes.annotate(
-            text, anchor, (0, 6), textcoords="offset points", ha="center", size=8, parse_math=False
-        )
+        text = printable(name if len(name) <= NAME_LENGTH else name[:NAME_LENGTH] + "…")
+        style: dict = {"textcoords": "offset points", "ha": "center", "size": 8, "parse_math": False}
+        self.axes.annotate(text, (point.real, point.imag), (0, 6), **style)

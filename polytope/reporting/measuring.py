@@ -134,10 +134,9 @@ def _comparisons(result: Any) -> tuple[Comparison, ...]:
         return (Comparison("all", outcome, None, str(result.error or result.skipped)),)
     made = []
     for check in result.checks:
-        outcome = "differs" if check.finding else "passed"
-        made.append(
-            Comparison(check.name, outcome if check.passed else "failed", check.difference, check.note)
-        )
+        agreement = "differs" if check.finding else "passed"
+        outcome = agreement if check.passed else "failed"
+        made.append(Comparison(check.name, outcome, check.difference, check.note))
     return (*made, *(Comparison(skip.name, "skipped", None, skip.reason) for skip in result.skipped))
 
 

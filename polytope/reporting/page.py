@@ -10,8 +10,6 @@ from polytope.output.wording import rounded
 from polytope.reporting.figures import Figures
 from polytope.reporting.results import Report
 
-DIGITS = 10
-
 
 def render(report: Report, figures: Sequence[Figures]) -> str:
     templates = Environment(
@@ -33,7 +31,7 @@ def render(report: Report, figures: Sequence[Figures]) -> str:
     return templates.get_template("page.html").render(report=report, figures=figures)
 
 
-def _bound(value: float | None, side: int, digits: int = DIGITS) -> str:
+def _bound(value: float | None, side: int, digits: int = 10) -> str:
     return "–" if value is None else _typeset(rounded(value, side, digits))
 
 
@@ -45,11 +43,13 @@ def _short(value: float | None, digits: int = 3) -> str:
 
 def _value(value: float | None) -> str:
     """A log-weight, to the six decimals that `solved` vouches for."""
-    return _short(value and round(value, 6) + 0.0, 8)
+    return "–" if value is None else _short(round(value, 6) + 0.0, 8)
 
 
 def _duration(seconds: float | None) -> str:
-    return "–" if seconds is None else "< 0.01 s" if seconds < 0.01 else f"{seconds:.2f} s"
+    if seconds is None:
+        return "–"
+    return "< 0.01 s" if seconds < 0.01 else f"{seconds:.2f} s"
 
 
 def _typeset(number: str) -> str:

@@ -1,4 +1,7 @@
-"""Where to draw each variable: distances on the page follow distances in the graph."""
+"""Where to draw each variable: distances on the page follow distances in the graph.
+
+NetworkX and igraph have no layout that is both this faithful and quick enough for a report's largest graphs.
+"""
 
 import numpy as np
 from scipy.sparse import coo_array, csr_array
@@ -55,7 +58,8 @@ def _component(graph: csr_array, iterations: int) -> np.ndarray:
 
 def _pivot_scaling(graph: csr_array) -> np.ndarray:
     """Classical scaling on the distances to a few far-apart variables (Brandes and Pich 2006)."""
-    rows, nearest = [], np.full(graph.shape[0], np.inf)
+    rows = []
+    nearest = np.full(graph.shape[0], np.inf)
     for _ in range(min(PIVOTS, len(nearest))):
         rows.append(shortest_path(graph, directed=False, unweighted=True, indices=int(nearest.argmax())))
         nearest = np.minimum(nearest, rows[-1])
@@ -83,10 +87,12 @@ def _shelved(shapes: list[np.ndarray]) -> list[np.ndarray]:
     """The shapes moved into rows. Each has its top left corner at 0."""
     boxes = [(shape.real.max() + MARGIN, MARGIN - shape.imag.min()) for shape in shapes]
     limit = max(boxes[0][0], (ASPECT * sum(width * height for width, height in boxes)) ** 0.5)
-    moved, left, top, bottom = [], 0.0, 0.0, 0.0
+    moved = []
+    left = top = bottom = 0.0
     for shape, (width, height) in zip(shapes, boxes, strict=True):
         if left + width > limit:
             left, top = 0.0, bottom
         moved.append(shape + complex(left, top))
-        left, bottom = left + width, min(bottom, top - height)
+        left += width
+        bottom = min(bottom, top - height)
     return moved

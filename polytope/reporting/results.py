@@ -38,7 +38,7 @@ class Ladder:
     """Ever tighter bounds on one quantity. The last rung is `solve`."""
 
     task: str
-    status: str
+    status: str  # of this quantity alone: for ln Z, whatever is known of the marginals
     lower: float
     upper: float
     upper_from: str  # how `solve` proved its own upper bound

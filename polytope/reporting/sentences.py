@@ -17,9 +17,7 @@ def model_finding(ladder: Ladder, has_evidence: bool) -> str:
     if local.tight:
         return "The local relaxation is tight: it proves the MAP value by itself."
     if ladder.lower == -math.inf:
-        return (
-            "No assignment of positive weight was found in the time allowed, nor a proof that there is none."
-        )
+        return "No assignment of positive weight was found in time, nor a proof that there is none."
     if local.value is None:
         return f"The local relaxation was not solved; {_remainder(ladder, 'the gap')}."
     if is_tight(local.value, ladder.upper):

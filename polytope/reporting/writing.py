@@ -18,20 +18,16 @@ from polytope.proof.certificate import Certificate
 from polytope.reporting.figures import draw
 from polytope.reporting.measuring import study
 from polytope.reporting.page import render
-from polytope.reporting.results import Accuracy, Comparison, Moment, Report, Rung, Study, Variable
+from polytope.reporting.results import Accuracy, Comparison, Ladder, Moment, Report, Rung, Study, Variable
 from polytope.reporting.sentences import overall_finding
 from polytope.reporting.stages import WEIGHTS, Stages
 
 DEFAULT_TIME_LIMIT = 25.0
 DRAWING_SECONDS = 2.0  # of each model's time, but at most a third of it
 PACKAGES = ("polytope-certify", "numpy", "numba", "cvxpy", "highspy")
-TABLES = {
-    "ladders": Rung,
-    "history": Moment,
-    "methods": Accuracy,
-    "crosschecks": Comparison,
-    "variables": Variable,
-}
+LADDER_TABLES = {"ladders": Rung, "history": Moment}
+STUDY_TABLES = {"methods": Accuracy, "crosschecks": Comparison, "variables": Variable}
+TABLES = LADDER_TABLES | STUDY_TABLES
 FILES = ("index.html", "report.json", "summary.csv", *(f"{table}.csv" for table in TABLES))
 
 
@@ -57,7 +53,7 @@ def report(
         raise InputError("a report needs at least one model")
     loaded = [as_model(source, format) for source in sources]
     observed = [as_evidence(model, evidence) for model in loaded]
-    paths = [Path(f"model-{n}" if isinstance(s, Model) else s) for n, s in enumerate(sources, 1)]
+    paths = [Path(f"model-{n}" if isinstance(one, Model) else one) for n, one in enumerate(sources, 1)]
     names = distinct_names([[path] for path in paths])
     # Which certificates there will be is not yet known, but only a file that exists can be an input.
     certificates = {path for name in names for path in folder.glob(f"certificates/{escape(name)}.*.cert")}
@@ -115,19 +111,17 @@ def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
     rows: dict[str, list[dict[str, object]]] = {table: [] for table in TABLES}
     summary = []
     for found in studies:
-        scalars = {
-            key: value for key, value in vars(found).items() if isinstance(value, str | int | float | None)
-        }
+        scalars = {key: value for key, value in vars(found).items() if not isinstance(value, tuple | Ladder)}
         for name, ladder in (("map", found.map), ("log_z", found.log_z)):
             scalars |= {f"{name}_{key}": getattr(ladder, key) for key in ("status", "lower", "upper")}
             keys = {"model": found.model, "task": ladder.task}
             rows["ladders"] += [keys | vars(rung) for rung in ladder.rungs]
             rows["history"] += [keys | vars(moment) for moment in ladder.history]
-        for table in ("methods", "crosschecks", "variables"):
+        for table in STUDY_TABLES:
             rows[table] += [{"model": found.model} | vars(row) for row in getattr(found, table)]
         summary.append(scalars)
     write_csv(folder / "summary.csv", list(summary[0]), summary)
     for table, kind in TABLES.items():
-        columns = ["model", "task"] if kind in (Rung, Moment) else ["model"]
+        columns = ["model", "task"] if table in LADDER_TABLES else ["model"]
         columns += [field.name for field in fields(kind) if field.metadata.get("json", True)]
         write_csv(folder / f"{table}.csv", columns, rows[table])

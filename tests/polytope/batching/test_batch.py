@@ -320,16 +320,17 @@ def test_bad_options_are_refused_before_any_job(options, message):
 
 
 @pytest.fixture
-def cluster(tmp_path, scratch):
+def cluster(tmp_path, scratch, request):
     """A scheduler and two workers on loopback. In their folder the models' paths lead nowhere.
 
-    The scheduler cannot import Polytope.
+    The scheduler cannot import Polytope. A parameter names what the workers cannot import.
     """
     distributed = pytest.importorskip("distributed")
     elsewhere, processes = tmp_path / "elsewhere", []
     elsewhere.mkdir()
+    lacking = getattr(request, "param", ())
 
-    def start(*arguments, hidden=()):
+    def start(*arguments, hidden):
         local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
         script = f"import sys; sys.modules |= dict.fromkeys({hidden}); from dask.__main__ import main; main()"
         command = [sys.executable, "-c", script, *arguments, *local]
@@ -349,7 +350,9 @@ def cluster(tmp_path, scratch):
             time.sleep(0.05)
         address = json.loads((elsewhere / "address.json").read_text())["address"]
         for _ in range(2):
-            start("worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", ".")
+            start(
+                "worker", address, "--nthreads", "1", "--no-nanny", "--local-directory", ".", hidden=lacking
+            )
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(2, timeout=120)
         yield address, *processes
@@ -364,6 +367,12 @@ def test_a_clusters_jobs_end_with_the_batch(cluster, scratch, number):
     address, _, *hosts = cluster
     stop_a_long_batch(scratch, number, "--scheduler", address, hosts=hosts)
     assert all(host.poll() is None for host in hosts)
+
+
+@pytest.mark.parametrize("cluster", [("polytope",)], indirect=True)
+def test_workers_without_polytope_are_named_as_the_cause(cluster):
+    [entry] = polytope.batch(write("m.uai", PAIR.format(7)), "out", scheduler=cluster[0]).results
+    assert entry.error.startswith("Dask's workers need Polytope")
 
 
 def test_a_cluster_finishes_though_a_worker_is_killed_midway(cluster):
