@@ -12,8 +12,6 @@ That mean can rest on paths too rare for any particle to take, and then the weig
 Scouts look for such paths from the other end, by annealing backwards from modes opposed to the estimate.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import partial
@@ -96,7 +94,7 @@ def anneal(
         return Beliefs(Stop.TIME_LIMIT, 0)
     result = _summary(islands, len(betas) - 1, confidence)
     cut_short = len(islands) < ISLANDS or len(betas) - 1 < steps
-    if result.marginals is not None and result.stop is not Stop.NOT_MIXED:
+    if result.log_z is not None and result.marginals is not None and result.stop is not Stop.NOT_MIXED:
         try:
             scouts = opposed_modes(sampler, result.marginals, SCOUTS, scout_rng, budget)
             starts = zip(scouts, scout_rng.spawn(len(scouts)), strict=True)

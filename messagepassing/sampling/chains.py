@@ -1,7 +1,5 @@
 """Marginals from several chains, with the diagnostics that say how far to trust them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,6 @@
 """Confirm or refute another solver's answer."""
 
+from polytope.auditing.audits import Audit, audit
 from polytope.auditing.claims import Ruling
-from polytope.auditing.findings import Audit
-from polytope.auditing.running import audit
 
 __all__ = ["Audit", "Ruling", "audit"]

@@ -1,10 +1,9 @@
 """What another solver may claim, and how wrong a checked interval shows each claim to be."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
@@ -12,7 +11,10 @@ from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats, Ints, flattened
 from messagepassing.model import Model
+from messagepassing.validation import first_where
 from polytope.proof.verdict import Verdict
+
+COARSEST_TOLERANCE = 0.01  # the most that a file's rounding can excuse in a confirmed claim
 
 
 class Ruling(StrEnum):
@@ -23,13 +25,19 @@ class Ruling(StrEnum):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Claim(ABC):
-    """One or more statements about a model. It is right if the error of each is within its tolerance."""
+    """One or more statements about a model.
+
+    It is confirmed if the error of each is within `tolerance`, and refuted if one is beyond `leeway`.
+    The two differ only for a number printed so coarsely that a right answer and a wrong one look alike.
+    """
 
     model: Model
     task: str
-    evidence: dict[int, int] = field(default_factory=dict)
-    query: tuple[int, ...] | None = None
+    evidence: dict[int, int]
+    query: Sequence[int] | None
     tolerance: float | Floats
+    leeway: float | Floats
+    worth: tuple[float, float] | None = None  # the interval in which it puts the task's value
 
     @abstractmethod
     def errors(self, proved: Verdict) -> tuple[Floats, Floats]:
@@ -41,25 +49,31 @@ class Claim(ABC):
 
     def ruling(self, proved: Verdict) -> Ruling:
         least, most = self.errors(proved)
-        if (least > self.tolerance).any():
+        if (least > self.leeway).any():
             return Ruling.REFUTED
         return Ruling.CONFIRMED if (most <= self.tolerance).all() else Ruling.UNDECIDED
+
+    def cannot_be_confirmed(self, proved: Verdict) -> bool:
+        return bool((self.errors(proved)[0] > self.tolerance).any())
+
+    def is_settled(self, proved: Verdict) -> bool:
+        """Whether tighter bounds would leave the ruling as it is."""
+        if self.cannot_be_confirmed(proved) and (self.errors(proved)[1] <= self.leeway).all():
+            return True
+        return self.ruling(proved) is not Ruling.UNDECIDED
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ValueClaim(Claim):
-    """low ≤ V ≤ high: a value if they are equal, and otherwise a bound."""
+    """V lies within `worth`: a value if its ends are equal, and otherwise a bound."""
 
-    low: float
-    high: float
+    worth: tuple[float, float]
 
     def errors(self, proved: Verdict) -> tuple[Floats, Floats]:
-        return _distances([self.low], [self.high], [proved.lower], [proved.upper])
+        return _distances(*self.worth, [proved.lower], [proved.upper])
 
     def flaw(self) -> str | None:
-        if math.isnan(self.low) or math.isnan(self.high):
-            return "the claim is NaN"
-        return None
+        return "the claim is NaN" if np.isnan(self.worth).any() else None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,7 +92,8 @@ class AssignmentClaim(Claim):
     def flaw(self) -> str | None:
         for variable, state in self.evidence.items():
             if self.states.get(variable, state) != state:
-                given, observed = (self.model.state_name(variable, s) for s in (self.states[variable], state))
+                given = self.model.state_name(variable, self.states[variable])
+                observed = self.model.state_name(variable, state)
                 name = self.model.variable_name(variable)
                 return f"the assignment gives variable {name} the state {given}, but {observed} was observed"
         return "the assignment has weight zero" if self.worth[1] == -math.inf else None
@@ -96,14 +111,15 @@ class MarginalsClaim(Claim):
         return least, most if proved.lower > -math.inf else np.maximum(most, 1)  # they may not exist
 
     def flaw(self) -> str | None:
-        layout, name = self.model.layout, self.model.variable_name
-        for state in np.flatnonzero(~np.isfinite(self.probabilities))[:1]:
-            owner = name(layout.state_variables[state])
+        owners = self.model.layout.state_variables
+        if (state := first_where(~np.isfinite(self.probabilities))) is not None:
+            owner = self.model.variable_name(owners[state])
             return f"a probability of variable {owner} is {self.probabilities[state]}"
-        sums = np.bincount(layout.state_variables, self.probabilities)
-        slack = np.bincount(layout.state_variables, self.tolerance + 1e-15 * (1 + np.abs(self.probabilities)))
-        for variable in np.flatnonzero(np.abs(sums - 1) > slack)[:1]:
-            return f"the probabilities of variable {name(variable)} sum to {sums[variable]:.9g}"
+        sums = np.bincount(owners, self.probabilities)
+        slack = np.bincount(owners, self.leeway + 1e-15 * (1 + np.abs(self.probabilities)))
+        if (variable := first_where(np.abs(sums - 1) > slack)) is not None:
+            owner = self.model.variable_name(variable)
+            return f"the probabilities of variable {owner} sum to {sums[variable]:.9g}"
         return None
 
 
@@ -116,8 +132,9 @@ class ModesClaim(Claim):
     def errors(self, proved: Verdict) -> tuple[Floats, Floats]:
         if proved.marginals is None:
             return np.array([math.inf]), np.array([math.inf])
-        layout, (lows, highs) = self.model.layout, _flat_bounds(proved)
-        starts, variables = layout.state_offsets[:-1], layout.state_variables[self.states]
+        lows, highs = _flat_bounds(proved)
+        starts = self.model.layout.state_offsets[:-1]
+        variables = self.model.layout.state_variables[self.states]
         rivals = highs.copy()
         rivals[self.states] = 0
         least = _excess(np.maximum.reduceat(lows, starts)[variables], highs[self.states])

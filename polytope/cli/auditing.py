@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,7 +12,7 @@ from typer import Argument, Exit, Option
 import messagepassing
 import polytope
 from polytope.cli import options
-from polytope.cli.output import assignment_text, show, table, time_row
+from polytope.cli.output import assignment_text, question_rows, show, table, time_row
 from polytope.cli.progress import live_bounds
 from polytope.output.wording import QUANTITIES, interval
 
@@ -30,7 +31,7 @@ def command(
     query: options.QueryFile = None,
     tolerance: Annotated[
         float | None,
-        Option(metavar="T", help="The error allowed. [default: 1e-6 plus half the file's last digit]"),
+        Option(metavar="T", help="The error allowed. [default: half the file's last digit, up to 0.01]"),
     ] = None,
     time_limit: options.TimeLimit = 60,
     memory: options.Memory = None,
@@ -58,20 +59,30 @@ def command(
             progress=progress,
         )
     show(result, as_json, lambda: _lines(model, result, certificate))
-    raise Exit(EXIT_STATUSES[result.verdict])
+    raise Exit(1 if result.error else EXIT_STATUSES[result.verdict])
 
 
 def _lines(model: Model, result: Audit, certificate: Path | None) -> Iterator[str]:
     yield f"{result.verdict}: {result.reason}"
     rows = [("likely cause", cause) for cause in result.causes]
+    rows += question_rows(model, result.evidence, result.query)
     if result.task == "pr" and result.claimed_lower is not None:
-        rows.append(("claimed ln Z", f"{result.claimed_lower:.12g} (the file holds log10)"))
+        rows.append(
+            (
+                "claimed ln Z",
+                f"{result.claimed_lower:.12g} (log10 Z = {result.claimed_lower / math.log(10):.9g})",
+            )
+        )
     elif result.claimed_lower is not None and result.claimed_upper is not None:
         rows.append(("its value", interval(result.claimed_lower, result.claimed_upper)))
     rows.append((QUANTITIES[result.task], interval(result.lower, result.upper)))
     if result.verdict == "refuted" and result.assignment is not None:
         rows.append(("better assignment", assignment_text(model, result.assignment)))
     rows.append(("tolerance", f"{result.tolerance:.3g}"))
+    if result.error:
+        rows.append(("error", f"a search crashed: {result.error}"))
+    elif result.verdict == "undecided" and result.stop not in ("answered", "until"):
+        rows.append(("stopped", result.stop))
     rows.append(time_row(result.seconds, result.interrupted))
     if certificate:
         rows.append(("certificate", str(certificate)))

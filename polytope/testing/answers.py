@@ -1,7 +1,5 @@
 """Assertions on answers. Each passes only if `audit` confirms the claim, and returns that audit."""
 
-from __future__ import annotations
-
 import math
 from typing import Any, TypedDict, Unpack
 
@@ -10,7 +8,7 @@ import numpy as np
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.model import Evidence, Model, Query
 from polytope.auditing import Audit, Ruling, audit
-from polytope.auditing.stating import Assignment, MarginalTables
+from polytope.auditing.claim_reader import Assignment, MarginalTables
 from polytope.output.wording import QUANTITIES, interval
 from polytope.testing.failures import failing_if_malformed, failure
 
@@ -94,13 +92,14 @@ def _confirmed(
         return result
     lines = [f"{result.verdict}: {result.reason}", *(f"likely cause: {cause}" for cause in result.causes)]
     lines += [f"claimed {name}: {_brief(value)}" for name, value in claim.items()]
-    if result.verdict is Ruling.UNDECIDED:
+    if result.error:
+        lines.append(f"a search crashed: {result.error}")
+    elif result.verdict is Ruling.UNDECIDED:
         lines.append(f"that does not prove it within {result.tolerance:g}: raise time_limit or tolerance")
     elif result.assignment is not None:
         lines.append(f"best found: {_brief(result.assignment)}")
     lines.append(f"{QUANTITIES[result.task]} in {interval(result.lower, result.upper)}")
-    if evidence:
-        lines.append(f"evidence: {_brief(evidence)}")
+    lines.append(f"evidence: {_brief(evidence or 'none')}")
     raise failure(model, lines, evidence, result.query)
 
 

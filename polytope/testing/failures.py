@@ -1,7 +1,5 @@
 """Failures that explain themselves, and leave the model on disk."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import os
@@ -59,7 +57,8 @@ def _save(model: Model, evidence: Mapping[int, int], query: Sequence[int] | None
     path = folder / f"{model.digest[:12]}.{'LG' if model.is_log else 'uai'}"
     write(Model(model.layout, model.entries, model.is_log), path)
     words = [str(path)]
-    for option, items in (("evidence", [*evidence.items()] or None), ("query", query)):
+    question = {"evidence": [*evidence.items()] or None, "query": query}
+    for option, items in question.items():
         if items is not None:
             companion = path.with_suffix(f".{hash(tuple(items)) % 16**6:06x}.{option}")
             write_atomically(companion, " ".join(map(str, [len(items), *np.ravel(items)])) + "\n")

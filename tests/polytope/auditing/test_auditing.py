@@ -195,3 +195,124 @@ def test_what_solve_writes_is_confirmed(tmp_path, task):
     options = {"evidence": specimen.evidence, "query": specimen.query if task == "mmap" else None}
     polytope.solve(specimen.model, task, output=tmp_path / "answer", **options)
     assert verdict(specimen.model, result=tmp_path / "answer", **options) == "confirmed"
+
+
+def audit_text(tmp_path, model, text, **options):
+    (tmp_path / "answer").write_text(text)
+    return polytope.audit(model, tmp_path / "answer", **options)
+
+
+def coin(log_z, heads=0.5):
+    return Model.from_tables([2], [([0], np.exp(log_z) * np.array([1 - heads, heads]))])
+
+
+@pytest.mark.parametrize(
+    ("model", "text", "expected"),
+    [
+        (coin(-1.147), "PR 0", "undecided"),
+        (coin(-0.0101), "PR 0", "undecided"),
+        (coin(-0.0099), "PR 0", "confirmed"),
+        (coin(-1.16), "PR 0", "refuted"),
+        (coin(300), "PR 1e2", "undecided"),
+        (coin(0, 0.549), "MAR 1 2 0.5 0.5", "undecided"),
+        (coin(0, 0.509), "MAR 1 2 0.5 0.5", "confirmed"),
+        (coin(0, 0.551), "MAR 1 2 0.5 0.5", "refuted"),
+        (coin(0, 0.02), "MAR 1 2 1 0", "refuted"),
+    ],
+)
+def test_coarse_printing_confirms_no_large_error_and_refutes_no_right_answer(tmp_path, model, text, expected):
+    result = audit_text(tmp_path, model, text)
+    assert result.verdict == expected
+    assert result.tolerance <= 0.01
+    assert ("few digits" in result.reason) == (expected == "undecided")
+
+
+def test_a_given_tolerance_decides_a_coarse_claim(tmp_path):
+    assert audit_text(tmp_path, coin(-1.147), "PR 0", tolerance=2).verdict == "confirmed"
+    assert audit_text(tmp_path, coin(-1.147), "PR 0", tolerance=0.01).verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    ("log_z", "text"), [(5.3, "PR 5"), (-11, "PR 5"), (5.015 * math.log(10) ** 2 - 0.06, "PR 5.00")]
+)
+def test_coarse_printing_names_no_cause(tmp_path, log_z, text):
+    result = audit_text(tmp_path, coin(log_z), text)
+    assert (result.verdict, result.causes) == ("refuted", ())
+
+
+def test_the_question_is_stated(tmp_path, capsys):
+    write(CHAIN, tmp_path / "m.uai")
+    (tmp_path / "answer").write_text("MMAP 1 0 0")
+    command = ["audit", str(tmp_path / "m.uai"), str(tmp_path / "answer")]
+    cli.run(command)
+    assert "evidence none query 0" in " ".join(capsys.readouterr().out.split())
+    cli.run([*command, "--observe", "2=1"])
+    assert "evidence 2=1 query 0" in " ".join(capsys.readouterr().out.split())
+
+
+def test_a_result_of_infer_brings_its_evidence():
+    inferred = polytope.infer(CHAIN, "bp", evidence={2: 1})
+    for claim in ({"result": inferred}, {"beliefs": inferred}):
+        result = polytope.audit(CHAIN, **claim)
+        assert (result.verdict, result.evidence) == ("confirmed", ((2, 1),))
+    assert verdict(CHAIN, result=inferred, evidence={}) == "refuted"
+
+
+@pytest.mark.parametrize("victim", ["m.uai", "answer", "evidence", "query"])
+def test_the_certificate_replaces_no_input(tmp_path, victim):
+    write(CHAIN, tmp_path / "m.uai")
+    for name, text in {"answer": "MMAP 1 0 0", "evidence": "1 2 1", "query": "1 0"}.items():
+        (tmp_path / name).write_text(text)
+    before = (tmp_path / victim).read_bytes()
+    files = {name: tmp_path / name for name in ("evidence", "query")}
+    with pytest.raises(InputError, match="already uses"):
+        polytope.audit(tmp_path / "m.uai", tmp_path / "answer", certificate=tmp_path / victim, **files)
+    assert (tmp_path / victim).read_bytes() == before
+
+
+@pytest.mark.filterwarnings("ignore:the search stopped early")
+def test_a_crashed_search_does_not_pass_for_undecided(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("polytope.provers.solving.prover_for", lambda task: (lambda ledger: 1 / 0, 0.0))
+    model = ZOO["spin-glass"].model
+    result = audit_text(tmp_path, model, f"PR {reference.value(model) / math.log(10)}")
+    assert result.verdict == "undecided"
+    assert "ZeroDivisionError" in result.error
+    write(model, tmp_path / "m.LG")
+    assert cli.run(["audit", str(tmp_path / "m.LG"), str(tmp_path / "answer")]) == 1
+    assert "a search crashed: ZeroDivisionError" in capsys.readouterr().out
+
+
+def test_merlins_files(tmp_path, capsys):
+    model = Model.from_tables([2, 3], [([0, 1], [[1, 1, 6], [1, 2, 0.4]])])
+    logged = f"PR\n{math.log(11.4):.6f} (1.140000e+01)\nSTATUS\ntrue: Consistent evidence"
+    assert audit_text(tmp_path, model, logged).verdict == "confirmed"
+    assert audit_text(tmp_path, model, "MMAP\n2 2 0", query=[1, 0]).verdict == "confirmed"
+    assert audit_text(tmp_path, model, "MMAP\n2 1 0", query=[1, 0]).verdict == "refuted"
+    write(model, tmp_path / "m.uai")
+    (tmp_path / "answer").write_text("MMAP\n2 2 0")
+    (tmp_path / "query").write_text("2 1 0")
+    command = ["audit", str(tmp_path / "m.uai"), str(tmp_path / "answer")]
+    assert cli.run([*command, "--query", str(tmp_path / "query")]) == 0
+    assert cli.run(command) == 2
+    assert "--query" in capsys.readouterr().err
+
+
+def test_mappings_hold_labels_and_lists_hold_indices(tmp_path):
+    """Every name is a number or a truth value other than its index. The best assignment is (0, 1)."""
+    table = np.array([[1, 9, 2], [3, 1, 5]])
+    names = {"variable_names": ["1", "0"], "state_names": [["True", "False"], ["1", "2", "3"]]}
+    model = Model.from_tables([2, 3], [([0, 1], table)], **names)
+    assert verdict(model, assignment={"1": True, "0": "2"}) == "confirmed"
+    assert verdict(model, assignment={"1": False, "0": "2"}) == "refuted"
+    for listed in ([0, 1], np.array([0.0, 1.0]), ["True", "2"], [0, None]):
+        assert verdict(model, assignment=listed) == "confirmed"
+    with pytest.raises(InputError, match="a label or an index"):
+        polytope.audit(model, assignment={"1": True, "0": 2})
+    assert audit_text(tmp_path, model, "MAP 2 0 1").verdict == "confirmed"
+    seen = {"0": "3"}
+    result = polytope.audit(model, assignment=[0, 2], evidence=seen)
+    assert (result.verdict, result.evidence, result.assignment) == ("refuted", ((1, 2),), (1, 2))
+    assert verdict(model, marginals=[[2 / 7, 5 / 7], [0, 0, 1]], evidence=seen) == "confirmed"
+    assert verdict(model, marginals={"1": [2 / 7, 5 / 7]}, evidence=seen) == "confirmed"
+    assert verdict(model, beliefs={("1", "0"): table / table.sum()}) == "confirmed"
+    assert polytope.testing.assert_marginal_map(model, {"1": False}, evidence=seen).query == (0,)

@@ -1,7 +1,5 @@
 """Beliefs on several variables, restated as the marginals of added variables."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any
 
@@ -9,6 +7,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats
 from messagepassing.errors import InputError
+from messagepassing.labels import Index
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ENTRIES
 from polytope.crosschecks.pseudomarginals import Pseudomarginals
@@ -32,19 +31,19 @@ def as_marginals(model: Model, beliefs: Any, evidence: dict[int, int]) -> tuple[
     for index, (scope, table) in enumerate(joints, model.layout.variable_count):
         marginals[index] = table.ravel()
         for axis, variable in enumerate(scope):
-            marginals.setdefault(
-                variable, np.moveaxis(table, axis, 0).reshape(table.shape[axis], -1).sum(axis=1)
-            )
-    return _with_indices(model, [scope for scope, _ in joints]) if joints else model, marginals
+            others = tuple(other for other in range(table.ndim) if other != axis)
+            marginals.setdefault(variable, table.sum(axis=others))
+    if joints:
+        model = _with_indices(model, [scope for scope, _ in joints])
+    return model, {Index(variable): table for variable, table in marginals.items()}
 
 
 def _with_indices(model: Model, scopes: list[list[int]]) -> Model:
-    layout, counts = model.layout, model.cardinalities.tolist()
+    layout = model.layout
+    counts = model.cardinalities.tolist()
     names = [model.variable_name(variable) for variable in range(len(counts))]
     states = [[model.state_name(variable, state) for state in range(n)] for variable, n in enumerate(counts)]
-    tables: list[tuple[Any, Any]] = [
-        (layout.scope(f), layout.table(model.entries, f)) for f in range(layout.factor_count)
-    ]
+    tables = [(scope, layout.table(model.entries, factor)) for factor, scope in enumerate(layout.scopes())]
     zero = -np.inf if model.is_log else 0.0
     one = 0.0 if model.is_log else 1.0
     room = MAX_ENTRIES
@@ -54,9 +53,8 @@ def _with_indices(model: Model, scopes: list[list[int]]) -> Model:
         if room < 0:
             raise InputError("these beliefs are too large to audit; audit the variables' marginals")
         for variable, own in zip(scope, joint_states, strict=True):
-            tables.append(
-                ([len(counts), variable], np.where(own[:, None] == np.arange(counts[variable]), one, zero))
-            )
+            agrees = own[:, None] == np.arange(counts[variable])
+            tables.append(([len(counts), variable], np.where(agrees, one, zero)))
         counts.append(joint_states.shape[1])
         names.append(f"joint {number} on {tuple(names[variable] for variable in scope)}")
         states.append([str(key) for key in itertools.product(*(states[variable] for variable in scope))])

@@ -1,10 +1,8 @@
 """From a result file, or from Python values, to a claim that fits its model."""
 
-from __future__ import annotations
-
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,26 +11,28 @@ from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats
 from messagepassing.errors import InputError, blaming
-from messagepassing.formats import PathLike, as_evidence, read_result
+from messagepassing.formats import Index, PathLike, as_evidence, read_result
 from messagepassing.inference import Inference
+from messagepassing.labels import is_integer
 from messagepassing.model import Model
-from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, ValueClaim
+from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, MarginalsClaim, ValueClaim
 
 DEFAULT_TOLERANCE = 1e-6
 
-Assignment = Mapping[Any, int | str] | Iterable[int | str | None]
+Assignment = Mapping[Any, Any] | Iterable[int | str | None]
 MarginalTables = Mapping[Any, ArrayLike] | Iterable[ArrayLike]
 
 
 @dataclass(frozen=True)
-class Context:
+class ClaimReader:
     """What the caller says beside the claim itself. `task` and `tolerance` are None if left to the claim."""
 
     model: Model
     evidence: dict[int, int]
-    query: tuple[int, ...] | None
+    query: Sequence[int] | None  # in the caller's order, which a file of Merlin's follows
     task: str | None
     tolerance: float | None
+    rounding: float | Floats = 0.0  # half the last digit of a file
 
     def __post_init__(self) -> None:
         if self.tolerance is not None and not 0 <= self.tolerance < math.inf:
@@ -41,37 +41,38 @@ class Context:
     def result(self, result: PathLike | Inference) -> Claim:
         if not isinstance(result, str | os.PathLike):
             return self._inference(result)
-        answer = read_result(result, self.model)
+        answer = read_result(result, self.model, self.query)
         with blaming(result):
-            context = self if self.task else replace(self, task=answer.task)
-            if answer.task != context.task:
-                raise InputError(f"it answers the task {answer.task}, not {context.task}")
+            if self.task not in (None, answer.task):
+                raise InputError(f"it answers the task {answer.task}, not {self.task}")
+            reader = replace(self, task=answer.task, rounding=answer.rounding)
             if answer.log_z is not None:
-                return context.value(answer.log_z, answer.log_z, "pr", answer.rounding)
+                return reader.value(answer.log_z, answer.log_z)
             if answer.marginals is not None:
-                return MarginalsClaim(
-                    **context._fields("mar", answer.rounding), probabilities=answer.marginals
-                )
-            return context.assignment(answer.assignment or ())
+                return MarginalsClaim(**reader._fields("mar"), probabilities=answer.marginals)
+            return reader.assignment(answer.assignment or ())
 
     def beliefs(self, beliefs: Any) -> Claim:
-        from polytope.auditing.joints import as_marginals  # it loads the programs, which no other claim needs
+        from polytope.auditing.joint_beliefs import as_marginals  # only this claim needs the programs
 
         model, marginals = as_marginals(self.model, beliefs, self.evidence)
         return replace(self, model=model).marginals(marginals)
 
-    def value(self, low: float, high: float, task: str | None, rounding: float | Floats = 0.0) -> Claim:
+    def value(self, low: float | None, high: float | None, task: str | None = None) -> Claim:
         task = task or self.task or ("pr" if self.query is None else "mmap")
         if task == "mar":
             raise InputError("a value or a bound belongs to the task pr, map or mmap")
-        return ValueClaim(**self._fields(task, rounding), low=_number(low), high=_number(high))
+        return ValueClaim(**self._fields(task), worth=(_number(low, -math.inf), _number(high, math.inf)))
 
     def assignment(self, assignment: Assignment) -> Claim:
         """Observed variables may be left out. With a query, the states of other variables are dropped."""
-        model, has_gaps = self.model, self.task == "mmap"
+        model = self.model
+        has_gaps = self.task == "mmap"
         if not isinstance(assignment, Mapping):
             listed = _listed(assignment, model, "an assignment needs a state")
-            assignment = {variable: state for variable, state in enumerate(listed) if state is not None}
+            assignment = {
+                variable: _listed_state(state) for variable, state in listed.items() if state is not None
+            }
             has_gaps |= self.task is None and len(assignment.keys() | self.evidence.keys()) < len(listed)
         states = as_evidence(model, assignment, "the assignment")
         query = tuple(states) if self.query is None and has_gaps else self.query
@@ -80,13 +81,13 @@ class Context:
             if variable not in states and variable not in self.evidence:
                 raise InputError(f"the assignment gives no state to variable {model.variable_name(variable)}")
         fields = replace(self, query=query)._fields("map" if query is None else "mmap")
-        return AssignmentClaim(**fields, states={v: states[v] for v in wanted if v in states})
+        return AssignmentClaim(**fields, states={v: states[v] for v in map(Index, wanted) if v in states})
 
     def marginals(self, marginals: MarginalTables) -> Claim:
         """A mapping may leave out the observed variables."""
         model = self.model
         if not isinstance(marginals, Mapping):
-            marginals = dict(enumerate(_listed(marginals, model, "marginals need a table")))
+            marginals = _listed(marginals, model, "marginals need a table")
         given = {model.variable_index(key): table for key, table in marginals.items()}
         tables = [np.zeros(0)]
         for variable, count in enumerate(model.cardinalities.tolist()):
@@ -102,9 +103,7 @@ class Context:
     def _inference(self, result: Inference) -> Claim:
         """Its answer to `task`: by default its assignment, or else its marginals."""
         if not isinstance(result, Inference):
-            raise InputError(
-                "a result is a file's path or what `infer` returns; give other claims by keyword"
-            )
+            raise InputError("a result is a path, or what `infer` returns; give other claims by keyword")
         if result.assignment is not None and self.task in (None, "map", "mmap"):
             return self.assignment(result.assignment)
         if result.marginals is not None and self.task in (None, "mar"):
@@ -113,26 +112,34 @@ class Context:
             return self.value(result.log_z, result.log_z, "pr")
         raise InputError(f"the result of {result.method} has no answer to the task {self.task}")
 
-    def _fields(self, task: str, rounding: float | Floats = 0.0) -> dict[str, Any]:
+    def _fields(self, task: str) -> dict[str, Any]:
         if self.task not in (None, task):
             raise InputError(f"the claim answers the task {task}, not {self.task}")
         if (task == "mmap") != (self.query is not None):
             raise InputError("a claim about marginal MAP needs a query, and no other takes one")
-        tolerance = DEFAULT_TOLERANCE + rounding if self.tolerance is None else self.tolerance
-        return vars(self) | {"task": task, "tolerance": tolerance}
+        leeway = DEFAULT_TOLERANCE + self.rounding if self.tolerance is None else self.tolerance
+        tolerance = np.minimum(leeway, COARSEST_TOLERANCE) if self.tolerance is None else self.tolerance
+        question = {"model": self.model, "task": task, "evidence": self.evidence, "query": self.query}
+        return question | {"tolerance": tolerance, "leeway": leeway}
 
 
-def _listed(values: Iterable[Any], model: Model, need: str) -> list[Any]:
+def _listed(values: Iterable[Any], model: Model, need: str) -> dict[Index, Any]:
     if not isinstance(values, Iterable) or isinstance(values, str):
         raise InputError(f"{need} for each variable, but this is {values!r:.60}")
     listed = values.tolist() if hasattr(values, "tolist") else list(values)
     if len(listed) != model.layout.variable_count:
         raise InputError(f"{need} for each of {model.layout.variable_count} variables, not {len(listed)}")
-    return listed
+    return {Index(variable): value for variable, value in enumerate(listed)}
 
 
-def _number(value: Any) -> float:
+def _listed_state(state: Any) -> Any:
+    """In a list a whole number is an index, though in a mapping it would mean a label."""
+    is_whole = is_integer(type(state)) or (isinstance(state, float) and state.is_integer())
+    return Index(state) if is_whole else state
+
+
+def _number(value: Any, default: float) -> float:
     try:
-        return float(value)
+        return default if value is None else float(value)
     except (TypeError, ValueError):
         raise InputError(f"a claimed value must be a number, not {value!r:.60}") from None

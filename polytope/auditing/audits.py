@@ -1,0 +1,142 @@
+"""`audit`: decide, from checked bounds alone, whether another solver's answer is right."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from messagepassing.budget import Budget, clock
+from messagepassing.display import Displayed
+from messagepassing.errors import InputError
+from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
+from messagepassing.formats.observations import listed_query
+from messagepassing.inference import Inference
+from messagepassing.model import Evidence, Model, Query
+from polytope.auditing.causes import diagnosed
+from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTables
+from polytope.auditing.claims import Ruling
+from polytope.auditing.judge import Judge
+from polytope.auditing.reasons import reason_for
+from polytope.proof.certificate import Certificate
+from polytope.proof.verdict import Marginals
+from polytope.provers.solution import Ending, Progress
+from polytope.provers.solving import DEFAULT_TIME_LIMIT
+
+
+@dataclass(frozen=True, eq=False)
+class Audit(Displayed):
+    """Errors are in natural logs, or in probability for marginals, where the worst state counts."""
+
+    verdict: Ruling
+    reason: str
+    causes: tuple[str, ...]  # faults that would each explain a refuted claim exactly
+    task: str
+    evidence: tuple[tuple[int, int], ...]
+    query: tuple[int, ...] | None
+    tolerance: float
+    error_at_least: float
+    error_at_most: float
+    claimed_lower: float | None  # the claimed value or bound, or the proved value of the claimed assignment
+    claimed_upper: float | None
+    lower: float  # proved of the true value; of ln Z for marginals
+    upper: float
+    assignment: tuple[int | None, ...] | None  # the best one found, worth at least `lower`
+    marginals: Marginals | None
+    seconds: float
+    stop: Ending  # why the search for the true answer stopped
+    error: str | None  # the fault that crashed a search, if one did; what was proved still holds
+    interrupted: bool
+    model: Model = field(repr=False, metadata={"json": False})  # with a variable for each joint belief
+    certificate: Certificate = field(repr=False, metadata={"json": False})  # proves the true value's bounds
+    claim_certificate: Certificate | None = field(repr=False, metadata={"json": False})  # and an assignment's
+
+
+def audit(
+    model: Model | PathLike,
+    result: PathLike | Inference | None = None,
+    *,
+    assignment: Assignment | None = None,
+    log_z: float | None = None,
+    value: float | None = None,
+    lower: float | None = None,
+    upper: float | None = None,
+    marginals: MarginalTables | None = None,
+    beliefs: Any = None,
+    task: str | None = None,
+    evidence: Evidence | PathLike | None = None,
+    query: Query | PathLike | None = None,
+    tolerance: float | None = None,
+    time_limit: float = DEFAULT_TIME_LIMIT,
+    memory: int | str | None = None,
+    threads: int | None = None,
+    certificate: PathLike | None = None,
+    diagnose: bool = True,
+    progress: Callable[[Progress], None] | None = None,
+) -> Audit:
+    """Confirm or refute one claim, and stop as soon as the verdict is known.
+
+    The claim is a `result` (a UAI file, or what `infer` returns), an optimal `assignment`, `log_z`, the
+    `value` of `task`, a `lower` or `upper` bound on that value (or both), the variables' `marginals`, or
+    `beliefs` on any scopes, in a form that `membership` takes. Values are natural logs.
+    `task` is `pr` by default, and `mmap` with a query. `diagnose` looks for the cause of a refuted claim.
+    A result of `infer` brings its own evidence, unless other evidence is given.
+    """
+    require_distinct([model, result, evidence, query], [certificate])
+    if certificate:
+        require_writable(certificate)
+    model = as_model(model)
+    started = time.perf_counter()
+    judge = Judge(Budget.of(time_limit, memory, threads), progress)
+    began = clock()
+    if evidence is None:
+        evidence = getattr(beliefs if result is None else result, "evidence", None)
+    queried = None if query is None else listed_query(model, query)
+    reader = ClaimReader(model, as_evidence(model, evidence), queried, task and task.lower(), tolerance)
+    forms = [
+        (result, reader.result),
+        (assignment, reader.assignment),
+        (log_z, lambda _: reader.value(log_z, log_z, "pr")),
+        (value, lambda _: reader.value(value, value)),
+        (upper if lower is None else lower, lambda _: reader.value(lower, upper)),
+        (marginals, reader.marginals),
+        (beliefs, reader.beliefs),
+    ]
+    claims = [read(given) for given, read in forms if given is not None]
+    if len(claims) != 1:
+        raise InputError("give one claim: a result, assignment, log_z, value, bounds, marginals or beliefs")
+
+    judgement = judge.judge(claims[0], judge.budget)
+    causes: tuple[str, ...] = ()
+    if diagnose and judgement.ruling is Ruling.REFUTED:
+        judgement, causes = diagnosed(judgement, judge, clock() - began)
+    claim, truth = judgement.claim, judgement.truth
+    if certificate:
+        truth.certificate.write(certificate)
+    least, most = judgement.error_range
+    return Audit(
+        verdict=judgement.ruling,
+        reason=reason_for(judgement),
+        causes=causes,
+        task=truth.task,
+        evidence=truth.evidence,
+        query=truth.query,
+        tolerance=float(np.max(claim.tolerance, initial=0)),
+        error_at_least=math.nextafter(least, 0) if math.isfinite(least) else least,
+        error_at_most=most,
+        claimed_lower=claim.worth[0] if claim.worth else None,
+        claimed_upper=claim.worth[1] if claim.worth else None,
+        lower=truth.lower,
+        upper=truth.upper,
+        assignment=truth.assignment,
+        marginals=truth.marginals and Marginals(truth.marginals.lower, truth.marginals.upper),
+        seconds=time.perf_counter() - started,
+        stop=truth.stop,
+        error=judge.error,
+        interrupted=judge.interrupted,
+        model=claim.model,
+        certificate=truth.certificate,
+        claim_certificate=judgement.worth.certificate if judgement.worth else None,
+    )

@@ -1,0 +1,119 @@
+"""Solve until the checked bounds settle a claim."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from messagepassing.budget import Budget
+from polytope.auditing.claims import AssignmentClaim, Claim, Ruling
+from polytope.proof.verdict import Status, Verdict
+from polytope.provers.solution import Progress, Solution
+from polytope.provers.solving import solve
+
+GAP_SHARES = (0.5, 0.001)  # of the tolerance; the second is for a claim whose error is close to it
+SIDE_SHARE = 0.1  # of the time, for work that the verdict may not need
+SHORTEST_RUN = 0.05  # seconds
+
+
+@dataclass(frozen=True, eq=False)
+class Judgement:
+    claim: Claim
+    truth: Solution
+    worth: Solution | None = None  # of a claimed assignment
+
+    @property
+    def ruling(self) -> Ruling:
+        return Ruling.REFUTED if self.claim.flaw() else self.claim.ruling(self.truth)
+
+    @property
+    def is_settled(self) -> bool:
+        return bool(self.claim.flaw()) or self.claim.is_settled(self.truth)
+
+    @property
+    def error_range(self) -> tuple[float, float]:
+        """The least and the most that the largest error can be."""
+        least, most = self.claim.errors(self.truth)
+        return float(least.max(initial=0)), float(most.max(initial=0))
+
+
+@dataclass
+class Judge:
+    """Runs all the searches of one audit, and remembers whether any crashed or was interrupted."""
+
+    budget: Budget
+    progress: Callable[[Progress], None] | None = None
+    error: str | None = None
+    interrupted: bool = False
+
+    def judge(self, claim: Claim, budget: Budget) -> Judgement:
+        judgements = []
+        for share in GAP_SHARES:
+            gap = share * float(np.min(claim.tolerance, initial=1))
+            if isinstance(claim, AssignmentClaim):
+                latest = self._judge_assignment(claim, budget, gap)
+            else:
+                latest = Judgement(claim, self._truth(claim, budget, gap))
+            judgements.append(latest)
+            if latest.is_settled or latest.truth.status is not Status.SOLVED or budget.spent:
+                break
+        return _best(*judgements)
+
+    def sharpened(self, old: Judgement, budget: Budget) -> Judgement:
+        """A refutation with the true answer for the first bound that sufficed, if that comes in time."""
+        claim = old.claim
+        if budget.spent or old.truth.status is not Status.BOUNDED:
+            return old
+        new = replace(
+            old, truth=self._solve(claim, claim.task, budget, evidence=claim.evidence, query=claim.query)
+        )
+        return new if new.ruling is Ruling.REFUTED and new.error_range[0] >= old.error_range[0] else old
+
+    def _judge_assignment(self, claim: AssignmentClaim, budget: Budget, gap: float) -> Judgement:
+        """The value of a partial assignment is a hard problem too, so the two searches share the time."""
+        if claim.flaw():
+            claim = replace(claim, worth=(-math.inf, -math.inf))
+            return Judgement(claim, self._truth(claim, budget, gap))
+        fixed = dict(sorted((claim.evidence | claim.states).items()))
+        is_full = len(fixed) == claim.model.layout.variable_count
+
+        def valued(worth: Verdict) -> AssignmentClaim:
+            return replace(claim, worth=(worth.lower, worth.upper))
+
+        def evaluate(budget: Budget, until: Callable[[Verdict], bool]) -> Solution:
+            task = "map" if claim.task == "map" and not is_full else "pr"
+            return self._solve(claim, task, budget, evidence=fixed, gap=gap / 2, until=until)
+
+        worth = evaluate(budget.fraction(SIDE_SHARE), lambda _: is_full)
+        is_open = worth.status is Status.BOUNDED and not is_full
+        start = [*fixed.values()] if is_full and claim.task == "map" else None
+        truth = self._truth(valued(worth), budget.fraction(0.5 if is_open else 1), gap, start=start)
+        judgement = Judgement(valued(worth), truth, worth)
+        if is_open and not judgement.is_settled and not budget.spent:
+            worth = evaluate(budget, lambda now: valued(now).is_settled(truth))
+            return _best(judgement, Judgement(valued(worth), truth, worth))
+        return judgement
+
+    def _truth(self, claim: Claim, budget: Budget, gap: float, **options: Any) -> Solution:
+        """A claim that is flawed on its face gets a short search for the right answer."""
+        if claim.flaw():
+            budget = budget.fraction(SIDE_SHARE)
+        options.update(evidence=claim.evidence, query=claim.query, progress=self.progress)
+        return self._solve(claim, claim.task, budget, gap=gap, until=claim.is_settled, **options)
+
+    def _solve(self, claim: Claim, task: str, budget: Budget, **options: Any) -> Solution:
+        seconds = max(budget.seconds_left, SHORTEST_RUN)
+        solution = solve(
+            claim.model, task, time_limit=seconds, memory=budget.memory, threads=budget.threads, **options
+        )
+        self.error = self.error or solution.error
+        if solution.interrupted:
+            self.interrupted = True
+            self.budget.stop()
+        return solution
+
+
+def _best(*judgements: Judgement) -> Judgement:
+    return min(judgements, key=lambda each: (not each.is_settled, each.error_range[1]))
