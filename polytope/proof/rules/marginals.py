@@ -24,7 +24,7 @@ class Believed(Bound):
 
 
 @dataclass(frozen=True, eq=False)
-class Reduced(Problem):
+class SummedOut(Problem):
     """A problem that can turn beliefs about itself into those about its parent."""
 
     carry: Callable[[Believed], Believed] | None = None
@@ -76,13 +76,13 @@ def sum_out(problem: Problem, chosen: Bools) -> Problem:
         return with_beliefs(problem, bound.interval, lows, highs)
 
     keeps = joint, messages, runs, targets, sources, copied, vars(restriction)
-    return Reduced(**vars(replace(child, keeps=keeps)), carry=carry)
+    return SummedOut(**vars(replace(child, keeps=keeps)), carry=carry)
 
 
 @rule
 def carry_back(problem: Problem, bound: Bound) -> Bound:
     """From the marginals of all entries of a problem that `sum_out` gave, those of its parent."""
-    if not (isinstance(problem, Reduced) and problem.carry and isinstance(bound, Believed)):
+    if not (isinstance(problem, SummedOut) and problem.carry and isinstance(bound, Believed)):
         raise Rejected("the problem is not from sum_out, or the bound has no marginals of entries")
     require(bound.origin is problem.origin, "the bound is about another problem")
     problem.budget.require()
