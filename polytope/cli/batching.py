@@ -75,6 +75,6 @@ def _lines(result: Batch) -> Iterator[str]:
     stops = Counter(entry.stop for entry in result.results if entry.status == "bounded" and entry.stop)
     rows += [("stopped", f"{stop} ({count:,})") for stop, count in stops.most_common()]
     rows += [("summary", result.summary), ("time", f"{result.seconds:.2f} s{kept}")]
-    yield from table(rows)
     failures = [entry for entry in result.results if entry.error]
-    yield from table(("failed", f"{entry.error} ({entry.model})") for entry in failures[:SHOWN])
+    rows += [("failed", f"{entry.error} (model {entry.model})") for entry in failures[:SHOWN]]
+    yield from table(rows)
