@@ -51,13 +51,12 @@ def as_evidence(
 
 
 def listed_evidence(states: Iterable[Any]) -> Evidence:
-    """A state for each variable, or None, as a mapping in which its integers remain indices."""
+    """A state for each variable, or None, as a mapping in which its whole numbers remain indices."""
     evidence = {}
     for variable, state in enumerate(states):
-        if isinstance(state, float | np.floating):
-            raise InputError(f"a list of states holds indices or names, not {state}")
+        is_whole = is_integer(type(state)) or (isinstance(state, float | np.floating) and state.is_integer())
         if state is not None:
-            evidence[Index(variable)] = Index(state) if is_integer(type(state)) else state
+            evidence[Index(variable)] = Index(state) if is_whole else state
     return evidence
 
 

@@ -91,8 +91,6 @@ def test_what_was_resolved_keeps_its_meaning():
 
 
 def test_a_list_of_states_holds_indices_or_names():
-    for states in (np.array([1, 0, 1]), [1, "1", "2"]):
+    for states in (np.array([1, 0, 1]), np.array([1, 0, 1], np.float32), [1, "1", "2"]):
         assert as_evidence(NUMBERED, listed_evidence(states)) == {0: 1, 1: 0, 2: 1}
     assert as_evidence(NAMED, listed_evidence([True, None, 2])) == {0: 0, 2: 2}
-    with pytest.raises(InputError, match="indices or names"):
-        listed_evidence(np.ones(3))
