@@ -21,12 +21,6 @@ MARGIN = 10.0  # so that the approximations of a model have no use for its penal
 UNDERFLOW = 745.0  # exp of minus this is 0
 
 
-def ordinary_sizes(costs: Floats) -> Floats:
-    """The sizes of negative costs, and at least 1, that have a gap or nothing above them, ascending."""
-    sizes = np.unique(np.append(-costs[(costs < -1) & (costs > -np.inf)], 1.0))
-    return sizes[np.append(sizes[1:] > GAP * sizes[:-1], True)]
-
-
 def thresholds(depths: Floats) -> Iterator[float]:
     """Rising slacks from which on to try avoiding all entries. Each gives up on the least of the last."""
     threshold = HARMFUL

@@ -10,9 +10,10 @@ from messagepassing.regions.constructions import bethe
 from messagepassing.regions.forests import Forests, checked_forests, greedy_cover
 from messagepassing.sumproduct.gbp import RegionBeliefs, gbp
 from messagepassing.sumproduct.trw_dual import TrwDual
+from messagepassing.threads import one_blas_thread
 
 OPTIMISING_SHARE = 0.75  # of the time left
-ROUND_ITERATIONS = 100  # of L-BFGS
+ROUND_ITERATIONS = 25  # of L-BFGS; more hardly change the next forest
 
 
 def trw(
@@ -44,9 +45,10 @@ def optimised_forests(
         return forests
     budget = settings.budget.fraction(OPTIMISING_SHARE)
     dual = TrwDual(graph, np.zeros(graph.layout.variable_count, bool), forests)
-    lowest = dual.minimise(ROUND_ITERATIONS, budget)
-    while dual.reweightings < rounds and not budget.spent:
-        dual.reweight()
-        if (value := dual.minimise(ROUND_ITERATIONS, budget)) < lowest:
-            lowest, forests = value, dual.forests
+    with one_blas_thread:  # L-BFGS is several times slower on more
+        lowest = dual.minimise(ROUND_ITERATIONS, budget)
+        while dual.reweightings < rounds and not budget.spent:
+            dual.reweight()
+            if (value := dual.minimise(ROUND_ITERATIONS, budget)) < lowest:
+                lowest, forests = value, dual.forests
     return forests

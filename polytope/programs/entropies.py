@@ -77,14 +77,15 @@ def maximise_free_energy(
     Each step replaces −H(b_r) in the deficit by its tangent ⟨b_r, ln a_r⟩ at the last point a, which lies
     below it, so the free energy never falls. `start` is the first a, and uniform by default.
     """
-    split, layout = split or split_entropy(regions, budget), regions.layout
+    split = split or split_entropy(regions, budget)
     program = _concave_part(regions, split, budget)
     if split.concave:
         return program.solve(budget)
-    deficits, best = split.deficit[layout.entry_factors], ProgramSolution(Termination.UNFINISHED)
-    point = 1 / layout.sizes[layout.entry_factors] if start is None else start
+    entry_regions = regions.layout.entry_factors
+    point = 1 / regions.layout.sizes[entry_regions] if start is None else start
+    best = ProgramSolution(Termination.UNFINISHED)
     for step in range(1, steps + 1):
-        tangent = deficits * np.log(np.maximum(point, SMALLEST_BELIEF))
+        tangent = split.deficit[entry_regions] * np.log(np.maximum(point, SMALLEST_BELIEF))
         solution = program.plus(tangent @ program.beliefs).solve(budget)
         if solution.beliefs is None:
             return solution if step == 1 else replace(best, status=solution.status)

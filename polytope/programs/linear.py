@@ -1,4 +1,11 @@
-"""The linear programs for MAP. Their optima are ordered: MAP = marginal ≤ cycle ≤ local."""
+"""The linear programs for MAP. Each is max ⟨θ, b⟩ over beliefs b ≥ 0 that sum to 1, subject to:
+
+    local       Σ_{x_f ~ x_v} b_f(x_f) = b_v(x_v)    for each factor f and each of its variables v
+    cycle       the same, and Σ_{e not in F} P(e cut) + Σ_{e in F} P(e not cut) ≥ 1    for odd F in a cycle
+    marginal    Σ_{x_c ~ x_s} b_c(x_c) = b_s(x_s)    for each clique c and separator s of a junction tree
+
+Their optima are ordered: MAP = marginal ≤ cycle ≤ local.
+"""
 
 from dataclasses import replace
 
@@ -22,7 +29,7 @@ def local_program(
 def cycle_program(
     model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
 ) -> Program:
-    """The local program with every cycle inequality. `solve` adds those that it finds violated."""
+    """The local program with every cycle inequality, as `cycle_polytope` states them."""
     return replace(local_program(model, evidence, budget=budget), all_cycles=True)
 
 

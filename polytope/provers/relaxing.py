@@ -26,6 +26,7 @@ from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.sumproduct.gbp import double_loop
 from messagepassing.sumproduct.trw_dual import TrwDual
 from messagepassing.tables import finite, slacks
+from messagepassing.threads import one_blas_thread
 from polytope import programs
 from polytope.programs.concavity import is_acyclic
 from polytope.programs.room import require_room
@@ -43,9 +44,7 @@ from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
 TASKS = {"local": "map", "cycle": "map", "marginal": "map", "trw": "pr", "trw-cycle": "pr", "region": "pr"}
 UNTIL_STABLE = 2**30  # rounds or iterations
 RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
-RELAX_HEAD_START_SHARE = (
-    0.3  # for descent on the dual, which proves a bound even if the program is not solved
-)
+RELAX_HEAD_START_SHARE = 0.3  # of the time, for the dual, which proves a bound even if Clarabel times out
 RELAX_POLISHING_ITERATIONS = 100  # of L-BFGS; enough to make up for the conic solver's rough duals
 RELAX_VIOLATIONS = np.geomspace(0.1, 1e-4, 10)  # the worst first, since those cure many of the lesser
 RELAX_SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
@@ -101,11 +100,13 @@ def relax(
     if certificate:
         require_writable(certificate)
     model = as_model(model)
-    started, question = time.perf_counter(), ask(model, TASKS[name], evidence)
+    started = time.perf_counter()
+    question = ask(model, TASKS[name], evidence)
     budget = Budget.of(time_limit, memory)
     root = pose(model, question, Budget(memory=budget.memory))
     try:
-        solution, bound, built = _solved(name, root, regions or DEFAULT_REGIONS, budget)
+        with one_blas_thread:  # as in `check`: the order of BLAS's sums depends on its threads
+            solution, bound, built = _solved(name, root, regions or DEFAULT_REGIONS, budget)
     except OverBudget as error:
         if not budget.spent:
             raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
@@ -161,7 +162,8 @@ def _solved(name: str, root: Problem, spec: RegionSpec, budget: Budget) -> Resul
 
 
 def _linear(problem: Problem, program: programs.Program, budget: Budget) -> Result:
-    solution, regions = program.solve(budget.fraction(RELAX_SOLVING_SHARE)), program.regions
+    regions = program.regions
+    solution = program.solve(budget.fraction(RELAX_SOLVING_SHARE))
     if solution.status is Termination.INFEASIBLE:
         return solution, None, regions
     if solution.beliefs is None:
@@ -260,7 +262,8 @@ def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
 
     regions = region_graph(problem.graph, spec, budget)
     require_room(regions, budget)
-    split, start = programs.split_entropy(regions, budget), None
+    split = programs.split_entropy(regions, budget)
+    start = None
     if not split.concave:
         settings = Settings(budget=budget.fraction(1 / 3))
         start = double_loop(problem.graph, settings, regions=regions).region_beliefs
