@@ -60,7 +60,7 @@ def _triangles(network: Network, other_bytes: float, budget: Budget) -> Ints:
     order = elimination_order(layout)
     degrees = order.log_sizes - 1
     budget.require_memory(other_bytes + BYTES_PER_TERM * TERMS_PER_TRIANGLE * (degrees @ (degrees - 1)) / 2)
-    neighbours = bucket_tree(layout, order).tables.scopes()[network.link_count :]
+    neighbours = bucket_tree(layout, order).buckets.layout.scopes()[network.link_count :]
     steps = zip(order.variables, neighbours, strict=True)
     triangles = [(node, *pair) for node, others in steps for pair in combinations(others, 2)]
     return np.array(triangles, np.int64).reshape(-1, 3)

@@ -83,7 +83,7 @@ def test_cutting_planes_go_on_while_a_flat_conic_objective_stands_still(seed):
     tables = [(edge, rng.integers(2) * (1 - np.eye(2))) for edge in edges]
     program = programs.cycle_program(Model.from_tables([2] * 7, tables, log=True))
     conic = program.plus(-cp.square(program.marginal(0)[0] - 0.5))
-    assert conic.solve().value == pytest.approx(conic.problem.solve(), abs=1e-5)
+    assert conic.solve().value == pytest.approx(conic.problem.solve(cp.CLARABEL), abs=1e-6)
 
 
 def test_past_the_memory_limit_only_the_whole_statement_is_refused():
