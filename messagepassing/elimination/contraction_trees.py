@@ -46,7 +46,7 @@ class Nodes(NamedTuple):
 
 
 class Traversal(NamedTuple):
-    steps: Steps
+    steps: Ints  # (step, 2)
     sizes: Floats  # of their results
     peak: float  # the most entries held at once, if each table is dropped when used
 
@@ -92,6 +92,8 @@ class ContractionTree:
             for member in members[1:]:
                 steps.append((result, member))
                 result = constant + len(steps)
+                if result % STEPS_PER_POLL == 0:
+                    budget.require()
             return result
 
         starts, slots = layout.incidence
@@ -117,7 +119,7 @@ class ContractionTree:
             for scope in [*self.layout.scopes(), []]
         ]
         steps: list[tuple[int, int]] = []
-        for a, b in self.traversal.steps:
+        for a, b in self.traversal.steps.tolist():
             if min(nodes[a], nodes[b]) >= 0:
                 steps.append((nodes[a], nodes[b]))
                 nodes.append(layout.factor_count + len(steps))
@@ -181,28 +183,34 @@ class ContractionTree:
     @cached_property
     def traversal(self) -> Traversal:
         """The steps, depth first with the hungrier child first (Liu 1987)."""
-        children = self.nodes.children.tolist()
-        sizes = self.nodes.sizes.tolist()
-        leaves = self.layout.factor_count + 1
+        children, sizes = self.nodes.children.copy(), self.nodes.sizes
+        peaks = sizes.copy()
+        order = np.empty(self.layout.factor_count, np.int64)
+        _traverse(children, sizes, peaks, order, np.empty(len(children), np.int64))
+        numbers = np.arange(len(children))
+        numbers[order] = np.sort(order)
+        return Traversal(numbers[children[order]], sizes[order], float(peaks[-1]))
 
-        def from_the_leaves() -> list[int]:
-            found, pending = [], [len(children) - 1]
-            while pending:
-                if (node := pending.pop()) >= leaves:
-                    found.append(node)
-                    pending += children[node]
-            return found[::-1]
 
-        peaks = list(sizes)
-        for node in from_the_leaves():
-            a, b = children[node] = sorted(children[node], key=lambda child: sizes[child] - peaks[child])
+@kernel
+def _traverse(children: Ints, sizes: Floats, peaks: Floats, order: Ints, pending: Ints) -> None:
+    """List the steps with each after its children, put the hungrier children first, and list them again."""
+    for _ in range(2):
+        pending[0] = len(children) - 1
+        height = 1
+        for place in range(len(order) - 1, -1, -1):
+            height -= 1
+            order[place] = pending[height]
+            for child in children[order[place]]:
+                if children[child, 0] >= 0:
+                    pending[height] = child
+                    height += 1
+        for node in order:
+            a, b = children[node, 0], children[node, 1]
+            if peaks[b] - sizes[b] > peaks[a] - sizes[a]:
+                a, b = b, a
+            children[node, 0], children[node, 1] = a, b
             peaks[node] = max(peaks[a], sizes[a] + peaks[b], sizes[a] + sizes[b] + sizes[node])
-        order = from_the_leaves()
-        numbers = list(range(len(children)))
-        for number, node in enumerate(order, leaves):
-            numbers[node] = number
-        steps = [(numbers[children[node][0]], numbers[children[node][1]]) for node in order]
-        return Traversal(steps, self.nodes.sizes[order], peaks[-1])
 
 
 class _Rotations(NamedTuple):

@@ -164,7 +164,8 @@ class Rounds:
         cutoff = self.ledger.cutoff
         began = clock()
         result = search(problem, elimination, width, cutoff if cutoff > -math.inf else None)
-        self._seconds_per_width = SEARCH_TIME_MARGIN * (clock() - began) / width
+        lasted = max(clock() - began, speeds().call)  # the clock stands still while another thread compiles
+        self._seconds_per_width = SEARCH_TIME_MARGIN * lasted / width
         self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
         if result.hint is not None:
             self._report(elimination, result, result.hint)

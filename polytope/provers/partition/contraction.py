@@ -151,5 +151,5 @@ def _mapping_seconds(tree: ContractionTree, marginals: bool) -> float:
 
 
 def _contract(tree: ContractionTree, problem: Problem, marginals: bool, segment: int) -> Bound:
-    left, right = np.array(tree.traversal.steps, np.int64).reshape(-1, 2).T
+    left, right = tree.traversal.steps.T
     return contract(problem, left, right, marginals, segment)

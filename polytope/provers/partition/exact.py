@@ -48,7 +48,7 @@ class ExactSum:
                 self._sum_out(neighbours=2)
             layout = self.stages[-1].layout
             is_long = layout.factor_count > LONG_MODEL_FACTORS
-            if is_long and elimination_order(layout, widest=0).log_largest <= THIN_MODEL_WIDTH:
+            if is_long and elimination_order(layout, budget=budget, widest=0).log_largest <= THIN_MODEL_WIDTH:
                 self._sum_out(neighbours=THIN_MODEL_WIDTH)
         self.planner = Planner(self.stages[-1].graph, marginals)
 

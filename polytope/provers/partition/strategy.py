@@ -14,6 +14,7 @@ from polytope.proof.derivation import Problem
 from polytope.proof.verdict import tolerance
 from polytope.provers import mini_buckets
 from polytope.provers.ledger import Ledger
+from polytope.provers.partition.contraction import segment_for
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
 from polytope.provers.partition.restricted_sums import estimate, narrow
 from polytope.provers.partition.self_avoiding_walk_tree import SelfAvoidingWalks
@@ -77,9 +78,8 @@ def _components(ledger: Ledger, plan: ExactSum) -> list[Prover]:
     labels = component_labels(problem.layout)
     if not (labels.any() or plan.marginals):
         return [_Component(ledger, plan)]
-    if (
-        not labels.any()
-    ):  # marginals are narrowed on a ledger's own problem, so the reduced one needs a ledger
+    if not labels.any():
+        # Marginals are narrowed on a ledger's own problem, so the reduced one needs a ledger.
         own = reporting_ledger(ledger, problem, ledger.gap)
         own.wants_marginals = True
         return [_Component(own, plan)]
@@ -124,9 +124,8 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
     def by_reweighting(share: Budget) -> bool:
         from polytope.provers.reweighted import prove_by_reweighting  # SciPy is slow to load
 
-        unfrustrated = prove_by_reweighting(
-            ledger, problem.under(share), share.fraction(SUM_REWEIGHTING_SHARE)
-        )
+        descent = share.fraction(SUM_REWEIGHTING_SHARE)
+        unfrustrated = prove_by_reweighting(ledger, problem.under(share), descent)
         return mini_buckets.bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
 
     if not plan.marginals:
@@ -145,4 +144,4 @@ def warm_up() -> None:
         package.warm_up()
     layout = Layout(np.array([2]), np.arange(2), np.arange(1))
     tree = ContractionTree.of_order(layout, np.arange(1), Costs(1.0, 1.0, 1.0), Budget())
-    tree.annealed(np.ones(1), 0, Budget())
+    segment_for(tree.annealed(np.ones(1), 0, Budget()), False, Budget())

@@ -67,6 +67,14 @@ def test_rounds_that_cannot_grow_for_memory_say_so():
     assert ledger.budget.shortage.is_set()
 
 
+def test_search_goes_on_while_the_clock_stands_still(monkeypatch):
+    monkeypatch.setattr(rounds, "clock", lambda: 0.0)
+    ledger = Ledger(pose(generators.complete(22, seed=5), Question("map"), Budget(memory=4 * 10**6)))
+    run(maximum_rounds(ledger, ledger.problem))
+    assert ledger.closed
+    assert "search" in ledger.upper_label
+
+
 def test_depth_first_changes_no_clique():
     layout, last = pose(GRID, Question("pr"), Budget()).layout, np.arange(16) % 5 == 0
     order = elimination_order(layout, last=last)

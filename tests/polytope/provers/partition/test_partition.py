@@ -159,9 +159,9 @@ def clique_with_leaves(size, leaves):
     return generators.on_graph(size + leaves, np.array(edges))
 
 
-@pytest.mark.parametrize("memory", [4 * 10**9, 4 * 10**6])
+@pytest.mark.parametrize("memory", [4 * 10**9, 7 * 10**6])
 def test_marginals_come_back_to_summed_out_leaves_when_conditioning_looks_better(monkeypatch, memory):
-    monkeypatch.setattr(contraction, "_mapping_seconds", lambda tree, _: tree.nodes.sizes.max() / 1000)
+    monkeypatch.setattr(contraction, "_mapping_seconds", lambda tree, _: tree.nodes.sizes.max() / 10**4)
     model = clique_with_leaves(16, 120)
     root = posed(model, memory=memory)
     assert_holds(exact_sum(root, marginals=True).about(root.origin), model, 1e-9)
