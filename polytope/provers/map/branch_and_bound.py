@@ -66,10 +66,9 @@ class _TreeNode:
             if node.parent is None:
                 return
             node = node.parent
-            if max(child.bound.upper for child in node.children) < node.bound.upper:
-                bound = join(*(child.bound for child in node.children))
-            else:
+            if max(child.bound.upper for child in node.children) >= node.bound.upper:
                 return
+            bound = join(*(child.bound for child in node.children))
 
 
 class BranchAndBound(Generic[WarmStart]):

@@ -1,7 +1,6 @@
 """Branch and cut on binary pairwise models: add cycle inequalities to a leaf while that pays, then split."""
 
 import copy
-import itertools
 import math
 from dataclasses import replace
 
@@ -49,7 +48,7 @@ def branch_and_cut(ledger: Ledger, problem: Problem) -> BranchAndBound[CycleRela
 
 
 class _CuttingPlanes:
-    """A strategy. Between leaves it keeps only hints: the best cut that it has seen, and when to report."""
+    """A strategy. Between leaves it keeps only hints: the best cut that it has seen, and what is due next."""
 
     def __init__(self, form: SymmetricForm, posed: Problem, gap: float | None) -> None:
         self._form = form
@@ -57,7 +56,7 @@ class _CuttingPlanes:
         self._gap = gap
         self._best = BestCut(form.maxcut)
         self._rounding_error = EPSILON * float(np.abs(form.maxcut.weights).sum())
-        self._rounds = itertools.count()
+        self._rounds_until_rounding = 0
         self._plan_check(0.0)
 
     def __call__(self, leaf: CutLeaf, cutoff: float, turn: Budget) -> Expansion[CycleRelaxation]:
@@ -69,15 +68,18 @@ class _CuttingPlanes:
         cutoff = max(cutoff, self._own_cutoff())
         link = None
         while True:
-            if next(self._rounds) % spacing == 0 and self._best.improve(relaxation.cut, turn):
-                found = leaf.problem.assignment_in(self._posed, self._form.assignment(self._best.sides))
-                return Expansion(leaf.bound, [replace(leaf, warm_start=relaxation)], found)
+            if self._rounds_until_rounding <= 0:
+                self._rounds_until_rounding = spacing
+                if self._best.improve(relaxation.cut, turn):
+                    found = leaf.problem.assignment_in(self._posed, self._form.assignment(self._best.sides))
+                    return Expansion(leaf.bound, [replace(leaf, warm_start=relaxation)], found)
             gap = min(relaxation.bound, leaf.bound.upper) - cutoff
             if gap > 0 and relaxation.progress(window) < CUTTING_STALL_SHARE * (relaxation.bound - cutoff):
                 link = relaxation.branching_link()
             if gap <= 0 or link is not None or turn.spent or clock() > self._check_due:
                 break
             relaxation.tighten(turn)
+            self._rounds_until_rounding -= 1
 
         bound = self._checked(leaf, relaxation)
         if gap <= 0:
