@@ -172,7 +172,8 @@ def loops(family: Layout, longest: int, budget: Budget) -> Layout:
     adjacent = (members.T @ members).tocsr()
     degrees = np.diff(adjacent.indptr).astype(np.int64)
     ranks = np.argsort(np.argsort(degrees, kind="stable"))
-    found, paths = family.only(ranks[:0]), np.arange(family.variable_count)[:, None]
+    found = family.only(ranks[:0])
+    paths = np.arange(family.variable_count)[:, None]
     for length in range(2, min(longest, MAX_ARITY) + 1):
         counts = degrees[paths[:, -1]]
         _require_room(counts.sum() * length, family, budget)

@@ -10,14 +10,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class Adjacency(NamedTuple):
@@ -40,18 +37,15 @@ class Network:
         return len(self.ends)
 
     @cached_property
-    def degrees(self) -> Ints:
-        return np.bincount(self.ends.ravel(), minlength=self.node_count)
-
-    @cached_property
     def adjacency(self) -> Adjacency:
         arcs = np.argsort(self.ends.ravel(), kind="stable")
-        return Adjacency(offsets_of(self.degrees), self.ends.ravel()[arcs ^ 1], arcs >> 1)
+        degrees = np.bincount(self.ends.ravel(), minlength=self.node_count)
+        return Adjacency(offsets_of(degrees), self.ends.ravel()[arcs ^ 1], arcs >> 1)
 
     @cached_property
     def by_degree(self) -> Ints:
         """The nodes, those with most links first."""
-        return np.argsort(-self.degrees, kind="stable")
+        return np.argsort(-np.diff(self.adjacency.offsets), kind="stable")
 
     def cut_by(self, sides: np.ndarray) -> Bools:
         return sides[self.ends[:, 0]] != sides[self.ends[:, 1]]
@@ -121,11 +115,3 @@ class Cycles:
         parallel = self.offsets[:-1][self.lengths == 2]
         nodes[parallel], nodes[parallel + 1] = ends[parallel].T
         return nodes
-
-    def rows(self, link_count: int) -> tuple[csr_array, Floats]:
-        """(matrix, least) such that slack = matrix @ cut − least."""
-        from scipy.sparse import csr_array
-
-        signs = 1.0 - 2.0 * self.odd
-        matrix = csr_array((signs, self.links, self.offsets), shape=(len(self), link_count), copy=True)
-        return matrix, 1.0 - self.totals(self.odd.astype(np.float64))

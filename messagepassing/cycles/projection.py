@@ -42,11 +42,6 @@ class ProjectionGraph:
     def node_variables(self) -> Ints:
         return np.append(owners_of(self._node_counts[:-1]), np.full(int(self.ground), GROUND))
 
-    @cached_property
-    def node_sides(self) -> Bools:
-        """The side of each state of each node in turn. The ground has none."""
-        return self._sides_of(np.flatnonzero(self.node_variables != GROUND))
-
     @property
     def link_count(self) -> int:
         return int(self._link_counts.sum())
@@ -59,7 +54,7 @@ class ProjectionGraph:
     def network(self) -> Network:
         variables = np.repeat(self._pair_variables, self._link_counts, axis=0)
         places = np.divmod(ranges(0, self._link_counts), self._node_counts[variables[:, 1]])
-        ends = self._first_nodes[variables] + np.stack(places, axis=1)
+        ends = offsets_of(self._node_counts)[:-1][variables] + np.stack(places, axis=1)
         return Network(len(self.node_variables), ends)
 
     def require_room(self, budget: Budget) -> None:
@@ -75,11 +70,17 @@ class ProjectionGraph:
         whole, cut = self._over_sides(scores, np.maximum, -np.inf)
         return np.subtract(whole, cut, out=np.zeros(len(cut)), where=whole != cut)
 
+    def node_sides(self, nodes: Ints) -> Bools:
+        """The side of each state of each of the nodes in turn."""
+        counts = self._cardinalities[self.node_variables[nodes]]
+        return _side(np.repeat(counts, counts), np.repeat(self._ranks[nodes], counts), ranges(0, counts))
+
     def cut_entries(self, links: Ints) -> Bools:
         """Whether the link is cut at each of `layout.entries_of(link_factors[links])`."""
         layout, factors = self.layout, self.link_factors[links]
         sizes = layout.sizes[factors]
-        places, cut = ranges(0, sizes), np.zeros(sizes.sum(), bool)
+        places = ranges(0, sizes)
+        cut = np.zeros(len(places), bool)
         slots = self._pair_slots[np.searchsorted(np.cumsum(self._link_counts), links, side="right")]
         for end in range(2):
             nodes = self.network.ends[links, end]
@@ -96,8 +97,10 @@ class ProjectionGraph:
         factors, cut = self.link_factors[links], self.cut_entries(links)
         places = owners_of(self.layout.sizes[factors])[cut], self.layout.entries_of(factors)[cut]
         cuts = csr_array((np.ones(cut.sum()), places), shape=(len(links), self.layout.entry_count))
-        matrix, least = Cycles(cycles.lengths, renumbered, cycles.odd).rows(len(links))
-        return matrix @ cuts, least
+        signs = csr_array(
+            (1.0 - 2.0 * cycles.odd, renumbered, cycles.offsets), shape=(len(cycles), len(links))
+        )
+        return signs @ cuts, 1.0 - cycles.totals(cycles.odd.astype(np.float64))
 
     def variables_round(self, cycles: Cycles) -> list[Ints]:
         """The variables that each cycle passes through, in order."""
@@ -113,7 +116,7 @@ class ProjectionGraph:
         used, links = np.unique(cycles.links, return_inverse=True)
         nodes, ends = np.unique(self.network.ends[used].ravel(), return_inverse=True)
         variables = self.node_variables[nodes]
-        sides = self._sides_of(nodes[variables != GROUND])
+        sides = self.node_sides(nodes[variables != GROUND])
         return variables, sides, self.link_factors[used], ends, cycles.lengths, links, cycles.odd
 
     @cached_property
@@ -125,10 +128,6 @@ class ProjectionGraph:
         counts = self.layout.cardinalities
         every = 2 ** (np.minimum(counts, ALL_PARTITIONS_UP_TO) - 1) - 1
         return np.append(np.where(counts > ALL_PARTITIONS_UP_TO, counts, every), int(self.ground))
-
-    @cached_property
-    def _first_nodes(self) -> Ints:
-        return offsets_of(self._node_counts)[:-1]
 
     @cached_property
     def _ranks(self) -> Ints:
@@ -153,10 +152,6 @@ class ProjectionGraph:
     def _link_counts(self) -> Ints:
         return self._node_counts[self._pair_variables].prod(axis=1)
 
-    def _sides_of(self, nodes: Ints) -> Bools:
-        counts = self._cardinalities[self.node_variables[nodes]]
-        return _side(np.repeat(counts, counts), np.repeat(self._ranks[nodes], counts), ranges(0, counts))
-
     def _pair_tables(self, entries: Floats, add: np.ufunc, zero: float) -> Iterator[tuple[Ints, Floats]]:
         """Pairs of equal shape, with their factors' tables reduced to shape (pairs, states, states)."""
         layout, linked = self.layout, np.flatnonzero(self._link_counts)
@@ -169,9 +164,8 @@ class ProjectionGraph:
             factors = layout.slot_factors[slots[:, 0]]
             tables = entries[layout.entries_of(factors)]
             if len(tables) > len(pairs) * height * width:
-                wanted = (
-                    np.repeat(slots, layout.arities[factors], axis=0) == layout.slots_of(factors)[:, None]
-                )
+                wanted = np.repeat(slots, layout.arities[factors], axis=0)
+                wanted = wanted == layout.slots_of(factors)[:, None]
                 places = layout.weighted_states(factors, wanted @ np.array([width, 1]))
                 places += owners_of(layout.sizes[factors]) * height * width
                 tables, whole = np.full(len(pairs) * height * width, zero), tables
@@ -180,7 +174,8 @@ class ProjectionGraph:
 
     def _over_sides(self, entries: Floats, add: np.ufunc, zero: float) -> Floats:
         """Each link's factor reduced over the entries that leave the link whole, and over the rest."""
-        result, starts = np.empty((2, self.link_count)), offsets_of(self._link_counts)
+        result = np.empty((2, self.link_count))
+        starts = offsets_of(self._link_counts)
         for pairs, tables in self._pair_tables(entries, add, zero):
             halves = _split(tables, add, zero).swapaxes(-1, -2)
             quarters = _split(halves, add, zero).swapaxes(-1, -2).reshape(2, 2, -1)

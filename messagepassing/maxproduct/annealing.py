@@ -52,7 +52,8 @@ class _Walk:
 
     def __init__(self, graph: FactorGraph, assignment: Ints, budget: Budget, seed: int) -> None:
         layout = self.layout = graph.layout
-        self.budget, self.rng = budget, np.random.default_rng(seed)
+        self.budget = budget
+        self.rng = np.random.default_rng(seed)
         reach = np.bincount(layout.scope_variables, spreads(layout, graph.theta)[layout.slot_factors])
         self.penalty = 4 * float(reach.max(initial=0.0)) or 1.0
         finite = graph.theta > -np.inf

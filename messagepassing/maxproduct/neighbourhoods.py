@@ -17,15 +17,15 @@ TIE_BREAK = 1e-11
 
 def best_within(graph: FactorGraph, kept: Bools, budget: Budget, seed: int = 0) -> Ints | None:
     """The best assignment over the kept states, a random one of any ties; None if that is too much work."""
-    part, way_back = graph.restricted(kept, drop_fixed=True)
-    order = elimination_order(part.layout, seed=seed, tries=1, budget=budget, widest=LOG_WORK)
+    narrow, way_back = graph.restricted(kept, drop_fixed=True)
+    order = elimination_order(narrow.layout, seed=seed, tries=1, budget=budget, widest=LOG_WORK)
     if order.log_total > LOG_WORK:
         return None
-    noise = TIE_BREAK * np.random.default_rng(seed).random(len(part.theta))
-    everything = np.ones(part.layout.variable_count, bool)
+    noise = TIE_BREAK * np.random.default_rng(seed).random(len(narrow.theta))
+    everything = np.ones(narrow.layout.variable_count, bool)
     try:
-        tree = bucket_tree(part.layout, order)
-        found = eliminate(FactorGraph(part.layout, part.theta + noise), tree, everything, budget=budget)
+        tree = bucket_tree(narrow.layout, order)
+        found = eliminate(FactorGraph(narrow.layout, narrow.theta + noise), tree, everything, budget=budget)
     except OverBudget:
         return None
     return None if found.assignment is None else way_back.assignment(found.assignment)
@@ -35,8 +35,10 @@ def neighbourhood_search(
     graph: FactorGraph, assignment: Ints, steps: int, budget: Budget, seed: int = 0
 ) -> Ints:
     """Re-optimise random connected neighbourhoods, whose size follows what elimination can afford."""
-    layout, rng = graph.layout, np.random.default_rng(seed)
-    size, value = min(FIRST_SIZE, layout.variable_count), graph.score(assignment)
+    layout = graph.layout
+    rng = np.random.default_rng(seed)
+    size = min(FIRST_SIZE, layout.variable_count)
+    value = graph.score(assignment)
     for _ in range(steps):
         if budget.spent or not layout.variable_count:
             break

@@ -82,7 +82,8 @@ def test_links_and_rows_agree_with_the_sides_of_an_assignment(seed):
     assignment = rng.integers(layout.cardinalities)
     real = variables[variables >= 0]
     starts = np.cumsum(layout.cardinalities[real]) - layout.cardinalities[real]
-    cut = network.cut_by(np.append(projection.node_sides[starts + assignment[real]], False))
+    sides = projection.node_sides(np.arange(len(real)))
+    cut = network.cut_by(np.append(sides[starts + assignment[real]], False))
     beliefs = np.zeros(layout.entry_count)
     beliefs[layout.selected_entries(assignment)] = 1
     assert (projection.cut_probabilities(beliefs) == cut).all()

@@ -4,6 +4,8 @@ import contextlib
 import functools
 import itertools
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -178,3 +180,12 @@ def test_components_are_solved_apart(threads):
     solution = polytope.solve(many, threads=threads)
     assert solution.status == "solved"
     assert solution.lower == pytest.approx(4 * reference.joint(one).max())
+
+
+def test_the_provers_load_without_scipy_matrices():
+    program = """
+import sys
+import polytope.provers.map
+assert "scipy.sparse" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
