@@ -42,7 +42,7 @@ class Buckets:
         return offsets_of(counts), np.argsort(self.homes, kind="stable")
 
 
-class _Walk(NamedTuple):
+class _BucketWalk(NamedTuple):
     """Each variable goes by the number of its step."""
 
     states: Floats
@@ -71,7 +71,7 @@ def walk_buckets(
     """
     count, factors = len(order), layout.factor_count
     most = factors + count + len(layout.scope_variables)
-    walk = _Walk(
+    walk = _BucketWalk(
         states=layout.cardinalities[order].astype(float),
         absent=np.zeros(count, bool) if absent is None else absent,
         seen=np.zeros(count, bool),
@@ -104,7 +104,7 @@ def walk_buckets(
     )
 
 
-def _waiting(walk: _Walk, step: int) -> dict[int, Scope]:
+def _waiting(walk: _BucketWalk, step: int) -> dict[int, Scope]:
     scopes = {}
     table = int(walk.heads[step])
     while table >= 0:
@@ -114,7 +114,7 @@ def _waiting(walk: _Walk, step: int) -> dict[int, Scope]:
 
 
 @subroutine
-def _file(walk: _Walk, table: int) -> None:
+def _file(walk: _BucketWalk, table: int) -> None:
     home = len(walk.states)
     for step in walk.scopes[walk.offsets[table] : walk.offsets[table + 1]]:
         if step < home and not walk.absent[step]:
@@ -124,13 +124,13 @@ def _file(walk: _Walk, table: int) -> None:
 
 
 @kernel
-def _file_factors(walk: _Walk, factors: int) -> None:
+def _file_factors(walk: _BucketWalk, factors: int) -> None:
     for factor in range(factors):
         _file(walk, factor)
 
 
 @subroutine
-def _merge(walk: _Walk, step: int, message: int, limit: float) -> bool:
+def _merge(walk: _BucketWalk, step: int, message: int, limit: float) -> bool:
     """Give the message the later steps of the waiting tables, descending. False if they pass the limit."""
     start = end = walk.offsets[message]
     size = walk.states[step]
@@ -155,7 +155,7 @@ def _merge(walk: _Walk, step: int, message: int, limit: float) -> bool:
 
 
 @kernel
-def _advance(walk: _Walk, step: int, stop: int, message: int, limit: float) -> tuple[int, int, bool]:
+def _advance(walk: _BucketWalk, step: int, stop: int, message: int, limit: float) -> tuple[int, int, bool]:
     """The next step and message, and whether that step's bucket is too large. It also stops for room."""
     while step < stop:
         while walk.absent[step] and walk.heads[step] >= 0:
