@@ -14,7 +14,7 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
-from messagepassing.elimination.buckets import walk_buckets
+from messagepassing.elimination.bucket_walk import walk_buckets
 from messagepassing.kernels import kernel
 from messagepassing.layout import Layout
 

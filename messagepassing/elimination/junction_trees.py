@@ -7,7 +7,7 @@ import numpy as np
 
 from messagepassing.arrays import Ints, frozen, offsets_of
 from messagepassing.budget import Budget
-from messagepassing.elimination.buckets import Buckets, walk_buckets
+from messagepassing.elimination.bucket_walk import Buckets, walk_buckets
 from messagepassing.elimination.orders import Order
 from messagepassing.layout import Layout
 

@@ -7,7 +7,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, frozen, in_runs
 from messagepassing.budget import Budget, clock
 from messagepassing.elimination import bucket_tree, eliminate, measure_order
-from messagepassing.elimination.buckets import Scope, walk_buckets
+from messagepassing.elimination.bucket_walk import Scope, walk_buckets
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import structure_of
 from messagepassing.layout import Layout

@@ -8,7 +8,7 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
 from messagepassing.budget import Budget
-from messagepassing.elimination.buckets import Buckets, Scope, walk_buckets
+from messagepassing.elimination.bucket_walk import Buckets, Scope, walk_buckets
 from messagepassing.layout import Layout
 
 CANDIDATES = 24  # a table looks for room, and a mini-bucket for partners, among this many mini-buckets
