@@ -26,7 +26,7 @@ class Position(NamedTuple):
 
 def local_search(graph: FactorGraph, assignment: Ints, budget: Budget | None = None) -> Ints:
     """Iterated conditional modes (Besag 1986). It leaves zeros where one change can, and never worsens."""
-    walk = _Walk(graph, assignment, budget or Budget(), seed=0)
+    walk = _HeatBath(graph, assignment, budget or Budget(), seed=0)
     walk.settle()
     return max(walk.position.assignment, np.array(assignment), key=graph.score)
 
@@ -35,7 +35,7 @@ def anneal(
     graph: FactorGraph, assignment: Ints, sweeps: int, budget: Budget | None = None, seed: int = 0
 ) -> Ints:
     """The local optimum after heat-bath sweeps at falling temperatures, or `assignment` if that is better."""
-    walk = _Walk(graph, assignment, budget or Budget(), seed)
+    walk = _HeatBath(graph, assignment, budget or Budget(), seed)
     walk.settle()
     settled = walk.position.assignment.copy()
     margin = margins(graph.layout, walk.position.fields)
@@ -47,7 +47,7 @@ def anneal(
     return max(walk.position.assignment, settled, np.array(assignment), key=graph.score)
 
 
-class _Walk:
+class _HeatBath:
     """An assignment on the move, over tables in which a zero costs more than any one change can gain."""
 
     def __init__(self, graph: FactorGraph, assignment: Ints, budget: Budget, seed: int) -> None:
