@@ -5,9 +5,8 @@ import math
 
 import numpy as np
 
-from messagepassing import generators, marginalmap
+from messagepassing import marginalmap
 from messagepassing.budget import Budget, OverBudget
-from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from polytope.proof.rules.entropy import maximise, sum_all
 from polytope.proof.rules.maxima import factorwise
@@ -63,11 +62,8 @@ def prove_mixed(ledger: Ledger) -> None:
 
 def warm_up() -> None:
     """Compile every kernel that `prove_mixed` can reach."""
-    from messagepassing.sumproduct.bp import bp
-
     partition.warm_up()
     map_provers.warm_up()
-    bp(FactorGraph.of(generators.grid(16))[0], Settings(1))  # its kernel for large binary models
 
 
 class Methods:

@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from messagepassing import elimination
+from messagepassing import elimination, generators
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
-from messagepassing.layout import Layout
+from messagepassing.graph import FactorGraph
+from messagepassing.inference import Settings
 from polytope.proof.derivation import Problem
 from polytope.proof.verdict import tolerance
 from polytope.provers import mini_buckets
@@ -138,10 +139,12 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
 def warm_up() -> None:
     """Compile every kernel that `prove_sum` can reach."""
     from messagepassing.sumproduct import mean_field
+    from messagepassing.sumproduct.bp import bp
     from polytope.provers import reweighted
 
     for package in (elimination, mean_field, mini_buckets, reweighted):
         package.warm_up()
-    layout = Layout(np.array([2]), np.arange(2), np.arange(1))
-    tree = ContractionTree.of_order(layout, np.arange(1), Costs(1.0, 1.0, 1.0), Budget())
+    graph = FactorGraph.of(generators.grid(16))[0]
+    bp(graph, Settings(1))  # its kernel for large binary models
+    tree = ContractionTree.of_order(graph.layout, np.arange(16 * 16), Costs(1.0, 1.0, 1.0), Budget())
     segment_for(tree.annealed(np.ones(1), 0, Budget()), False, Budget())
