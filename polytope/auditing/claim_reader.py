@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats
 from messagepassing.errors import InputError, blaming
-from messagepassing.formats import Index, PathLike, as_evidence, read_result
+from messagepassing.formats import Index, PathLike, as_evidence, listed_evidence, read_result
 from messagepassing.inference import Inference
-from messagepassing.labels import is_integer
 from messagepassing.model import Model
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, MarginalsClaim, ValueClaim
 
@@ -70,9 +69,7 @@ class ClaimReader:
         has_gaps = self.task == "mmap"
         if not isinstance(assignment, Mapping):
             listed = _listed(assignment, model, "an assignment needs a state")
-            assignment = {
-                variable: _listed_state(state) for variable, state in listed.items() if state is not None
-            }
+            assignment = listed_evidence(listed.values())
             has_gaps |= self.task is None and len(assignment.keys() | self.evidence.keys()) < len(listed)
         states = as_evidence(model, assignment, "the assignment")
         query = tuple(states) if self.query is None and has_gaps else self.query
@@ -130,12 +127,6 @@ def _listed(values: Iterable[Any], model: Model, need: str) -> dict[Index, Any]:
     if len(listed) != model.layout.variable_count:
         raise InputError(f"{need} for each of {model.layout.variable_count} variables, not {len(listed)}")
     return {Index(variable): value for variable, value in enumerate(listed)}
-
-
-def _listed_state(state: Any) -> Any:
-    """In a list a whole number is an index, though in a mapping it would mean a label."""
-    is_whole = is_integer(type(state)) or (isinstance(state, float) and state.is_integer())
-    return Index(state) if is_whole else state
 
 
 def _number(value: Any, default: float) -> float:

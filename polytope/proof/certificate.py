@@ -15,7 +15,7 @@ import numpy as np
 
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError
-from messagepassing.formats import write_atomically
+from messagepassing.formats import Index, write_atomically
 from polytope.proof.derivation import REFUSALS, Rejected, Step, require
 from polytope.proof.verdict import Question
 
@@ -123,8 +123,10 @@ def _header(fields: Any) -> Certificate:
     require(_typed(dict, fields).get("format") == FORMAT, "this is not a Polytope certificate")
     require(_typed(int, fields.get("version")) == VERSION, f"only format version {VERSION} is known")
     require(fields.keys() == set(HEADER_KEYS), f"its keys must be {', '.join(HEADER_KEYS)}")
-    evidence = sorted((v, state) for v, state in map(_indices, _typed(list, fields["evidence"])))
-    query = None if fields["query"] is None else tuple(sorted(_indices(fields["query"])))
+    evidence = sorted(
+        (Index(v), Index(state)) for v, state in map(_indices, _typed(list, fields["evidence"]))
+    )
+    query = None if fields["query"] is None else tuple(sorted(map(Index, _indices(fields["query"]))))
     question = Question(fields["task"], tuple(evidence), query)
     return Certificate(fields["model"], question, _claim(fields["lower"]), _claim(fields["upper"]), ())
 

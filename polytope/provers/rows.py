@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
-from messagepassing.formats import PathLike, as_model
+from messagepassing.formats import PathLike, as_model, listed_evidence
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.threads import one_blas_thread
@@ -94,7 +94,7 @@ def _observed(model: Model, states: list | tuple | np.ndarray) -> Evidence:
         raise InputError(
             f"it has {len(states)} states, but the model has {len(model.cardinalities)} variables"
         )
-    return {variable: state for variable, state in enumerate(states) if state != -1}
+    return listed_evidence(None if state == -1 else state for state in states)
 
 
 def _shared_plan(model: Model, questions: list[Question], budget: Budget) -> Planner:
