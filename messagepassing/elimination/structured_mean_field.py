@@ -13,7 +13,7 @@ from messagepassing.kernels import structure_of
 from messagepassing.layout import Layout
 from messagepassing.marginalmap.splitting import Subgraph
 from messagepassing.restriction import states_allowed
-from messagepassing.sumproduct.mean_field import WORK_PER_CALL, _products, _update
+from messagepassing.sumproduct.mean_field import WORK_PER_CALL, product_beliefs, update_marginals
 
 STALL = 1e-3  # a pass that gains less than this share of the gain so far is the last
 LEAST_CHANCE = (
@@ -72,7 +72,7 @@ class StructuredMeanField:
     def _pass(self, budget: Budget) -> bool:
         cut, rest = self._cut, self._rest
         products = np.empty(cut.layout.entry_count)
-        _products(structure_of(cut.layout), self.chances, products)
+        product_beliefs(structure_of(cut.layout), self.chances, products)
         averaged = rest.expected(self.graph, cut.spread(products))
         beliefs = eliminate(averaged, self._tree, self.maximised[rest.variables], True, budget)
         if beliefs.factor_beliefs is None or beliefs.marginals is None or beliefs.value is None:
@@ -95,6 +95,6 @@ class StructuredMeanField:
         costs = np.bincount(layout.scope_variables, layout.sizes[layout.slot_factors])
         for run in in_runs(variables, costs[variables], WORK_PER_CALL):
             budget.require()
-            _update(structure_of(layout), frozen(theta), self.chances, run, *scratch)
+            update_marginals(structure_of(layout), frozen(theta), self.chances, run, *scratch)
         self.chances[self.chances < LEAST_CHANCE] = 0
         self.chances /= np.bincount(layout.state_variables, self.chances)[layout.state_variables]

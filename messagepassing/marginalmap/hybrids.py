@@ -13,7 +13,7 @@ from messagepassing.marginalmap.splitting import Split, query_of
 from messagepassing.regions.forests import bethe_numbers, greedy_cover
 from messagepassing.sumproduct.bp import bp, decoded, decoded_beliefs, max_product, propagate
 from messagepassing.sumproduct.engine import Engine
-from messagepassing.sumproduct.iteration import Progress
+from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.sumproduct.trw import trw
 
 PASSING_SHARE = 0.8  # of the time; the rest is for the assignment's value
@@ -64,7 +64,7 @@ def mixed_product(
     """
     layout = graph.layout
     query = query_of(graph, settings)
-    progress = Progress(_early(settings))
+    progress = Iteration(_early(settings))
     budget = progress.settings.budget
     engine = Engine(layout, graph.arcs, graph.theta, bethe_numbers(graph), budget, query, selective=True)
     if messages is None and 0 < query.sum() < len(query):

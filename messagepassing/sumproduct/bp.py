@@ -13,7 +13,7 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.engine import Engine
-from messagepassing.sumproduct.iteration import Progress
+from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.sumproduct.pairwise import PairwiseEngine
 from messagepassing.tables import free_energy
 
@@ -74,7 +74,7 @@ def propagate(
     return decoded_beliefs(graph, engine, progress, maximised)
 
 
-def decoded_beliefs(graph: FactorGraph, engine: Engine, progress: Progress, maximised: Bools) -> Beliefs:
+def decoded_beliefs(graph: FactorGraph, engine: Engine, progress: Iteration, maximised: Bools) -> Beliefs:
     result = _result(graph, engine, engine.counting, progress)
     logs = engine.log_beliefs()
     if logs is None or result.marginals is None:
@@ -97,19 +97,19 @@ def decoded(graph: FactorGraph, log_beliefs: Floats, maximised: Bools, settings:
     return np.where(maximised, choice, -1)
 
 
-def contradiction(progress: Progress) -> Beliefs:
+def contradiction(progress: Iteration) -> Beliefs:
     """The result when the zeros leave no assignment."""
     return Beliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf)
 
 
 def _iterated(
     engine: AnyEngine, settings: Settings, schedule: str, damping: float | None, messages: Floats | None
-) -> Progress:
+) -> Iteration:
     if schedule not in SCHEDULES:
         raise InputError(f"the schedule must be one of {', '.join(SCHEDULES)}, not {schedule!r}")
     if messages is not None:
         engine.start_from(messages)
-    progress = Progress(settings)
+    progress = Iteration(settings)
     if schedule == "residual" and isinstance(engine, Engine):
         progress.run(partial(engine.sweep_by_residual, tolerance=progress.tolerance), damping)
     else:
@@ -117,7 +117,7 @@ def _iterated(
     return progress
 
 
-def _result(graph: FactorGraph, engine: AnyEngine, counting: Floats, progress: Progress) -> Beliefs:
+def _result(graph: FactorGraph, engine: AnyEngine, counting: Floats, progress: Iteration) -> Beliefs:
     beliefs = engine.beliefs()
     if beliefs is None or graph.constant == -math.inf:
         return contradiction(progress)

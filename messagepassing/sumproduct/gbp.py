@@ -16,7 +16,7 @@ from messagepassing.regions.specs import DEFAULT_REGIONS, RegionSpec, region_gra
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.sumproduct.bp import contradiction
 from messagepassing.sumproduct.engine import Engine
-from messagepassing.sumproduct.iteration import Progress
+from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.sumproduct.newton import newton_point
 from messagepassing.tables import finite, free_energy
 
@@ -110,7 +110,7 @@ class _Solver:
         if (graph := without_penalties(regions.graph, settings.budget)) is not regions.graph:
             regions = replace(regions, graph=graph)
         self.regions = regions
-        self.progress = Progress(settings, ITERATIONS)
+        self.progress = Iteration(settings, ITERATIONS)
         self.climbs = self.starts_nearby = climbs
         self._start(_concave_numbers(regions) if climbs else _stable_numbers(regions))
         if messages is not None:

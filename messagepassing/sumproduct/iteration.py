@@ -14,7 +14,7 @@ STALLED_DAMPING = 0.5
 
 
 @dataclass
-class Progress:
+class Iteration:
     """Where an iteration stands. `stop` is None while it may go on."""
 
     settings: Settings

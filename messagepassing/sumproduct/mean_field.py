@@ -14,7 +14,7 @@ from messagepassing.model import Model
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp, contradiction
 from messagepassing.sumproduct.engine import WORK_PER_CALL
-from messagepassing.sumproduct.iteration import Progress
+from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.tables import free_energy
 
 NOISE = 0.01  # the uniform distribution is a saddle point of a symmetric model
@@ -28,7 +28,7 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     model has zeros, at a decoded assignment.
     """
     layout = graph.layout
-    progress = Progress(settings)
+    progress = Iteration(settings)
     structure = structure_of(layout)
     marginals = _first_marginals(graph, settings, start)
     scratch = np.empty(layout.sizes.max(initial=0)), np.empty(layout.cardinalities.max(initial=0))
@@ -38,14 +38,14 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     def sweep(_: float) -> float:
         residual = 0.0
         for piece in pieces:
-            residual = max(residual, _update(structure, graph.theta, marginals, piece, *scratch))
+            residual = max(residual, update_marginals(structure, graph.theta, marginals, piece, *scratch))
             if settings.budget.spent and len(pieces) > 1:
                 return math.inf
         return residual
 
     progress.run(sweep)
     beliefs = np.empty(layout.entry_count)
-    _products(structure, marginals, beliefs)
+    product_beliefs(structure, marginals, beliefs)
     is_variable = np.arange(layout.factor_count) < layout.variable_count
     log_z = graph.constant + free_energy(layout, graph.theta, is_variable.astype(float), beliefs)
     if log_z == -math.inf:
@@ -87,13 +87,13 @@ def _product(structure: Structure, marginals: Floats, factor: int, skipped: int,
 
 
 @kernel
-def _products(structure: Structure, marginals: Floats, beliefs: Floats) -> None:
+def product_beliefs(structure: Structure, marginals: Floats, beliefs: Floats) -> None:
     for factor in range(len(structure.table_offsets) - 1):
         _product(structure, marginals, factor, -1, beliefs[structure.table_offsets[factor] :])
 
 
 @kernel
-def _update(
+def update_marginals(
     structure: Structure, theta: Floats, marginals: Floats, variables: Ints, weights: Floats, scores: Floats
 ) -> float:
     residual = 0.0

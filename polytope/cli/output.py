@@ -72,7 +72,7 @@ def verdict_lines(model: Model, verdict: Verdict, *details: tuple[str, str]) -> 
     yield f"{verdict.status}: {QUANTITIES[verdict.task]} in {interval(verdict.lower, verdict.upper)}"
     rows = [("gap", f"{verdict.upper - verdict.lower:.3g}"), *details]
     if verdict.assignment is not None:
-        rows.append(("assignment", assignment_text(model, verdict.assignment)))
+        rows.append(("assignment", assignment_text(model, verdict.assignment) or "no variable"))
     yield from table(rows)
     if (bounds := verdict.marginals) and bounds.lower:
         widths = [float((high - low).max()) for low, high in zip(bounds.lower, bounds.upper, strict=True)]

@@ -11,7 +11,7 @@ from messagepassing.formats import as_model
 from messagepassing.model import Model
 from messagepassing.threads import one_blas_thread
 from polytope.proof.certificate import Certificate, Line, lines_of
-from polytope.proof.derivation import REFUSALS, RULES, Bound, Origin, Problem, Rejected, Split, require
+from polytope.proof.derivation import REFUSALS, RULES, Bound, Origin, Parts, Problem, Rejected, require
 from polytope.proof.holdings import Holdings
 from polytope.proof.verdict import Question, Verdict, conclude, pose, require_gap
 
@@ -59,9 +59,9 @@ def certify(model: Model, verdict: Verdict, conclusion: Bound) -> Certificate:
     return Certificate(model.digest, question, lower, upper, lines_of(conclusion.step))
 
 
-def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Split | Bound:
+def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Parts | Bound:
     last_uses = {premise: number for number, line in enumerate(lines, 1) for premise in line.premises}
-    results: dict[int, Problem | Split | Bound] = {0: problem}
+    results: dict[int, Problem | Parts | Bound] = {0: problem}
     holdings = Holdings(problem)
     for number, (rule, premises, arguments) in enumerate(lines, 1):
         try:

@@ -186,7 +186,7 @@ class Problem:
 
 
 @dataclass(frozen=True, eq=False)
-class Split:
+class Parts:
     """A problem divided into parts, which `make` builds on demand."""
 
     junction: Junction
@@ -245,7 +245,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def rule(function: Function) -> Function:
     """Make a function an inference rule.
 
-    Premises come first: each is a Problem, a Split or a Bound. The arguments that follow have a type in
+    Premises come first: each is a Problem, a Parts or a Bound. The arguments that follow have a type in
     ARGUMENT_TYPES, perhaps `| None`. They arrive as finite read-only copies of that type.
     """
     signature, types = inspect.signature(function), get_type_hints(function)
@@ -258,7 +258,7 @@ def rule(function: Function) -> Function:
         arguments = {}
         for name, value in signature.bind(*given, **named).arguments.items():
             kind = types[name]
-            if kind in (Problem, Split, Bound):
+            if kind in (Problem, Parts, Bound):
                 several = signature.parameters[name].kind is inspect.Parameter.VAR_POSITIONAL
                 new = value if several else [value]
                 require(all(isinstance(p, kind) and p.step for p in new), f"{name} is not a {kind.__name__}")

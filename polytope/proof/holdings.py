@@ -9,7 +9,7 @@ import weakref
 import numpy as np
 
 from messagepassing.layout import Layout
-from polytope.proof.derivation import Bound, Problem, Split, require
+from polytope.proof.derivation import Bound, Parts, Problem, require
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
 MAX_SHARE = 3  # of the limit on one step: the tables of a lower and an upper bound, and their problems
@@ -24,7 +24,7 @@ class Holdings:
         self.count(posed)
         self._limit = self._bytes + MAX_SHARE * posed.budget.memory
 
-    def count(self, result: Problem | Split | Bound, *premises: Problem | Split | Bound) -> None:
+    def count(self, result: Problem | Parts | Bound, *premises: Problem | Parts | Bound) -> None:
         """Count what a step made, and the indices that it left cached in its premises' layouts."""
         self._add(result.keeps)
         self._add([premise.layout for premise in premises if isinstance(premise, Problem)])
@@ -33,7 +33,7 @@ class Holdings:
         elif isinstance(result, Bound):
             self._add([result.interval, result.hint])
 
-    def admit(self, result: Problem | Split | Bound) -> None:
+    def admit(self, result: Problem | Parts | Bound) -> None:
         """Reject a step that leaves too much behind, or a problem too large to work on."""
         require(self._bytes <= self._limit, f"the steps so far keep over {MAX_SHARE} times the memory limit")
         if isinstance(result, Problem):

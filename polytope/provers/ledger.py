@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.inference import Beliefs
 from polytope.proof.derivation import Bound, Interval, Problem
@@ -81,8 +81,21 @@ class Ledger:
         """Whether the interval is closed, and so are any marginals that are wanted."""
         if not self.wants_marginals or self.upper == -math.inf:
             return self.closed
-        lows, highs = self.interval.marginals or (0.0, 1.0)
-        return self.closed and bool(np.all(highs - lows <= tolerance(0.0, self.gap)))
+        return self.closed and not len(self.open_variables)
+
+    @property
+    def marginal_widths(self) -> Floats:
+        """For each variable, the widest interval of one of its states."""
+        layout = self.problem.layout
+        lows, highs = self.interval.marginals or (0.0, np.ones(layout.state_count))
+        widths = np.maximum.reduceat(highs - lows, layout.state_offsets[:-1])
+        return np.where(layout.cardinalities > 1, widths, 0.0)
+
+    @property
+    def open_variables(self) -> Ints:
+        """Those whose marginals are still too wide, the widest first."""
+        widths = self.marginal_widths
+        return np.argsort(-widths, kind="stable")[: np.count_nonzero(widths > tolerance(0, self.gap))]
 
     @property
     def closed(self) -> bool:
@@ -142,11 +155,21 @@ class Ledger:
             guess = self.problem.layout.best_states(self.problem.graph.unary)
             self.offer(factorwise(fix(self._untimed, guess)), "each variable's best state")
 
+    def reporting(self, problem: Problem, gap: float | None, label: str = "") -> Ledger:
+        """A ledger on a derived problem that passes on what it learns."""
+
+        def report(source: Ledger, method: str) -> None:
+            self.offer(source.best(), label or method)
+
+        return Ledger(problem, gap, report, wants_marginals=self.wants_marginals)
+
     def split(self, problem: Problem, labels: Ints) -> list[Ledger]:
         """A ledger for each labelled group of components of a derived problem. All report to this one."""
         whole, count = components(problem, labels), int(labels.max()) + 1
         known = self.lower if self.lower > -math.inf else self.upper
         gap = tolerance(known if math.isfinite(known) else 0.0, self.gap) / (2 * count)
+        if self.wants_marginals:  # their tolerance does not grow with the value
+            gap = min(gap, tolerance(0.0, self.gap) / 2)
         ledgers = [
             Ledger(part(whole, index), gap, wants_marginals=self.wants_marginals) for index in range(count)
         ]

@@ -38,18 +38,12 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
-from polytope.provers.reweighted import mixture_bound, with_multipliers
+from polytope.provers import tuning
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
+from polytope.provers.tree_reweighting import mixture_bound, with_multipliers
 
 TASKS = {"local": "map", "cycle": "map", "marginal": "map", "trw": "pr", "trw-cycle": "pr", "region": "pr"}
 UNTIL_STABLE = 2**30  # rounds or iterations
-RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
-RELAX_HEAD_START_SHARE = 0.3  # of the time, for the dual, which proves a bound even if Clarabel times out
-RELAX_POLISHING_ITERATIONS = 100  # of L-BFGS; enough to make up for the conic solver's rough duals
-RELAX_VIOLATIONS = np.geomspace(0.1, 1e-4, 10)  # the worst first, since those cure many of the lesser
-RELAX_SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
-RELAX_UNMOVED_SHARE = 1e-13  # of each slack stays in its factor, to outweigh the rounding of a penalty
-RELAX_LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
 
 NOT_SOLVED = ProgramSolution(Termination.UNFINISHED, rounds=0)
 Result = tuple[ProgramSolution, Bound | None, RegionGraph]
@@ -126,7 +120,7 @@ def relax(
         beliefs = built.factor_beliefs(solution.beliefs)
         way_back = FactorGraph.of(model, as_evidence(model, question.evidence))[1]
         marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
-    binding = solution.cuts.binding(RELAX_LEAST_MULTIPLIER).cycles
+    binding = solution.cuts.binding(tuning.RELAX_LEAST_MULTIPLIER).cycles
     cycles = tuple(tuple(cycle.tolist()) for cycle in ProjectionGraph(root.layout).variables_round(binding))
     return Relaxation(
         relaxation=name,
@@ -163,7 +157,7 @@ def _solved(name: str, root: Problem, spec: RegionSpec, budget: Budget) -> Resul
 
 def _linear(problem: Problem, program: programs.Program, budget: Budget) -> Result:
     regions = program.regions
-    solution = program.solve(budget.fraction(RELAX_SOLVING_SHARE))
+    solution = program.solve(budget.fraction(tuning.RELAX_SOLVING_SHARE))
     if solution.status is Termination.INFEASIBLE:
         return solution, None, regions
     if solution.beliefs is None:
@@ -183,7 +177,7 @@ def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
     if layout is problem.layout:
         return problem, np.arange(count)
     wide, theta = layout.arities > 1, problem.graph.theta
-    moved = finite(theta) - RELAX_UNMOVED_SHARE * finite(-slacks(problem.layout, theta))
+    moved = finite(theta) - tuning.RELAX_UNMOVED_SHARE * finite(-slacks(problem.layout, theta))
     added = layout.only(np.flatnonzero(wide))
     factors = np.where(wide, count + np.cumsum(wide) - 1, layout.scope_variables[layout.scope_offsets[:-1]])
     homes, own = factors[regions.homes], np.arange(count)
@@ -205,7 +199,10 @@ def _contradiction(problem: Problem, budget: Budget) -> Bound | None:
 
 def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
     """Descend on the dual, solve the program from its inequalities, and polish the program's duals."""
-    solving, head_start = budget.fraction(RELAX_SOLVING_SHARE), budget.fraction(RELAX_HEAD_START_SHARE)
+    solving, head_start = (
+        budget.fraction(tuning.RELAX_SOLVING_SHARE),
+        budget.fraction(tuning.RELAX_HEAD_START_SHARE),
+    )
     forests = greedy_cover(problem.graph)
     regions = bethe(problem.graph, forests.appearance)
     require_room(regions, budget)
@@ -215,7 +212,7 @@ def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
     dual = TrwDual(problem.graph, problem.maximised, forests)
     if all_cycles and dual.projection.link_count <= MAX_LINKS:
         _gather_cycles(dual, head_start)
-    dual.minimise(RELAX_POLISHING_ITERATIONS, head_start)
+    dual.minimise(tuning.RELAX_POLISHING_ITERATIONS, head_start)
     try:
         split = programs.split_entropy(regions, solving)
         program = replace(programs.free_energy_program(regions, split, budget=solving), all_cycles=all_cycles)
@@ -229,17 +226,19 @@ def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
     if solution.finished and solution.beliefs is not None:
         dual.cuts = solution.cuts
         dual.messages = _messages(program, split, solution.beliefs, solution.duals["consistency"])
-    dual.minimise(RELAX_POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE, budget.fraction(1 / 2))
+    dual.minimise(
+        tuning.RELAX_POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE, budget.fraction(1 / 2)
+    )
     return solution, mixture_bound(problem, dual), regions
 
 
 def _gather_cycles(dual: TrwDual, budget: Budget) -> None:
     """Find most of the inequalities on the dual, where a round costs far less than a conic program."""
-    for violation in RELAX_VIOLATIONS:
-        if dual.minimise(RELAX_POLISHING_ITERATIONS, budget) == -math.inf or budget.spent:
+    for violation in tuning.RELAX_VIOLATIONS:
+        if dual.minimise(tuning.RELAX_POLISHING_ITERATIONS, budget) == -math.inf or budget.spent:
             return
-        dual.separate(NEARBY, violation, budget, RELAX_SPARE_SLACK)
-        dual.separate(UNLIMITED, violation, budget, RELAX_SPARE_SLACK)
+        dual.separate(NEARBY, violation, budget, tuning.RELAX_SPARE_SLACK)
+        dual.separate(UNLIMITED, violation, budget, tuning.RELAX_SPARE_SLACK)
 
 
 def _messages(

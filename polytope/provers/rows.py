@@ -21,7 +21,8 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.partition.contraction import Planner, follow, restricted
 from polytope.provers.partition.exact import EXACT
 from polytope.provers.presolve import tidy
-from polytope.provers.solving import DEFAULT_TIME_LIMIT, Solution, ask, solution_of, solve
+from polytope.provers.solution import Ending, Solution, solution_of
+from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask, solve
 from polytope.provers.tasks import prover_for
 
 
@@ -55,11 +56,16 @@ def solve_rows(
         started, budget = time.perf_counter(), fresh_budget()
         with suppress(OverBudget):
             if planner and planner.tree:
-                ledger = Ledger(pose(model, question, budget.within(time_limit / 2)), gap)
+                ledger = Ledger(
+                    pose(model, question, budget.within(time_limit / 2)),
+                    gap,
+                    wants_marginals=planner.marginals,
+                )
                 problem = tidy(ledger.problem)
                 tree = restricted(planner.tree, problem, ledger.problem)
                 ledger.offer(follow(tree, problem, planner.marginals), EXACT)
-                return solution_of(model, question, ledger, None, started)
+                stop = Ending.ANSWERED if ledger.answered else Ending.EXHAUSTED
+                return solution_of(model, question, ledger, started, stop)
         return solve(
             model,
             task,

@@ -75,9 +75,8 @@ def solution_of(
     model: Model,
     question: Question,
     ledger: Ledger,
-    _: None,
     started: float,
-    stop: Ending = Ending.ANSWERED,
+    stop: Ending,
     error: str | None = None,
     history: tuple[Progress, ...] = (),
 ) -> Solution:

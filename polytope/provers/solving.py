@@ -23,7 +23,6 @@ from messagepassing.formats import (
     require_writable,
     write_result,
 )
-from messagepassing.inference import Beliefs, Stop
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.threads import in_background, one_blas_thread
 from polytope.output.wording import rounded
@@ -87,12 +86,14 @@ def solve(
         _offer_start(model, question, ledger, start)
     stop, fault = _supervise(search, ledger, accepted)
     solution = solution_of(
-        model, question, ledger, None, started, stop, repr(fault) if fault else None, tuple(history)
+        model, question, ledger, started, stop, repr(fault) if fault else None, tuple(history)
     )
-    if certificate:
-        solution.certificate.write(certificate)
-    if output:
-        _write_answer(output, solution)
+    try:
+        if certificate:
+            solution.certificate.write(certificate)
+    finally:  # one file that cannot be written must not lose the other
+        if output:
+            _write_answer(output, solution)
     if fault:
         warnings.warn(f"the search stopped early: {fault!r}", RuntimeWarning, stacklevel=2, source=fault)
     return solution
@@ -132,8 +133,6 @@ def _supervise(search: Search, ledger: Ledger, accepted: Event) -> tuple[Ending,
         budget.stop()
         ledger.offer_guess()
         fault = searching.exception() if searching else None  # it waits, so no thread outlives the call
-    if searching and not fault and isinstance(searching.result(), np.ndarray):
-        ledger.estimate = Beliefs(Stop.FINISHED, 0, marginals=searching.result())
     if fault and not isinstance(fault, OverBudget):
         return Ending.ERROR, fault
     if interrupted:

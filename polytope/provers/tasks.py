@@ -9,6 +9,7 @@ from messagepassing.budget import clock
 from polytope.provers.ledger import Ledger
 
 Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
+SEARCHES = {"map": "prove_maximum", "pr": "prove_sum", "mar": "prove_sum", "mmap": "prove_mixed"}
 PACKAGES = {"map": "map", "pr": "partition", "mar": "partition", "mmap": "marginal_map"}
 
 
@@ -20,9 +21,7 @@ def prover_for(task: str) -> tuple[Search, float]:
         # Compile all that the prover can reach now, so that no later run stalls on a kernel.
         cold.stats.cache_misses.clear()
         package.warm_up()
-    if task in ("pr", "mar"):
-        return functools.partial(package.prove_sum, marginals=task == "mar"), clock() - began
-    return package.prove_maximum if task == "map" else package.prove_mixed, clock() - began
+    return getattr(package, SEARCHES[task]), clock() - began
 
 
 @functools.cache

@@ -1,26 +1,22 @@
 """Every number that steers the provers, with its reason. None can make a bound wrong, only loose or late."""
 
 # `solve`
-
 FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and the certificate to be written
 POLL_SECONDS = 0.05  # between looks at the deadline; too short for a person to notice
 UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its time left had none for another
 
 # The ledger
-
 SCORE_ROUNDING = 1e-13  # relative; an assignment that gains no more is not worth checking
 LATTICE_MARGIN = (
     1e-3  # of the spacing; a cutoff stays so far below the next possible score, clear of rounding
 )
 
 # Presolving
-
 PROPAGATION_ROUNDS = 200  # zeros spread one factor a round; longer chains are left to the provers
 SMALL_BUCKET = 64  # entries of a table that is always cheap to make
 MOST_COMPONENTS = 32  # each needs a ledger, so the smallest beyond this many are solved as one
 
 # The scheduler
-
 FIRST_TURN_SECONDS = 0.1  # long enough to get past a prover's set-up; later turns double
 HEAD_START_SECONDS = 0.15  # charged to each rival in advance, so that those of small weight start late
 LONGEST_TURN_SHARE = 0.6  # of the time left, so that the turn's result can still be checked
@@ -28,3 +24,192 @@ PAR_PROGRESS = 0.04  # a turn that closes this share of the gap leaves its prove
 LEAST_REWARD = 0.15  # a prover that has stalled keeps some time, since bounds often fall in jumps
 MOST_REWARD = 6.0  # one lucky turn must not starve the others
 WORKING_MEMORY_SHARE = 0.6  # for the rivals at work; those that wait keep their tables in the rest
+
+# MAP: map/portfolio.py
+LOCAL_RELAXATION_SHARE = 0.5  # of the time, before the other provers join; it closes most models alone
+LEAST_LOCAL_RELAXATION_SECONDS = 0.1  # so that a small component's short turn does not cut it off
+RELAX_AGAIN_SHARE = 0.6  # of the entries: a problem reduced to so few is cheap to relax again at once
+ONE_COMPONENT_SHARE = 0.8  # with so many of the variables in one, splitting is not worth losing the cutoff
+CHEAP_BRANCHING_ENTRIES = 50_000  # beyond these a node is dear, and the weight of branching falls
+NARROW_LOG_TABLE = 45  # log2 of the largest table of an elimination that mini-buckets can still come near
+TREE_PROOF_BYTES_PER_SECOND = 2.5e6  # keeps the size of a certificate in proportion to the time limit
+LEAST_TREE_PROOF_BYTES = 1e7  # a certificate of this size burdens nobody
+# A weight is a share of the time before progress is measured. The heaviest prover takes the first turn.
+NARROW_BUCKETS_WEIGHT = 6.0  # on a narrow model they usually finish the proof
+BRANCH_AND_CUT_WEIGHT = 3.0  # the main prover of binary pairwise models
+BRANCH_ON_STATES_WEIGHT = 3.0  # the main prover of all others
+ASSIGNMENTS_WEIGHT = 1.5  # a better cutoff helps every other prover
+SEMIDEFINITE_WEIGHT = 0.8  # its first turn is long, so it starts late
+WIDE_BUCKETS_WEIGHT = 0.7  # on a wide model they are usually loose
+CLUSTERS_WEIGHT = 0.6  # each round makes every later sweep dearer
+NARROW_BUCKETS_PATIENCE = 16.0  # turns that a round may last, since one that is cut short proves nothing
+WIDE_BUCKETS_PATIENCE = 2.0  # fewer, where a round is unlikely to finish the proof
+
+# MAP: map/branch_and_bound.py
+LEAF_POLL_SECONDS = 0.02  # a thread that waits for a leaf must still notice a stop
+MOST_TREE_PROOF_BYTES = 1e9  # keeps the certificate well under the size that `check` accepts
+
+# MAP: map/branch_and_cut.py
+ROOT_ROUNDS_PER_ROUNDING = 6  # the best cut is usually found at the root, so it is sought often there
+LEAF_ROUNDS_PER_ROUNDING = 18  # below the root, annealing seldom finds more
+ROOT_STALL_ROUNDS = 30  # over which progress is measured; every leaf gains from the root's, so it is patient
+LEAF_STALL_ROUNDS = 4  # a leaf starts warm, and settles soon
+CUTTING_STALL_SHARE = 0.1  # of a leaf's gap: if those rounds close less, splitting gains more
+CUT_CHECKING_SHARE = 0.05  # of the time, for checking the bounds that a long run shows on its way
+LEAST_SECONDS_BETWEEN_CUT_CHECKS = 0.5  # a user needs news no more often
+CUTTING_BYTES_PER_FACTOR = 1500  # the pool and the searches of one relaxation at work
+CUT_LEAF_BYTES_PER_ITEM = 12  # of an open leaf's pool
+CUT_LEAF_BYTES_PER_ENTRY = 24  # of its tables, with their radii and its relaxed cut
+
+# MAP: map/branch_on_states.py
+TREE_RESTART_SHARE = 0.7  # of a tree's gap: if the reduced problem alone leaves less, a new tree does better
+LEAST_TREE_BRANCHINGS = 8  # the first few seldom lower the bound, so a tree is not judged before so many
+LEAST_TREE_ENTRIES = 250_000  # or before its branchings have covered so many entries, on a large problem
+CONTENDER_LOSS_SHARE = 0.03  # of the gap: a state within about so much of the best is worth branching on
+LEAF_BYTES_PER_ENTRY = 120  # the tables, their radii and the cached arrays of their layout
+
+# MAP: map/local_relaxation.py
+TRWS_SWEEPS_PER_ROUNDING = 15  # so that rounding takes a small share of the time
+TRWS_STALL_SHARE = 0.25  # of the gap: after a batch that closes less, PDHG or a split gains more
+PDHG_ROUNDS = 10  # rounds grow in length, so more would crowd out the other provers
+PDHG_SETTLED_SHARE = 0.02  # of the gap: PDHG is not worth another round if it promises less
+PDHG_SETTLED_INFEASIBILITY = 0.05  # beliefs that disagree by more make that promise unreliable
+PRUNABLE_ENTRY_SHARE = 0.3  # with no more of the entries within the gap, pruning gains more than PDHG
+
+# MAP: map/primal_heuristics.py
+BELIEF_SUPPORT_SHARE = 0.02  # of a variable's largest belief: few states exceed it, so they can be searched
+STRICT_ROUNDING_PASSES = 3  # a stricter pass than these seldom finds a possible assignment
+STRICT_ROUNDING_RATIO = 5.0  # each pass divides the slack allowed by this, so the three span two decades
+FIRST_ANNEALING_SWEEPS = 300  # attempt k has k times as many, so that early attempts are quick
+FIRST_NEIGHBOURHOOD_STEPS = 10  # these grow in the same way, and for the same reason
+
+# MAP: map/reducing.py
+REDUCTION_REPEAT_SHARE = 0.95  # of the states: after a pass that leaves more, another would not pay
+NESTED_PROPAGATION_ROUNDS = 10  # between clusters a round is dear, and the first few find most zeros
+
+# MAP: map/semidefinite.py
+SQUARE_COEFFICIENT_BITS = 14  # finer than ADMM's own accuracy, and short in a certificate
+LEAST_ADMM_ITERATIONS = 40  # before these the multiplier is not worth checking
+ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking the squares, and passing messages on them
+PDHG_ROUNDS_AFTER_SQUARES = 2  # the squares have done most of the work
+MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, and cannot be interrupted
+LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters do better
+
+# ln Z and marginals: partition/strategy.py
+HOPELESS_SUM = 100  # a sum that takes this many times the time left will not come within it
+BRIEF_ROUGH_BOUND_SECONDS = 0.4  # before a hopeless sum, since the provers that follow do the same and more
+SUM_PRESOLVE_SHARE = 0.5  # of the time left, as are those below; only huge models use it up
+PROBING_SHARE = 0.15  # it shrinks logical models a lot, and others not at all
+ESTIMATE_SHARE = 0.08  # belief propagation settles in a few dozen sweeps, or never
+ROUGH_BOUND_SHARE = 0.6  # its one round ends far sooner, except on models too large for anything else
+VALUE_ALONE_SHARE = 0.4  # for an exact ln Z, where that is easier than what was asked for
+SUM_REWEIGHTING_SHARE = 0.4  # the mini-buckets that follow on its tables gain more
+WALKS_ALONE_SHARE = 0.5  # walks are many short NumPy calls, which crawl beside another thread
+
+# ln Z and marginals: partition/contraction.py
+CONTRACTION_STEP_CALLS = 30  # the NumPy calls and bookkeeping in one step of `contract`
+CONTRACTION_SLOWDOWN = 2.5  # on the basic speeds, which are measured on tables that stay in cache
+CONTRACTION_MEMORY_SHARE = 0.8  # the rest is for the problems that conditioning makes
+WIDEST_ORDER_TO_ANNEAL = 60  # log2 of its largest table; no annealing brings a wider one within reach
+TREE_SEARCH_SHARE = 0.4  # of the time that the best tree would take; searching longer seldom repays itself
+TREE_SEARCH_LIMIT = 0.25  # of the time left, so that bounds still get most of it if no tree will do
+TREE_SEARCH_REACH = 1e5  # gains shrink: after r rounds, at most the r-th root of this is still to be had
+TREE_SEARCH_BYTES = 2500  # for each factor: the Python sets and lists behind a tree
+FIRST_TREE_SWEEPS = 100  # about as dear as finding the order; each round doubles it
+MOST_TREE_SWEEPS = 6400  # beyond this, fresh orders gain more than slower cooling
+TREE_HEATS = (0.5, 0.25, 0.7)  # rounds start from each in turn, since no one heat suits all graphs
+LAST_TREE_HEAT = 0.04  # hardly any dearer rotation is taken at this heat
+NEGLIGIBLE_MAPPING_SECONDS = 0.2  # conditioning to save less would cost more in planning
+
+# ln Z and marginals: partition/exact.py
+SHORT_SUM_SECONDS = 2.0  # a sum that is quicker is tried with no rough bound to fall back on
+SHORT_SUM_SHARE = 0.15  # of the time left, likewise: the prediction may be out by a factor of four
+SHORT_SUM_ATTEMPT_SHARE = 0.65  # if it takes longer after all, the rest of the time goes to bounds
+FACTORS_PER_SUMMING_ROUND = 200  # a vectorised round of elimination costs about as much as so many steps
+LONG_MODEL_FACTORS = 4000  # with more, and thin tables, rounds beat step-by-step contraction
+THIN_MODEL_WIDTH = 6  # log2 of a table so small that a step on it is all overhead
+CARRY_BACK_BYTES = 150  # kept for each entry of each problem that variables were summed out of
+FLAT_TABLE_SPREAD = 1e-4  # in logs: rows of probabilities printed to five digits sum to 1 within this
+PROBE_PASSES = 10  # over the entries for each state, until its zeros have spread
+
+# ln Z and marginals: partition/restricted_sums.py
+RARE_STATE_ODDS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # each sum keeps more states, until one is too slow
+LEAST_RESTRICTED_SUM_SECONDS = 0.05  # good bounds on some variables beat useless ones on all
+
+# ln Z and marginals: partition/self_avoiding_walk_tree.py
+FIRST_WALK_THRESHOLD = 0.1  # hardly past the neighbours, so that every variable soon has some bound
+WALK_DEEPENING = 3.0  # each round divides the threshold by this, and takes about this much longer
+WALK_TRIAL_SHARE = 0.2  # of their time: enough to tell whether the couplings are too strong for walks
+VAGUE_WALK_WIDTH = 0.5  # walks that leave this mean width after their trial hardly gain by going deeper
+
+# Mini-buckets: mini_buckets/rounds.py
+ROUND_GROWTH = 4  # of the time from one round to the next, so that the earlier ones waste a third at most
+FIRST_ROUND_SECONDS = 0.05  # enough to settle an easy model
+MINI_BUCKET_FACTOR_CALLS = 50  # NumPy calls to plan for a factor and check it, whatever its size
+MATCHING_READS = 5.5  # of each entry in a pass over maximised variables, until a pass has been timed
+ROUND_ORDERING_SHARE = 0.1  # a better order gains little once most cliques pass the limit
+ROUND_MATCHING_SHARE = 0.45  # leaves as much for the check and the search
+MATCHING_PASSES = 12  # that a round should have time for; with fewer, smaller tables do better
+PLAN_OVERSHOOT = 2  # a plan with more than this many times the work wanted is made again
+MATCHING_STALL = 0.005  # of the gap; a smaller gain is worth less than the search that it delays
+MATCHING_PATIENCE = 4  # passes over which that gain is measured, since one pass may go uphill
+FIRST_SEARCH_WIDTH = 256  # a narrower search is no faster, being all overhead
+SEARCH_WIDENING = 16  # so that the searches before the last cost next to nothing
+LEAST_SEARCH_WIDENING = 2  # a search that is hardly wider only repeats the last
+SEARCH_TIME_MARGIN = 1.25  # on the time that a wider search is expected to take; one cut short is lost
+
+# Mini-buckets: mini_buckets/lower_bounds.py
+MOST_MEAN_FIELD_PASSES = 50  # it nearly always stalls sooner
+REVERSE_HOLDER_WEIGHT = -2.0  # nearer 0, a mini-bucket counts for little more than its least entry
+
+# Mini-buckets: mini_buckets/sums.py
+MEAN_FIELD_START_SWEEPS = 100  # of annealing: mean field stays near its start, so a good one pays
+MEAN_FIELD_SHARE = 0.3  # of a round's time; the mini-buckets serve both sides, so they get more
+MEAN_FIELD_READS = 55  # of each entry of its tables, over the several passes that it needs
+MEAN_FIELD_LAG = 0.25  # of the gap: trailing the best lower bound by more, it will not catch up
+MEAN_FIELD_ENTRY_BYTES = 64  # an entry, its belief, and the checker's copies of both
+
+# Marginal MAP: marginal_map/portfolio.py
+LONE_ROUND_SHARE = 0.1  # of the time left: shorter rounds of mini-buckets run alone, and settle most problems
+LONE_ROUND_SECONDS = 1.0  # at most, so that a long time limit does not delay the other methods
+MMAP_OWN_THREAD_WEIGHT = 8.0  # about that of the other methods together, so that it keeps a thread
+MMAP_EARLY_WEIGHT = 3.0  # MAP goes first, since its candidate is often the best
+MMAP_USUAL_WEIGHT = 2.0  # for the methods that often help
+MMAP_LATE_WEIGHT = 0.6  # for those that suit only a few models
+MMAP_HEURISTIC_ITERATIONS = 50  # their assignments settle long before their messages
+MMAP_LOCAL_STEPS = 5  # between sums, which cost more than a step
+MMAP_LOCAL_PATIENCE = 4  # walks in a row that may fail, since each has other random cells
+MMAP_CANDIDATE_SHARE = 0.1  # of the time left, as are those below; several methods need one such turn
+MMAP_MAXIMUM_SHARE = 0.7  # MAP cannot be resumed, so it gets one long run where its bound could win
+MMAP_REFINING_SHARE = 0.5  # a candidate is worth only as much as its sum is proved to be
+MMAP_REWEIGHTING_SHARE = 0.35  # the mini-buckets that follow on its tables gain more
+
+# Marginal MAP: marginal_map/witnesses.py
+NEW_CANDIDATE_SHARE = 0.3  # of the time left, for its exact sum; better candidates may follow
+
+# Tree reweighting: tree_reweighting.py
+TRW_BYTES_PER_TERM = 400  # of the consistency matrix, with its transpose and L-BFGS's history
+TRW_MAX_COVER = 500  # forests; each costs a pass in every iteration, and an elimination in every check
+TRW_EXTRA_FORESTS = 30  # that Frank–Wolfe may add, for the same reason
+TRW_ROUND_ITERATIONS = 25  # of L-BFGS; few, since the next round's inequalities move the optimum
+TRW_LEAST_VIOLATION = 0.02  # a smaller one may be only the error of unconverged beliefs
+TRW_SEPARATING_SHARE = 1 / 8  # of the time left, so that one search for cycles cannot starve the descent
+TRW_CHEAP_ROUNDS = 3  # before the beliefs are good enough to choose long cycles and forests by
+TRW_COOLING = 0.7  # of the maxima's temperature in each round; slow enough for the messages to follow
+TRW_COLDEST = 0.05  # below it the dual is too sharp for L-BFGS
+TRW_PATIENCE = 8  # rounds over which progress is judged, since a new forest can raise the bound at first
+TRW_LEAST_PROGRESS = 0.005  # of the gap; below it, the time is better spent by other provers
+TRW_CHECKING_SHARE = 0.3  # of the time at most; only a check improves the ledger, but it does not descend
+TRW_CHECK_RESERVE = 1.5  # times the last check's seconds, kept back so that the final one fits
+TRW_WEIGHT_UNITS = 2**40  # the mixture rule takes whole shares; with so many, rounding loses nothing
+
+# `relax`: relaxing.py
+RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
+RELAX_HEAD_START_SHARE = 0.3  # of the time, for the dual, which proves a bound even if Clarabel times out
+RELAX_POLISHING_ITERATIONS = 100  # of L-BFGS; enough to make up for the conic solver's rough duals
+RELAX_VIOLATIONS = [
+    10 ** (-k / 3) for k in range(3, 13)
+]  # the worst first, since those cure many of the lesser
+RELAX_SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
+RELAX_UNMOVED_SHARE = 1e-13  # of each slack stays in its factor, to outweigh the rounding of a penalty
+RELAX_LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, owners_of
-from polytope.proof.derivation import Bound, Interval, Poll, Problem, Rejected, Split, require, rule
+from polytope.proof.derivation import Bound, Interval, Parts, Poll, Problem, Rejected, require, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, reduce_runs
 from polytope.proof.rules.reductions import eliminated
 from polytope.proof.rules.shifts import without
@@ -90,7 +90,7 @@ def carry_back(problem: Problem, bound: Bound) -> Bound:
 
 
 @rule
-def condition(problem: Problem, variable: int) -> Split:
+def condition(problem: Problem, variable: int) -> Parts:
     """Branch on each state k of a variable, and bound P(s) = Σ_k Z_k·P_k(s) / Σ_k Z_k as well as ln Z.
 
     That is A / (A + B) with A = Σ_k Z_k·P_k(s) and B = Σ_k Z_k·(1 − P_k(s)).
@@ -108,7 +108,7 @@ def condition(problem: Problem, variable: int) -> Split:
             return whole
         return whole._replace(marginals=_mixed(parts, whole.upper, own, poll))
 
-    return Split(replace(split.junction, combine=combine), split.make, keeps=(own, split.keeps))
+    return Parts(replace(split.junction, combine=combine), split.make, keeps=(own, split.keeps))
 
 
 def _mixed(parts: Sequence[Interval], upper: float, own: Bools, poll: Poll) -> tuple[Floats, Floats]:

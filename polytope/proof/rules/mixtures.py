@@ -7,13 +7,13 @@ from fractions import Fraction
 import numpy as np
 
 from messagepassing.arrays import Bools, Ints
-from polytope.proof.derivation import Interval, Junction, Problem, Split, require, rule
+from polytope.proof.derivation import Interval, Junction, Parts, Problem, require, rule
 from polytope.proof.rounding import EPSILON, Balls, magnitudes
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
 
 @rule
-def mixture(problem: Problem, shares: Ints, members: Bools) -> Split:
+def mixture(problem: Problem, shares: Ints, members: Bools) -> Parts:
     """Write θ = Σ_k w_k θ_k, with w_k = shares[k] / Σ shares. Then V ≤ Σ_k w_k V(part k).
 
     `members` holds a flag for each coupling, for each part in turn. Part k has the constant, the variables'
@@ -41,7 +41,7 @@ def mixture(problem: Problem, shares: Ints, members: Bools) -> Split:
         tables = Balls.joined(scaled, problem.constant)
         return problem.child(tables, lambda _: Interval(), layout.only(factors))
 
-    return Split(Junction(problem.origin, len(shares), combine), make, keeps=(scales,))
+    return Parts(Junction(problem.origin, len(shares), combine), make, keeps=(scales,))
 
 
 def _scaled(entries: Balls, scales: np.ndarray) -> Balls:

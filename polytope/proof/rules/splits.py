@@ -13,9 +13,9 @@ from polytope.proof.derivation import (
     Interval,
     Junction,
     Origin,
+    Parts,
     Problem,
     Rejected,
-    Split,
     lower_only,
     require,
     require_indices,
@@ -27,7 +27,7 @@ from polytope.proof.rules.shifts import without
 
 
 @rule
-def branch(problem: Problem, factor: int, labels: Ints) -> Split:
+def branch(problem: Problem, factor: int, labels: Ints) -> Parts:
     """Label each entry of one factor; part k keeps the assignments that select an entry labelled k.
 
     If the factor's variables are all maximised, V is the parts' maximum. Otherwise V ≤ ln Σ exp V(part),
@@ -48,11 +48,11 @@ def branch(problem: Problem, factor: int, labels: Ints) -> Split:
         excluded = layout.table_offsets[factor] + np.flatnonzero(labels != label)
         return problem.child(without(problem, excluded), lower_only)
 
-    return Split(Junction(problem.origin, int(labels.max()) + 1, combine), make, keeps=(labels,))
+    return Parts(Junction(problem.origin, int(labels.max()) + 1, combine), make, keeps=(labels,))
 
 
 @rule
-def components(problem: Problem, labels: Ints) -> Split:
+def components(problem: Problem, labels: Ints) -> Parts:
     """Label each variable so that no factor has two labels. V = constant + Σ V(part)."""
     layout, constant = problem.layout, problem.constant
     require(len(labels) == layout.variable_count > 0, "each variable needs a label")
@@ -88,11 +88,11 @@ def components(problem: Problem, labels: Ints) -> Split:
         )
 
     junction = Junction(problem.origin, int(labels.max()) + 1, combine)
-    return Split(junction, make, keeps=(state_labels, factor_labels))
+    return Parts(junction, make, keeps=(state_labels, factor_labels))
 
 
 @rule
-def part(split: Split, index: int) -> Problem:
+def part(split: Parts, index: int) -> Problem:
     """One part of a split."""
     require_indices(index, split.junction.count, "the part")
     problem = split.make(index)

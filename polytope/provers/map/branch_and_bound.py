@@ -21,10 +21,8 @@ from messagepassing.budget import Budget
 from messagepassing.threads import on_threads
 from polytope.proof.derivation import Bound, Problem, Step
 from polytope.proof.rules.splits import join
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-
-LEAF_POLL_SECONDS = 0.02  # a thread that waits for a leaf must still notice a stop
-MOST_TREE_PROOF_BYTES = 1e9  # keeps the certificate well under the size that `check` accepts
 
 WarmStart = TypeVar("WarmStart")
 
@@ -85,7 +83,7 @@ class BranchAndBound(Generic[WarmStart]):
         self._ledger = ledger
         self._expand = expand
         self._name = name
-        self._allowance = min(allowance, MOST_TREE_PROOF_BYTES)
+        self._allowance = min(allowance, tuning.MOST_TREE_PROOF_BYTES)
         self.root = _TreeNode(root.bound)
         self.branchings = 0
         self._open: list[tuple[float, int, _TreeNode, Leaf[WarmStart]]] = []
@@ -128,7 +126,7 @@ class BranchAndBound(Generic[WarmStart]):
                     self._open_bytes -= leaf.size
                     self._taken += 1
                     return node, leaf
-                self._changed.wait(LEAF_POLL_SECONDS)
+                self._changed.wait(tuning.LEAF_POLL_SECONDS)
         return None
 
     def _replace(self, node: _TreeNode, leaf: Leaf[WarmStart], expansion: Expansion[WarmStart]) -> None:

@@ -17,28 +17,16 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import shift
 from polytope.proof.rules.splits import branch, inherit, part
 from polytope.proof.verdict import tolerance
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
-
-ROOT_ROUNDS_PER_ROUNDING = 6  # the best cut is usually found at the root, so it is sought often there
-LEAF_ROUNDS_PER_ROUNDING = 18  # below the root, annealing seldom finds more
-ROOT_STALL_ROUNDS = (
-    30  # progress is measured over so many; every leaf gains from the root's, so it is patient
-)
-LEAF_STALL_ROUNDS = 4  # a leaf starts warm, and settles soon
-CUTTING_STALL_SHARE = 0.1  # of a leaf's gap: if those rounds close less, splitting gains more
-CUT_CHECKING_SHARE = 0.05  # of the time, for checking the bounds that a long run shows on its way
-LEAST_SECONDS_BETWEEN_CUT_CHECKS = 0.5  # a user needs news no more often
-CUTTING_BYTES_PER_FACTOR = 1500  # the pool and the searches of one relaxation at work
-CUT_LEAF_BYTES_PER_ITEM = 12  # of an open leaf's pool
-CUT_LEAF_BYTES_PER_ENTRY = 24  # of its tables, with their radii and its relaxed cut
 
 CutLeaf = Leaf[CycleRelaxation]
 
 
 def branch_and_cut(ledger: Ledger, problem: Problem) -> BranchAndBound[CycleRelaxation]:
     """It needs variables, each of two states, and couplings of two each."""
-    problem.budget.require(CUTTING_BYTES_PER_FACTOR * problem.layout.factor_count)
+    problem.budget.require(tuning.CUTTING_BYTES_PER_FACTOR * problem.layout.factor_count)
     form = SymmetricForm(problem.graph)
     if form.messages.any():
         problem = shift(problem, *problem.graph.arcs, form.messages)
@@ -63,8 +51,8 @@ class _CuttingPlanes:
         """Run rounds until the leaf is beaten or stalls. It pauses to report a better cut, or its bound."""
         relaxation = copy.copy(leaf.warm_start)
         at_root = relaxation.free.all()
-        window = ROOT_STALL_ROUNDS if at_root else LEAF_STALL_ROUNDS
-        spacing = ROOT_ROUNDS_PER_ROUNDING if at_root else LEAF_ROUNDS_PER_ROUNDING
+        window = tuning.ROOT_STALL_ROUNDS if at_root else tuning.LEAF_STALL_ROUNDS
+        spacing = tuning.ROOT_ROUNDS_PER_ROUNDING if at_root else tuning.LEAF_ROUNDS_PER_ROUNDING
         cutoff = max(cutoff, self._own_cutoff())
         link = None
         while True:
@@ -74,7 +62,9 @@ class _CuttingPlanes:
                     found = leaf.problem.assignment_in(self._posed, self._form.assignment(self._best.sides))
                     return Expansion(leaf.bound, [replace(leaf, warm_start=relaxation)], found)
             gap = min(relaxation.bound, leaf.bound.upper) - cutoff
-            if gap > 0 and relaxation.progress(window) < CUTTING_STALL_SHARE * (relaxation.bound - cutoff):
+            if gap > 0 and relaxation.progress(window) < tuning.CUTTING_STALL_SHARE * (
+                relaxation.bound - cutoff
+            ):
                 link = relaxation.branching_link()
             if gap <= 0 or link is not None or turn.spent or clock() > self._check_due:
                 break
@@ -113,7 +103,7 @@ class _CuttingPlanes:
 
     def _plan_check(self, check_seconds: float) -> None:
         """Rules stop at the deadline, so checks come closer together as it nears."""
-        usual = max(LEAST_SECONDS_BETWEEN_CUT_CHECKS, check_seconds / CUT_CHECKING_SHARE)
+        usual = max(tuning.LEAST_SECONDS_BETWEEN_CUT_CHECKS, check_seconds / tuning.CUT_CHECKING_SHARE)
         self._check_due = clock() + min(usual, self._posed.budget.seconds_left / 2)
 
     def _split(self, problem: Problem, bound: Bound, relaxation: CycleRelaxation, link: int) -> list[CutLeaf]:
@@ -129,5 +119,7 @@ class _CuttingPlanes:
 
 
 def _leaf(problem: Problem, bound: Bound, relaxation: CycleRelaxation) -> CutLeaf:
-    pool = CUT_LEAF_BYTES_PER_ITEM * len(relaxation.pool.cycles.links)
-    return Leaf(problem, bound, relaxation, pool + CUT_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count)
+    pool = tuning.CUT_LEAF_BYTES_PER_ITEM * len(relaxation.pool.cycles.links)
+    return Leaf(
+        problem, bound, relaxation, pool + tuning.CUT_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
+    )

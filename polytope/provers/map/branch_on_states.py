@@ -11,18 +11,13 @@ from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, part
+from polytope.provers import tuning
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
 from polytope.provers.map.local_relaxation import descend
 from polytope.provers.map.primal_heuristics import LeafIncumbent
 from polytope.provers.map.reducing import Reduced, reduce
 from polytope.provers.presolve import tidy
 from polytope.provers.scheduler import overtime
-
-TREE_RESTART_SHARE = 0.7  # of a tree's gap: if the reduced problem alone leaves less, a new tree does better
-LEAST_TREE_BRANCHINGS = 8  # the first few seldom lower the bound, so a tree is not judged before so many
-LEAST_TREE_ENTRIES = 250_000  # or before its branchings have covered so many entries, on a large problem
-CONTENDER_LOSS_SHARE = 0.03  # of the gap: a state within about so much of the best is worth branching on
-LEAF_BYTES_PER_ENTRY = 120  # the tables, their radii and the cached arrays of their layout
 
 
 class BranchOnStates:
@@ -39,14 +34,16 @@ class BranchOnStates:
         if self._tree is None or self._overtaken(self._tree, root):
             expand = functools.partial(_expand, ledger.problem)
             self._tree = BranchAndBound(ledger, root, expand, "branch and bound", self._allowance)
-        least = min(LEAST_TREE_BRANCHINGS, LEAST_TREE_ENTRIES // (1 + root.problem.layout.entry_count))
+        least = min(
+            tuning.LEAST_TREE_BRANCHINGS, tuning.LEAST_TREE_ENTRIES // (1 + root.problem.layout.entry_count)
+        )
         self._tree(overtime(ledger, turn), branchings=least)
         return self._tree(turn)
 
     def _overtaken(self, tree: BranchAndBound[None], root: Leaf[None]) -> bool:
         lower = self._reduced.ledger.lower
         gap = tree.root.bound.upper - lower
-        return not tree.branchings or root.bound.upper - lower < TREE_RESTART_SHARE * gap < math.inf
+        return not tree.branchings or root.bound.upper - lower < tuning.TREE_RESTART_SHARE * gap < math.inf
 
 
 def _expand(posed: Problem, leaf: Leaf[None], cutoff: float, _: Budget) -> Expansion[None]:
@@ -65,7 +62,7 @@ def _expand(posed: Problem, leaf: Leaf[None], cutoff: float, _: Budget) -> Expan
 
 
 def _leaf(problem: Problem) -> Leaf[None]:
-    return Leaf(problem, factorwise(problem), None, LEAF_BYTES_PER_ENTRY * problem.layout.entry_count)
+    return Leaf(problem, factorwise(problem), None, tuning.LEAF_BYTES_PER_ENTRY * problem.layout.entry_count)
 
 
 def _choice(problem: Problem, gap: float) -> tuple[int, Ints]:
@@ -92,6 +89,6 @@ def _state_scores(problem: Problem, gap: float) -> tuple[Floats, Floats]:
     np.minimum.at(least_losses, places, losses[above])
     certain_losses = np.minimum(losses[:states] + np.bincount(below, least_losses, states), 1.0)
     mean_losses = np.bincount(places, losses[above]) / np.bincount(places)
-    return np.exp(-certain_losses / CONTENDER_LOSS_SHARE), np.bincount(below, mean_losses, states).astype(
-        np.float64
-    )
+    return np.exp(-certain_losses / tuning.CONTENDER_LOSS_SHARE), np.bincount(
+        below, mean_losses, states
+    ).astype(np.float64)

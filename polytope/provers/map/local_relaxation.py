@@ -14,24 +14,18 @@ from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, shift
+from polytope.provers import tuning
 from polytope.provers.map.primal_heuristics import Incumbent, round_beliefs, round_tables
 from polytope.provers.map.reducing import Reduced, reduce
 from polytope.provers.scheduler import overtime
 
-TRWS_SWEEPS_PER_ROUNDING = 15  # so that rounding takes a small share of the time
-TRWS_STALL_SHARE = 0.25  # of the gap: after a batch that closes less, PDHG or a split gains more
-PDHG_ROUNDS = 10  # rounds grow in length, so more would crowd out the other provers
-PDHG_SETTLED_SHARE = 0.02  # of the gap: PDHG is not worth another round if it promises less
-PDHG_SETTLED_INFEASIBILITY = 0.05  # beliefs that disagree by more make that promise unreliable
-PRUNABLE_ENTRY_SHARE = 0.3  # with no more of the entries within the gap, pruning gains more than PDHG
-
 
 def descend(
-    incumbent: Incumbent, problem: Problem, budget: Budget, rounds: int = PDHG_ROUNDS
+    incumbent: Incumbent, problem: Problem, budget: Budget, rounds: int = tuning.PDHG_ROUNDS
 ) -> tuple[Problem, Floats | None]:
     """The reparameterised problem, and the relaxation's beliefs if PDHG came to run."""
     descent = _DescentToCutoff(incumbent, problem, budget)
-    descent.descend(Dual.trws, TRWS_SWEEPS_PER_ROUNDING)
+    descent.descend(Dual.trws, tuning.TRWS_SWEEPS_PER_ROUNDING)
     if rounds:
         with contextlib.suppress(OverBudget):
             descent.converge(rounds)
@@ -73,13 +67,16 @@ class _DescentToCutoff(DualDescent):
     def review(self, fall: float, latest: Dual, pdhg: PrimalDual | None) -> bool:
         if pdhg is None:
             round_tables(self._incumbent, self._problem, latest.reparameterised(), latest.budget)
-            return not fall > TRWS_STALL_SHARE * self._gap
+            return not fall > tuning.TRWS_STALL_SHARE * self._gap
         round_beliefs(self._incumbent, self._problem, latest.reparameterised(), pdhg.beliefs, latest.budget)
         promise = max(fall, abs(latest.value - pdhg.value))
-        if promise < PDHG_SETTLED_SHARE * self._gap and pdhg.infeasibility < PDHG_SETTLED_INFEASIBILITY:
+        if (
+            promise < tuning.PDHG_SETTLED_SHARE * self._gap
+            and pdhg.infeasibility < tuning.PDHG_SETTLED_INFEASIBILITY
+        ):
             return True
         near = slacks(self._problem.layout, self.dual.tables) <= self._gap
-        return bool(near.sum() < PRUNABLE_ENTRY_SHARE * (self.dual.tables > -math.inf).sum())
+        return bool(near.sum() < tuning.PRUNABLE_ENTRY_SHARE * (self.dual.tables > -math.inf).sum())
 
     @property
     def _gap(self) -> float:

@@ -17,7 +17,7 @@ from messagepassing.penalties import without_penalties
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise, prune
 from polytope.proof.verdict import Question, pose
-from polytope.provers import mini_buckets
+from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.map.branch_on_states import BranchOnStates
@@ -28,30 +28,12 @@ from polytope.provers.map.semidefinite import SumOfSquares, suits_semidefinite
 from polytope.provers.presolve import component_labels, presolve
 from polytope.provers.scheduler import Policy, Prover, Scheduler, Weighted, overtime
 
-LOCAL_RELAXATION_SHARE = 0.5  # of the time, before the other provers join; it closes most models alone
-LEAST_LOCAL_RELAXATION_SECONDS = 0.1  # so that a small component's short turn does not cut it off
-RELAX_AGAIN_SHARE = 0.6  # of the entries: a problem reduced to so few is cheap to relax again at once
-ONE_COMPONENT_SHARE = 0.8  # with so many of the variables in one, splitting is not worth losing the cutoff
-CHEAP_BRANCHING_ENTRIES = 50_000  # beyond these a node is dear, and the weight of branching falls
-NARROW_LOG_TABLE = 45  # log2 of the largest table of an elimination that mini-buckets can still come near
-TREE_PROOF_BYTES_PER_SECOND = 2.5e6  # keeps the size of a certificate in proportion to the time limit
-LEAST_TREE_PROOF_BYTES = 1e7  # a certificate of this size burdens nobody
-
-# A weight is a share of the time before progress is measured. The heaviest prover takes the first turn.
-NARROW_BUCKETS_WEIGHT = 6.0  # on a narrow model they usually finish the proof
-BRANCH_AND_CUT_WEIGHT = 3.0  # the main prover of binary pairwise models
-BRANCH_ON_STATES_WEIGHT = 3.0  # the main prover of all others
-ASSIGNMENTS_WEIGHT = 1.5  # a better cutoff helps every other prover
-SEMIDEFINITE_WEIGHT = 0.8  # its first turn is long, so it starts late
-WIDE_BUCKETS_WEIGHT = 0.7  # on a wide model they are usually loose
-CLUSTERS_WEIGHT = 0.6  # each round makes every later sweep dearer
-NARROW_BUCKETS_PATIENCE = 16.0  # turns that a round may last, since one that is cut short proves nothing
-WIDE_BUCKETS_PATIENCE = 2.0  # fewer, where a round is unlikely to finish the proof
-
 
 def prove_maximum(ledger: Ledger) -> None:
     """Improve both bounds until the ledger closes, its budget is spent, or no prover can do more."""
-    allowance = max(TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left, LEAST_TREE_PROOF_BYTES)
+    allowance = max(
+        tuning.TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left, tuning.LEAST_TREE_PROOF_BYTES
+    )
     _MapPortfolio(ledger, presolve(_past_penalties(ledger)), allowance)(ledger.budget)
 
 
@@ -89,7 +71,9 @@ class _MapPortfolio:
         ledger, reduced = self._ledger, self._reduced
         ledger.offer(factorwise(reduced.problem), "elimination")
         if not (ledger.closed or _suits_cuts(reduced.problem)):
-            seconds = max(LOCAL_RELAXATION_SHARE * turn.seconds_left, LEAST_LOCAL_RELAXATION_SECONDS)
+            seconds = max(
+                tuning.LOCAL_RELAXATION_SHARE * turn.seconds_left, tuning.LEAST_LOCAL_RELAXATION_SECONDS
+            )
             _relax(reduced, turn.within(seconds))
         if not ledger.closed and _suits_cuts(reduced.problem):
             self._cutting = tree = branch_and_cut(ledger, reduced.problem)
@@ -101,7 +85,7 @@ class _MapPortfolio:
             return None
         labels = component_labels(problem.layout)
         sizes = np.bincount(labels)
-        if sizes.max() > ONE_COMPONENT_SHARE * len(labels):
+        if sizes.max() > tuning.ONE_COMPONENT_SHARE * len(labels):
             return None
         ledgers = self._ledger.split(problem, labels)
         provers = [_MapPortfolio(one, one.problem, self._allowance / len(ledgers)) for one in ledgers]
@@ -114,15 +98,15 @@ class _MapPortfolio:
             return
         yield _buckets(ledger, problem)
         if self._cutting:
-            yield self._cutting, BRANCH_AND_CUT_WEIGHT
+            yield self._cutting, tuning.BRANCH_AND_CUT_WEIGHT
         if not self._cutting or problem.graph.has_zeros:
-            smallness = min(1, CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
-            yield BranchOnStates(reduced, self._allowance), BRANCH_ON_STATES_WEIGHT * smallness
-            yield functools.partial(tighten_with_clusters, reduced), CLUSTERS_WEIGHT
-            yield assignment_search(reduced), ASSIGNMENTS_WEIGHT
+            smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
+            yield BranchOnStates(reduced, self._allowance), tuning.BRANCH_ON_STATES_WEIGHT * smallness
+            yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
+            yield assignment_search(reduced), tuning.ASSIGNMENTS_WEIGHT
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
         if suits_semidefinite(pairs.layout):
-            yield SumOfSquares(ledger, pairs), SEMIDEFINITE_WEIGHT
+            yield SumOfSquares(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
 
 
 def assignment_search(reduced: Reduced) -> Prover:
@@ -139,17 +123,17 @@ def assignment_search(reduced: Reduced) -> Prover:
 def _buckets(ledger: Ledger, problem: Problem) -> Weighted:
     """A prover whose turn is one round of mini-buckets and search."""
     order = elimination.elimination_order(
-        problem.layout, tries=1, budget=ledger.budget, widest=NARROW_LOG_TABLE
+        problem.layout, tries=1, budget=ledger.budget, widest=tuning.NARROW_LOG_TABLE
     )
-    narrow = order.log_largest <= NARROW_LOG_TABLE
-    patience = NARROW_BUCKETS_PATIENCE if narrow else WIDE_BUCKETS_PATIENCE
+    narrow = order.log_largest <= tuning.NARROW_LOG_TABLE
+    patience = tuning.NARROW_BUCKETS_PATIENCE if narrow else tuning.WIDE_BUCKETS_PATIENCE
     rounds = mini_buckets.maximum_rounds(ledger, problem)
 
     def take_turn(turn: Budget) -> bool:
         rounds.round(overtime(ledger, turn, patience * turn.seconds_left))
         return not rounds.finished
 
-    return take_turn, NARROW_BUCKETS_WEIGHT if narrow else WIDE_BUCKETS_WEIGHT
+    return take_turn, tuning.NARROW_BUCKETS_WEIGHT if narrow else tuning.WIDE_BUCKETS_WEIGHT
 
 
 def _relax(reduced: Reduced, budget: Budget) -> None:
@@ -158,7 +142,7 @@ def _relax(reduced: Reduced, budget: Budget) -> None:
     with contextlib.suppress(OverBudget):
         reduced.problem = reduce(ledger, reduced.problem)
     entries = math.inf
-    while 0 < reduced.problem.layout.entry_count < RELAX_AGAIN_SHARE * entries and not ledger.done:
+    while 0 < reduced.problem.layout.entry_count < tuning.RELAX_AGAIN_SHARE * entries and not ledger.done:
         entries = reduced.problem.layout.entry_count
         reduced.problem, _ = descend(ledger, reduced.problem, budget)
         ledger.offer(factorwise(reduced.problem), "message passing")

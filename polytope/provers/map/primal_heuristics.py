@@ -11,13 +11,8 @@ from messagepassing.maxproduct import anneal, decode, local_search, neighbourhoo
 from messagepassing.maxproduct.neighbourhoods import best_within
 from messagepassing.tables import maxima, slacks
 from polytope.proof.derivation import Problem
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-
-BELIEF_SUPPORT_SHARE = 0.02  # of a variable's largest belief: few states exceed it, so they can be searched
-STRICT_ROUNDING_PASSES = 3  # a stricter pass than these seldom finds a possible assignment
-STRICT_ROUNDING_RATIO = 5.0  # each pass divides the slack allowed by this, so the three span two decades
-FIRST_ANNEALING_SWEEPS = 300  # attempt k has k times as many, so that early attempts are quick
-FIRST_NEIGHBOURHOOD_STEPS = 10  # these grow in the same way, and for the same reason
 
 
 class LeafIncumbent:
@@ -53,7 +48,7 @@ def round_beliefs(
 ) -> None:
     """The best assignment among the states that the relaxation believes in, or failing that a greedy one."""
     layout = problem.layout
-    believed = beliefs >= BELIEF_SUPPORT_SHARE * maxima(layout, beliefs)[layout.entry_factors]
+    believed = beliefs >= tuning.BELIEF_SUPPORT_SHARE * maxima(layout, beliefs)[layout.entry_factors]
     found = best_within(problem.graph, believed[: layout.state_count], budget)
     if found is not None and problem.graph.score(found) > -math.inf:
         _polish(incumbent, problem, found, budget)
@@ -65,9 +60,9 @@ def round_strictly(ledger: Ledger, problem: Problem, budget: Budget, seed: int =
     """Decode with ever smaller penalties treated as zeros, which propagation sees coming."""
     slack = slacks(problem.layout, problem.graph.theta)
     allowed = min(ledger.width, slack.max(initial=0.0, where=slack < math.inf))
-    for _ in range(STRICT_ROUNDING_PASSES):
+    for _ in range(tuning.STRICT_ROUNDING_PASSES):
         ledger.budget.require()
-        allowed /= STRICT_ROUNDING_RATIO
+        allowed /= tuning.STRICT_ROUNDING_RATIO
         strict = FactorGraph(problem.layout, np.where(slack > allowed, -math.inf, problem.graph.theta))
         found = decode(strict, budget, seed, restarts=1)
         if strict.score(found) == -math.inf:
@@ -81,9 +76,9 @@ def seek_assignments(ledger: Ledger, problem: Problem, attempt: int, budget: Bud
     round_tables(ledger, problem, problem.graph, budget, attempt)
     round_strictly(ledger, problem, budget, attempt)
     start = decode(graph, budget, attempt) if ledger.assignment is None else ledger.assignment
-    found = anneal(graph, start, FIRST_ANNEALING_SWEEPS * attempt, budget, attempt)
+    found = anneal(graph, start, tuning.FIRST_ANNEALING_SWEEPS * attempt, budget, attempt)
     ledger.offer_assignment(ledger.problem, found, "annealing")
-    found = neighbourhood_search(graph, found, FIRST_NEIGHBOURHOOD_STEPS * attempt, budget, attempt)
+    found = neighbourhood_search(graph, found, tuning.FIRST_NEIGHBOURHOOD_STEPS * attempt, budget, attempt)
     ledger.offer_assignment(ledger.problem, found, "neighbourhood search")
 
 

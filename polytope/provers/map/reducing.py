@@ -10,12 +10,10 @@ from messagepassing.scopes import nested_arcs
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import dominate, prune
 from polytope.proof.rules.shifts import propagate
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.primal_heuristics import Incumbent
 from polytope.provers.presolve import presolve, tidy
-
-REDUCTION_REPEAT_SHARE = 0.95  # of the states: after a pass that leaves more, another would not pay
-NESTED_PROPAGATION_ROUNDS = 10  # between clusters a round is dear, and the first few find most zeros
 
 
 @dataclass(eq=False)
@@ -31,9 +29,14 @@ def reduce(incumbent: Incumbent, problem: Problem) -> Problem:
     if incumbent.cutoff > -math.inf:
         problem = tidy(prune(problem, incumbent.cutoff))
     if not problem.graph.is_pairwise and problem.graph.has_zeros:
-        problem = propagate(problem, NESTED_PROPAGATION_ROUNDS, *nested_arcs(problem.layout, problem.budget))
+        problem = propagate(
+            problem, tuning.NESTED_PROPAGATION_ROUNDS, *nested_arcs(problem.layout, problem.budget)
+        )
     states = math.inf
-    while problem.layout.state_count < REDUCTION_REPEAT_SHARE * states and problem.graph.constant > -math.inf:
+    while (
+        problem.layout.state_count < tuning.REDUCTION_REPEAT_SHARE * states
+        and problem.graph.constant > -math.inf
+    ):
         problem.budget.require()
         states = problem.layout.state_count
         problem = presolve(without_dominated(problem), max_neighbours=3)

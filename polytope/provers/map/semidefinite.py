@@ -13,25 +13,19 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import compact
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 from polytope.proof.rules.squares import MAX_COEFFICIENT, MAX_EXPONENT, add_squares
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.local_relaxation import descend
 from polytope.provers.map.reducing import reduce
 from polytope.provers.scheduler import overtime
 
-SQUARE_COEFFICIENT_BITS = 14  # finer than ADMM's own accuracy, and short in a certificate
-LEAST_ADMM_ITERATIONS = 40  # before these the multiplier is not worth checking
-ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking the squares, and passing messages on them
-PDHG_ROUNDS_AFTER_SQUARES = 2  # the squares have done most of the work
-MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, and cannot be interrupted
-LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters do better
-
 
 def suits_semidefinite(layout: Layout) -> bool:
     """Whether the matrix is small enough, and the model made mostly of many pairs."""
     pairs = np.count_nonzero(layout.arities == 2)
-    dense = pairs >= LEAST_SEMIDEFINITE_DENSITY * layout.variable_count
+    dense = pairs >= tuning.LEAST_SEMIDEFINITE_DENSITY * layout.variable_count
     mostly_pairs = pairs > np.count_nonzero(layout.arities > 2)
-    return bool(dense and mostly_pairs) and layout.state_count <= MOST_SEMIDEFINITE_STATES
+    return bool(dense and mostly_pairs) and layout.state_count <= tuning.MOST_SEMIDEFINITE_STATES
 
 
 class SumOfSquares:
@@ -51,17 +45,17 @@ class SumOfSquares:
                 ledger.offer(factorwise(self._problem), "pruning and elimination")
                 return False
             self._admm = SemidefiniteAdmm(self._problem.graph)
-        self._admm.advance(overtime(ledger, turn), until=LEAST_ADMM_ITERATIONS)
-        self._admm.advance(turn.fraction(ADMM_TURN_SHARE))
+        self._admm.advance(overtime(ledger, turn), until=tuning.LEAST_ADMM_ITERATIONS)
+        self._admm.advance(turn.fraction(tuning.ADMM_TURN_SHARE))
         squared = _with_squares(self._problem, self._admm.forms)
-        squared, _ = descend(ledger, squared, overtime(ledger, turn), PDHG_ROUNDS_AFTER_SQUARES)
+        squared, _ = descend(ledger, squared, overtime(ledger, turn), tuning.PDHG_ROUNDS_AFTER_SQUARES)
         ledger.offer(factorwise(squared), "the semidefinite relaxation")
         return not self._admm.finished
 
 
 def _with_squares(problem: Problem, forms: Floats) -> Problem:
     """Add the squares of the forms, rounded to whole multiples of a power of two."""
-    exponent = math.frexp(np.abs(forms).max(initial=0.0))[1] - SQUARE_COEFFICIENT_BITS
+    exponent = math.frexp(np.abs(forms).max(initial=0.0))[1] - tuning.SQUARE_COEFFICIENT_BITS
     exponent = int(np.clip(exponent, -MAX_EXPONENT // 2, MAX_EXPONENT // 2))
     scaled = np.ldexp(forms, -exponent).clip(-MAX_COEFFICIENT, MAX_COEFFICIENT)
     coefficients = np.rint(scaled).astype(np.int64)

@@ -11,25 +11,11 @@ from messagepassing.inference import Settings
 from polytope.proof.rules.entropy import maximise, sum_all
 from polytope.proof.rules.maxima import factorwise
 from polytope.provers import map as map_provers
-from polytope.provers import partition
+from polytope.provers import partition, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.witnesses import Branching, Witnesses
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler, Weighted
-
-LONE_ROUND_SHARE = 0.1  # of the time left: shorter rounds of mini-buckets run alone, and settle most problems
-LONE_ROUND_SECONDS = 1.0  # at most, so that a long time limit does not delay the other methods
-MMAP_OWN_THREAD_WEIGHT = 8.0  # about that of the other methods together, so that it keeps a thread
-MMAP_EARLY_WEIGHT = 3.0  # MAP goes first, since its candidate is often the best
-MMAP_USUAL_WEIGHT = 2.0  # for the methods that often help
-MMAP_LATE_WEIGHT = 0.6  # for those that suit only a few models
-MMAP_HEURISTIC_ITERATIONS = 50  # their assignments settle long before their messages
-MMAP_LOCAL_STEPS = 5  # between sums, which cost more than a step
-MMAP_LOCAL_PATIENCE = 4  # walks in a row that may fail, since each has other random cells
-MMAP_CANDIDATE_SHARE = 0.1  # of the time left, as are those below; several methods need one such turn
-MMAP_MAXIMUM_SHARE = 0.7  # MAP cannot be resumed, so it gets one long run where its bound could win
-MMAP_REFINING_SHARE = 0.5  # a candidate is worth only as much as its sum is proved to be
-MMAP_REWEIGHTING_SHARE = 0.35  # the mini-buckets that follow on its tables gain more
 
 
 def prove_mixed(ledger: Ledger) -> None:
@@ -45,12 +31,12 @@ def prove_mixed(ledger: Ledger) -> None:
         witnesses.propose(np.full(problem.layout.variable_count, -1), "elimination", budget)
         if not ledger.done:
             half = problem.under(budget.fraction(1 / 2))
-            partition.prove_sum(partition.reporting_ledger(ledger, half, ledger.gap))
+            partition.prove_sum(ledger.reporting(half, ledger.gap))
     elif not ledger.done:
         branching = Branching(witnesses, problem)
 
         def short_round(turn: Budget) -> bool:
-            longest = min(LONE_ROUND_SHARE * turn.seconds_left, LONE_ROUND_SECONDS)
+            longest = min(tuning.LONE_ROUND_SHARE * turn.seconds_left, tuning.LONE_ROUND_SECONDS)
             return branching.rounds.seconds < longest and branching(turn)
 
         Scheduler(ledger, [(short_round, 1.0)], Policy.IN_ORDER)(budget)
@@ -71,7 +57,7 @@ class Methods:
 
     def __init__(self, witnesses: Witnesses) -> None:
         self.witnesses, self.ledger, self.problem = witnesses, witnesses.ledger, witnesses.problem
-        self._relaxed = partition.reporting_ledger(self.ledger, maximise(self.problem), self.ledger.gap)
+        self._relaxed = self.ledger.reporting(maximise(self.problem), self.ledger.gap)
         self._unfrustrated: Branching | None = None
         self._heuristics = [
             ("mixed-product", marginalmap.mixed_product),
@@ -85,12 +71,15 @@ class Methods:
     def beside(self, branching: Branching) -> list[Weighted]:
         budget = self.ledger.budget
         return [
-            (branching, MMAP_OWN_THREAD_WEIGHT if budget.threads > 1 else MMAP_USUAL_WEIGHT),
-            (self.most_probable, MMAP_EARLY_WEIGHT),
-            (self.pass_messages, MMAP_USUAL_WEIGHT),
-            (self.climb, MMAP_USUAL_WEIGHT),
-            (self.sum_everything, MMAP_LATE_WEIGHT),
-            (self.reweigh, MMAP_USUAL_WEIGHT if branching.rounds.is_last(budget) else MMAP_LATE_WEIGHT),
+            (branching, tuning.MMAP_OWN_THREAD_WEIGHT if budget.threads > 1 else tuning.MMAP_USUAL_WEIGHT),
+            (self.most_probable, tuning.MMAP_EARLY_WEIGHT),
+            (self.pass_messages, tuning.MMAP_USUAL_WEIGHT),
+            (self.climb, tuning.MMAP_USUAL_WEIGHT),
+            (self.sum_everything, tuning.MMAP_LATE_WEIGHT),
+            (
+                self.reweigh,
+                tuning.MMAP_USUAL_WEIGHT if branching.rounds.is_last(budget) else tuning.MMAP_LATE_WEIGHT,
+            ),
         ]
 
     def most_probable(self, turn: Budget) -> bool:
@@ -101,7 +90,9 @@ class Methods:
         relaxed, budget = self._relaxed, self.witnesses.untimed(turn)
         lower = relaxed.lower
         share = budget.fraction(
-            MMAP_MAXIMUM_SHARE if -math.inf < lower < self.ledger.upper else MMAP_CANDIDATE_SHARE
+            tuning.MMAP_MAXIMUM_SHARE
+            if -math.inf < lower < self.ledger.upper
+            else tuning.MMAP_CANDIDATE_SHARE
         )
         seconds = share.seconds_left
         relaxed.problem = relaxed.problem.under(share)
@@ -115,7 +106,7 @@ class Methods:
 
     def sum_everything(self, turn: Budget) -> bool:
         """ln Z is an upper bound, and can be easy where putting the query last makes the model wide."""
-        share = self.witnesses.untimed(turn).fraction(MMAP_CANDIDATE_SHARE)
+        share = self.witnesses.untimed(turn).fraction(tuning.MMAP_CANDIDATE_SHARE)
         if bound := partition.exact_sum(sum_all(self.problem), budget=share):
             self.ledger.offer(bound, "the sum over all variables")
         return False
@@ -124,8 +115,8 @@ class Methods:
         """A candidate from the next heuristic."""
         name, heuristic = self._heuristics.pop(0)
         budget = self.witnesses.untimed(turn)
-        share = budget.fraction(MMAP_CANDIDATE_SHARE)
-        settings = Settings(MMAP_HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=share)
+        share = budget.fraction(tuning.MMAP_CANDIDATE_SHARE)
+        settings = Settings(tuning.MMAP_HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=share)
         assignment = heuristic(self.problem.graph, settings).assignment
         if assignment is not None:
             self.witnesses.propose(assignment, name, budget)
@@ -138,16 +129,16 @@ class Methods:
             return bool(self._heuristics)
         self._failed_walks = 0 if best.value > self._walked_from else self._failed_walks + 1
         self._walked_from = best.value
-        if self._failed_walks >= MMAP_LOCAL_PATIENCE:
+        if self._failed_walks >= tuning.MMAP_LOCAL_PATIENCE:
             return False
         if self._failed_walks and not best.settled:
-            self.witnesses.refine(budget.fraction(MMAP_REFINING_SHARE))
+            self.witnesses.refine(budget.fraction(tuning.MMAP_REFINING_SHARE))
         else:
             split = marginalmap.Split(
                 self.problem.graph, Settings(maximised=self.problem.maximised, budget=budget)
             )
             assignment = best.assignment
-            for _ in range(MMAP_LOCAL_STEPS):
+            for _ in range(tuning.MMAP_LOCAL_STEPS):
                 assignment = marginalmap.neighbourhood_step(split, assignment, self._rng)
                 if turn.spent:
                     break
@@ -156,12 +147,12 @@ class Methods:
 
     def reweigh(self, turn: Budget) -> bool:
         """Forests with cycle inequalities; on later turns, mini-buckets on the tables that they leave."""
-        from polytope.provers.reweighted import prove_by_reweighting  # SciPy is slow to load
+        from polytope.provers.tree_reweighting import prove_by_reweighting  # SciPy is slow to load
 
         if self._unfrustrated:
             return self._unfrustrated(turn)
         budget = self.witnesses.untimed(turn)
-        share = budget.fraction(MMAP_REWEIGHTING_SHARE)
+        share = budget.fraction(tuning.MMAP_REWEIGHTING_SHARE)
         problem = prove_by_reweighting(self.ledger, self.problem.under(budget), share)
         self._unfrustrated = Branching(self.witnesses, problem)
         return True

@@ -9,11 +9,9 @@ from messagepassing.arrays import Ints
 from messagepassing.budget import Budget
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.reductions import fix
-from polytope.provers import mini_buckets
+from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition import exact_sum, reporting_ledger
-
-NEW_CANDIDATE_SHARE = 0.3  # of the time left, for its exact sum; better candidates may follow
+from polytope.provers.partition import exact_sum
 
 
 class Candidate(NamedTuple):
@@ -39,7 +37,7 @@ class Witnesses:
         if known := self._candidates.get(self._key(assignment)):
             self._candidates[self._key(assignment)] = known._replace(value=max(value, known.value))
         else:
-            self._sum(Candidate(value, assignment, label, False), budget, NEW_CANDIDATE_SHARE)
+            self._sum(Candidate(value, assignment, label, False), budget, tuning.NEW_CANDIDATE_SHARE)
 
     def refine(self, budget: Budget) -> None:
         """Spend the budget on the best candidate's sum."""
@@ -57,7 +55,7 @@ class Witnesses:
         ledger, root = self.ledger, self.ledger.problem
         states = self.problem.assignment_in(root, np.maximum(candidate.assignment, 0))
         fixed = fix(root.under(budget), np.where(root.maximised, states, -1))
-        own = reporting_ledger(ledger, fixed, 0.0, candidate.label)
+        own = ledger.reporting(fixed, 0.0, candidate.label)
         exact = exact_sum(fixed, budget=budget.fraction(share))
         if exact:
             own.offer(exact, "exact summation")

@@ -17,23 +17,9 @@ from polytope.proof.rules.buckets import Elimination
 from polytope.proof.rules.entropy import neglect
 from polytope.proof.rules.search import BYTES_PER_CHILD, MAX_WIDTH, search
 from polytope.proof.rules.splits import meet
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets.tuning import checked
-
-ROUND_GROWTH = 4  # of the time from one round to the next, so that the earlier ones waste a third at most
-FIRST_ROUND_SECONDS = 0.05  # enough to settle an easy model
-MINI_BUCKET_FACTOR_CALLS = 50  # NumPy calls to plan for a factor and check it, whatever its size
-MATCHING_READS = 5.5  # of each entry in a pass over maximised variables, until a pass has been timed
-ROUND_ORDERING_SHARE = 0.1  # a better order gains little once most cliques pass the limit
-ROUND_MATCHING_SHARE = 0.45  # leaves as much for the check and the search
-MATCHING_PASSES = 12  # that a round should have time for; with fewer, smaller tables do better
-PLAN_OVERSHOOT = 2  # a plan with more than this many times the work wanted is made again
-MATCHING_STALL = 0.005  # of the gap; a smaller gain is worth less than the search that it delays
-MATCHING_PATIENCE = 4  # passes over which that gain is measured, since one pass may go uphill
-FIRST_SEARCH_WIDTH = 256  # a narrower search is no faster, being all overhead
-SEARCH_WIDENING = 16  # so that the searches before the last cost next to nothing
-LEAST_SEARCH_WIDENING = 2  # a search that is hardly wider only repeats the last
-SEARCH_TIME_MARGIN = 1.25  # on the time that a wider search is expected to take; one cut short is lost
+from polytope.provers.mini_buckets.checked_elimination import checked
 
 Found = Callable[[Ints, float], object]  # hears of states for the maximised variables, and a value they reach
 
@@ -45,11 +31,11 @@ class Rounds:
         self.ledger, self.found = ledger, found
         penalty = least_penalty(problem.graph, problem.budget)  # its rounding errors would swamp the rest
         self.problem = problem if penalty == math.inf else neglect(problem, penalty / 2)
-        self.overhead = MINI_BUCKET_FACTOR_CALLS * speeds().call * problem.layout.factor_count
-        self.seconds = max(FIRST_ROUND_SECONDS, 3 * self.overhead)  # of the next round
+        self.overhead = tuning.MINI_BUCKET_FACTOR_CALLS * speeds().call * problem.layout.factor_count
+        self.seconds = max(tuning.FIRST_ROUND_SECONDS, 3 * self.overhead)  # of the next round
         self.finished = False  # whether more time would change nothing
         self.sizing = Sizing(problem.layout, problem.maximised)
-        self._seconds_per_entry = MATCHING_READS * speeds().entry
+        self._seconds_per_entry = tuning.MATCHING_READS * speeds().entry
         self._seconds_per_width = math.inf
         self._best: Elimination | None = None
         self._limit = self._width = 0
@@ -62,7 +48,7 @@ class Rounds:
         more = not self.is_last(budget)
         seconds = self.seconds if more else budget.seconds_left
         problem, share = self.problem.under(budget), budget.within(seconds)
-        self.seconds = max(self.seconds, seconds * ROUND_GROWTH)
+        self.seconds = max(self.seconds, seconds * tuning.ROUND_GROWTH)
         try:
             self._eliminate(problem, seconds)
         except OverBudget:
@@ -77,15 +63,15 @@ class Rounds:
 
     def is_last(self, budget: Budget) -> bool:
         """Whether the next round would leave too little time for a longer one."""
-        return budget.seconds_left <= (1 + ROUND_GROWTH / 2) * self.seconds
+        return budget.seconds_left <= (1 + tuning.ROUND_GROWTH / 2) * self.seconds
 
     def _eliminate(self, problem: Problem, seconds: float) -> None:
         budget, sizing = problem.budget, self.sizing
-        preparing = budget.within((ROUND_ORDERING_SHARE + ROUND_MATCHING_SHARE) * seconds)
+        preparing = budget.within((tuning.ROUND_ORDERING_SHARE + tuning.ROUND_MATCHING_SHARE) * seconds)
         exact_work = min(seconds, budget.seconds_left / 2) / self._seconds_per_entry
-        work = ROUND_MATCHING_SHARE * seconds / (2 * MATCHING_PASSES * self._seconds_per_entry)
+        work = tuning.ROUND_MATCHING_SHARE * seconds / (2 * tuning.MATCHING_PASSES * self._seconds_per_entry)
         sizing.reorder(
-            work, exact_work, budget.within(max(ROUND_ORDERING_SHARE * seconds, self.overhead / 2))
+            work, exact_work, budget.within(max(tuning.ROUND_ORDERING_SHARE * seconds, self.overhead / 2))
         )
         if sizing.allows_exact(sizing.order, exact_work, budget.memory):
             plan = sizing.plan(math.inf, budget)
@@ -94,11 +80,11 @@ class Rounds:
             self.finished = True
         elif (limit := sizing.limit(work, budget.memory)) > self._limit:
             plan = sizing.plan(limit, budget)
-            self._limit = min(limit, sizing.limit(PLAN_OVERSHOOT * work, budget.memory))
+            self._limit = min(limit, sizing.limit(tuning.PLAN_OVERSHOOT * work, budget.memory))
             if self._limit < limit:
                 plan = sizing.plan(self._limit, budget)
             value, weights, shifts = self._tuned(problem, plan, preparing)
-            if self._best is None or value <= self._best.value + MATCHING_STALL:
+            if self._best is None or value <= self._best.value + tuning.MATCHING_STALL:
                 self._best = None
                 label = f"mini-buckets of up to {plan.sizes.max():,} entries"
                 self._keep(problem, checked(problem, plan, weights, shifts), label)
@@ -116,11 +102,11 @@ class Rounds:
             values.append(bound.value)
             gap = min(values[0] - bound.value + 1, bound.value - ledger.lower)
             if (
-                len(values) > MATCHING_PATIENCE
-                and values[-1 - MATCHING_PATIENCE] - bound.value < MATCHING_STALL * gap
+                len(values) > tuning.MATCHING_PATIENCE
+                and values[-1 - tuning.MATCHING_PATIENCE] - bound.value < tuning.MATCHING_STALL * gap
             ):
                 break
-        if lasted > FIRST_ROUND_SECONDS / 2:
+        if lasted > tuning.FIRST_ROUND_SECONDS / 2:
             self._seconds_per_entry = lasted / 2 / self.sizing.work(self.sizing.order, self._limit)
         return bound.value, bound.weights, bound.shifts
 
@@ -140,24 +126,24 @@ class Rounds:
             narrower = self._width
             affordable = share.seconds_left / self._seconds_per_width
             wanted = (
-                SEARCH_WIDENING * narrower
-                if affordable > ROUND_GROWTH * SEARCH_WIDENING * narrower
+                tuning.SEARCH_WIDENING * narrower
+                if affordable > tuning.ROUND_GROWTH * tuning.SEARCH_WIDENING * narrower
                 else affordable
             )
-            width = int(min(widest, max(FIRST_SEARCH_WIDTH, wanted)))
-            if width < LEAST_SEARCH_WIDENING * narrower:
+            width = int(min(widest, max(tuning.FIRST_SEARCH_WIDTH, wanted)))
+            if width < tuning.LEAST_SEARCH_WIDENING * narrower:
                 break
             try:
                 before, upper = upper, self._search_once(problem, elimination, width)
             except OverBudget:
                 return True
             # The bound falls about as the log of the width. If that will close the gap soon, keep going.
-            longer = problem.budget.within(ROUND_MATCHING_SHARE * self.seconds)
+            longer = problem.budget.within(tuning.ROUND_MATCHING_SHARE * self.seconds)
             reach = max(longer.seconds_left / self._seconds_per_width / width, 1)
             widenings = math.log(reach, max(width / (narrower or 1), 2))
             if upper - self.ledger.lower < (before - upper) * widenings:
                 share = longer
-        return LEAST_SEARCH_WIDENING * self._width > widest
+        return tuning.LEAST_SEARCH_WIDENING * self._width > widest
 
     def _search_once(self, problem: Problem, elimination: Elimination, width: int) -> float:
         self._width = width
@@ -165,7 +151,7 @@ class Rounds:
         began = clock()
         result = search(problem, elimination, width, cutoff if cutoff > -math.inf else None)
         lasted = max(clock() - began, speeds().call)  # the clock stands still while another thread compiles
-        self._seconds_per_width = SEARCH_TIME_MARGIN * lasted / width
+        self._seconds_per_width = tuning.SEARCH_TIME_MARGIN * lasted / width
         self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
         if result.hint is not None:
             self._report(elimination, result, result.hint)

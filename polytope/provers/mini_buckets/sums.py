@@ -15,17 +15,12 @@ from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
 from polytope.proof.verdict import Question, pose
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets.plans import mean_field_bound, reverse_holder
+from polytope.provers.mini_buckets.lower_bounds import mean_field_bound, reverse_holder
 from polytope.provers.mini_buckets.rounds import Rounds
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler
-
-MEAN_FIELD_START_SWEEPS = 100  # of annealing: mean field stays near its start, so a good one pays
-MEAN_FIELD_SHARE = 0.3  # of a round's time; the mini-buckets serve both sides, so they get more
-MEAN_FIELD_READS = 55  # of each entry of its tables, over the several passes that it needs
-MEAN_FIELD_LAG = 0.25  # of the gap: trailing the best lower bound by more, it will not catch up
-MEAN_FIELD_ENTRY_BYTES = 64  # an entry, its belief, and the checker's copies of both
 
 
 def bound_sum(ledger: Ledger, problem: Problem, turn: Budget, quick: bool = False) -> bool:
@@ -54,12 +49,12 @@ class SumRounds(Rounds):
 
     def round(self, budget: Budget) -> bool:
         ledger, problem = self.ledger, self.problem.under(budget)
-        seconds = MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left)
+        seconds = tuning.MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left)
         is_first = self._start is None
         with contextlib.suppress(OverBudget):
             if is_first:
                 self._begin(problem, seconds)
-            competitive = ledger.lower - self._mean_field < MEAN_FIELD_LAG * ledger.width
+            competitive = ledger.lower - self._mean_field < tuning.MEAN_FIELD_LAG * ledger.width
             if self._start is not None and competitive and (not is_first or self.is_last(budget)):
                 self._average(problem, self._start, seconds)
         return super().round(budget)
@@ -68,7 +63,7 @@ class SumRounds(Rounds):
         """A likely assignment, and plain mean field from it, which is finite whatever the zeros."""
         graph, share = problem.graph, problem.budget.within(seconds)
         start = decode(graph, share, seed=int(self.seconds))
-        start = anneal(graph, start, MEAN_FIELD_START_SWEEPS, share.within(seconds / 4))
+        start = anneal(graph, start, tuning.MEAN_FIELD_START_SWEEPS, share.within(seconds / 4))
         if graph.score(start) > -math.inf:
             self._start = start
             order = np.arange(len(start))
@@ -78,8 +73,8 @@ class SumRounds(Rounds):
 
     def _average(self, problem: Problem, start: Ints, seconds: float) -> None:
         budget = problem.budget
-        entries = seconds / (MEAN_FIELD_READS * speeds().entry)
-        limit = min(entries, budget.memory / MEAN_FIELD_ENTRY_BYTES) / len(start)
+        entries = seconds / (tuning.MEAN_FIELD_READS * speeds().entry)
+        limit = min(entries, budget.memory / tuning.MEAN_FIELD_ENTRY_BYTES) / len(start)
         if limit < 2 * self._cut_limit or budget.seconds_left < 2 * self.overhead:
             return
         self.sizing.reorder(entries, 0, budget.within(seconds / 2))

@@ -3,5 +3,5 @@
 import lazy_loader
 
 __getattr__, __dir__, __all__ = lazy_loader.attach(
-    __name__, submod_attrs={"exact": ["exact_sum"], "strategy": ["prove_sum", "reporting_ledger", "warm_up"]}
+    __name__, submod_attrs={"exact": ["exact_sum"], "strategy": ["prove_sum", "warm_up"]}
 )

@@ -17,21 +17,8 @@ from polytope.proof.rules.marginals import condition
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import join, part
 from polytope.proof.rules.tensors import BLOCK, BLOCK_BYTES, REACH
+from polytope.provers import tuning
 from polytope.provers.presolve import tidy
-
-CONTRACTION_STEP_CALLS = 30  # the NumPy calls and bookkeeping in one step of `contract`
-CONTRACTION_SLOWDOWN = 2.5  # on the basic speeds, which are measured on tables that stay in cache
-CONTRACTION_MEMORY_SHARE = 0.8  # the rest is for the problems that conditioning makes
-WIDEST_ORDER_TO_ANNEAL = 60  # log2 of its largest table; no annealing brings a wider one within reach
-TREE_SEARCH_SHARE = 0.4  # of the time that the best tree would take; searching longer seldom repays itself
-TREE_SEARCH_LIMIT = 0.25  # of the time left, so that bounds still get most of it if no tree will do
-TREE_SEARCH_REACH = 1e5  # gains shrink: after r rounds, at most the r-th root of this is still to be had
-TREE_SEARCH_BYTES = 2500  # for each factor: the Python sets and lists behind a tree
-FIRST_TREE_SWEEPS = 100  # about as dear as finding the order; each round doubles it
-MOST_TREE_SWEEPS = 6400  # beyond this, fresh orders gain more than slower cooling
-TREE_HEATS = (0.5, 0.25, 0.7)  # rounds start from each in turn, since no one heat suits all graphs
-LAST_TREE_HEAT = 0.04  # hardly any dearer rotation is taken at this heat
-NEGLIGIBLE_MAPPING_SECONDS = 0.2  # conditioning to save less would cost more in planning
 
 
 class Planner:
@@ -49,10 +36,10 @@ class Planner:
 
     def search(self, budget: Budget, limit: float = math.inf) -> None:
         """Search for as long as it pays, and for about `limit` seconds at most."""
-        allowance = budget.within(min(limit, TREE_SEARCH_LIMIT * budget.seconds_left))
+        allowance = budget.within(min(limit, tuning.TREE_SEARCH_LIMIT * budget.seconds_left))
         with suppress(OverBudget):
             while self._pays(budget.seconds_left) and not allowance.spent:
-                budget.require(TREE_SEARCH_BYTES * self.graph.layout.factor_count)
+                budget.require(tuning.TREE_SEARCH_BYTES * self.graph.layout.factor_count)
                 began = clock()
                 self._improve(allowance, budget)
                 self._spent += clock() - began
@@ -61,13 +48,15 @@ class Planner:
 
     def _pays(self, seconds_left: float) -> bool:
         if self.tree is None:
-            steps = CONTRACTION_STEP_CALLS * speeds().call * self.graph.layout.factor_count
+            steps = tuning.CONTRACTION_STEP_CALLS * speeds().call * self.graph.layout.factor_count
             return self._rounds == 0 and steps < seconds_left
-        worth_it = self.tree.has_large_tables and self._spent < TREE_SEARCH_SHARE * self.seconds * self.uses
-        return worth_it and self.seconds < seconds_left * TREE_SEARCH_REACH ** (1 / self._rounds)
+        worth_it = (
+            self.tree.has_large_tables and self._spent < tuning.TREE_SEARCH_SHARE * self.seconds * self.uses
+        )
+        return worth_it and self.seconds < seconds_left * tuning.TREE_SEARCH_REACH ** (1 / self._rounds)
 
     def _improve(self, allowance: Budget, budget: Budget) -> None:
-        layout, seed, widest = self.graph.layout, self._rounds, WIDEST_ORDER_TO_ANNEAL
+        layout, seed, widest = self.graph.layout, self._rounds, tuning.WIDEST_ORDER_TO_ANNEAL
         order = elimination_order(layout, seed=seed, tries=1 + min(seed, 5), budget=allowance, widest=widest)
         if order.log_largest > widest:
             return
@@ -75,8 +64,8 @@ class Planner:
         trees = [ContractionTree.of_order(layout, order.variables, costs, budget)]
         if self.tree:
             trees.append(self.tree)
-        sweeps = min(FIRST_TREE_SWEEPS * 2**seed, MOST_TREE_SWEEPS)
-        heats = np.geomspace(TREE_HEATS[seed % len(TREE_HEATS)], LAST_TREE_HEAT, sweeps)
+        sweeps = min(tuning.FIRST_TREE_SWEEPS * 2**seed, tuning.MOST_TREE_SWEEPS)
+        heats = np.geomspace(tuning.TREE_HEATS[seed % len(tuning.TREE_HEATS)], tuning.LAST_TREE_HEAT, sweeps)
         trees = [tree.annealed(heats, seed, allowance) if tree.has_large_tables else tree for tree in trees]
         self.tree = min(trees, key=lambda tree: tree.seconds)
 
@@ -91,8 +80,10 @@ class Planner:
             if typical * width / 2 > 2 * REACH:
                 product = speed.exponential + 1.5 * speed.entry
         passes = 3 if self.marginals else 1  # the way back makes two products for each one on the way up
-        slowdown = passes * CONTRACTION_SLOWDOWN
-        return Costs(passes * CONTRACTION_STEP_CALLS * speed.call, slowdown * speed.entry, slowdown * product)
+        slowdown = passes * tuning.CONTRACTION_SLOWDOWN
+        return Costs(
+            passes * tuning.CONTRACTION_STEP_CALLS * speed.call, slowdown * speed.entry, slowdown * product
+        )
 
 
 def follow(
@@ -109,9 +100,11 @@ def follow(
         raise OverBudget("the exact sum would take too long")
     segment = segment_for(tree, marginals, budget)
     mapping = _mapping_seconds(tree, marginals)
-    if not problem.layout.variable_count or (segment and (whole or mapping < NEGLIGIBLE_MAPPING_SECONDS)):
+    if not problem.layout.variable_count or (
+        segment and (whole or mapping < tuning.NEGLIGIBLE_MAPPING_SECONDS)
+    ):
         return _contract(tree, problem, marginals, segment or 1)
-    budget.require(_least_memory(tree) / CONTRACTION_MEMORY_SHARE)
+    budget.require(_least_memory(tree) / tuning.CONTRACTION_MEMORY_SHARE)
     split = condition(problem, tree.heaviest_variable())
     count = split.junction.count
     bounds = []
@@ -134,7 +127,9 @@ def restricted(tree: ContractionTree, problem: Problem, ancestor: Problem) -> Co
 def segment_for(tree: ContractionTree, marginals: bool, budget: Budget) -> int | None:
     """The `segment` with which `contract` keeps within the memory, if there is one."""
     blocks = 3 * BLOCK_BYTES * min(BLOCK, tree.nodes.sizes.max())
-    room = (CONTRACTION_MEMORY_SHARE * budget.memory - _least_memory(tree) - blocks) / 8 - tree.traversal.peak
+    room = (
+        tuning.CONTRACTION_MEMORY_SHARE * budget.memory - _least_memory(tree) - blocks
+    ) / 8 - tree.traversal.peak
     if room < 0:
         return None
     return tree.segment_within(room) if marginals else 1
@@ -147,7 +142,7 @@ def _least_memory(tree: ContractionTree) -> int:
 def _mapping_seconds(tree: ContractionTree, marginals: bool) -> float:
     """What it costs to touch its memory for the first time. A later sum of the same size reuses it."""
     entries = tree.traversal.peak + marginals * tree.traversal.sizes.sum()
-    return CONTRACTION_SLOWDOWN * speeds().fresh_entry * entries
+    return tuning.CONTRACTION_SLOWDOWN * speeds().fresh_entry * entries
 
 
 def _contract(tree: ContractionTree, problem: Problem, marginals: bool, segment: int) -> Bound:

@@ -14,20 +14,12 @@ from polytope.proof.rules.marginals import carry_back, sum_out
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.pruning import flatten, probe
 from polytope.proof.rules.reductions import eliminate
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.contraction import Planner, follow, segment_for
 from polytope.provers.presolve import cheap, independent, presolve, tidy
 
 EXACT = "exact summation"
-SHORT_SUM_SECONDS = 2.0  # a sum that is quicker is tried with no rough bound to fall back on
-SHORT_SUM_SHARE = 0.15  # of the time left, likewise: the prediction may be out by a factor of four
-SHORT_SUM_ATTEMPT_SHARE = 0.65  # if it takes longer after all, the rest of the time goes to bounds
-FACTORS_PER_SUMMING_ROUND = 200  # a vectorised round of elimination costs about as much as so many steps
-LONG_MODEL_FACTORS = 4000  # with more, and thin tables, rounds beat step-by-step contraction
-THIN_MODEL_WIDTH = 6  # log2 of a table so small that a step on it is all overhead
-CARRY_BACK_BYTES = 150  # kept for each entry of each problem that variables were summed out of
-FLAT_TABLE_SPREAD = 1e-4  # in logs: rows of probabilities printed to five digits sum to 1 within this
-PROBE_PASSES = 10  # over the entries for each state, until its zeros have spread
 
 
 def exact_sum(problem: Problem, *, marginals: bool = False, budget: Budget | None = None) -> Bound | None:
@@ -47,9 +39,12 @@ class ExactSum:
             if marginals:
                 self._sum_out(neighbours=2)
             layout = self.stages[-1].layout
-            is_long = layout.factor_count > LONG_MODEL_FACTORS
-            if is_long and elimination_order(layout, budget=budget, widest=0).log_largest <= THIN_MODEL_WIDTH:
-                self._sum_out(neighbours=THIN_MODEL_WIDTH)
+            is_long = layout.factor_count > tuning.LONG_MODEL_FACTORS
+            if (
+                is_long
+                and elimination_order(layout, budget=budget, widest=0).log_largest <= tuning.THIN_MODEL_WIDTH
+            ):
+                self._sum_out(neighbours=tuning.THIN_MODEL_WIDTH)
         self.planner = Planner(self.stages[-1].graph, marginals)
 
     @property
@@ -93,22 +88,22 @@ class ExactSum:
 
     def offer_if_short(self, ledger: Ledger, budget: Budget) -> bool:
         """Offer the sum if it is too quick to need a rough bound to fall back on."""
-        short = min(SHORT_SUM_SECONDS, SHORT_SUM_SHARE * budget.seconds_left)
-        attempt = budget.fraction(SHORT_SUM_ATTEMPT_SHARE)
+        short = min(tuning.SHORT_SUM_SECONDS, tuning.SHORT_SUM_SHARE * budget.seconds_left)
+        attempt = budget.fraction(tuning.SHORT_SUM_ATTEMPT_SHARE)
         offered = self.offer(ledger, attempt, short / 2, short)
         if attempt.spent:
             self.planner.tree = None  # there is no time to try it again
         return offered
 
     def _sum_out(self, neighbours: int) -> None:
-        while (problem := self.stages[-1]).layout.factor_count > FACTORS_PER_SUMMING_ROUND:
+        while (problem := self.stages[-1]).layout.factor_count > tuning.FACTORS_PER_SUMMING_ROUND:
             chosen = independent(problem.layout, cheap(problem, neighbours))
-            if chosen.sum() < max(FACTORS_PER_SUMMING_ROUND / 2, problem.layout.variable_count / 50):
+            if chosen.sum() < max(tuning.FACTORS_PER_SUMMING_ROUND / 2, problem.layout.variable_count / 50):
                 return
             self.stages.append(sum_out(problem.under(self._rest_of(self.problem.budget)), chosen))
 
     def _rest_of(self, budget: Budget) -> Budget:
-        held = CARRY_BACK_BYTES * sum(stage.layout.entry_count for stage in self.stages[:-1])
+        held = tuning.CARRY_BACK_BYTES * sum(stage.layout.entry_count for stage in self.stages[:-1])
         return budget.within(memory=max(budget.memory - held, 0))
 
 
@@ -121,7 +116,7 @@ def without_barren(problem: Problem) -> Problem:
         while problem.layout.variable_count:
             layout, theta = problem.layout, problem.graph.theta
             lows, highs = minima(layout, theta), maxima(layout, theta)
-            problem = flatten(problem, (highs <= lows + FLAT_TABLE_SPREAD) & (layout.arities > 1))
+            problem = flatten(problem, (highs <= lows + tuning.FLAT_TABLE_SPREAD) & (layout.arities > 1))
             if not (chosen := independent(problem.layout, cheap(problem, 0))).any():
                 break
             problem = eliminate(problem, chosen)
@@ -134,7 +129,7 @@ def probed(problem: Problem) -> Problem:
         while problem.graph.has_zeros and problem.graph.constant > -np.inf:
             states = problem.layout.state_count
             if (
-                PROBE_PASSES * speeds().entry * states * problem.layout.entry_count
+                tuning.PROBE_PASSES * speeds().entry * states * problem.layout.entry_count
                 > problem.budget.seconds_left
             ):
                 break

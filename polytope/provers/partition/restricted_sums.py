@@ -11,18 +11,13 @@ from polytope.proof.derivation import Problem
 from polytope.proof.rules.marginals import condition, confine
 from polytope.proof.rules.splits import join, part
 from polytope.proof.verdict import tolerance
-from polytope.provers import mini_buckets
+from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import exact_sum
 from polytope.provers.partition.self_avoiding_walk_tree import (
     SelfAvoidingWalks,
-    marginal_widths,
-    open_variables,
 )
 from polytope.provers.scheduler import Policy, Scheduler
-
-RARE_STATE_ODDS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # each sum keeps more states, until one is too slow
-LEAST_RESTRICTED_SUM_SECONDS = 0.05  # good bounds on some variables beat useless ones on all
 
 
 def estimate(problem: Problem, budget: Budget) -> Beliefs | None:
@@ -37,11 +32,11 @@ def estimate(problem: Problem, budget: Budget) -> Beliefs | None:
 def narrow(walks: SelfAvoidingWalks, turn: Budget) -> bool:
     """A prover: walks while they promise more, then restricted sums, then walks again."""
     ledger = walks.ledger
-    before = marginal_widths(ledger).sum()
+    before = ledger.marginal_widths.sum()
 
     def promising_walks(share: Budget) -> bool:
         # A gap g on each restricted sum leaves a marginal p a width of about 2g·p·(1 − p).
-        return ledger.width / 4 >= marginal_widths(ledger).mean() and walks(share.fraction(1 / 2))
+        return ledger.width / 4 >= ledger.marginal_widths.mean() and walks(share.fraction(1 / 2))
 
     for stage in (
         [promising_walks],
@@ -49,7 +44,7 @@ def narrow(walks: SelfAvoidingWalks, turn: Budget) -> bool:
         [walks],
     ):
         Scheduler(ledger, [(prover, 1.0) for prover in stage], Policy.IN_ORDER)(turn)
-    return marginal_widths(ledger).sum() < before
+    return ledger.marginal_widths.sum() < before
 
 
 def sum_likely_states(ledger: Ledger, turn: Budget) -> bool:
@@ -59,7 +54,7 @@ def sum_likely_states(ledger: Ledger, turn: Budget) -> bool:
     if beliefs is None or beliefs.marginals is None:
         return False
     tops = np.maximum.reduceat(beliefs.marginals, layout.state_offsets[:-1])[layout.state_variables]
-    for odds in RARE_STATE_ODDS:
+    for odds in tuning.RARE_STATE_ODDS:
         bound = exact_sum(confine(problem, ledger.best(), beliefs.marginals >= odds * tops), marginals=True)
         if bound is None:
             break
@@ -69,9 +64,9 @@ def sum_likely_states(ledger: Ledger, turn: Budget) -> bool:
 
 def bound_each_state(ledger: Ledger, turn: Budget) -> bool:
     """A prover for one turn: for each open variable, bounds on the sum that each of its states leaves."""
-    problem, variables = ledger.problem.under(turn), open_variables(ledger)
+    problem, variables = ledger.problem.under(turn), ledger.open_variables
     states = max(1, problem.layout.cardinalities[variables].sum())
-    seconds = max(turn.seconds_left / states, LEAST_RESTRICTED_SUM_SECONDS)
+    seconds = max(turn.seconds_left / states, tuning.LEAST_RESTRICTED_SUM_SECONDS)
     for variable in variables:
         split = condition(problem, variable)
         parts = [

@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from messagepassing.mini_buckets.plans import plan_buckets
 from polytope.proof.rules.buckets import WHOLE
 from polytope.proof.rules.entropy import CERTAIN, average, maximise, neglect, sum_all
 from polytope.proof.rules.search import search
-from polytope.provers.mini_buckets.plans import plan_buckets
-from polytope.provers.mini_buckets.tuning import checked
+from polytope.provers.mini_buckets.checked_elimination import checked
 from tests.polytope.proof.recipes import ENDINGS, TRANSFORMATIONS
 
 

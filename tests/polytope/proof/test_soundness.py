@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from threadpoolctl import threadpool_limits
 
 from messagepassing.budget import Budget
+from messagepassing.mini_buckets.plans import plan_buckets
 from messagepassing.model import Model
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify, check
@@ -17,8 +18,7 @@ from polytope.proof.derivation import RULES, Rejected
 from polytope.proof.rules.search import search
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, conclude, pose
-from polytope.provers.mini_buckets.plans import plan_buckets
-from polytope.provers.mini_buckets.tuning import checked
+from polytope.provers.mini_buckets.checked_elimination import checked
 from polytope.provers.partition import exact_sum
 from tests import reference
 from tests.polytope.proof import recipes

@@ -18,9 +18,9 @@ from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.witnesses import Witnesses
 from polytope.provers.mini_buckets import bound_sum, maximum_rounds, rounds, warm_up
-from polytope.provers.mini_buckets.plans import mean_field_bound, reverse_holder
+from polytope.provers.mini_buckets.checked_elimination import checked
+from polytope.provers.mini_buckets.lower_bounds import mean_field_bound, reverse_holder
 from polytope.provers.mini_buckets.sums import SumRounds
-from polytope.provers.mini_buckets.tuning import checked
 from polytope.provers.scheduler import Policy, Scheduler
 from tests import reference
 from tests.polytope.proof.recipes import assert_true

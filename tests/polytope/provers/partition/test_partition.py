@@ -176,7 +176,7 @@ def test_marginals_are_narrowed_to_their_own_tolerance_when_ln_z_is_huge(monkeyp
     tables[0] += 1e6
     model = Model.from_tables([2] * 6 * copies, [(pairs, tables)], log=True)
     ledger = Ledger(posed(model), wants_marginals=True)
-    prove_sum(ledger, marginals=True)
+    prove_sum(ledger)
     assert ledger.answered
     assert ledger.interval.marginals[0] == pytest.approx(np.concatenate(reference.marginals(model)), abs=1e-6)
 

@@ -18,23 +18,9 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.mixtures import mixture
 from polytope.proof.rules.shifts import shift
 from polytope.proof.rules.splits import join, part
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy
-
-TRW_BYTES_PER_TERM = 400  # of the consistency matrix, with its transpose and L-BFGS's history
-TRW_MAX_COVER = 500  # forests; each costs a pass in every iteration, and an elimination in every check
-TRW_EXTRA_FORESTS = 30  # that Frank–Wolfe may add, for the same reason
-TRW_ROUND_ITERATIONS = 25  # of L-BFGS; few, since the next round's inequalities move the optimum
-TRW_LEAST_VIOLATION = 0.02  # a smaller one may be only the error of unconverged beliefs
-TRW_SEPARATING_SHARE = 1 / 8  # of the time left, so that one search for cycles cannot starve the descent
-TRW_CHEAP_ROUNDS = 3  # before the beliefs are good enough to choose long cycles and forests by
-TRW_COOLING = 0.7  # of the maxima's temperature in each round; slow enough for the messages to follow
-TRW_COLDEST = 0.05  # below it the dual is too sharp for L-BFGS
-TRW_PATIENCE = 8  # rounds over which progress is judged, since a new forest can raise the bound at first
-TRW_LEAST_PROGRESS = 0.005  # of the gap; below it, the time is better spent by other provers
-TRW_CHECKING_SHARE = 0.3  # of the time at most; only a check improves the ledger, but it does not descend
-TRW_CHECK_RESERVE = 1.5  # times the last check's seconds, kept back so that the final one fits
-TRW_WEIGHT_UNITS = 2**40  # the mixture rule takes whole shares; with so many, rounding loses nothing
 
 
 def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget | None = None) -> Problem:
@@ -50,9 +36,9 @@ def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget | None
         if layout.factor_count == layout.variable_count or factorwise(problem).upper == -math.inf:
             ledger.offer(factorwise(problem), "table maxima")
             return problem
-        budget.require(TRW_BYTES_PER_TERM * layout.sizes[layout.slot_factors].sum(dtype=float))
+        budget.require(tuning.TRW_BYTES_PER_TERM * layout.sizes[layout.slot_factors].sum(dtype=float))
         graph, maximised = problem.graph, problem.maximised
-        forests = greedy_cover(graph, maximised, by_strength=True, most=TRW_MAX_COVER, budget=budget)
+        forests = greedy_cover(graph, maximised, by_strength=True, most=tuning.TRW_MAX_COVER, budget=budget)
         dual = TrwDual(graph, maximised, forests)
         _descend(ledger, problem, dual, budget)
         return _reparameterised(problem, dual)
@@ -69,7 +55,7 @@ def with_multipliers(problem: Problem, cuts: CutPool) -> Problem:
 
 def mixture_bound(problem: Problem, dual: TrwDual) -> Bound:
     """What the checker proves from a point of the dual, by eliminating each forest."""
-    shares = np.maximum(np.rint(TRW_WEIGHT_UNITS * dual.forests.weights), 1).astype(np.int64)
+    shares = np.maximum(np.rint(tuning.TRW_WEIGHT_UNITS * dual.forests.weights), 1).astype(np.int64)
     split = mixture(_reparameterised(problem, dual), shares, dual.forests.members.ravel())
     forests = (part(split, index) for index in range(len(shares)))
     return join(*(factorwise(presolve(forest, least_share=0)) for forest in forests))
@@ -80,7 +66,7 @@ def warm_up() -> None:
     graph = FactorGraph.of(Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 9 - 8 * np.eye(2))]))[0]
     dual = TrwDual(graph, np.zeros(3, bool), greedy_cover(graph))
     dual.minimise(1, Budget())
-    dual.separate(NEARBY, TRW_LEAST_VIOLATION, Budget())
+    dual.separate(NEARBY, tuning.TRW_LEAST_VIOLATION, Budget())
 
 
 def _reparameterised(problem: Problem, dual: TrwDual) -> Problem:
@@ -94,12 +80,12 @@ def _descend(ledger: Ledger, problem: Problem, dual: TrwDual, budget: Budget) ->
     seconds_per_forest = 0.0  # of the last check
     while True:
         forests = len(dual.forests.weights)
-        reserve = TRW_CHECK_RESERVE * seconds_per_forest * forests
+        reserve = tuning.TRW_CHECK_RESERVE * seconds_per_forest * forests
         working = budget.within(budget.seconds_left - reserve) if values else budget.fraction(1 / 2)
-        temperature = max(TRW_COLDEST, TRW_COOLING ** len(values))
-        values.append(dual.minimise(TRW_ROUND_ITERATIONS, working, temperature))
+        temperature = max(tuning.TRW_COLDEST, tuning.TRW_COOLING ** len(values))
+        values.append(dual.minimise(tuning.TRW_ROUND_ITERATIONS, working, temperature))
         finished = ledger.done or (working.spent and len(values) > 1) or _stalled(values, ledger.lower)
-        if finished or (clock() - checked_at) * TRW_CHECKING_SHARE > reserve:
+        if finished or (clock() - checked_at) * tuning.TRW_CHECKING_SHARE > reserve:
             started = clock()
             label = f"{forests} forests"
             if cycles := len(dual.cuts.binding()):
@@ -109,18 +95,21 @@ def _descend(ledger: Ledger, problem: Problem, dual: TrwDual, budget: Budget) ->
             seconds_per_forest = (checked_at - started) / forests
         if finished:
             return
-        thorough = len(values) > TRW_CHEAP_ROUNDS and len(values) % 2 == 0
+        thorough = len(values) > tuning.TRW_CHEAP_ROUNDS and len(values) % 2 == 0
         if dual.projection.link_count <= MAX_LINKS:
             reach = UNLIMITED if thorough else NEARBY
-            dual.separate(reach, TRW_LEAST_VIOLATION, budget.fraction(TRW_SEPARATING_SHARE))
-        if thorough and dual.reweightings < TRW_EXTRA_FORESTS:
+            dual.separate(reach, tuning.TRW_LEAST_VIOLATION, budget.fraction(tuning.TRW_SEPARATING_SHARE))
+        if thorough and dual.reweightings < tuning.TRW_EXTRA_FORESTS:
             dual.reweight()
 
 
 def _stalled(values: list[float], lower: float) -> bool:
     if not math.isfinite(values[-1]):
         return True
-    if len(values) <= TRW_PATIENCE:
+    if len(values) <= tuning.TRW_PATIENCE:
         return False
     gap = values[-1] - lower if lower > -math.inf else values[0] - values[-1]
-    return min(values[:-TRW_PATIENCE]) - min(values[-TRW_PATIENCE:]) <= TRW_LEAST_PROGRESS * abs(gap) + 1e-9
+    return (
+        min(values[: -tuning.TRW_PATIENCE]) - min(values[-tuning.TRW_PATIENCE :])
+        <= tuning.TRW_LEAST_PROGRESS * abs(gap) + 1e-9
+    )

@@ -9,7 +9,7 @@ from messagepassing.sumproduct.forest_passes import ForestPasses
 from polytope import programs
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
-from polytope.provers.reweighted import prove_by_reweighting, warm_up
+from polytope.provers.tree_reweighting import prove_by_reweighting, warm_up
 from tests import reference
 
 
