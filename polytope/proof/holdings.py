@@ -13,6 +13,7 @@ from polytope.proof.derivation import Bound, Parts, Problem, require
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
 MAX_SHARE = 3  # of the limit on one step: the tables of a lower and an upper bound, and their problems
+WORKING_BYTES = 300  # for each entry of the model: the limit does not cover working copies of its own tables
 
 
 class Holdings:
@@ -22,7 +23,7 @@ class Holdings:
         self._entries, self._bytes = posed.layout.entry_count, 0
         self._counted: dict[int, weakref.ref] = {}
         self.count(posed)
-        self._limit = self._bytes + MAX_SHARE * posed.budget.memory
+        self._limit = self._bytes + WORKING_BYTES * (self._entries + 1) + MAX_SHARE * posed.budget.memory
 
     def count(self, result: Problem | Parts | Bound, *premises: Problem | Parts | Bound) -> None:
         """Count what a step made, and the indices that it left cached in its premises' layouts."""

@@ -125,3 +125,12 @@ def test_an_upper_bound_below_every_score_is_infeasible():
     model = Model.from_tables([11] * 12, [(pairs, 1 - np.eye(11))])
     result = polytope.solve(model)
     assert result.status == polytope.check(model, result.certificate).status == "infeasible"
+
+
+@pytest.mark.parametrize("task", ["map", "pr", "mar", "mmap"])
+@pytest.mark.parametrize("memory", [100, 3000, 30_000])
+def test_too_little_memory_is_reported_and_still_enough_to_check(task, memory):
+    model, query = generators.grid(12, states=3), [0, 3, 5] if task == "mmap" else None
+    result = polytope.solve(model, task, query=query, memory=memory, time_limit=0.3, threads=1)
+    assert result.short_of_memory
+    assert polytope.check(model, result.certificate, memory=memory).upper == result.upper
