@@ -8,6 +8,7 @@ from typing import TypeVar
 from messagepassing.budget import Budget
 
 BACKGROUND = "polytope-prover"  # the name of each thread of `in_background`
+POLL_SECONDS = 0.05
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,6 +41,15 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 
     threading.Thread(target=run, name=BACKGROUND, daemon=True).start()
     return future
+
+
+def finishes(future: Future, given_up: Callable[[], bool]) -> bool:
+    """Wait until the future, which may be Dask's, is done or `given_up()`. Returns whether it is done."""
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    while not (done.is_set() or given_up()):
+        done.wait(POLL_SECONDS)
+    return done.is_set()
 
 
 def any_left_behind() -> bool:

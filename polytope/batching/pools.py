@@ -6,20 +6,17 @@ import os
 import pickle
 import sys
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
-from threading import Event
 
 from messagepassing.errors import InputError, notices
-from messagepassing.threads import in_background
+from messagepassing.threads import finishes, in_background
 from polytope.batching.jobs import Parcel, Solved
 
 WORKER_COMMAND = [sys.executable, "-P", "-c", "from polytope.batching.worker import serve; serve()"]
 CONNECTION_SECONDS = 10
-POLL_SECONDS = 0.1
 MIN_CLUSTER_WIDTH = 16  # jobs on offer to a cluster that may yet grow
 
 
@@ -41,7 +38,7 @@ class LocalPool:
         process = self._process()
         with TemporaryDirectory(prefix="polytope-") as folder:
             exchange = in_background(lambda: _exchange(process, folder, parcel))
-            if not _finishes(exchange, cancelled) or exchange.exception():
+            if not finishes(exchange, cancelled) or exchange.exception():
                 raise WorkerLost(f"its worker died with status {_end(process)}")
         self._idle.put(process)
         reply = exchange.result()
@@ -78,15 +75,6 @@ def _end(process: Popen) -> int:
     return process.wait()
 
 
-def _finishes(future: Future, cancelled: Callable[[], bool]) -> bool:
-    finished = Event()
-    future.add_done_callback(lambda _: finished.set())
-    while not cancelled():
-        if finished.wait(POLL_SECONDS):
-            return True
-    return False
-
-
 class ClusterPool:
     """The workers of a Dask scheduler, which itself hands a lost worker's jobs to the others."""
 
@@ -119,7 +107,7 @@ class ClusterPool:
         try:
             if not disconnected():
                 future = self._client.submit(job, pickle.dumps(parcel), pure=False)
-                if _finishes(future, lambda: cancelled() or disconnected()) and not disconnected():
+                if finishes(future, lambda: cancelled() or disconnected()) and not disconnected():
                     return future.result()
         except KilledWorker:
             raise WorkerLost("every worker that took it died") from None

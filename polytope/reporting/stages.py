@@ -2,13 +2,12 @@
 
 import warnings
 from collections.abc import Callable
-from concurrent.futures import wait
 from dataclasses import dataclass, field
 from typing import Any
 
 from messagepassing.budget import Budget, OverBudget, clock
 from messagepassing.errors import InputError
-from messagepassing.threads import in_background
+from messagepassing.threads import finishes, in_background
 
 SEARCHES = {"MAP": 9.0, "ln Z and marginals": 7.0}
 KIKUCHI_METHODS = ("gbp", "double-loop")
@@ -24,7 +23,7 @@ WEIGHTS = {
     **dict.fromkeys(METHODS, 0.7),
     "cross-checks": 4.0,
 }
-LEAST_SECONDS = POLL_SECONDS = 0.05
+LEAST_SECONDS = 0.05
 GRACE_SECONDS = 0.5
 OVERRUN_SHARE = 1 / 3  # of the time left, by which a stage may pass its own share
 
@@ -75,7 +74,6 @@ def _on_own_thread(work: Callable[[float], Any], share: float, left: float) -> A
     """The work is left behind if a library call keeps it far past its share of the time."""
     deadline = clock() + min(share + max(left * OVERRUN_SHARE, GRACE_SECONDS), left + GRACE_SECONDS)
     working = in_background(lambda: work(share))
-    while not wait([working], POLL_SECONDS).done:
-        if clock() > deadline:
-            raise OverBudget("it overran its share of the time")
+    if not finishes(working, lambda: clock() > deadline):
+        raise OverBudget("it overran its share of the time")
     return working.result()
