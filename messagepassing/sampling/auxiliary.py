@@ -11,8 +11,8 @@ from numpy.random import Generator
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import Structure, kernel
-from messagepassing.sampling.sampler import Sampler, Sweeps, draw, record, selected_entry
+from messagepassing.kernels import kernel
+from messagepassing.sampling.sampler import Pairs, Sampler, Sweeps, draw, edge_score, record
 from messagepassing.tables import minima
 
 
@@ -25,11 +25,10 @@ class Auxiliary(Sampler):
     def __init__(self, graph: FactorGraph) -> None:
         super().__init__(graph)
         require_positive_pairs(graph, "auxiliary")
-        self._floors = minima(graph.layout, graph.theta)
+        self._floors = minima(graph.layout, graph.theta)[graph.layout.variable_count :]
 
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        sweeps = Sweeps(state, betas, visits, scores)
-        _freezing_sweeps(self.structure, self.graph.theta, self._floors, sweeps, rng)
+        _freezing_sweeps(self._pairs, self._floors, Sweeps(state, betas, visits, scores), rng)
 
 
 def require_positive_pairs(graph: FactorGraph, name: str) -> None:
@@ -45,23 +44,19 @@ def require_positive_pairs(graph: FactorGraph, name: str) -> None:
 
 
 @kernel
-def _freezing_sweeps(
-    structure: Structure, theta: Floats, floors: Floats, sweeps: Sweeps, rng: Generator
-) -> None:
-    state = sweeps.state
+def _freezing_sweeps(pairs: Pairs, floors: Floats, sweeps: Sweeps, rng: Generator) -> None:
+    state, offsets = sweeps.state, pairs.state_offsets
     frozen = np.zeros(len(state), np.bool_)
-    logs = np.empty(structure.state_offsets[-1])
+    logs = np.empty(offsets[-1])
     for sweep, beta in enumerate(sweeps.betas):
-        for edge in range(len(state), len(floors)):
-            coefficient = theta[selected_entry(structure, state, edge)] - floors[edge]
-            if rng.standard_exponential() < beta * coefficient:
-                slot = structure.scope_offsets[edge]
-                frozen[structure.scope_variables[slot]] = True
-                frozen[structure.scope_variables[slot + 1]] = True
-        for variable, count in enumerate(structure.cardinalities):
+        for edge in range(len(floors)):
+            if rng.standard_exponential() < beta * (edge_score(pairs, state, edge) - floors[edge]):
+                frozen[pairs.ends[edge, 0]] = frozen[pairs.ends[edge, 1]] = True
+        for variable in range(len(state)):
             if not frozen[variable]:
+                count = offsets[variable + 1] - offsets[variable]
                 for k in range(count):
-                    logs[k] = theta[structure.state_offsets[variable] + k]
+                    logs[k] = pairs.theta[offsets[variable] + k]
                 state[variable] = draw(logs, count, beta, rng)
             frozen[variable] = False
-        record(structure, theta, sweeps, sweep)
+        record(pairs, sweeps, sweep)

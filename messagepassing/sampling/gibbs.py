@@ -1,13 +1,26 @@
 """Gibbs sampling: each variable in turn is redrawn from its distribution given all the others."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.random import Generator
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
-from messagepassing.kernels import Structure, kernel
+from messagepassing.graph import FactorGraph
+from messagepassing.kernels import Structure, kernel, structure_of
 from messagepassing.sampling.irreducibility import connected_by_single_changes
-from messagepassing.sampling.sampler import Sampler, Sweeps, draw
+from messagepassing.sampling.sampler import Indices, Sampler, Sweeps, draw
+
+
+class Neighbours(NamedTuple):
+    """A binary pairwise model. The places of v are its own table, then earlier and later neighbours."""
+
+    tables: Floats  # [place, state of the neighbour, state of v]
+    state_offsets: Indices
+    offsets: Indices  # of each variable's places
+    middles: Indices  # the place of its first later neighbour
+    variables: Indices  # the neighbour at each place
 
 
 class Gibbs(Sampler):
@@ -16,19 +29,63 @@ class Gibbs(Sampler):
     Each update is reversible. The sweep, with its fixed order, is invariant but not reversible.
     """
 
+    def __init__(self, graph: FactorGraph) -> None:
+        super().__init__(graph)
+        self._neighbours = _neighbours(graph) if graph.is_binary and graph.is_pairwise else None
+
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        layout = self.graph.layout
         sweeps = Sweeps(state, betas, visits, scores)
-        logs = np.empty(layout.cardinalities.max(initial=1))
-        _gibbs_sweeps(self.structure, self.graph.theta, sweeps, rng, layout.selected_entries(state), logs)
+        if self._neighbours:
+            _ising_sweeps(self._neighbours, sweeps, rng)
+        else:
+            layout = self.graph.layout
+            selected = layout.selected_entries(state)
+            _gibbs_sweeps(structure_of(layout), self.graph.theta, selected, sweeps, rng)
 
     def irreducible(self, budget: Budget) -> bool | None:
         return connected_by_single_changes(self.graph, budget)
 
 
+def _neighbours(graph: FactorGraph) -> Neighbours:
+    layout = graph.layout
+    offsets, slots = layout.incidence
+    factors = layout.slot_factors[slots]
+    others = layout.scope_offsets[factors] + layout.scope_offsets[factors + 1] - 1 - slots
+    owners, variables = layout.scope_variables[slots], layout.scope_variables[others]
+    rows = layout.table_offsets[factors, None] + np.outer(layout.strides[others] * (others != slots), [0, 1])
+    tables = graph.theta.take(np.dstack([rows, rows + layout.strides[slots, None]]), mode="clip")
+    tables[layout.cardinalities[owners] == 1, :, 1] = -np.inf
+    middles = offsets[:-1] + np.bincount(owners[variables <= owners])
+    indices = layout.state_offsets, offsets, middles, variables
+    return Neighbours(tables, *(array.astype(np.uint32) for array in indices))
+
+
+@kernel
+def _ising_sweeps(neighbours: Neighbours, sweeps: Sweeps, rng: Generator) -> None:
+    """x_v = 1 if its log-odds exceed logistic noise. A factor is scored at its last variable."""
+    state, tables = sweeps.state, neighbours.tables
+    for sweep, beta in enumerate(sweeps.betas):
+        score = 0.0
+        noise = rng.logistic(size=len(state))  # drawn ahead, so that no call interrupts the updates
+        for variable in range(len(state)):
+            off = on = later_gain = 0.0
+            for place in range(neighbours.offsets[variable], neighbours.middles[variable]):
+                other = np.uint32(state[neighbours.variables[place]])
+                off += tables[place, other, 0]
+                on += tables[place, other, 1]
+            for place in range(neighbours.middles[variable], neighbours.offsets[variable + 1]):
+                other = np.uint32(state[neighbours.variables[place]])
+                later_gain += tables[place, other, 1] - tables[place, other, 0]
+            new = np.uint32(beta * (on - off + later_gain) > noise[variable])
+            state[variable] = new
+            sweeps.visits[neighbours.state_offsets[variable] + new] += 1.0
+            score += (off, on)[new]
+        sweeps.scores[sweep] = score
+
+
 @kernel
 def _gibbs_sweeps(
-    structure: Structure, theta: Floats, sweeps: Sweeps, rng: Generator, selected: Ints, logs: Floats
+    structure: Structure, theta: Floats, selected: Ints, sweeps: Sweeps, rng: Generator
 ) -> None:
     """`selected` is kept at the entry that the state selects in each factor.
 
@@ -36,6 +93,7 @@ def _gibbs_sweeps(
     """
     state = sweeps.state
     offsets = structure.incidence_offsets
+    logs = np.empty(structure.state_offsets[-1])
     for sweep, beta in enumerate(sweeps.betas):
         for variable in range(len(state)):
             count = structure.cardinalities[variable]
@@ -48,8 +106,7 @@ def _gibbs_sweeps(
                     stride = structure.strides[slot]
                     first = selected[np.uint64(structure.slot_factors[slot])] - old * stride
                     gain += theta[np.uint64(first + stride)] - theta[np.uint64(first)]
-                uniform = rng.random()
-                new = int(beta * gain > np.log(uniform / (1.0 - uniform)))
+                new = int(beta * gain > rng.logistic())
             else:
                 for k in range(count):
                     logs[k] = 0.0

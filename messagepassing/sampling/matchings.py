@@ -4,10 +4,9 @@ A state is a permutation. The graph holds one table for each u, θ_u(v) = −w(u
 keep the states distinct. A sweep is n proposals.
 """
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 from numpy.random import Generator
@@ -18,48 +17,38 @@ from messagepassing.budget import Budget
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
-from messagepassing.inference import Settings, Stop
-from messagepassing.kernels import Structure, kernel, subroutine
-from messagepassing.model import Model
+from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.kernels import kernel
 from messagepassing.sampling.chains import CHAINS, run_chains
-from messagepassing.sampling.sampler import Sampler, Sweeps, record
+from messagepassing.sampling.sampler import Pairs, Sampler, Sweeps, record
+from messagepassing.scopes import singletons
+from messagepassing.tables import finite
 from messagepassing.validation import MAX_LOG_MAGNITUDE, are_entries
 
 
 @dataclass(frozen=True, eq=False)
-class Matches(Displayed):
-    """What `sample_matchings` returns. Every number is an estimate."""
-
-    marginals: Floats | None  # [u, v]: the probability that u is matched to v; None if time ran out at once
-    converged: bool
-    stop: Stop
-    iterations: int
-    residual: float | None  # the largest standard error
-    details: dict[str, object]
+class Matches(Beliefs, Displayed):
+    """`marginals[u, v]` estimates the probability that u is matched to v. It is None if time ran out."""
 
 
 class MatchingSampler(Sampler):
     @classmethod
-    def of(cls, costs: ArrayLike) -> MatchingSampler:
-        """The sampler for the square matrix w. An infinite cost forbids a match."""
-        matrix = np.asarray(costs, np.float64)
-        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or not matrix.size:
-            raise InputError(f"the costs must be a square matrix, not of shape {matrix.shape}")
-        if not are_entries(-matrix, log=True).all():
-            raise InputError(f"a cost must be inf or lie within ±{MAX_LOG_MAGNITUDE:g}")
-        size = len(matrix)
-        model = Model.from_tables([size] * size, [(np.arange(size)[:, None], -matrix)], log=True)
-        return cls(FactorGraph.of(model)[0])
+    def of(cls, costs: ArrayLike) -> Self:
+        """The sampler for the square matrix w. An infinite cost forbids a match.
 
-    def levelled(self) -> MatchingSampler:
-        """The same distribution, with the least cost taken out of each row and then each column.
-
-        Otherwise no walk reaches a column that is costly for every row, though some row must take it.
+        The least cost of each row and then of each column moves into the constant. Otherwise no walk
+        reaches a column that is costly for every row, though some row must take it.
         """
-        logs = self._logs
-        for axis in (1, 0):
-            logs = logs - np.nan_to_num(logs.max(axis=axis, keepdims=True), neginf=0.0)
-        return type(self)(FactorGraph(self.graph.layout, logs.ravel()))
+        logs = -np.asarray(costs, np.float64)
+        if logs.ndim != 2 or logs.shape[0] != logs.shape[1] or not logs.size:
+            raise InputError(f"the costs must be a square matrix, not of shape {logs.shape}")
+        if not are_entries(logs, log=True).all():
+            raise InputError(f"a cost must be inf or lie within ±{MAX_LOG_MAGNITUDE:g}")
+        row_peaks = finite(logs.max(axis=1, keepdims=True))
+        column_peaks = finite((logs - row_peaks).max(axis=0))
+        layout = singletons(np.full(len(logs), len(logs)), np.arange(len(logs)))
+        constant = row_peaks.sum() + column_peaks.sum()
+        return cls(FactorGraph(layout, (logs - row_peaks - column_peaks).ravel(), constant))
 
     @property
     def _logs(self) -> Floats:
@@ -94,15 +83,14 @@ class ChainFlipping(MatchingSampler):
     """
 
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        sweeps = Sweeps(state, betas, visits, scores)
-        _flipping_sweeps(self.structure, self.graph.theta, np.argsort(state), sweeps, rng)
+        _flipping_sweeps(self._pairs, np.argsort(state), Sweeps(state, betas, visits, scores), rng)
 
 
 class Swaps(MatchingSampler):
     """Metropolis, proposing that two nodes exchange partners. They may be one node, so it is aperiodic."""
 
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        _swapping_sweeps(self.structure, self.graph.theta, Sweeps(state, betas, visits, scores), rng)
+        _swapping_sweeps(self._pairs, Sweeps(state, betas, visits, scores), rng)
 
     def irreducible(self, budget: Budget) -> bool | None:
         return bool((self._logs > -np.inf).all()) or None
@@ -121,42 +109,26 @@ def sample_matchings(
     """The probability of each match, given the square matrix of costs w."""
     if proposal not in PROPOSALS:
         raise InputError(f"there is no proposal {proposal} (there are {', '.join(PROPOSALS)})")
-    sampler = PROPOSALS[proposal].of(costs).levelled()
+    sampler = PROPOSALS[proposal].of(costs)
     beliefs = run_chains(sampler, settings or Settings(), chains=chains)
     if beliefs.stop == Stop.CONTRADICTION:
         raise InputError("every perfect matching uses a forbidden match")
-    size = sampler.graph.layout.variable_count
-    marginals = None if beliefs.marginals is None else beliefs.marginals.reshape(size, size)
-    details = dict(beliefs.details)
-    return Matches(marginals, beliefs.converged, beliefs.stop, beliefs.iterations, beliefs.residual, details)
-
-
-@subroutine
-def _accumulate(logs: Floats, beta: float, totals: Floats) -> None:
-    """The running sums of exp(β logs) along each row, up to a factor."""
-    for u in range(len(logs)):
-        peak = -np.inf
-        total = 0.0
-        for v in range(len(logs)):
-            peak = max(peak, logs[u, v])
-        for v in range(len(logs)):
-            total += math.exp(beta * (logs[u, v] - peak))
-            totals[u, v] = total
+    marginals = None if beliefs.marginals is None else beliefs.marginals.reshape(np.shape(costs))
+    return Matches(**vars(replace(beliefs, marginals=marginals)))
 
 
 @kernel
-def _flipping_sweeps(
-    structure: Structure, theta: Floats, partners: Ints, sweeps: Sweeps, rng: Generator
-) -> None:
-    """`partners` is kept at the inverse of the state."""
+def _flipping_sweeps(pairs: Pairs, partners: Ints, sweeps: Sweeps, rng: Generator) -> None:
+    """`partners` is kept at the inverse of the state. Each row's largest log is 0, so no sum overflows."""
     state = sweeps.state
     size = len(state)
-    totals = np.empty((size, size))
+    totals = np.empty((size, size))  # the running sums of each row's weights
     choices = np.empty_like(state)
     last_walks = np.full(size, -1)
     for sweep, beta in enumerate(sweeps.betas):
         if sweep == 0 or beta != sweeps.betas[sweep - 1]:
-            _accumulate(theta.reshape(size, size), beta, totals)
+            for u, logs in enumerate(pairs.theta.reshape(size, size)):
+                totals[u] = np.exp(beta * logs).cumsum()
         for walk in range(sweep * size, (sweep + 1) * size):
             u = int(rng.random() * size)
             while last_walks[u] != walk:
@@ -168,18 +140,18 @@ def _flipping_sweeps(
                 displaced = partners[v]
                 partners[v] = u
                 u = displaced
-        record(structure, theta, sweeps, sweep)
+        record(pairs, sweeps, sweep)
 
 
 @kernel
-def _swapping_sweeps(structure: Structure, theta: Floats, sweeps: Sweeps, rng: Generator) -> None:
+def _swapping_sweeps(pairs: Pairs, sweeps: Sweeps, rng: Generator) -> None:
     state = sweeps.state
     size = len(state)
-    logs = theta.reshape(size, size)
+    logs = pairs.theta.reshape(size, size)
     for sweep, beta in enumerate(sweeps.betas):
         for _ in range(size):
             a, b = int(rng.random() * size), int(rng.random() * size)
             loss = logs[a, state[a]] + logs[b, state[b]] - logs[a, state[b]] - logs[b, state[a]]
             if beta * loss <= rng.standard_exponential():
                 state[a], state[b] = state[b], state[a]
-        record(structure, theta, sweeps, sweep)
+        record(pairs, sweeps, sweep)

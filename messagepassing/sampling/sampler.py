@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import NDArray
 
 from messagepassing import marginalmap, maxproduct
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import Structure, structure_of, subroutine
+from messagepassing.kernels import subroutine
 
 WORK_PER_CALL = 5 * 10**6  # entries read between two looks at the budget
+Indices = NDArray[np.uint32]  # unsigned, so that numba does not test each one for wrapping round
 
 
 class Sweeps(NamedTuple):
@@ -26,10 +28,19 @@ class Sweeps(NamedTuple):
     scores: Floats  # θ(x) − constant
 
 
+class Pairs(NamedTuple):
+    """The couplings of a pairwise model. Edge e selects the entry starts[e] + widths[e] · x_i + x_j."""
+
+    theta: Floats
+    state_offsets: Indices
+    ends: Indices  # a row (i, j) for each edge
+    starts: Indices
+    widths: Indices
+
+
 class Sampler(ABC):
     def __init__(self, graph: FactorGraph) -> None:
         self.graph = graph
-        self.structure = structure_of(graph.layout)
 
     @abstractmethod
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
@@ -57,6 +68,13 @@ class Sampler(ABC):
             part = slice(start, start + stride)
             self._sweep(state, betas[part], rng, visits, scores[part])
         return scores + self.graph.constant
+
+    @cached_property
+    def _pairs(self) -> Pairs:
+        layout, ends = self.graph.layout, self.graph.arcs[1].reshape(-1, 2)
+        starts = layout.table_offsets[layout.variable_count : -1]
+        indices = layout.state_offsets, ends, starts, layout.cardinalities[ends[:, 1]]
+        return Pairs(self.graph.theta, *(array.astype(np.uint32) for array in indices))
 
     @cached_property
     def sweep_cost(self) -> int:
@@ -94,22 +112,21 @@ class Sampler(ABC):
 
 
 @subroutine
-def selected_entry(structure: Structure, state: Ints, factor: int) -> int:
-    entry = structure.table_offsets[factor]
-    for slot in range(structure.scope_offsets[factor], structure.scope_offsets[factor + 1]):
-        entry += structure.strides[slot] * state[structure.scope_variables[slot]]
-    return entry
+def edge_score(pairs: Pairs, state: Ints, edge: int) -> float:
+    i, j = pairs.ends[edge, 0], pairs.ends[edge, 1]
+    return pairs.theta[np.uint64(pairs.starts[edge] + pairs.widths[edge] * state[i] + state[j])]
 
 
 @subroutine
-def record(structure: Structure, theta: Floats, sweeps: Sweeps, sweep: int) -> None:
+def record(pairs: Pairs, sweeps: Sweeps, sweep: int) -> None:
     """Note the visits and the score of the state in which this sweep ended."""
     score = 0.0
-    for variable, state in enumerate(sweeps.state):
-        sweeps.visits[structure.state_offsets[variable] + state] += 1.0
-        score += theta[structure.state_offsets[variable] + state]
-    for coupling in range(len(sweeps.state), len(structure.table_offsets) - 1):
-        score += theta[selected_entry(structure, sweeps.state, coupling)]
+    for variable in range(len(sweeps.state)):
+        flat = np.uint64(pairs.state_offsets[variable] + sweeps.state[variable])
+        sweeps.visits[flat] += 1.0
+        score += pairs.theta[flat]
+    for edge in range(len(pairs.ends)):
+        score += edge_score(pairs, sweeps.state, edge)
     sweeps.scores[sweep] = score
 
 

@@ -1,26 +1,16 @@
 """Swendsen-Wang (1987): the auxiliary-variable method with one feature for each edge of a Potts model."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.random import Generator
 
 from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
-from messagepassing.kernels import Structure, find_root, kernel
+from messagepassing.kernels import find_root, kernel
 from messagepassing.sampling.auxiliary import require_positive_pairs
-from messagepassing.sampling.sampler import Sampler, Sweeps, draw, record
+from messagepassing.sampling.sampler import Pairs, Sampler, Sweeps, draw, record
 
 POTTS_TOLERANCE = 1e-12  # relative to the table, for the rounding of logarithms
-
-
-class PottsForm(NamedTuple):
-    """θ(x) = constant + Σ_v fields(x_v) + Σ_ij J_ij · 1[x_i = x_j]."""
-
-    fields: Floats
-    ends: Ints  # a row (i, j) for each edge
-    couplings: Floats  # J
 
 
 class SwendsenWang(Sampler):
@@ -34,14 +24,14 @@ class SwendsenWang(Sampler):
     def __init__(self, graph: FactorGraph) -> None:
         super().__init__(graph)
         require_positive_pairs(graph, "swendsen-wang")
-        self._potts = _potts_form(graph)
+        self._fields, self._couplings = _potts_form(graph)
 
     def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        sweeps = Sweeps(state, betas, visits, scores)
-        _cluster_sweeps(self.structure, self.graph.theta, self._potts, sweeps, rng)
+        _cluster_sweeps(self._pairs, self._fields, self._couplings, Sweeps(state, betas, visits, scores), rng)
 
 
-def _potts_form(graph: FactorGraph) -> PottsForm:
+def _potts_form(graph: FactorGraph) -> tuple[Floats, Floats]:
+    """(fields, J) with θ(x) = constant + Σ_v fields(x_v) + Σ_ij J_ij · 1[x_i = x_j]."""
     layout, theta = graph.layout, graph.theta
     ends = graph.arcs[1].reshape(-1, 2)
 
@@ -69,36 +59,34 @@ def _potts_form(graph: FactorGraph) -> PottsForm:
     fields = graph.unary.copy()
     np.add.at(fields, layout.state_offsets[ends[edges, 0]] + rows, by_row * (columns == 0))
     np.add.at(fields, layout.state_offsets[ends[edges, 1]] + columns, by_column * (rows == 0))
-    return PottsForm(fields, ends, couplings)
+    return fields, couplings
 
 
 @kernel
-def _cluster_sweeps(
-    structure: Structure, theta: Floats, potts: PottsForm, sweeps: Sweeps, rng: Generator
-) -> None:
+def _cluster_sweeps(pairs: Pairs, fields: Floats, couplings: Floats, sweeps: Sweeps, rng: Generator) -> None:
     """A cluster's root is its least variable, so a pass in order meets each root before its members."""
-    state = sweeps.state
-    offsets = structure.state_offsets
+    state, offsets = sweeps.state, pairs.state_offsets
+    counts = np.diff(offsets)
     parents = np.empty_like(state)
     shifts = np.empty_like(state)
-    totals = np.empty(len(potts.fields))  # at a root's states: its cluster's fields under each shift
+    totals = np.empty(len(fields))  # at a root's states: its cluster's fields under each shift
     for sweep, beta in enumerate(sweeps.betas):
         for variable in range(len(state)):
             parents[variable] = variable
-        for edge, coupling in enumerate(potts.couplings):
-            i, j = potts.ends[edge, 0], potts.ends[edge, 1]
+        for edge, coupling in enumerate(couplings):
+            i, j = pairs.ends[edge, 0], pairs.ends[edge, 1]
             coefficient = coupling if state[i] == state[j] else -coupling
             if rng.standard_exponential() < beta * coefficient:
                 i, j = find_root(parents, i), find_root(parents, j)
                 parents[max(i, j)] = min(i, j)
-        for variable, count in enumerate(structure.cardinalities):
+        for variable, count in enumerate(counts):
             root = parents[variable] = parents[parents[variable]]
             for shift in range(count):
                 others = 0.0 if root == variable else totals[offsets[root] + shift]
-                field = potts.fields[offsets[variable] + (state[variable] + shift) % count]
+                field = fields[offsets[variable] + (state[variable] + shift) % count]
                 totals[offsets[root] + shift] = others + field
-        for variable, count in enumerate(structure.cardinalities):
+        for variable, count in enumerate(counts):
             if parents[variable] == variable:
                 shifts[variable] = draw(totals[offsets[variable] :], count, beta, rng)
             state[variable] = (state[variable] + shifts[parents[variable]]) % count
-        record(structure, theta, sweeps, sweep)
+        record(pairs, sweeps, sweep)

@@ -26,11 +26,16 @@ MODELS = {
     "mixed pairwise": mixed_pairwise(),
     "binary tables": generators.complete(3, tables="random", seed=2),
     "frustrated square": generators.spin_glass(2, seed=3),
+    "binary with zeros": Model.from_tables(
+        [2, 1, 2, 2], [([0], [1, 3]), ([1], [2]), ([0, 2], [[2, 0], [1, 4]]), ([3, 2], [[1, 5], [3, 0]])]
+    ),
     "potts": generators.complete(3, states=3, seed=4),
 }
 KERNELS = [
     (Gibbs, plain.gibbs, "zeros and a triple"),
     (Gibbs, plain.gibbs, "mixed pairwise"),
+    (Gibbs, plain.gibbs, "binary tables"),
+    (Gibbs, plain.gibbs, "binary with zeros"),
     (Auxiliary, plain.auxiliary, "mixed pairwise"),
     (SwendsenWang, plain.swendsen_wang, "binary tables"),
     (SwendsenWang, plain.swendsen_wang, "frustrated square"),
