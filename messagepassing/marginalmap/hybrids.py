@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats
+from messagepassing.arrays import Floats
 from messagepassing.budget import OverBudget
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings
@@ -34,9 +34,8 @@ def hybrid(
     A larger factor sums over its other summed variables, and then maximises over its other maximised ones.
     """
     query = query_of(graph, settings)
-    return _valued(
-        graph, settings, propagate(graph, _early(settings), query, None, schedule, damping, messages)
-    )
+    result = propagate(graph, _early(settings), query, None, schedule, damping, messages)
+    return _valued(graph, settings, result)
 
 
 def hybrid_trw(
@@ -45,9 +44,8 @@ def hybrid_trw(
     """`hybrid`, reweighted by the appearance probabilities of a greedy cover by spanning forests."""
     query, early = query_of(graph, settings), _early(settings)
     if query.any():
-        result = propagate(
-            graph, early, query, greedy_cover(graph).appearance, "sequential", damping, messages
-        )
+        appearance = greedy_cover(graph).appearance
+        result = propagate(graph, early, query, appearance, "sequential", damping, messages)
     else:  # the same sweeps, which `trw` can speed up since their objective is concave
         result = trw(graph, early, damping=damping, messages=messages)
         result = replace(result, assignment=None if result.marginals is None else np.full(len(query), -1))
@@ -101,13 +99,9 @@ def sum_decoding(graph: FactorGraph, settings: Settings) -> Beliefs:
 def max_decoding(graph: FactorGraph, settings: Settings) -> Beliefs:
     """A baseline: each maximised variable takes its state in max-product's assignment of all variables."""
     query, result = query_of(graph, settings), max_product(graph, _early(settings))
-    return _valued(graph, settings, _hiding(result, ~query))
-
-
-def _hiding(result: Beliefs, summed: Bools) -> Beliefs:
-    if result.assignment is None:
-        return result
-    return replace(result, assignment=np.where(summed, -1, result.assignment), value=None)
+    if result.assignment is not None:
+        result = replace(result, assignment=np.where(query, result.assignment, -1), value=None)
+    return _valued(graph, settings, result)
 
 
 def _early(settings: Settings) -> Settings:

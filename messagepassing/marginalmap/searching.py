@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ EM_ITERATIONS = 100
 BEAM_STEPS = 200
 BEAM_ENTRIES = 2**26  # over all the eliminations of an exact search
 BEAM_SHARE = 0.8  # of the time; the rest is for the values of the last assignments
+NO_ANSWER = Beliefs(Stop.CONTRADICTION, 0)
 
 
 class _Partial(NamedTuple):
@@ -27,13 +29,6 @@ class _Partial(NamedTuple):
     states: Ints  # −1 for a free variable
     completed: Ints | None  # with the free variables at their most probable states
     messages: Floats | None
-
-
-class _Climb(NamedTuple):
-    stop: Stop
-    assignment: Ints
-    posterior: Beliefs
-    values: list[float]
 
 
 def em(
@@ -51,22 +46,20 @@ def em(
     """
     if restarts < 1:
         raise InputError(f"restarts must be at least 1, not {restarts}")
-    split, rng = Split(graph, settings, exact), np.random.default_rng(settings.seed)
-    query, best, iterations = split.maximised.variables, None, 0
+    split = Split(graph, settings, exact)
+    rng = np.random.default_rng(settings.seed)
+    query = split.maximised.variables
+    best, iterations = NO_ANSWER, 0
     for restart in range(restarts):
         point = feasible_point(graph, rng, settings.budget) if restart or start is None else np.asarray(start)
         if point.shape != query.shape or ((point < 0) | (point >= graph.layout.cardinalities))[query].any():
             raise InputError("the start of EM must give each maximised variable one of its states")
-        climb = _climb(split, np.where(query, point, -1), settings.iterations or EM_ITERATIONS)
-        iterations += len(climb.values) if climb else 0
-        if climb and (best is None or max(climb.values) > max(best.values)):
-            best = climb
+        run = _climb(split, point, settings.iterations or EM_ITERATIONS)
+        iterations += run.iterations
+        best = max(best, run, key=_value)
         if settings.budget.spent:
-            break
-    if best is None:
-        return Beliefs(Stop.TIME_LIMIT if settings.budget.spent else Stop.CONTRADICTION, iterations)
-    stop = Stop.TIME_LIMIT if settings.budget.spent else best.stop
-    return _result(split, stop, iterations, best.assignment, best.posterior, values=best.values)
+            return replace(best, stop=Stop.TIME_LIMIT, iterations=iterations)
+    return replace(best, iterations=iterations)
 
 
 def feasible_point(graph: FactorGraph, rng: np.random.Generator, budget: Budget) -> Ints:
@@ -96,33 +89,33 @@ def beam(graph: FactorGraph, settings: Settings, *, width: int = 4) -> Beliefs:
             block = math.ceil(len(remaining) / (steps - step))
             kept, remaining = _extended(graph, solver, kept, remaining, block, width)
             step += 1
-    query = split.maximised.variables
-    assignments = [
-        np.where(query, partial.completed, -1) for partial in kept if partial.completed is not None
-    ]
+    assignments = [partial.completed for partial in kept if partial.completed is not None]
     return best_of(split, assignments, Stop.TIME_LIMIT if kept and len(remaining) else Stop.FINISHED, step)
 
 
 def best_of(split: Split, assignments: Iterable[Ints], stop: Stop, iterations: int) -> Beliefs:
-    """The result for the assignment of greatest value."""
-    valued = [(posterior, x) for x in assignments if (posterior := _posterior(split, x))]
-    if not valued:
-        late = stop is Stop.TIME_LIMIT or split.settings.budget.spent
-        return Beliefs(Stop.TIME_LIMIT if late else Stop.CONTRADICTION, iterations)
-    posterior, assignment = max(valued, key=lambda pair: _value(pair[0]))
-    return _result(split, stop, iterations, assignment, posterior)
+    """The result for the assignment of greatest value. The states of summed variables are ignored."""
+    best = NO_ANSWER
+    with suppress(OverBudget):
+        for assignment in assignments:
+            best = max(best, _answer(split, assignment, split.expectation(assignment)), key=_value)
+    if best is NO_ANSWER and stop is not Stop.TIME_LIMIT:
+        stop = Stop.TIME_LIMIT if split.settings.budget.spent else Stop.CONTRADICTION
+    return replace(best, stop=stop, iterations=iterations)
 
 
 def _extended(
     graph: FactorGraph, solver: Solver, kept: list[_Partial], remaining: Ints, block: int, width: int
 ) -> tuple[list[_Partial], Ints]:
     """The next beam, and the variables that it leaves free."""
-    layout, children, fixed = graph.layout, [], remaining[:0]
+    layout = graph.layout
+    children = []
+    fixed = remaining[:0]  # chosen by the best partial assignment that is possible
     for partial in kept:
         theta = graph.theta.copy()
         theta[: layout.state_count][~states_allowed(layout, partial.states)] = -np.inf
         beliefs = solver.sums(FactorGraph(layout, theta, graph.constant), partial.messages)
-        if beliefs.marginals is None:
+        if beliefs.marginals is None or beliefs.log_z is None:
             continue
         if not len(fixed):
             sureness = np.maximum.reduceat(beliefs.marginals, layout.state_offsets[:-1])[remaining]
@@ -133,52 +126,45 @@ def _extended(
             states, completed = partial.states.copy(), guess.copy()
             completed[fixed[-1]] = state
             states[fixed] = completed[fixed]
-            children.append(
-                _Partial(_value(beliefs) + math.log(chances[state]), states, completed, beliefs.messages)
-            )
+            score = beliefs.log_z + math.log(chances[state])
+            children.append(_Partial(score, states, completed, beliefs.messages))
     return sorted(children, key=lambda child: -child.score)[:width], np.setdiff1d(remaining, fixed)
 
 
-def _climb(split: Split, assignment: Ints | None, limit: int) -> _Climb | None:
-    """One run of EM, up to the first step that brings no gain. None if it has no feasible start."""
-    climb, values = None, []
+def _climb(split: Split, assignment: Ints | None, limit: int) -> Beliefs:
+    """One run of EM, up to the first step that brings no gain."""
+    best = NO_ANSWER
+    values: list[float] = []
     with suppress(OverBudget):
-        while assignment is not None and (posterior := _posterior(split, assignment)):
-            if climb and _value(posterior) <= _value(climb.posterior):
+        while assignment is not None:
+            posterior = split.expectation(assignment)
+            answer = _answer(split, assignment, posterior)
+            if posterior.factor_beliefs is None or _value(answer) <= _value(best):
                 break
-            values.append(_value(posterior))
-            climb = _Climb(Stop.ITERATION_LIMIT, assignment, posterior, values)
+            values.append(_value(answer))
+            best = replace(answer, iterations=len(values), details={**answer.details, "values": values})
             if len(values) >= limit or split.settings.budget.spent:
-                return climb
-            assert posterior.factor_beliefs is not None
+                return replace(best, stop=Stop.ITERATION_LIMIT)
             assignment = split.maximisation(posterior.factor_beliefs)
-            if assignment is not None and np.array_equal(assignment, climb.assignment):
+            if np.all(assignment == best.assignment):
                 break
-    return climb and climb._replace(stop=Stop.CONVERGED)
+    return best
 
 
-def _posterior(split: Split, assignment: Ints) -> Beliefs | None:
-    """The E-step; None if the assignment has weight zero, or the time runs out."""
-    with suppress(OverBudget):
-        posterior = split.expectation(assignment)
-        return None if posterior.marginals is None else posterior
-    return None
-
-
-def _value(beliefs: Beliefs) -> float:
-    return -math.inf if beliefs.log_z is None else beliefs.log_z
-
-
-def _result(
-    split: Split, stop: Stop, iterations: int, assignment: Ints, posterior: Beliefs, **details: list[float]
-) -> Beliefs:
-    assert posterior.marginals is not None
+def _answer(split: Split, assignment: Ints, posterior: Beliefs) -> Beliefs:
+    """The result for an assignment, given its E-step."""
+    if posterior.marginals is None:
+        return NO_ANSWER
     return Beliefs(
-        stop,
-        iterations,
+        Stop.CONVERGED,
+        iterations=0,
         log_z=None if split.maximised.variables.any() else posterior.log_z,
         marginals=split.marginals(assignment, posterior.marginals),
-        assignment=assignment,
+        assignment=np.where(split.maximised.variables, assignment, -1),
         value=posterior.log_z,
-        details={"exact_value": split.sums_exactly, **details},
+        details={"exact_value": split.sums_exactly},
     )
+
+
+def _value(answer: Beliefs) -> float:
+    return -math.inf if answer.value is None else answer.value

@@ -13,7 +13,7 @@ from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings
 from messagepassing.layout import Layout
-from messagepassing.restriction import merge_scopes
+from messagepassing.restriction import merge_scopes, states_allowed
 from messagepassing.sumproduct.bp import bp, max_product
 
 EXACT_ENTRIES = 2**22  # by default, a step is exact if its elimination forms no more entries than this
@@ -43,9 +43,8 @@ class Solver:
         if order.total <= limit:
             self.tree = elimination.bucket_tree(layout, order)
         elif exact:
-            raise InputError(
-                f"exact steps need a table of 2^{order.log_largest:.0f} entries: too many for memory"
-            )
+            largest = f"2^{order.log_largest:.0f}"
+            raise InputError(f"exact steps need a table of {largest} entries: too many for memory")
 
     def sums(self, graph: FactorGraph, messages: Floats | None = None) -> Beliefs:
         """ln Z and the marginals. Raises OverBudget if an elimination is cut short."""
@@ -89,13 +88,6 @@ class Subgraph:
         """For each entry of the whole graph, the belief in its part on this side."""
         return np.append(beliefs, 1.0)[self.places]
 
-    def frequencies(self, assignments: Ints) -> Floats:
-        """How often the rows of `assignments`, which give all variables, select each entry here."""
-        counts = np.zeros(self.layout.entry_count)
-        for assignment in assignments:
-            counts[self.layout.selected_entries(assignment[self.variables])] += 1
-        return counts / len(assignments)
-
 
 class Split:
     """Assignments give all the graph's variables, with −1 for the summed ones; `exact` is as for `Solver`."""
@@ -108,7 +100,8 @@ class Split:
 
     def conditioned(self, assignment: Ints) -> FactorGraph:
         """θ(x, ·): the graph of the summed variables. Its layout is the same for every assignment."""
-        chosen = self.maximised.frequencies(assignment[None])
+        chosen = np.zeros(self.maximised.layout.entry_count)
+        chosen[self.maximised.layout.selected_entries(assignment[self.maximised.variables])] = 1
         return self.summed.expected(self.graph, self.maximised.spread(chosen))
 
     def expectation(self, assignment: Ints) -> Beliefs:
@@ -135,7 +128,7 @@ class Split:
     def marginals(self, assignment: Ints, summed_marginals: Floats) -> Floats:
         """For each state of the whole graph."""
         layout = self.graph.layout
-        marginals = (assignment[layout.state_variables] == ranges(0, layout.cardinalities)).astype(np.float64)
+        marginals = states_allowed(layout, assignment).astype(np.float64)
         marginals[self.summed.variables[layout.state_variables]] = summed_marginals
         return marginals
 

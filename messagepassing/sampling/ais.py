@@ -13,8 +13,9 @@ Scouts look for such paths from the other end, by annealing backwards from modes
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -50,8 +51,7 @@ SCOUTS = 16
 MAX_SCOUT_SHARE = 0.2  # of all the particles' weight, that the path of one scout may have
 
 
-@dataclass(frozen=True, eq=False)
-class Island:
+class Island(NamedTuple):
     log_weights: Floats  # their exponentials have mean Z
     marginals: Floats
     resamplings: int
@@ -192,9 +192,8 @@ def _run_island(
                 states = states[parents]
                 log_weights = np.full(count, _log_mean(log_weights))
                 resamplings += 1
-            log_weights += [
-                weigh(soft, state, betas[start : start + stride + 1], rng, budget) for state in states
-            ]
+            stretch = betas[start : start + stride + 1]
+            log_weights += [weigh(soft, state, stretch, rng, budget) for state in states]
         log_weights[[target.graph.score(state) == -np.inf for state in states]] = -np.inf
         marginals = _marginals(target, states, log_weights, math.ceil(steps * SWEEPS_AT_TARGET), rng, budget)
     except OverBudget:

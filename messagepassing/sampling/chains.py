@@ -73,9 +73,11 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
         raise InputError(f"{chains} chains do not fit in memory: use fewer chains or iterations")
 
     *rngs, scout_rng = np.random.default_rng(settings.seed).spawn(chains + 1)
-    states = _starting_states(sampler, rngs, budget)
-    if not states:
+    first = sampler.possible_state(rngs[0], budget)
+    if first is None:
         return Beliefs(Stop.TIME_LIMIT if budget.spent else Stop.CONTRADICTION, 0)
+    others = [sampler.possible_state(rng, budget) for rng in rngs[1:]]
+    states = [first.copy() if state is None else state for state in [first, *others]]
     irreducible = sampler.irreducible(budget)
 
     scouts: list[Ints] = []
@@ -147,17 +149,6 @@ def _stray(
             sampler.advance(state, np.ones(more), rng, budget, visits)
             made += more
     return None
-
-
-def _starting_states(sampler: Sampler, rngs: list[Generator], budget: Budget) -> list[Ints]:
-    """A state of positive weight for each generator, or none at all if the first search fails."""
-    states: list[Ints] = []
-    for rng in rngs:
-        state = sampler.possible_state(rng, budget)
-        if state is None and not states:
-            break
-        states.append(states[0].copy() if state is None else state)
-    return states
 
 
 def _half_lengths(sweeps: int) -> list[int]:

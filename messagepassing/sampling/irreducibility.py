@@ -73,10 +73,6 @@ def _is_connected(possible: Bools) -> bool:
     count = int(possible.sum())
     numbers = np.full(possible.shape, count)
     numbers[possible] = np.arange(count)
-    firsts = np.concatenate(
-        [
-            np.broadcast_to(numbers.min(axis=axis, keepdims=True), possible.shape)[possible]
-            for axis in range(possible.ndim)
-        ]
-    )
+    least = [numbers.min(axis=axis, keepdims=True) for axis in range(possible.ndim)]
+    firsts = np.concatenate([np.broadcast_to(line, possible.shape)[possible] for line in least])
     return not components(np.tile(np.arange(count), possible.ndim), firsts, count).any()

@@ -46,8 +46,7 @@ def monte_carlo_em(graph: FactorGraph, settings: Settings, *, restarts: int = 4)
             for iteration in range(1, (settings.iterations or ITERATIONS) + 1):
                 _step(split, state, min(GROWTH * iteration, MOST_SAMPLES), rng, budget)
                 iterations += 1
-    assignments = [np.where(split.maximised.variables, state, -1) for state in answers]
-    return best_of(split, assignments, Stop.TIME_LIMIT if budget.spent else Stop.ITERATION_LIMIT, iterations)
+    return best_of(split, answers, Stop.TIME_LIMIT if budget.spent else Stop.ITERATION_LIMIT, iterations)
 
 
 def _step(split: Split, state: Ints, samples: int, rng: Generator, budget: Budget) -> None:

@@ -5,9 +5,9 @@ the answer as γ grows (Doucet, Godsill and Robert 2002). In between whole numbe
 which lets sequential Monte Carlo weigh each step (Johansen, Doucet and Davy 2008).
 """
 
-import math
 from contextlib import suppress
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.random import Generator
@@ -42,12 +42,12 @@ class Copies:
     def __init__(self, graph: FactorGraph, maximised: Bools, count: int) -> None:
         layout, summed = graph.layout, ~maximised
         self.graph = graph
+        self.maximised = maximised
         self.count = count
         numbers = np.argsort(np.argsort(summed, kind="stable"))
         renamed = numbers + np.outer(np.arange(count), summed) * summed.sum()
-        cardinalities = np.append(
-            layout.cardinalities[maximised], np.tile(layout.cardinalities[summed], count)
-        )
+        copied = np.tile(layout.cardinalities[summed], count)
+        cardinalities = np.append(layout.cardinalities[maximised], copied)
         offsets = offsets_of(np.tile(layout.arities, count))
         repeated = Layout(cardinalities, offsets, renamed[:, layout.scope_variables].ravel())
         self._merging = restrict(repeated, np.ones(repeated.state_count, bool))
@@ -92,62 +92,49 @@ def annealed_mmap(
     work = particles * np.ceil(gammas).sum() * Gibbs(graph).sweep_cost
     sweeps = settings.iterations or int(np.clip(DEFAULT_WORK // work, *DEFAULT_SWEEPS))
     soft = softened(graph, ZERO_PENALTY) if graph.has_zeros else graph
-    population = _Population(soft, query, particles, resample, rng)
-    steps = 0
-    with suppress(OverBudget):
-        for gamma in gammas:
-            population.move_to(gamma, sweeps, budget)
-            steps += 1
-    assignments = np.full((len(answers) + 2 * particles, layout.variable_count), -1)
-    assignments[:, query] = [*answers, *population.states[:, : query.sum()], *population.modes]
+    found, steps = _anneal(Copies(soft, query, 1), gammas, sweeps, particles, resample, rng, budget)
+    assignments = np.full((len(answers) + len(found), layout.variable_count), -1)
+    assignments[:, query] = [*answers, *found]
     stop = Stop.ITERATION_LIMIT if steps == len(gammas) else Stop.TIME_LIMIT
     distinct = {assignment.tobytes(): assignment for assignment in assignments}
-    return best_of(split, list(distinct.values()), stop, steps)
+    return best_of(split, distinct.values(), stop, steps)
 
 
-class _Population:
-    """Particles over x and the copies so far, which `move_to` carries from one γ to the next."""
-
-    def __init__(
-        self, graph: FactorGraph, query: Bools, particles: int, resample: bool, rng: Generator
-    ) -> None:
-        self._query = query
-        self._resample = resample
-        self._rng = rng
-        self._rngs = rng.spawn(particles)
-        self._copies = Copies(graph, query, 1)
-        self._gamma = 0.0
-        self._log_weights = np.zeros(particles)
-        self.states = self._uniform(self._copies.at(0).layout.cardinalities)
-        self.modes = self.states[:, : query.sum()]  # each particle's most visited x at the last γ
-
-    def move_to(self, gamma: float, sweeps: int, budget: Budget) -> None:
-        budget.require()
-        if math.ceil(gamma) > self._copies.count:
-            self._add_copy()
-        target = self._copies.at(gamma)
-        if self._resample:
-            before = self._copies.at(self._gamma)
-            self._log_weights += [target.score(state) - before.score(state) for state in self.states]
-            if (parents := resampled(self._log_weights, self._rng)) is not None:
-                self.states = self.states[parents]
-                self._log_weights = np.zeros(len(parents))
-        advance = partial(_most_visited, Gibbs(target), np.ones(sweeps))
-        modes = on_threads(advance, zip(self.states, self._rngs, strict=True), budget)
-        self.modes = np.array(modes)[:, : self._query.sum()]
-        self._gamma = gamma
-
-    def _add_copy(self) -> None:
-        """Weights need an exact sample of the copy at its weight of 0. A plain chain starts from the last."""
-        graph = self._copies.graph
-        counts = graph.layout.cardinalities[~self._query]
-        last_copy = self.states[:, self.states.shape[1] - len(counts) :]
-        fresh = self._uniform(counts) if self._resample else last_copy
-        self.states = np.hstack([self.states, fresh])
-        self._copies = Copies(graph, self._query, self._copies.count + 1)
-
-    def _uniform(self, cardinalities: Ints) -> Ints:
-        return self._rng.integers(cardinalities, size=(len(self._rngs), len(cardinalities)))
+def _anneal(
+    copies: Copies,
+    gammas: Floats,
+    sweeps: int,
+    particles: int,
+    resample: bool,
+    rng: Generator,
+    budget: Budget,
+) -> tuple[Ints, int]:
+    """Each particle's last x and its most visited x at the last γ, and the number of steps made."""
+    graph, query = copies.graph, copies.maximised
+    rngs = rng.spawn(particles)
+    counts = graph.layout.cardinalities[~query]
+    states = modes = rng.integers(copies.at(0).layout.cardinalities, size=(particles, len(query)))
+    log_weights = np.zeros(particles)
+    steps = 0
+    with suppress(OverBudget):
+        for previous, gamma in pairwise([0.0, *gammas]):
+            budget.require()
+            if gamma > copies.count:
+                # Weights need an exact sample of the copy at its weight of 0. A plain chain repeats the last.
+                last = states[:, states.shape[1] - len(counts) :]
+                states = np.hstack([states, rng.integers(counts, size=last.shape) if resample else last])
+                copies = Copies(graph, query, copies.count + 1)
+            target = copies.at(gamma)
+            if resample:
+                before = copies.at(previous)
+                log_weights += [target.score(state) - before.score(state) for state in states]
+                if (parents := resampled(log_weights, rng)) is not None:
+                    states = states[parents]
+                    log_weights[:] = 0
+            advance = partial(_most_visited, Gibbs(target), np.ones(sweeps))
+            modes = np.array(on_threads(advance, zip(states, rngs, strict=True), budget))
+            steps += 1
+    return np.vstack([states[:, : query.sum()], modes[:, : query.sum()]]), steps
 
 
 def _most_visited(sampler: Gibbs, betas: Floats, particle: tuple[Ints, Generator], budget: Budget) -> Ints:
