@@ -19,7 +19,6 @@ from polytope.auditing.causes import diagnosed
 from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTables
 from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge
-from polytope.auditing.reasons import reason_for
 from polytope.proof.certificate import Certificate
 from polytope.proof.verdict import Marginals
 from polytope.provers.solution import Ending, Progress
@@ -118,7 +117,7 @@ def audit(
     least, most = judgement.error_range
     return Audit(
         verdict=judgement.ruling,
-        reason=reason_for(judgement),
+        reason=judgement.reason,
         causes=causes,
         task=truth.task,
         evidence=truth.evidence,

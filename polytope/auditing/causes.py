@@ -59,7 +59,12 @@ def _suspects(claim: Claim) -> Iterator[Suspect]:
             return  # a loose bound holds of too many other models to point at one
         yield from _other_units(claim)
     if isinstance(claim, MarginalsClaim) and claim.flaw():
-        yield from _normalised(claim)
+        owners, given = claim.model.layout.state_variables, claim.probabilities
+        with np.errstate(all="ignore"):
+            normalised = given / np.bincount(owners, given)[owners]
+            exponentials = np.exp(given)
+        yield "the marginals were not normalised", replace(claim, probabilities=normalised)
+        yield "logs were given where probabilities are due", replace(claim, probabilities=exponentials)
     if claim.evidence:
         yield "the evidence was ignored", replace(claim, evidence={})
     for cause, model in _misreadings(claim.model):
@@ -78,12 +83,11 @@ def _other_units(claim: ValueClaim) -> Iterator[Suspect]:
     yield "log10 was given where a natural log is due", scaled(LN_10)
     yield "the sign is reversed, as in an energy or a cost", scaled(-1)
     if 0 < value < math.inf:
-        yield (
-            "a weight was given where its log is due",
-            replace(claim, worth=(math.log(value), math.log(value))),
-        )
+        logged = math.log(value)
+        yield "a weight was given where its log is due", replace(claim, worth=(logged, logged))
     if claim.task != "map":
-        yield "it is the MAP value: variables were maximised, not summed", _as_map(claim)
+        maximum = replace(claim, task="map", query=None)
+        yield "it is the MAP value: variables were maximised, not summed", maximum
 
 
 def _other_tasks(claim: AssignmentClaim) -> Iterator[Suspect]:
@@ -91,23 +95,8 @@ def _other_tasks(claim: AssignmentClaim) -> Iterator[Suspect]:
     modes = replace(ModesClaim(**vars(claim)), task="mar", query=None, states=states)
     yield "each variable was given its own most probable state, which is not the joint maximum", modes
     if claim.task == "mmap":
-        yield "a MAP assignment was projected onto the query, with no sum over the rest", _as_map(claim)
-
-
-def _as_map(claim: Claim) -> Claim:
-    return replace(claim, task="map", query=None)
-
-
-def _normalised(claim: MarginalsClaim) -> list[Suspect]:
-    owners = claim.model.layout.state_variables
-    given = claim.probabilities
-    with np.errstate(all="ignore"):
-        normalised = given / np.bincount(owners, given)[owners]
-        exponentials = np.exp(given)
-    return [
-        ("the marginals were not normalised", replace(claim, probabilities=normalised)),
-        ("logs were given where probabilities are due", replace(claim, probabilities=exponentials)),
-    ]
+        maximum = replace(claim, task="map", query=None)
+        yield "a MAP assignment was projected onto the query, with no sum over the rest", maximum
 
 
 def _misreadings(model: Model) -> Iterator[tuple[str, Model]]:

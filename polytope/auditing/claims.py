@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from messagepassing.arrays import Floats, Ints, flattened
 from messagepassing.model import Model
 from messagepassing.validation import first_where
+from polytope.output.wording import QUANTITIES, interval, rounded, states_text
 from polytope.proof.verdict import Verdict
 
 COARSEST_TOLERANCE = 0.01  # the most that a file's rounding can excuse in a confirmed claim
@@ -47,6 +48,11 @@ class Claim(ABC):
         """Why the claim is wrong whatever the true answer is."""
         return None
 
+    def discrepancy(self, proved: Verdict, allowed: float | Floats) -> str:
+        """The statement that is proved to be furthest beyond what is allowed."""
+        least = math.nextafter(self.errors(proved)[0].max(), 0)
+        return f"another assignment is better by at least {rounded(least, -1, 6)}"
+
     def ruling(self, proved: Verdict) -> Ruling:
         least, most = self.errors(proved)
         if (least > self.leeway).any():
@@ -74,6 +80,15 @@ class ValueClaim(Claim):
 
     def flaw(self) -> str | None:
         return "the claim is NaN" if np.isnan(self.worth).any() else None
+
+    def discrepancy(self, proved: Verdict, allowed: float | Floats) -> str:
+        low, high = self.worth
+        if low > proved.upper:
+            truth, bound = f"at most {rounded(proved.upper, +1)}", f"at least {low:.12g}"
+        else:
+            truth, bound = f"at least {rounded(proved.lower, -1)}", f"at most {high:.12g}"
+        stated = f"{low:.12g}" if low == high else bound
+        return f"{QUANTITIES[self.task]} is {truth}, not {stated}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -121,6 +136,14 @@ class MarginalsClaim(Claim):
             owner = self.model.variable_name(variable)
             return f"the probabilities of variable {owner} sum to {sums[variable]:.9g}"
         return None
+
+    def discrepancy(self, proved: Verdict, allowed: float | Floats) -> str:
+        model = self.model
+        flat = int(np.argmax(self.errors(proved)[0] - allowed))
+        variable = int(model.layout.state_variables[flat])
+        event = states_text(model, [(variable, flat - model.layout.state_offsets[variable])])
+        lows, highs = _flat_bounds(proved)
+        return f"P({event}) is in {interval(lows[flat], highs[flat], 9)}, not {self.probabilities[flat]:.9g}"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

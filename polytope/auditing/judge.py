@@ -3,12 +3,14 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from messagepassing.budget import Budget
-from polytope.auditing.claims import AssignmentClaim, Claim, Ruling
+from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, Ruling
+from polytope.output.wording import infeasibility, rounded
 from polytope.proof.verdict import Status, Verdict
 from polytope.provers.solution import Progress, Solution
 from polytope.provers.solving import solve
@@ -38,6 +40,24 @@ class Judgement:
         least, most = self.claim.errors(self.truth)
         return float(least.max(initial=0)), float(most.max(initial=0))
 
+    @property
+    def reason(self) -> str:
+        claim, truth = self.claim, self.truth
+        most = self.error_range[1]
+        if truth.status is Status.INFEASIBLE:
+            return infeasibility(bool(claim.evidence))
+        if self.ruling is Ruling.REFUTED:
+            return claim.flaw() or claim.discrepancy(truth, claim.leeway)
+        if claim.cannot_be_confirmed(truth):
+            excuse = "the file's few digits could explain that, but never confirm an error above"
+            return f"{claim.discrepancy(truth, claim.tolerance)}; {excuse} {COARSEST_TOLERANCE}"
+        if most == math.inf:
+            return "the bounds proved so far put no limit on the error"
+        if isinstance(claim, AssignmentClaim):
+            return f"no assignment is better by more than {rounded(most, +1, 3)}"
+        subject = "every probability" if claim.task == "mar" else "the claim"
+        return f"{subject} is off by {rounded(most, +1, 3)} at most"
+
 
 @dataclass
 class Judge:
@@ -66,9 +86,7 @@ class Judge:
         claim = old.claim
         if budget.spent or old.truth.status is not Status.BOUNDED:
             return old
-        new = replace(
-            old, truth=self._solve(claim, claim.task, budget, evidence=claim.evidence, query=claim.query)
-        )
+        new = replace(old, truth=self._solve(claim, budget))
         return new if new.ruling is Ruling.REFUTED and new.error_range[0] >= old.error_range[0] else old
 
     def _judge_assignment(self, claim: AssignmentClaim, budget: Budget, gap: float) -> Judgement:
@@ -79,20 +97,20 @@ class Judge:
         fixed = dict(sorted((claim.evidence | claim.states).items()))
         is_full = len(fixed) == claim.model.layout.variable_count
 
+        # Its value answers a question of its own, in which it is the evidence.
+        task = "map" if claim.task == "map" and not is_full else "pr"
+        evaluate = partial(self._solve, replace(claim, task=task, evidence=fixed, query=None), gap=gap / 2)
+
         def valued(worth: Verdict) -> AssignmentClaim:
             return replace(claim, worth=(worth.lower, worth.upper))
 
-        def evaluate(budget: Budget, until: Callable[[Verdict], bool]) -> Solution:
-            task = "map" if claim.task == "map" and not is_full else "pr"
-            return self._solve(claim, task, budget, evidence=fixed, gap=gap / 2, until=until)
-
-        worth = evaluate(budget.fraction(SIDE_SHARE), lambda _: is_full)
+        worth = evaluate(budget.fraction(SIDE_SHARE), until=lambda _: is_full)
         is_open = worth.status is Status.BOUNDED and not is_full
         start = [*fixed.values()] if is_full and claim.task == "map" else None
         truth = self._truth(valued(worth), budget.fraction(0.5 if is_open else 1), gap, start=start)
         judgement = Judgement(valued(worth), truth, worth)
         if is_open and not judgement.is_settled and not budget.spent:
-            worth = evaluate(budget, lambda now: valued(now).is_settled(truth))
+            worth = evaluate(budget, until=lambda now: valued(now).is_settled(truth))
             return _best(judgement, Judgement(valued(worth), truth, worth))
         return judgement
 
@@ -100,14 +118,12 @@ class Judge:
         """A claim that is flawed on its face gets a short search for the right answer."""
         if claim.flaw():
             budget = budget.fraction(SIDE_SHARE)
-        options.update(evidence=claim.evidence, query=claim.query, progress=self.progress)
-        return self._solve(claim, claim.task, budget, gap=gap, until=claim.is_settled, **options)
+        return self._solve(claim, budget, gap=gap, until=claim.is_settled, progress=self.progress, **options)
 
-    def _solve(self, claim: Claim, task: str, budget: Budget, **options: Any) -> Solution:
+    def _solve(self, claim: Claim, budget: Budget, **options: Any) -> Solution:
         seconds = max(budget.seconds_left, SHORTEST_RUN)
-        solution = solve(
-            claim.model, task, time_limit=seconds, memory=budget.memory, threads=budget.threads, **options
-        )
+        options.update(time_limit=seconds, memory=budget.memory, threads=budget.threads)
+        solution = solve(claim.model, claim.task, evidence=claim.evidence, query=claim.query, **options)
         self.error = self.error or solution.error
         if solution.interrupted:
             self.interrupted = True

@@ -67,12 +67,8 @@ def _lines(model: Model, result: Audit, certificate: Path | None) -> Iterator[st
     rows = [("likely cause", cause) for cause in result.causes]
     rows += question_rows(model, result.evidence, result.query)
     if result.task == "pr" and result.claimed_lower is not None:
-        rows.append(
-            (
-                "claimed ln Z",
-                f"{result.claimed_lower:.12g} (log10 Z = {result.claimed_lower / math.log(10):.9g})",
-            )
-        )
+        log10 = result.claimed_lower / math.log(10)
+        rows.append(("claimed ln Z", f"{result.claimed_lower:.12g} (log10 Z = {log10:.9g})"))
     elif result.claimed_lower is not None and result.claimed_upper is not None:
         rows.append(("its value", interval(result.claimed_lower, result.claimed_upper)))
     rows.append((QUANTITIES[result.task], interval(result.lower, result.upper)))
