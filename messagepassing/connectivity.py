@@ -16,9 +16,8 @@ def relation(rows: Ints, columns: Ints, count: int, width: int | None = None) ->
     """The matrix of `count` rows that is true at these places. By default it is square."""
     from scipy.sparse import csr_array
 
-    return csr_array(
-        (np.ones(len(rows), bool), (rows, columns)), shape=(count, count if width is None else width)
-    )
+    shape = count, count if width is None else width
+    return csr_array((np.ones(len(rows), bool), (rows, columns)), shape=shape)
 
 
 def components(firsts: Ints, seconds: Ints, count: int) -> Ints:

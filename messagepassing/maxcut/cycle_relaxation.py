@@ -11,11 +11,9 @@ single sweep for each step, convergence is not proved. Where many cycles share a
 a sweep goes forwards and then backwards, and that link's τ is shorter.
 """
 
-from __future__ import annotations
-
 import copy
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,7 +98,7 @@ class CycleRelaxation:
         at_stake = np.bincount(groups.ravel(), np.repeat(stakes, 2))[groups]
         return int(np.argmax(doubts * (doubts >= FRACTIONAL) * stakes * at_stake.prod(axis=1)))
 
-    def fixing(self, link: int, cut: int) -> CycleRelaxation:
+    def fixing(self, link: int, cut: int) -> Self:
         """A copy in which one more link is held at 0 or 1."""
         child = copy.copy(self)
         child.cut, child.free = self.cut.copy(), self.free.copy()

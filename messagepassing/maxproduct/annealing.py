@@ -8,6 +8,7 @@ from messagepassing.arrays import Floats, Ints, ranges
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
+from messagepassing.layout import Layout
 from messagepassing.polling import polled_calls
 from messagepassing.tables import margins, spreads
 
@@ -26,58 +27,50 @@ class Position(NamedTuple):
 
 def local_search(graph: FactorGraph, assignment: Ints, budget: Budget | None = None) -> Ints:
     """Iterated conditional modes (Besag 1986). It leaves zeros where one change can, and never worsens."""
-    walk = _HeatBath(graph, assignment, budget or Budget(), seed=0)
-    walk.settle()
-    return max(walk.position.assignment, np.array(assignment), key=graph.score)
+    return anneal(graph, assignment, 0, budget)
 
 
 def anneal(
     graph: FactorGraph, assignment: Ints, sweeps: int, budget: Budget | None = None, seed: int = 0
 ) -> Ints:
     """The local optimum after heat-bath sweeps at falling temperatures, or `assignment` if that is better."""
-    walk = _HeatBath(graph, assignment, budget or Budget(), seed)
-    walk.settle()
-    settled = walk.position.assignment.copy()
-    margin = margins(graph.layout, walk.position.fields)
-    margin = margin[(margin > TIE * walk.penalty) & (margin < walk.penalty / 4)]
+    layout, structure = graph.layout, structure_of(graph.layout)
+    rng = np.random.default_rng(seed)
+    # A zero costs more than any one change can gain.
+    reach = np.bincount(layout.scope_variables, spreads(layout, graph.theta)[layout.slot_factors])
+    penalty = 4 * float(reach.max(initial=0.0)) or 1.0
+    finite = graph.theta > -np.inf
+    theta = np.where(finite, graph.theta, graph.theta.min(initial=0.0, where=finite) - penalty)
+    position = _position_at(layout, theta, np.array(assignment, np.int64))
+    steps = int(layout.cardinalities[layout.scope_variables].sum())
+
+    def run(temperatures: Floats) -> Ints:
+        for call in polled_calls(len(temperatures), steps, budget or Budget()):
+            noise = rng.gumbel(size=layout.state_count + NOISE_DRAWS)
+            starts = rng.integers(NOISE_DRAWS, size=len(call))
+            if _sweep(structure, theta, position, temperatures[call], noise, starts):
+                break
+        return position.assignment.copy()
+
+    greedy = np.zeros(GREEDY_SWEEPS)
+    best = max(run(greedy), np.array(assignment), key=graph.score)
+    if not sweeps:
+        return best
+    margin = margins(layout, position.fields)
+    margin = margin[(margin > TIE * penalty) & (margin < penalty / 4)]
     if len(margin):
-        low, high = np.quantile(margin, [LOW_QUANTILE, walk.rng.uniform(*HIGH_QUANTILES)])
-        walk.run(np.geomspace(HOTTEST * high, COLDEST * low, sweeps))
-        walk.settle()
-    return max(walk.position.assignment, settled, np.array(assignment), key=graph.score)
+        low, high = np.quantile(margin, [LOW_QUANTILE, rng.uniform(*HIGH_QUANTILES)])
+        run(np.geomspace(HOTTEST * high, COLDEST * low, sweeps))
+    return max(run(greedy), best, key=graph.score)
 
 
-class _HeatBath:
-    """An assignment on the move, over tables in which a zero costs more than any one change can gain."""
-
-    def __init__(self, graph: FactorGraph, assignment: Ints, budget: Budget, seed: int) -> None:
-        layout = self.layout = graph.layout
-        self.budget = budget
-        self.rng = np.random.default_rng(seed)
-        reach = np.bincount(layout.scope_variables, spreads(layout, graph.theta)[layout.slot_factors])
-        self.penalty = 4 * float(reach.max(initial=0.0)) or 1.0
-        finite = graph.theta > -np.inf
-        self.theta = np.where(finite, graph.theta, graph.theta.min(initial=0.0, where=finite) - self.penalty)
-
-        assignment = np.array(assignment, np.int64)
-        entries, variables = layout.selected_entries(assignment), layout.scope_variables
-        counts = layout.cardinalities[variables]
-        steps = np.repeat(layout.strides, counts) * ranges(-assignment[variables], counts)
-        values = self.theta[np.repeat(entries[layout.slot_factors], counts) + steps]
-        fields = np.bincount(ranges(layout.state_offsets[variables], counts), values).astype(np.float64)
-        self.position = Position(assignment, entries, fields)
-        self.steps = len(values)  # the work of one sweep
-
-    def settle(self) -> None:
-        self.run(np.zeros(GREEDY_SWEEPS))
-
-    def run(self, temperatures: Floats) -> None:
-        structure = structure_of(self.layout)
-        for call in polled_calls(len(temperatures), self.steps, self.budget):
-            noise = self.rng.gumbel(size=self.layout.state_count + NOISE_DRAWS)
-            starts = self.rng.integers(NOISE_DRAWS, size=len(call))
-            if _sweep(structure, self.theta, self.position, temperatures[call], noise, starts):
-                return
+def _position_at(layout: Layout, theta: Floats, assignment: Ints) -> Position:
+    entries, variables = layout.selected_entries(assignment), layout.scope_variables
+    counts = layout.cardinalities[variables]
+    steps = np.repeat(layout.strides, counts) * ranges(-assignment[variables], counts)
+    values = theta[np.repeat(entries[layout.slot_factors], counts) + steps]
+    fields = np.bincount(ranges(layout.state_offsets[variables], counts), values).astype(np.float64)
+    return Position(assignment, entries, fields)
 
 
 @subroutine

@@ -118,12 +118,9 @@ def transfer(arcs: Arcs, tables: Floats, messages: Floats, arc: int, amounts: Fl
 
 
 @kernel
-def transfer_all(arcs: Arcs, tables: Floats, messages: Floats, changes: Floats, amounts: Floats) -> None:
+def transfer_all(arcs: Arcs, tables: Floats, messages: Floats, amounts: Floats) -> None:
     for arc in range(len(arcs.advances)):
-        start = arcs.message_offsets[arc]
-        for place in range(arcs.message_offsets[arc + 1] - start):
-            amounts[place] = changes[start + place]
-        transfer(arcs, tables, messages, arc, amounts)
+        transfer(arcs, tables, messages, arc, amounts[arcs.message_offsets[arc] :])
 
 
 @kernel

@@ -127,7 +127,7 @@ def cluster_gains(graph: FactorGraph, beliefs: Floats, clusters: Layout, budget:
     entries = layout.entries_of(children)
     extended = with_clusters(FactorGraph(layout, -slack), clusters)
     dual = Dual(extended, budget, (layout.factor_count + holders, children))
-    dual.move_to(slack[entries])
+    dual.move(slack[entries])
     losses = np.minimum(-dual.max_marginals(), dual.spread + 1) - np.minimum(slack[entries], dual.spread)
     expected = np.bincount(owners_of(layout.sizes[children]), beliefs[entries] * losses, len(children))
     gains = np.zeros(clusters.factor_count)

@@ -38,8 +38,7 @@ class Choices(NamedTuple):
     noise: Floats  # for each state, to break ties
     costs: Ints  # for each variable, the most steps that a visit to its factors takes
     scores: Floats  # scratch: a value for each state of one variable
-    variables: Ints  # the one chosen at each depth
-    positions: Ints  # and the cursor's `position` and `removals` before that choice
+    positions: Ints  # the cursor's `position` and `removals` before the choice at each depth
     removals: Ints
 
 
@@ -77,7 +76,7 @@ def decode(graph: FactorGraph, budget: Budget | None = None, seed: int = 0, *, r
         domains = _full_domains(layout, conflicts)
         noise = TIE_BREAK * rng.random(layout.state_count)
         ranked = order[np.argsort(-conflicts[order], kind="stable")]
-        stacks = np.zeros((3, count), np.int64)
+        stacks = np.zeros((2, count), np.int64)
         choices = Choices(ranked, noise, costs.astype(np.int64), np.zeros_like(domains.best), *stacks)
         cursor = Cursor(count, failures)
         outcome = PAUSED
@@ -115,24 +114,21 @@ def _clearest_first(graph: FactorGraph, rng: np.random.Generator) -> Ints:
     finite = margin[margin < np.inf]
     tied = margin <= CLEAR_MARGIN * finite.sum() / max(len(finite), 1) + TIE_BREAK
     roots = np.lexsort((rng.random(len(margin)), -margin))
-    order = np.concatenate([roots[~tied[roots]], roots[tied[roots]]])
-    _visit_breadth_first(structure_of(graph.layout), order.copy(), tied, order)
-    return order
+    clear = roots[~tied[roots]]
+    return np.append(clear, _breadth_first(structure_of(graph.layout), roots[tied[roots]], tied))
 
 
 @kernel
-def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, order: Ints) -> None:
-    """Overwrite the end of `order` with the unvisited variables, one connected group after another."""
-    offsets, end = structure.incidence_offsets, len(order)
-    for variable in range(len(order)):
-        end -= unvisited[variable]
+def _breadth_first(structure: Structure, roots: Ints, unvisited: Bools) -> Ints:
+    """The roots, which are the unvisited variables, one connected group after another."""
+    offsets = structure.incidence_offsets
+    order = roots.copy()
+    head = end = 0
     for root in roots:
-        if not unvisited[root]:
-            continue
-        head = end
-        order[end] = root
-        unvisited[root] = False
-        end += 1
+        if unvisited[root]:
+            order[end] = root
+            unvisited[root] = False
+            end += 1
         while head < end:
             variable = order[head]
             head += 1
@@ -144,6 +140,7 @@ def _visit_breadth_first(structure: Structure, roots: Ints, unvisited: Bools, or
                         order[end] = neighbour
                         unvisited[neighbour] = False
                         end += 1
+    return order
 
 
 @subroutine
@@ -220,9 +217,7 @@ def _revise(
 
 
 @subroutine
-def _best_place(
-    structure: Structure, theta: Floats, domains: Domains, choices: Choices, variable: int
-) -> int:
+def _choose(structure: Structure, theta: Floats, domains: Domains, choices: Choices, variable: int) -> int:
     """The place in a variable's domain of the state with the greatest sum of max-marginals."""
     start, size = structure.state_offsets[variable], domains.sizes[variable]
     scores = choices.scores
@@ -265,11 +260,12 @@ def _search(
                 domains.is_pending[domains.pending[place]] = False
             failures -= 1
             depth -= 1
-            variable, position = choices.variables[depth], choices.positions[depth]
-            culprit = variable if culprit < 0 else culprit
+            position = choices.positions[depth]
             while removals > choices.removals[depth]:
                 removals -= 1
                 domains.sizes[domains.trail[removals]] += 1
+            variable = domains.trail[removals]  # the one that was chosen
+            culprit = variable if culprit < 0 else culprit
             removals = _remove(structure, domains, variable, 0, removals)
         else:
             while position < len(choices.order) and domains.sizes[choices.order[position]] == 1:
@@ -279,11 +275,10 @@ def _search(
             if culprit >= 0 and domains.sizes[culprit] == 1:
                 culprit = -1
             variable = culprit if culprit >= 0 else choices.order[position]
-            choices.variables[depth] = variable
             choices.positions[depth] = position
             choices.removals[depth] = removals
             depth += 1
-            winner = _best_place(structure, theta, domains, choices, variable)
+            winner = _choose(structure, theta, domains, choices, variable)
             for k in range(domains.sizes[variable] - 1, -1, -1):
                 if k != winner:
                     removals = _remove(structure, domains, variable, k, removals)

@@ -1,9 +1,8 @@
 """The dual of a relaxation: messages on arcs, and the tables that they reparameterise."""
 
-from __future__ import annotations
-
 import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -51,7 +50,7 @@ class Dual:
         """The same θ(x), in the current tables."""
         return FactorGraph(self.graph.layout, self.tables.copy(), self._constant)
 
-    def copy(self) -> Dual:
+    def copy(self) -> Self:
         other = copy.copy(self)
         other.tables, other.messages = self.tables.copy(), self.messages.copy()
         return other
@@ -62,8 +61,9 @@ class Dual:
         all_max_marginals(self._arcs, self.tables, result)
         return result
 
-    def move_to(self, messages: Floats) -> None:
-        transfer_all(self._arcs, self.tables, self.messages, messages - self.messages, self._amounts)
+    def move(self, amounts: Floats) -> None:
+        """Add to the messages, as far as their limit allows."""
+        transfer_all(self._arcs, self.tables, self.messages, amounts.copy())
 
     def trws(self, sweeps: int) -> None:
         for call in polled_calls(sweeps, self.steps, self.budget):

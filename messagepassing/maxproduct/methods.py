@@ -1,5 +1,7 @@
 """The MAP methods behind `infer`. Each lowers the dual objective, and decodes assignments on the way."""
 
+from collections.abc import Callable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from messagepassing.maxproduct.cluster_pursuit import across_frustrated, across_
 from messagepassing.maxproduct.decoding import decode
 from messagepassing.maxproduct.descent import DualDescent
 from messagepassing.maxproduct.dual import Dual
-from messagepassing.maxproduct.pdhg import BYTES_PER_STEP, PrimalDual
+from messagepassing.maxproduct.pdhg import BYTES_PER_STEP
 from messagepassing.penalties import without_penalties
 from messagepassing.scopes import nested_arcs
 
@@ -45,23 +47,19 @@ class _DescentToTolerance(DualDescent):
     def tight(self) -> bool:
         return self.gap <= self.tolerance
 
-    def review(self, fall: float, latest: Dual, pdhg: PrimalDual | None) -> bool:
-        if self.iterations >= DECODING_SPACING * self._decoded_at:
-            self._decode()
-        if self.settings.budget.spent:
-            residual = np.inf  # a batch that was cut short shows nothing
-        elif pdhg:
-            residual = max(self._relative(abs(self.dual.value - pdhg.value)), pdhg.infeasibility)
-        else:
-            residual = self._relative(abs(fall))
-        self.residual = min(residual, self.gap)
-        return self.residual <= self.tolerance
+    def descend(self, sweep: Callable[[Dual, int], None], batches: int | None = None) -> None:
+        for fall in islice(self.batches(sweep, BATCH), batches):
+            if self._settles(self._relative(abs(fall))):
+                break
 
     def solve_relaxation(self) -> None:
         """Run PDHG, unless an assignment meets the dual. That coordinate descent rests counts for nothing."""
         self.residual = self.gap
-        if not self.tight:
-            self.converge()
+        if self.tight:
+            return
+        for _, _, pdhg in self.rounds():
+            if self._settles(max(self._relative(abs(self.dual.value - pdhg.value)), pdhg.infeasibility)):
+                break
 
     def add_clusters(self, clusters: Layout) -> None:
         self.settings.budget.require_memory(BYTES_PER_STEP * clusters.entry_count)
@@ -76,6 +74,14 @@ class _DescentToTolerance(DualDescent):
         residual = self.residual if self.residual < np.inf else None
         fields |= {"assignment": self.assignment, "value": self.value, "dual": self.dual.value}
         return Beliefs(self._stop(), self.iterations, residual, **fields)
+
+    def _settles(self, residual: float) -> bool:
+        if self.iterations >= DECODING_SPACING * self._decoded_at:
+            self._decode()
+        if self.settings.budget.spent:
+            residual = np.inf  # a batch that was cut short shows nothing
+        self.residual = min(residual, self.gap)
+        return self.residual <= self.tolerance
 
     def _stop(self) -> Stop:
         if self.dual.value == -np.inf:
@@ -102,21 +108,21 @@ def mplp(graph: FactorGraph, settings: Settings) -> Beliefs:
     On others it can come to rest above that value: a fixed point is not an optimum.
     """
     descent = _DescentToTolerance(graph, settings, SWEEPS, DESCENT_TOLERANCE)
-    descent.descend(Dual.mplp, BATCH)
+    descent.descend(Dual.mplp)
     return descent.result(messages=descent.dual.messages)
 
 
 def trws(graph: FactorGraph, settings: Settings) -> Beliefs:
     """Sequential tree-reweighted message passing. It has the guarantees of `mplp`, and is usually faster."""
     descent = _DescentToTolerance(graph, settings, SWEEPS, DESCENT_TOLERANCE)
-    descent.descend(Dual.trws, BATCH)
+    descent.descend(Dual.trws)
     return descent.result(messages=descent.dual.messages)
 
 
 def primal_dual(graph: FactorGraph, settings: Settings) -> Beliefs:
     """The local LP's optimum for any model: a few sweeps of TRW-S, and then PDHG."""
     descent = _DescentToTolerance(graph, settings, ITERATIONS, PRIMAL_DUAL_TOLERANCE)
-    descent.descend(Dual.trws, BATCH, batches=1)
+    descent.descend(Dual.trws, batches=1)
     descent.solve_relaxation()
     beliefs = descent.beliefs
     if descent.tight:
@@ -132,7 +138,7 @@ def mplp_cycle(graph: FactorGraph, settings: Settings) -> Beliefs:
     When it rests with none left, PDHG takes over to show which inequalities are violated.
     """
     descent = _DescentToTolerance(graph, settings, ITERATIONS, PRIMAL_DUAL_TOLERANCE)
-    descent.descend(Dual.mplp, BATCH, batches=2)
+    descent.descend(Dual.mplp, batches=2)
     while not (descent.finished or descent.tight):
         clusters = across_frustrated(descent.dual, descent.value)
         if not clusters.factor_count:
@@ -143,7 +149,7 @@ def mplp_cycle(graph: FactorGraph, settings: Settings) -> Beliefs:
         if not clusters.factor_count:
             break
         descent.add_clusters(clusters)
-        descent.descend(Dual.mplp, BATCH, batches=2)
+        descent.descend(Dual.mplp, batches=2)
     if not descent.tight and descent.finished:
         descent.residual = descent.gap  # it may rest, but there are cycles that it has not tried
     added = descent.dual.graph.layout.factor_count - graph.layout.factor_count

@@ -96,8 +96,8 @@ class PrimalDual:
             self.iterations += len(call)
 
         self.beliefs[active] = primal.result
-        moves = np.bincount(rows, duals.result, places + layout.variable_count)
-        dual.move_to(dual.messages + moves[:places])
+        moves = np.bincount(rows, duals.result, places + layout.variable_count).astype(np.float64)
+        dual.move(moves[:places])
         self._levels[: layout.state_count] += moves[places:][layout.state_variables]
         terms = columns.signs * np.repeat(primal.result, lengths)
         totals = np.bincount(columns.rows.view(np.int64), terms, len(rows))

@@ -1,6 +1,6 @@
 """The one best-first branch and bound. Its tree holds a checked bound on the whole at all times.
 
-A strategy bounds and splits leaves. It sees neither the tree nor the ledger, so leaves can be
+Each leaf carries what bounds and splits it. That sees neither the tree nor the ledger, so leaves can be
 expanded anywhere and in any order.
 """
 
@@ -12,7 +12,6 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -24,30 +23,25 @@ from polytope.proof.rules.splits import join
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 
-WarmStart = TypeVar("WarmStart")
-
 
 @dataclass(frozen=True, eq=False)
-class Leaf(Generic[WarmStart]):
+class Leaf:
     """A subproblem, with all that it takes to work on it."""
 
     problem: Problem
     bound: Bound
-    warm_start: WarmStart
+    expand: Callable[[Leaf, float, Budget], Expansion]  # given the leaf itself, a cutoff and a turn
     size: int  # bytes, while it is open
 
 
 @dataclass(frozen=True, eq=False)
-class Expansion(Generic[WarmStart]):
+class Expansion:
     """A leaf has no children if it is finished, one if it goes on later, and else one for each branch."""
 
     bound: Bound
-    children: Sequence[Leaf[WarmStart]] = ()
+    children: Sequence[Leaf] = ()
     assignment: Ints | None = None  # of the ledger's problem
     label: str = ""  # for the bound, in place of the size of the tree
-
-
-Strategy = Callable[[Leaf[WarmStart], float, Budget], Expansion[WarmStart]]  # of a leaf, a cutoff and a turn
 
 
 @dataclass(eq=False)
@@ -69,24 +63,16 @@ class _TreeNode:
             bound = join(*(child.bound for child in node.children))
 
 
-class BranchAndBound(Generic[WarmStart]):
+class BranchAndBound:
     """A prover. It ends once its proof passes `allowance` bytes."""
 
-    def __init__(
-        self,
-        ledger: Ledger,
-        root: Leaf[WarmStart],
-        expand: Strategy[WarmStart],
-        name: str,
-        allowance: float = math.inf,
-    ) -> None:
+    def __init__(self, ledger: Ledger, root: Leaf, name: str, allowance: float = math.inf) -> None:
         self._ledger = ledger
-        self._expand = expand
         self._name = name
         self._allowance = min(allowance, tuning.MOST_TREE_PROOF_BYTES)
         self.root = _TreeNode(root.bound)
         self.branchings = 0
-        self._open: list[tuple[float, int, _TreeNode, Leaf[WarmStart]]] = []
+        self._open: list[tuple[float, int, _TreeNode, Leaf]] = []
         self._arrivals = itertools.count()  # breaks ties in the heap
         self._taken = self._open_bytes = self._proof_bytes = 0
         self._changed = threading.Condition()
@@ -105,16 +91,15 @@ class BranchAndBound(Generic[WarmStart]):
             try:
                 cutoff = ledger.cutoff
                 beaten = leaf.bound.upper <= cutoff
-                expansion = Expansion(leaf.bound) if beaten else self._expand(leaf, cutoff, turn)
+                expansion = Expansion(leaf.bound) if beaten else leaf.expand(leaf, cutoff, turn)
             finally:
                 self._replace(node, leaf, expansion)
             if expansion.assignment is not None:
                 ledger.offer_assignment(ledger.problem, expansion.assignment, f"rounding in {self._name}")
-            ledger.offer(
-                self.root.bound, expansion.label or f"{self._name} on {self.branchings + 1:,} leaves"
-            )
+            label = expansion.label or f"{self._name} on {self.branchings + 1:,} leaves"
+            ledger.offer(self.root.bound, label)
 
-    def _take(self, turn: Budget, branchings: float) -> tuple[_TreeNode, Leaf[WarmStart]] | None:
+    def _take(self, turn: Budget, branchings: float) -> tuple[_TreeNode, Leaf] | None:
         """The leaf with the highest bound, once there is one; None if the work or the time is over."""
         with self._changed:
             while (self._open or self._taken) and not (turn.spent or self._ledger.closed):
@@ -129,7 +114,7 @@ class BranchAndBound(Generic[WarmStart]):
                 self._changed.wait(tuning.LEAF_POLL_SECONDS)
         return None
 
-    def _replace(self, node: _TreeNode, leaf: Leaf[WarmStart], expansion: Expansion[WarmStart]) -> None:
+    def _replace(self, node: _TreeNode, leaf: Leaf, expansion: Expansion) -> None:
         children = expansion.children
         with self._changed:
             self._taken -= 1
@@ -147,7 +132,7 @@ class BranchAndBound(Generic[WarmStart]):
                     self._push(child_node, child)
                 node.lower(join(*(child.bound for child in children)))
 
-    def _push(self, node: _TreeNode, leaf: Leaf[WarmStart]) -> None:
+    def _push(self, node: _TreeNode, leaf: Leaf) -> None:
         heapq.heappush(self._open, (-leaf.bound.upper, next(self._arrivals), node, leaf))
         self._open_bytes += leaf.size
 

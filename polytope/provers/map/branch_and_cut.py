@@ -1,8 +1,8 @@
 """Branch and cut on binary pairwise models: add cycle inequalities to a leaf while that pays, then split."""
 
 import copy
+import functools
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,22 +21,21 @@ from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
 
-CutLeaf = Leaf[CycleRelaxation]
 
-
-def branch_and_cut(ledger: Ledger, problem: Problem) -> BranchAndBound[CycleRelaxation]:
+def branch_and_cut(ledger: Ledger, problem: Problem) -> BranchAndBound:
     """It needs variables, each of two states, and couplings of two each."""
     problem.budget.require(tuning.CUTTING_BYTES_PER_FACTOR * problem.layout.factor_count)
     form = SymmetricForm(problem.graph)
     if form.messages.any():
         problem = shift(problem, *problem.graph.arcs, form.messages)
-    root = _leaf(problem, factorwise(problem), CycleRelaxation(form.maxcut, form.first_pool()))
+    relaxation = CycleRelaxation(form.maxcut, form.first_pool())
+    root = _CuttingPlanes(form, ledger.problem, ledger.gap).leaf(problem, factorwise(problem), relaxation)
     ledger.offer(root.bound, "table maxima")
-    return BranchAndBound(ledger, root, _CuttingPlanes(form, ledger.problem, ledger.gap), "branch and cut")
+    return BranchAndBound(ledger, root, "branch and cut")
 
 
 class _CuttingPlanes:
-    """A strategy. Between leaves it keeps only hints: the best cut that it has seen, and what is due next."""
+    """Expands leaves. Between them it keeps only hints: the best cut so far, and what is due next."""
 
     def __init__(self, form: SymmetricForm, posed: Problem, gap: float | None) -> None:
         self._form = form
@@ -47,9 +46,14 @@ class _CuttingPlanes:
         self._rounds_until_rounding = 0
         self._plan_check(0.0)
 
-    def __call__(self, leaf: CutLeaf, cutoff: float, turn: Budget) -> Expansion[CycleRelaxation]:
+    def leaf(self, problem: Problem, bound: Bound, relaxation: CycleRelaxation) -> Leaf:
+        pool_bytes = tuning.CUT_LEAF_BYTES_PER_ITEM * len(relaxation.pool.cycles.links)
+        table_bytes = tuning.CUT_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
+        return Leaf(problem, bound, functools.partial(self._expand, relaxation), pool_bytes + table_bytes)
+
+    def _expand(self, warm_start: CycleRelaxation, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
         """Run rounds until the leaf is beaten or stalls. It pauses to report a better cut, or its bound."""
-        relaxation = copy.copy(leaf.warm_start)
+        relaxation = copy.copy(warm_start)
         at_root = relaxation.free.all()
         window = tuning.ROOT_STALL_ROUNDS if at_root else tuning.LEAF_STALL_ROUNDS
         spacing = tuning.ROOT_ROUNDS_PER_ROUNDING if at_root else tuning.LEAF_ROUNDS_PER_ROUNDING
@@ -60,11 +64,10 @@ class _CuttingPlanes:
                 self._rounds_until_rounding = spacing
                 if self._best.improve(relaxation.cut, turn):
                     found = leaf.problem.assignment_in(self._posed, self._form.assignment(self._best.sides))
-                    return Expansion(leaf.bound, [replace(leaf, warm_start=relaxation)], found)
+                    return Expansion(leaf.bound, [self.leaf(leaf.problem, leaf.bound, relaxation)], found)
             gap = min(relaxation.bound, leaf.bound.upper) - cutoff
-            if gap > 0 and relaxation.progress(window) < tuning.CUTTING_STALL_SHARE * (
-                relaxation.bound - cutoff
-            ):
+            stalled = relaxation.progress(window) < tuning.CUTTING_STALL_SHARE * (relaxation.bound - cutoff)
+            if gap > 0 and stalled:
                 link = relaxation.branching_link()
             if gap <= 0 or link is not None or turn.spent or clock() > self._check_due:
                 break
@@ -75,7 +78,7 @@ class _CuttingPlanes:
         if gap <= 0:
             children = []
         elif link is None:
-            children = [_leaf(leaf.problem, bound, relaxation)]
+            children = [self.leaf(leaf.problem, bound, relaxation)]
         else:
             children = self._split(leaf.problem, bound, relaxation, link)
         label = f"{np.count_nonzero(relaxation.pool.multipliers):,} cycle inequalities" if at_root else ""
@@ -88,15 +91,14 @@ class _CuttingPlanes:
             return value
         return value + max(tolerance(value, self._gap) / 4, self._rounding_error)
 
-    def _checked(self, leaf: CutLeaf, relaxation: CycleRelaxation) -> Bound:
+    def _checked(self, leaf: Leaf, relaxation: CycleRelaxation) -> Bound:
         """Have the checker prove the relaxation's bound, if that is better than the leaf's."""
         started = clock()
         bound = leaf.bound
         if relaxation.bound < bound.upper:
             pool = relaxation.pool.binding()
-            tightened = add_cycles(
-                leaf.problem, *self._form.projection.describe(pool.cycles), pool.multipliers
-            )
+            cycles = self._form.projection.describe(pool.cycles)
+            tightened = add_cycles(leaf.problem, *cycles, pool.multipliers)
             bound = min(bound, factorwise(tightened), key=lambda one: one.upper)
         self._plan_check(clock() - started)
         return bound
@@ -106,7 +108,7 @@ class _CuttingPlanes:
         usual = max(tuning.LEAST_SECONDS_BETWEEN_CUT_CHECKS, check_seconds / tuning.CUT_CHECKING_SHARE)
         self._check_due = clock() + min(usual, self._posed.budget.seconds_left / 2)
 
-    def _split(self, problem: Problem, bound: Bound, relaxation: CycleRelaxation, link: int) -> list[CutLeaf]:
+    def _split(self, problem: Problem, bound: Bound, relaxation: CycleRelaxation, link: int) -> list[Leaf]:
         """The first child leaves the link whole, and the second cuts it."""
         projection = self._form.projection
         labels = projection.cut_entries(np.array([link])).astype(np.int64)
@@ -114,12 +116,5 @@ class _CuttingPlanes:
         children = []
         for cut in range(2):
             child = part(split, cut)
-            children.append(_leaf(child, inherit(child, bound), relaxation.fixing(link, cut)))
+            children.append(self.leaf(child, inherit(child, bound), relaxation.fixing(link, cut)))
         return children
-
-
-def _leaf(problem: Problem, bound: Bound, relaxation: CycleRelaxation) -> CutLeaf:
-    pool = tuning.CUT_LEAF_BYTES_PER_ITEM * len(relaxation.pool.cycles.links)
-    return Leaf(
-        problem, bound, relaxation, pool + tuning.CUT_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
-    )

@@ -14,8 +14,7 @@ from polytope.proof.rules.splits import branch, part
 from polytope.provers import tuning
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
 from polytope.provers.map.local_relaxation import descend
-from polytope.provers.map.primal_heuristics import LeafIncumbent
-from polytope.provers.map.reducing import Reduced, reduce
+from polytope.provers.map.reducing import LeafIncumbent, Reduced, reduce
 from polytope.provers.presolve import tidy
 from polytope.provers.scheduler import overtime
 
@@ -26,43 +25,41 @@ class BranchOnStates:
     def __init__(self, reduced: Reduced, allowance: float) -> None:
         self._reduced = reduced
         self._allowance = allowance
-        self._tree: BranchAndBound[None] | None = None
+        self._tree: BranchAndBound | None = None
 
     def __call__(self, turn: Budget) -> bool:
         ledger = self._reduced.ledger
-        root = _leaf(self._reduced.problem)
+        root = _leaf(ledger.problem, self._reduced.problem)
         if self._tree is None or self._overtaken(self._tree, root):
-            expand = functools.partial(_expand, ledger.problem)
-            self._tree = BranchAndBound(ledger, root, expand, "branch and bound", self._allowance)
-        least = min(
-            tuning.LEAST_TREE_BRANCHINGS, tuning.LEAST_TREE_ENTRIES // (1 + root.problem.layout.entry_count)
-        )
-        self._tree(overtime(ledger, turn), branchings=least)
+            self._tree = BranchAndBound(ledger, root, "branch and bound", self._allowance)
+        affordable = tuning.LEAST_TREE_ENTRIES // (1 + root.problem.layout.entry_count)
+        self._tree(overtime(ledger, turn), branchings=min(tuning.LEAST_TREE_BRANCHINGS, affordable))
         return self._tree(turn)
 
-    def _overtaken(self, tree: BranchAndBound[None], root: Leaf[None]) -> bool:
+    def _overtaken(self, tree: BranchAndBound, root: Leaf) -> bool:
         lower = self._reduced.ledger.lower
         gap = tree.root.bound.upper - lower
         return not tree.branchings or root.bound.upper - lower < tuning.TREE_RESTART_SHARE * gap < math.inf
 
 
-def _expand(posed: Problem, leaf: Leaf[None], cutoff: float, _: Budget) -> Expansion[None]:
-    """A strategy: split, and then pass messages in each child and reduce it. That may overrun the turn."""
+def _expand(posed: Problem, leaf: Leaf, cutoff: float, _: Budget) -> Expansion:
+    """Split, and then pass messages in each child and reduce it. That may overrun the turn."""
     if not leaf.problem.layout.variable_count:
         return Expansion(leaf.bound)
     incumbent = LeafIncumbent(posed, cutoff)
     split = branch(leaf.problem, *_choice(leaf.problem, leaf.bound.upper - cutoff))
     children = []
     for index in range(2):
-        child = _leaf(descend(incumbent, tidy(part(split, index)), posed.budget, rounds=0)[0])
+        child = _leaf(posed, descend(incumbent, tidy(part(split, index)), posed.budget, rounds=0)[0])
         if child.bound.upper > incumbent.cutoff:
-            child = _leaf(reduce(incumbent, child.problem))
+            child = _leaf(posed, reduce(incumbent, child.problem))
         children.append(child)
     return Expansion(leaf.bound, children, incumbent.assignment)
 
 
-def _leaf(problem: Problem) -> Leaf[None]:
-    return Leaf(problem, factorwise(problem), None, tuning.LEAF_BYTES_PER_ENTRY * problem.layout.entry_count)
+def _leaf(posed: Problem, problem: Problem) -> Leaf:
+    size = tuning.LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
+    return Leaf(problem, factorwise(problem), functools.partial(_expand, posed), size)
 
 
 def _choice(problem: Problem, gap: float) -> tuple[int, Ints]:
@@ -89,6 +86,5 @@ def _state_scores(problem: Problem, gap: float) -> tuple[Floats, Floats]:
     np.minimum.at(least_losses, places, losses[above])
     certain_losses = np.minimum(losses[:states] + np.bincount(below, least_losses, states), 1.0)
     mean_losses = np.bincount(places, losses[above]) / np.bincount(places)
-    return np.exp(-certain_losses / tuning.CONTENDER_LOSS_SHARE), np.bincount(
-        below, mean_losses, states
-    ).astype(np.float64)
+    stakes = np.bincount(below, mean_losses, states).astype(np.float64)
+    return np.exp(-certain_losses / tuning.CONTENDER_LOSS_SHARE), stakes

@@ -2,33 +2,42 @@
 
 import contextlib
 import math
+from itertools import islice
 
 from messagepassing.arrays import Floats
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.maxproduct.cluster_pursuit import pursue_clusters
 from messagepassing.maxproduct.descent import DualDescent
 from messagepassing.maxproduct.dual import Dual
-from messagepassing.maxproduct.pdhg import PrimalDual
 from messagepassing.scopes import nested_arcs
 from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, shift
 from polytope.provers import tuning
-from polytope.provers.map.primal_heuristics import Incumbent, round_beliefs, round_tables
-from polytope.provers.map.reducing import Reduced, reduce
+from polytope.provers.map.primal_heuristics import round_beliefs, round_tables
+from polytope.provers.map.reducing import Incumbent, Reduced, reduce
 from polytope.provers.scheduler import overtime
 
 
 def descend(
     incumbent: Incumbent, problem: Problem, budget: Budget, rounds: int = tuning.PDHG_ROUNDS
 ) -> tuple[Problem, Floats | None]:
-    """The reparameterised problem, and the relaxation's beliefs if PDHG came to run."""
+    """The reparameterised problem, and the relaxation's beliefs if PDHG came to run.
+
+    Each method rounds after every step, and ends when its progress is small beside the gap.
+    """
     descent = _DescentToCutoff(incumbent, problem, budget)
-    descent.descend(Dual.trws, tuning.TRWS_SWEEPS_PER_ROUNDING)
-    if rounds:
-        with contextlib.suppress(OverBudget):
-            descent.converge(rounds)
+    for fall in descent.batches(Dual.trws, tuning.TRWS_SWEEPS_PER_ROUNDING):
+        round_tables(incumbent, problem, descent.dual.reparameterised(), budget)
+        if not fall > tuning.TRWS_STALL_SHARE * descent.gap:
+            break
+    with contextlib.suppress(OverBudget):
+        for fall, latest, pdhg in islice(descent.rounds(), rounds):
+            round_beliefs(incumbent, problem, latest.reparameterised(), pdhg.beliefs, budget)
+            stalled = max(fall, abs(latest.value - pdhg.value)) < tuning.PDHG_SETTLED_SHARE * descent.gap
+            if (stalled and pdhg.infeasibility < tuning.PDHG_SETTLED_INFEASIBILITY) or descent.prunable:
+                break
     dual = descent.dual
     return shift(problem, dual.parents, dual.children, dual.messages), descent.beliefs
 
@@ -53,31 +62,19 @@ def tighten_with_clusters(reduced: Reduced, turn: Budget) -> bool:
 
 
 class _DescentToCutoff(DualDescent):
-    """It rounds at every review, and settles when its progress is small beside the gap."""
-
     def __init__(self, incumbent: Incumbent, problem: Problem, budget: Budget) -> None:
         super().__init__(Dual(problem.graph, budget, nested_arcs(problem.layout, problem.budget)))
         self._incumbent = incumbent
-        self._problem = problem
 
     @property
     def finished(self) -> bool:
-        return super().finished or self._incumbent.closed or self._gap <= 0
-
-    def review(self, fall: float, latest: Dual, pdhg: PrimalDual | None) -> bool:
-        if pdhg is None:
-            round_tables(self._incumbent, self._problem, latest.reparameterised(), latest.budget)
-            return not fall > tuning.TRWS_STALL_SHARE * self._gap
-        round_beliefs(self._incumbent, self._problem, latest.reparameterised(), pdhg.beliefs, latest.budget)
-        promise = max(fall, abs(latest.value - pdhg.value))
-        if (
-            promise < tuning.PDHG_SETTLED_SHARE * self._gap
-            and pdhg.infeasibility < tuning.PDHG_SETTLED_INFEASIBILITY
-        ):
-            return True
-        near = slacks(self._problem.layout, self.dual.tables) <= self._gap
-        return bool(near.sum() < tuning.PRUNABLE_ENTRY_SHARE * (self.dual.tables > -math.inf).sum())
+        return super().finished or self._incumbent.closed or self.gap <= 0
 
     @property
-    def _gap(self) -> float:
+    def gap(self) -> float:
         return min(self.dual.value - self._incumbent.cutoff, self.dual.spread + 1)
+
+    @property
+    def prunable(self) -> bool:
+        slack = slacks(self.dual.graph.layout, self.dual.tables)
+        return bool((slack <= self.gap).sum() < tuning.PRUNABLE_ENTRY_SHARE * (slack < math.inf).sum())

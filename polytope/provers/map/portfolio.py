@@ -31,9 +31,8 @@ from polytope.provers.scheduler import Policy, Prover, Scheduler, Weighted, over
 
 def prove_maximum(ledger: Ledger) -> None:
     """Improve both bounds until the ledger closes, its budget is spent, or no prover can do more."""
-    allowance = max(
-        tuning.TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left, tuning.LEAST_TREE_PROOF_BYTES
-    )
+    proof_bytes = tuning.TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left
+    allowance = max(proof_bytes, tuning.LEAST_TREE_PROOF_BYTES)
     _MapPortfolio(ledger, presolve(_past_penalties(ledger)), allowance)(ledger.budget)
 
 
@@ -62,7 +61,7 @@ class _MapPortfolio:
         if self._rest is None:
             with contextlib.suppress(OverBudget):
                 self._begin(turn)
-            if self._ledger.done:
+            if self._ledger.done or not self._reduced.problem.layout.variable_count:
                 return False
             self._rest = self._by_components() or Scheduler(self._ledger, self._provers())
         return self._rest(turn)
@@ -71,18 +70,14 @@ class _MapPortfolio:
         ledger, reduced = self._ledger, self._reduced
         ledger.offer(factorwise(reduced.problem), "elimination")
         if not (ledger.closed or _suits_cuts(reduced.problem)):
-            seconds = max(
-                tuning.LOCAL_RELAXATION_SHARE * turn.seconds_left, tuning.LEAST_LOCAL_RELAXATION_SECONDS
-            )
-            _relax(reduced, turn.within(seconds))
+            seconds = tuning.LOCAL_RELAXATION_SHARE * turn.seconds_left
+            _relax(reduced, turn.within(max(seconds, tuning.LEAST_LOCAL_RELAXATION_SECONDS)))
         if not ledger.closed and _suits_cuts(reduced.problem):
             self._cutting = tree = branch_and_cut(ledger, reduced.problem)
             tree(turn.within(threads=1), branchings=1)  # once the root stalls, other provers may do better
 
     def _by_components(self) -> Prover | None:
         problem = self._reduced.problem
-        if not problem.layout.variable_count:
-            return None
         labels = component_labels(problem.layout)
         sizes = np.bincount(labels)
         if sizes.max() > tuning.ONE_COMPONENT_SHARE * len(labels):
@@ -94,8 +89,6 @@ class _MapPortfolio:
     def _provers(self) -> Iterator[Weighted]:
         ledger, reduced = self._ledger, self._reduced
         problem = reduced.problem
-        if not problem.layout.variable_count:
-            return
         yield _buckets(ledger, problem)
         if self._cutting:
             yield self._cutting, tuning.BRANCH_AND_CUT_WEIGHT
@@ -103,29 +96,17 @@ class _MapPortfolio:
             smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
             yield BranchOnStates(reduced, self._allowance), tuning.BRANCH_ON_STATES_WEIGHT * smallness
             yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
-            yield assignment_search(reduced), tuning.ASSIGNMENTS_WEIGHT
+            yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
         if suits_semidefinite(pairs.layout):
             yield SumOfSquares(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
 
 
-def assignment_search(reduced: Reduced) -> Prover:
-    attempts = itertools.count(1)
-
-    def take_turn(turn: Budget) -> bool:
-        while not (turn.spent or reduced.ledger.closed):
-            seek_assignments(reduced.ledger, reduced.problem, next(attempts), turn)
-        return True
-
-    return take_turn
-
-
 def _buckets(ledger: Ledger, problem: Problem) -> Weighted:
     """A prover whose turn is one round of mini-buckets and search."""
-    order = elimination.elimination_order(
-        problem.layout, tries=1, budget=ledger.budget, widest=tuning.NARROW_LOG_TABLE
-    )
-    narrow = order.log_largest <= tuning.NARROW_LOG_TABLE
+    widest = tuning.NARROW_LOG_TABLE
+    order = elimination.elimination_order(problem.layout, tries=1, budget=ledger.budget, widest=widest)
+    narrow = order.log_largest <= widest
     patience = tuning.NARROW_BUCKETS_PATIENCE if narrow else tuning.WIDE_BUCKETS_PATIENCE
     rounds = mini_buckets.maximum_rounds(ledger, problem)
 
@@ -164,7 +145,6 @@ def warm_up() -> None:
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
     PrimalDual(Dual(problem.graph, problem.budget)).advance().max_marginals()
     local_search(problem.graph, decode(without_dominated(problem).graph))
-    frustrated = pose(
-        generators.complete(5, frustration=1.0, distribution="constant"), Question("map"), Budget()
-    )
+    model = generators.complete(5, frustration=1.0, distribution="constant")
+    frustrated = pose(model, Question("map"), Budget())
     branch_and_cut(Ledger(frustrated), frustrated)(frustrated.budget)

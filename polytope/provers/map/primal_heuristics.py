@@ -1,6 +1,7 @@
 """Good assignments. Nothing here is trusted: the ledger scores whatever it is offered."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,28 +14,7 @@ from messagepassing.tables import maxima, slacks
 from polytope.proof.derivation import Problem
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-
-
-class LeafIncumbent:
-    """Takes the place of the ledger of `problem` inside a leaf, which knows only a cutoff."""
-
-    closed = False
-
-    def __init__(self, problem: Problem, cutoff: float) -> None:
-        self.problem = problem
-        self.cutoff = cutoff
-        self.assignment: Ints | None = None
-        self._score = -math.inf
-
-    def offer_assignment(self, problem: Problem, assignment: Ints, label: str) -> None:
-        assignment = problem.assignment_in(self.problem, assignment)
-        score = self.problem.graph.score(assignment)
-        if score > self._score:
-            self.assignment, self._score = assignment, score
-            self.cutoff = max(self.cutoff, score)
-
-
-Incumbent = Ledger | LeafIncumbent
+from polytope.provers.map.reducing import Incumbent, Reduced
 
 
 def round_tables(
@@ -70,16 +50,20 @@ def round_strictly(ledger: Ledger, problem: Problem, budget: Budget, seed: int =
         _polish(ledger, problem, found, budget)
 
 
-def seek_assignments(ledger: Ledger, problem: Problem, attempt: int, budget: Budget) -> None:
-    """Round the problem's tables, anneal the best assignment, and search its neighbourhoods exactly."""
-    graph = ledger.problem.graph
-    round_tables(ledger, problem, problem.graph, budget, attempt)
-    round_strictly(ledger, problem, budget, attempt)
-    start = decode(graph, budget, attempt) if ledger.assignment is None else ledger.assignment
-    found = anneal(graph, start, tuning.FIRST_ANNEALING_SWEEPS * attempt, budget, attempt)
-    ledger.offer_assignment(ledger.problem, found, "annealing")
-    found = neighbourhood_search(graph, found, tuning.FIRST_NEIGHBOURHOOD_STEPS * attempt, budget, attempt)
-    ledger.offer_assignment(ledger.problem, found, "neighbourhood search")
+def seek_assignments(reduced: Reduced, attempts: Iterator[int], turn: Budget) -> bool:
+    """A prover: round the tables, anneal the best assignment, and search its neighbourhoods exactly."""
+    ledger, graph = reduced.ledger, reduced.ledger.problem.graph
+    while not (turn.spent or ledger.closed):
+        attempt = next(attempts)
+        problem = reduced.problem
+        round_tables(ledger, problem, problem.graph, turn, attempt)
+        round_strictly(ledger, problem, turn, attempt)
+        start = decode(graph, turn, attempt) if ledger.assignment is None else ledger.assignment
+        found = anneal(graph, start, tuning.FIRST_ANNEALING_SWEEPS * attempt, turn, attempt)
+        ledger.offer_assignment(ledger.problem, found, "annealing")
+        found = neighbourhood_search(graph, found, tuning.FIRST_NEIGHBOURHOOD_STEPS * attempt, turn, attempt)
+        ledger.offer_assignment(ledger.problem, found, "neighbourhood search")
+    return True
 
 
 def _polish(incumbent: Incumbent, problem: Problem, assignment: Ints, budget: Budget) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from messagepassing.arrays import Ints
 from messagepassing.maxproduct.dead_end_elimination import dominated_states
 from messagepassing.scopes import nested_arcs
 from polytope.proof.derivation import Problem
@@ -12,8 +13,29 @@ from polytope.proof.rules.maxima import dominate, prune
 from polytope.proof.rules.shifts import propagate
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.map.primal_heuristics import Incumbent
 from polytope.provers.presolve import presolve, tidy
+
+
+class LeafIncumbent:
+    """Takes the place of the ledger of `problem` inside a leaf, which knows only a cutoff."""
+
+    closed = False
+
+    def __init__(self, problem: Problem, cutoff: float) -> None:
+        self.problem = problem
+        self.cutoff = cutoff
+        self.assignment: Ints | None = None
+        self._score = -math.inf
+
+    def offer_assignment(self, problem: Problem, assignment: Ints, label: str) -> None:
+        assignment = problem.assignment_in(self.problem, assignment)
+        score = self.problem.graph.score(assignment)
+        if score > self._score:
+            self.assignment, self._score = assignment, score
+            self.cutoff = max(self.cutoff, score)
+
+
+Incumbent = Ledger | LeafIncumbent
 
 
 @dataclass(eq=False)
@@ -29,16 +51,12 @@ def reduce(incumbent: Incumbent, problem: Problem) -> Problem:
     if incumbent.cutoff > -math.inf:
         problem = tidy(prune(problem, incumbent.cutoff))
     if not problem.graph.is_pairwise and problem.graph.has_zeros:
-        problem = propagate(
-            problem, tuning.NESTED_PROPAGATION_ROUNDS, *nested_arcs(problem.layout, problem.budget)
-        )
-    states = math.inf
-    while (
-        problem.layout.state_count < tuning.REDUCTION_REPEAT_SHARE * states
-        and problem.graph.constant > -math.inf
-    ):
+        arcs = nested_arcs(problem.layout, problem.budget)
+        problem = propagate(problem, tuning.NESTED_PROPAGATION_ROUNDS, *arcs)
+    few_states = math.inf
+    while problem.layout.state_count < few_states and problem.graph.constant > -math.inf:
         problem.budget.require()
-        states = problem.layout.state_count
+        few_states = tuning.REDUCTION_REPEAT_SHARE * problem.layout.state_count
         problem = presolve(without_dominated(problem), max_neighbours=3)
     if not problem.layout.variable_count:
         incumbent.offer_assignment(problem, np.zeros(0, np.int64), "elimination")

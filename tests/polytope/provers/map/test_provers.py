@@ -23,7 +23,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.map import prove_maximum
 from polytope.provers.map.branch_on_states import BranchOnStates
 from polytope.provers.map.local_relaxation import tighten_with_clusters
-from polytope.provers.map.portfolio import assignment_search
+from polytope.provers.map.primal_heuristics import seek_assignments
 from polytope.provers.map.reducing import Reduced, without_dominated
 from polytope.provers.map.semidefinite import SumOfSquares
 from polytope.provers.presolve import tidy
@@ -34,7 +34,7 @@ PROVERS = {
     "branching": lambda reduced: BranchOnStates(reduced, math.inf),
     "tightening": lambda reduced: functools.partial(tighten_with_clusters, reduced),
     "squaring": lambda reduced: SumOfSquares(reduced.ledger, reduced.problem),
-    "improvement": assignment_search,
+    "improvement": lambda reduced: functools.partial(seek_assignments, reduced, itertools.count(1)),
 }
 
 
