@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cached_property, wraps
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from messagepassing.arrays import Bools
+from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
 from messagepassing.errors import InputError
@@ -16,21 +16,41 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
 from messagepassing.model import Model
-from messagepassing.regions import RegionGraph, bethe, region_graph
+from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
+from messagepassing.sumproduct.gbp import RegionBeliefs
 from messagepassing.tables import finite
-from polytope.crosschecks.checks import Broken, Check, Skip
+from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, Unconverged, finding
 from polytope.programs.concavity import is_acyclic
+from polytope.programs.room import require_room
 from polytope.programs.solutions import ProgramSolution, Termination
 from polytope.proof.verdict import Question, pose
 from polytope.provers.partition import exact_sum
 
-TOLERANCE = 1e-6  # on values, relative to their size; and on residuals
-BELIEF_TOLERANCE = 1e-4
 ORDINARY_COST = 1e3  # a larger cost counts only for its rounding errors, or no other error would show
 ROUNDING_SHARE = 1e-8  # times the tolerance, this is some tens of rounding errors
 ENTRIES_PER_SECOND = 10**8  # what exact elimination is expected to manage
 LARGEST_JUNCTION_TREE = 30_000  # entries
-Result = TypeVar("Result")
+MOST_WALKS = 10**6  # of three steps, from which the loops of four are found
+INFEASIBLE = "no assignment has positive weight"
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def shared(compute: Function) -> Function:
+    """Compute once for each case and arguments. A failure is remembered too, so it costs time only once."""
+
+    @wraps(compute)
+    def remembered(case: "Case", *arguments: object) -> object:
+        key = compute, arguments
+        if key not in case.known:
+            try:
+                case.known[key] = compute(case, *arguments)
+            except (Skip, Broken, OverBudget, InputError) as failure:
+                case.known[key] = failure.with_traceback(None)
+        if isinstance(case.known[key], Exception):
+            raise case.known[key]
+        return case.known[key]
+
+    return cast(Function, remembered)
 
 
 @dataclass(eq=False)
@@ -41,37 +61,34 @@ class Case:
     maximised: Bools | None = None
     seed: int = 0
     budget: Budget = field(default_factory=Budget)
-    _known: dict[object, Any] = field(default_factory=dict)
+    known: dict[object, Any] = field(default_factory=dict)
 
-    def settings(self, **fields: Any) -> Settings:
-        return Settings(**{"seed": self.seed, "budget": self.budget, **fields})
+    def settings(self, iterations: int | None = None) -> Settings:
+        return Settings(iterations, seed=self.seed, budget=self.budget)
 
-    def shared(self, key: object, compute: Callable[[], Result]) -> Result:
-        """Compute once. A failure is remembered too, so that it costs time only once."""
-        if key not in self._known:
-            try:
-                self._known[key] = compute()
-            except (Skip, OverBudget, InputError) as reason:
-                self._known[key] = Skip(str(reason))
-            except Broken as fault:
-                self._known[key] = fault
-        if isinstance(known := self._known[key], Skip | Broken):
-            raise known
-        return known
+    @shared
+    def run(self, method: str, regions: str | None = None, /) -> Beliefs:
+        """A method's result, which may be unconverged or cut short."""
+        options = {} if regions is None else {"regions": self.regions(regions)}
+        maximised = self.maximised if method == "hybrid" else None
+        settings = Settings(seed=self.seed, maximised=maximised, budget=self.budget.fraction(1 / 2))
+        result = method_named(method)(self.graph, settings, **options)
+        if result.stop is not Stop.CONTRADICTION:
+            return result
+        if method == "mean-field":  # its start is a guess
+            raise Skip("mean-field found no assignment of positive weight")
+        raise Broken(f"{method} finds the model infeasible, but its MAP value is {self.best:.8g}")
 
-    def run(self, method: str, maximised: Bools | None = None, **options: Any) -> Beliefs:
-        """A method's result with these options, which may be unconverged or cut short."""
-
-        def compute() -> Beliefs:
-            settings = self.settings(maximised=maximised, budget=self.budget.fraction(1 / 2))
-            beliefs = method_named(method)(self.graph, settings, **options)
-            if beliefs.stop is Stop.CONTRADICTION:
-                if method == "mean-field":  # its start is a guess
-                    raise Skip("mean-field found no assignment of positive weight")
-                raise Broken(f"{method} finds the model infeasible, but its MAP value is {self.best:.8g}")
-            return beliefs
-
-        return self.shared((method, *options.items()), compute)
+    def fixed_point(self, method: str, regions: str = "bethe") -> tuple[Beliefs, Floats]:
+        """A method's converged result, and its belief in each entry of its regions."""
+        result = self.run(method, regions) if method in ("gbp", "double-loop") else self.run(method)
+        beliefs = result.region_beliefs if isinstance(result, RegionBeliefs) else result.factor_beliefs
+        if result.stop is Stop.TIME_LIMIT or beliefs is None:
+            raise Skip(f"{method} did not converge in time")
+        if not result.converged:
+            note = f"it did not converge in {result.iterations:,} iterations"
+            raise Unconverged(finding(number(result.residual), note))
+        return result, beliefs
 
     @cached_property
     def model(self) -> Model:
@@ -79,52 +96,59 @@ class Case:
         return Model(self.graph.layout, self.graph.theta, True)
 
     @property
+    @shared
     def exact(self) -> Beliefs:
         """ln Z and the marginals, from the checker, which reaches wider models than elimination.
 
         The marginals are the middles of intervals, of which `residual` is the largest radius.
         """
-
-        def contract() -> Beliefs:
-            problem = pose(self.model, Question("mar"), self.budget)
-            if (bound := exact_sum(problem, marginals=True)) is None:
-                raise Skip("the exact sum does not fit the time and memory")
-            lower, upper, marginals, _ = bound.about(problem.origin)
-            if upper == -math.inf or marginals is None:
-                raise Skip("no assignment has positive weight")
-            if not self.excess(upper, lower) <= TOLERANCE:
-                raise Skip(f"the exact sum is too wide to tell: ln Z is known only to {upper - lower:.2g}")
-            radius = float(np.ptp(marginals, axis=0).max(initial=0)) / 2
-            return Beliefs(Stop.FINISHED, 0, radius, self.graph.constant + upper, np.mean(marginals, axis=0))
-
-        return self.shared("ln Z", contract)
+        problem = pose(self.model, Question("mar"), self.budget)
+        if (bound := exact_sum(problem, marginals=True)) is None:
+            raise Skip("the exact sum does not fit the time and memory")
+        lower, upper, marginals, _ = bound.about(problem.origin)
+        if upper == -math.inf or marginals is None:
+            raise Skip(INFEASIBLE)
+        if not self.excess(upper, lower) <= TOLERANCE:
+            raise Skip(f"the exact sum is too wide to tell: ln Z is known only to {upper - lower:.2g}")
+        radius = float(np.ptp(marginals, axis=0).max(initial=0)) / 2
+        return Beliefs(Stop.FINISHED, 0, radius, self.graph.constant + upper, np.mean(marginals, axis=0))
 
     @property
+    @shared
     def best(self) -> float:
         """The MAP value."""
-        everything = np.ones(self.graph.layout.variable_count, bool)
-        return number(self.shared("MAP", lambda: self.eliminated(everything)).value)
+        return self.eliminated(np.ones(self.graph.layout.variable_count, bool))
 
-    def eliminated(self, maximised: Bools | None) -> Beliefs:
+    def eliminated(self, maximised: Bools | None) -> float:
         layout = self.graph.layout
         searching = self.budget.fraction(1 / 4)
         order = elimination_order(layout, last=maximised, seed=self.seed, budget=searching, widest=32)
         if order.total > ENTRIES_PER_SECOND * self.budget.seconds_left:
             raise Skip(f"exact inference needs a table of 2^{order.log_largest:.0f} entries")
-        result = eliminate(self.graph, bucket_tree(layout, order), maximised, False, self.budget)
-        if result.value == -math.inf:
-            raise Skip("no assignment has positive weight")
-        return result
+        value = eliminate(self.graph, bucket_tree(layout, order), maximised, False, self.budget).value
+        if value == -math.inf:
+            raise Skip(INFEASIBLE)
+        return number(value)
 
-    @property
-    def junction_tree(self) -> RegionGraph:
-        def build() -> RegionGraph:
-            order = elimination_order(self.graph.layout, budget=self.budget, widest=20)
+    @shared
+    def regions(self, name: str, /) -> RegionGraph:
+        layout = self.graph.layout
+        if name == "trw":
+            return bethe(self.graph, greedy_cover(self.graph).appearance)
+        if name == "convex:4":
+            return convex(self.regions("loops:4"))
+        if name == "junction-tree":
+            order = elimination_order(layout, budget=self.budget, widest=20)
             if order.total > LARGEST_JUNCTION_TREE:
                 raise Skip(f"a junction tree has 2^{order.log_total:.0f} entries, too many for a program")
-            return region_graph(self.graph, "junction-tree", self.budget)
-
-        return self.shared("junction tree", build)
+        if name != "loops:4":
+            return region_graph(self.graph, name, self.budget)
+        degrees = np.bincount(layout.scope_variables, layout.arities[layout.slot_factors] - 1)
+        if not self.is_forest and (degrees**3).sum() > MOST_WALKS:
+            raise Skip("the graph is too dense to list its loops of four")
+        loops = region_graph(self.graph, name, self.budget)
+        require_room(loops, self.budget)
+        return loops
 
     @cached_property
     def is_forest(self) -> bool:

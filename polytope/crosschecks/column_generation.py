@@ -1,14 +1,13 @@
 """Column generation: is a point in the convex hull of vertices that only an oracle can list?"""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from messagepassing.arrays import Floats
-from messagepassing.budget import Budget
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget, OverBudget
 from polytope.programs.cutting import add_rows, quiet_highs, run_highs
 
 Oracle = Callable[[Floats], tuple[Any, Floats]]  # direction → the farthest vertex: its name, and itself
@@ -16,13 +15,11 @@ ACCURACY = 1e-10
 LEAST_BATCH, BATCH_SHARE = 5, 0.25  # vertices added in a round, and as a share of the dimension
 
 
-@dataclass(frozen=True, eq=False)
-class Mixture:
+class Mixture(NamedTuple):
     """The nearest mixture found. If `direction` is set, the point lies beyond every vertex along it."""
 
-    names: list[Any]
+    names: Ints
     weights: Floats
-    finished: bool
     direction: Floats | None = None
 
 
@@ -44,7 +41,6 @@ def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Bud
     slack = sparse.eye_array(count + 1, count)
     add_rows(solver, sparse.hstack([slack, -slack], format="csr"), target, target)
     names: list[Any] = []
-    search = Mixture([], np.zeros(0), False)
     found = [oracle(point)]
     while True:
         for name, vertex in found:
@@ -52,20 +48,20 @@ def nearest_mixture(point: Floats, oracle: Oracle, tolerance: float, budget: Bud
             solver.addCol(0.0, 0.0, np.inf, len(rows), rows, column[rows])
             names.append(name)
         if not run_highs(solver, budget):
-            return search
+            raise OverBudget("the time ran out")
         solution = solver.getSolution()
         errors, weights = np.split(np.array(solution.col_value), [2 * count])
         used = np.flatnonzero(weights > 0)
-        search = Mixture([names[k] for k in used], weights[used] / weights[used].sum(), finished=False)
+        nearest = Mixture(np.array([names[k] for k in used]), weights[used] / weights[used].sum())
         if errors.max(initial=0) <= tolerance:
-            return replace(search, finished=True)
+            return nearest
         direction = np.array(solution.row_dual[:count])
         best = oracle(direction)
         proved = direction @ (point - best[1])
         if proved > tolerance * np.abs(direction).sum() and proved >= errors.sum() / 2:
-            return replace(search, finished=True, direction=direction)
+            return nearest._replace(direction=direction)
         if proved >= errors.sum() - 10 * ACCURACY:
-            return replace(search, finished=True)
+            return nearest
         found = [best]
         while len(found) < max(LEAST_BATCH, BATCH_SHARE * count) and not budget.spent:
             found.append(oracle(shortfall))

@@ -20,7 +20,6 @@ from messagepassing.regions import RegionGraph, RegionSpec, region_graph
 from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.gbp import RegionBeliefs, gbp
 from polytope import programs
-from polytope.crosschecks import stationarity
 from polytope.crosschecks.contraction import contraction_rate
 from polytope.crosschecks.pseudomarginals import (
     AGREEMENT,
@@ -29,6 +28,7 @@ from polytope.crosschecks.pseudomarginals import (
     kept_apart,
     marginalised,
 )
+from polytope.crosschecks.stationarity import CURVATURE_ACCURACY, UNDERFLOW, Lagrangian
 from polytope.programs.room import require_room
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
@@ -53,6 +53,7 @@ class FixedPoint(Displayed):
     """Floating-point measurements. A field is None where it does not apply, or the time ran out."""
 
     verdict: Point
+    evidence: tuple[tuple[int, int], ...]  # (variable, state)
     consistency: float  # the largest violation of a constraint
     stationarity: float  # the largest derivative of the Lagrangian, on entries with a positive belief
     rise: float  # the most, in logs, that an entry is below what its outer regions ask for
@@ -91,39 +92,29 @@ def certify_fixed_point(
     budget = Budget.of(time_limit)
     observed = as_evidence(model, evidence)
     given = Pseudomarginals.read(model, beliefs, observed)
-    disagreements = given.disagreements()
+    # A table on one variable is that variable's belief, on any factor graph.
+    mismatch = max(size for scope, size in given.disagreements.items() if len(scope) < 2)
+    is_ours = isinstance(beliefs, Inference | Relaxation)
+    examiner = _Examiner(tuple(observed.items()), is_ours, mismatch, tolerance, budget)
     graph, merging = FactorGraph.of(model, observed)
     apart = kept_apart(merging)
     merges = apart.new.factor_count > graph.layout.factor_count
+
     own = beliefs.beliefs if isinstance(beliefs, Inference) else beliefs
     if regions is None and isinstance(own, RegionBeliefs | Relaxation) and own.region_beliefs is not None:
-        point = _examined(_with_graph(own.regions, graph), own.region_beliefs, 0.0, tolerance, budget)
-        return replace(point, merged=merges)
-
-    # A table on one variable is that variable's belief, on any factor graph.
-    mismatch = max(size for scope, size in disagreements.items() if len(scope) < 2)
-    disputed = [scope for scope, size in disagreements.items() if len(scope) > 1 and size > AGREEMENT]
-    is_ours = isinstance(beliefs, Inference | Relaxation)
-
-    def judged(built: RegionGraph, tables: Floats) -> FixedPoint:
-        whole = completed(built, tables)
-        point = None if whole is None else _examined(built, whole, mismatch, tolerance, budget)
-        if point is None or (not point.is_fixed_point and (point.excluded or not is_ours)):
-            point = _nearby_fixed_point(built, tables, mismatch, tolerance, budget) or point
-        if point is None:
-            raise InputError("the factors' beliefs cannot be rebuilt from these marginals; give them as well")
-        return point
+        return replace(examiner.examined(_with_graph(own.regions, graph), own.region_beliefs), merged=merges)
 
     def on_merged_factors() -> FixedPoint:
-        if disputed:
-            raise InputError(f"two tables on the variables {disputed[0]} disagree; give one for each scope")
+        for scope, size in given.disagreements.items():
+            if len(scope) > 1 and size > AGREEMENT:
+                raise InputError(f"two tables on the variables {scope} disagree; give one for each scope")
         built = _built(graph, regions or "bethe")
-        return replace(judged(built, given.on(built.layout)), merged=merges)
+        return replace(examiner.judged(built, given.on(built.layout)), merged=merges)
 
     if is_ours or not merges or regions not in (None, "bethe"):
         return on_merged_factors()
     unmerged = FactorGraph(apart.new, apart.add_up(model.log_entries)[:-1], graph.constant)
-    point = judged(_built(unmerged, "bethe"), given.on_own_factors(apart))
+    point = examiner.judged(_built(unmerged, "bethe"), given.on_own_factors(apart))
     with suppress(InputError):
         if not point.is_fixed_point and (other := on_merged_factors()).is_fixed_point:
             return other
@@ -139,59 +130,6 @@ def _built(graph: FactorGraph, spec: RegionSpec) -> RegionGraph:
     return regions
 
 
-def _nearby_fixed_point(
-    regions: RegionGraph, tables: Floats, mismatch: float, tolerance: float, budget: Budget
-) -> FixedPoint | None:
-    """The fixed point that sweeps reach from these tables, if it lies within the tolerance of them all.
-
-    Code that converges in probabilities leaves the logs of tiny beliefs unsettled, and at strong couplings
-    marginals do not determine the factors' beliefs. Either would fail the test in logs.
-    """
-    tables = marginalised(Consistency.of_regions(regions), tables)
-    inner = tables[regions.layout.entries_of(regions.outer_arcs[1])]
-    settings = Settings(NEARBY_SWEEPS, budget=budget.fraction(1 / 2))
-    start = np.log(inner.clip(stationarity.UNDERFLOW))
-    result = gbp(regions.graph, settings, regions=regions, messages=start)
-    reached = result.region_beliefs
-    if reached is None or (distance := np.nanmax(np.abs(reached - tables), initial=mismatch)) > tolerance:
-        return None
-    point = _examined(regions, reached, float(distance), tolerance, budget)
-    if result.converged:  # in logs, where no possible entry is 0 or rising, so these have only underflowed
-        point = replace(point, excluded=0, verdict=_verdict(replace(point, excluded=0), tolerance))
-    return point if point.is_fixed_point else None
-
-
-def _examined(
-    regions: RegionGraph, beliefs: Floats, mismatch: float, tolerance: float, budget: Budget
-) -> FixedPoint:
-    """The verdict on a belief for each entry of the regions, read from tables that differ by `mismatch`."""
-    possible = Consistency.of_regions(regions).support(regions.theta > -np.inf)
-    held = stationarity.held_entries(regions, beliefs)
-    point = FixedPoint(
-        Point.STATIONARY,
-        consistency=max(stationarity.consistency_residual(regions, beliefs), mismatch),
-        stationarity=stationarity.stationarity_residual(regions, beliefs, Budget()),
-        rise=stationarity.largest_rise(regions, beliefs),
-        value=programs.free_energy(regions, np.where(held, beliefs, 0.0)),
-        excluded=int(np.count_nonzero(possible & ~held)),
-    )
-    with suppress(OverBudget):
-        if (
-            regions.layout is regions.graph.layout
-            and (regions.counting == bethe_numbers(regions.graph)).all()
-        ):
-            rate = contraction_rate(regions.graph, budget)
-            point = replace(point, contraction=rate, unique=rate is not None and rate < 1)
-        split = programs.split_entropy(regions, budget)
-        point = replace(point, concave=split.concave, unique=point.unique or split.strictly_concave)
-        if split.concave and point.consistency <= tolerance:
-            solution = programs.free_energy_program(regions, split, budget=budget).solve(budget)
-            point = replace(point, gap=solution.value - point.value if solution.finished else None)
-        elif not point.unique and max(point.consistency, point.stationarity) <= tolerance:
-            point = replace(point, curvature=stationarity.largest_curvature(regions, beliefs, budget))
-    return replace(point, verdict=_verdict(point, tolerance))
-
-
 def _with_graph(regions: RegionGraph, graph: FactorGraph) -> RegionGraph:
     """A result's regions over the model as it is given now, whose tables may differ from those it ran on."""
     before = regions.graph.layout
@@ -199,6 +137,72 @@ def _with_graph(regions: RegionGraph, graph: FactorGraph) -> RegionGraph:
     if not all(np.array_equal(getattr(before, name), getattr(graph.layout, name)) for name in names):
         raise InputError("this result is from another model, or from other evidence")
     return replace(regions, graph=replace(graph, layout=before))
+
+
+@dataclass(frozen=True)
+class _Examiner:
+    evidence: tuple[tuple[int, int], ...]
+    is_ours: bool  # a result of `infer` or `relax`
+    mismatch: float  # between the tables that the beliefs were read from
+    tolerance: float
+    budget: Budget
+
+    def judged(self, regions: RegionGraph, tables: Floats) -> FixedPoint:
+        """The verdict on tables of which some may be missing, as NaN."""
+        whole = completed(regions, tables)
+        point = None if whole is None else self.examined(regions, whole)
+        if point is None or (not point.is_fixed_point and (point.excluded or not self.is_ours)):
+            point = self._nearby_fixed_point(regions, tables) or point
+        if point is None:
+            raise InputError("the factors' beliefs cannot be rebuilt from these marginals; give them as well")
+        return point
+
+    def examined(self, regions: RegionGraph, beliefs: Floats) -> FixedPoint:
+        """The verdict on a belief for each entry of the regions."""
+        graph, budget = regions.graph, self.budget
+        lagrangian = Lagrangian(regions, beliefs)
+        possible = lagrangian.constraints.support(regions.theta > -np.inf)
+        point = FixedPoint(
+            Point.STATIONARY,
+            self.evidence,
+            consistency=max(lagrangian.consistency(), self.mismatch),
+            stationarity=lagrangian.stationarity(Budget()),
+            rise=lagrangian.rise(),
+            value=programs.free_energy(regions, np.where(lagrangian.held, beliefs, 0.0)),
+            excluded=int(np.count_nonzero(possible & ~lagrangian.held)),
+        )
+        with suppress(OverBudget):
+            if regions.layout is graph.layout and (regions.counting == bethe_numbers(graph)).all():
+                rate = contraction_rate(graph, budget)
+                point = replace(point, contraction=rate, unique=rate is not None and rate < 1)
+            split = programs.split_entropy(regions, budget)
+            point = replace(point, concave=split.concave, unique=point.unique or split.strictly_concave)
+            if split.concave and point.consistency <= self.tolerance:
+                solution = programs.free_energy_program(regions, split, budget=budget).solve(budget)
+                point = replace(point, gap=solution.value - point.value if solution.finished else None)
+            elif not point.unique and max(point.consistency, point.stationarity) <= self.tolerance:
+                point = replace(point, curvature=lagrangian.curvature(budget))
+        return replace(point, verdict=_verdict(point, self.tolerance))
+
+    def _nearby_fixed_point(self, regions: RegionGraph, tables: Floats) -> FixedPoint | None:
+        """The fixed point that sweeps reach from these tables, if it lies within the tolerance of them all.
+
+        Code that converges in probabilities leaves the logs of tiny beliefs unsettled, and at strong
+        couplings marginals do not determine the factors' beliefs. Either would fail the test in logs.
+        """
+        tables = marginalised(Consistency.of_regions(regions), tables)
+        inner = tables[regions.layout.entries_of(regions.outer_arcs[1])]
+        settings = Settings(NEARBY_SWEEPS, budget=self.budget.fraction(1 / 2))
+        result = gbp(regions.graph, settings, regions=regions, messages=np.log(inner.clip(UNDERFLOW)))
+        if result.region_beliefs is None:
+            return None
+        distance = float(np.nanmax(np.abs(result.region_beliefs - tables), initial=self.mismatch))
+        if distance > self.tolerance:
+            return None
+        point = replace(self, mismatch=distance).examined(regions, result.region_beliefs)
+        if result.converged:  # in logs, where no possible entry is 0 or rising, so these only underflowed
+            point = replace(point, excluded=0, verdict=_verdict(replace(point, excluded=0), self.tolerance))
+        return point if point.is_fixed_point else None
 
 
 def _verdict(point: FixedPoint, tolerance: float) -> Point:
@@ -211,6 +215,6 @@ def _verdict(point: FixedPoint, tolerance: float) -> Point:
         return Point.BOUNDARY
     if point.concave or point.unique:
         return Point.GLOBAL_OPTIMUM
-    if point.curvature is None or abs(point.curvature) <= stationarity.CURVATURE_ACCURACY:
+    if point.curvature is None or abs(point.curvature) <= CURVATURE_ACCURACY:
         return Point.STATIONARY
     return Point.SADDLE if point.curvature > 0 else Point.LOCAL_OPTIMUM

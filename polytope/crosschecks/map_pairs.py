@@ -5,75 +5,71 @@ from functools import partial
 
 from messagepassing.inference import Beliefs
 from polytope import programs
-from polytope.crosschecks.case import TOLERANCE, Case, Pair, number, solved
-from polytope.crosschecks.checks import Broken, Check, Skip, at_least, finding, identity
+from polytope.crosschecks.case import Case, Pair, number, shared, solved
+from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, at_least, finding, identity, require
 
 STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optimum, and look converged
 
 
+@shared
 def _optimum(case: Case, build: Callable[..., programs.Program]) -> float:
-    solution = case.shared(build, lambda: solved(build(case.graph, budget=case.budget).solve(case.budget)))
-    return number(solution.value)
+    return number(solved(build(case.graph, budget=case.budget).solve(case.budget)).value)
 
 
-def _misvalued(case: Case, result: Beliefs) -> Check | None:
-    """A broken identity if the assignment does not have the value claimed, or beats the dual."""
+def _descended(case: Case, method: str) -> Beliefs:
+    """A dual method's result, whose assignment must have the value claimed and must not beat the dual."""
+    result = case.run(method)
     if result.assignment is None:
         raise Broken("it gave no assignment")
     score = case.graph.score(result.assignment)
-    if score != result.value and not abs(error := case.excess(result.value, score)) <= TOLERANCE:
-        return identity(abs(error), TOLERANCE, "its assignment does not have the value that it claims")
-    if (excess := case.excess(score, result.dual)) > TOLERANCE:
-        return identity(excess, TOLERANCE, "its assignment is worth more than its dual")
-    return None
+    if score != result.value:  # both may be −inf
+        require(abs(case.excess(result.value, score)), "its assignment does not have the value it claims")
+    require(case.excess(score, result.dual), "its assignment is worth more than its dual")
+    return result
 
 
 def dual_against_local(method: str, case: Case) -> Check:
     """Weak duality. Coordinate descent is sure to reach the optimum only on binary pairwise models."""
     optimum = _optimum(case, programs.local_program)
-    result = case.run(method)
+    result = _descended(case, method)
     excess = case.excess(result.dual, optimum)
     reaches = method == "primal-dual" or (case.graph.is_binary and case.graph.is_pairwise)
     how = "stalled" if result.converged else f"stopped at its {result.stop}"
     tight = result.converged and reaches and excess > STALLED
     note = f"dual {result.dual:.8g}, optimum {optimum:.8g}"
-    return _misvalued(case, result) or at_least(excess, TOLERANCE, note, f"it {how} too high", tight=tight)
+    return at_least(excess, note, f"it {how} too high", tight=tight)
 
 
 def tightened_dual_against_cycle(case: Case) -> Check:
     """On a binary pairwise model its clusters enforce just the cycle inequalities; on others, more."""
     optimum = _optimum(case, programs.cycle_program)
-    result = case.run("mplp-cycle")
-    excess = case.excess(result.dual, optimum)
-    note = f"dual {result.dual:.8g}, optimum {optimum:.8g}"
-    if broken := _misvalued(case, result):
-        return broken
+    dual = _descended(case, "mplp-cycle").dual
+    excess = case.excess(dual, optimum)
+    note = f"dual {dual:.8g}, optimum {optimum:.8g}"
     if excess < -TOLERANCE and not (case.graph.is_binary and case.graph.is_pairwise):
-        if (shortfall := case.excess(case.best, result.dual)) > TOLERANCE:
-            return identity(shortfall, TOLERANCE, f"its dual is below the MAP value {case.best:.8g}")
+        require(case.excess(case.best, dual), f"its dual is below the MAP value {case.best:.8g}")
         return finding(-excess, f"its clusters are tighter than the inequalities: {note}")
-    return at_least(excess, TOLERANCE, note, "it stopped above the optimum")
+    return at_least(excess, note, "it stopped above the optimum")
 
 
 def local_against_cycle(case: Case) -> Check:
     local = _optimum(case, programs.local_program)
     cycle = _optimum(case, programs.cycle_program)
     note = f"local {local:.8g}, cycle {cycle:.8g}"
-    excess = case.excess(local, cycle)
-    return at_least(excess, TOLERANCE, note, "the local optimum is fractional", tight=case.is_forest)
+    return at_least(case.excess(local, cycle), note, "the local optimum is fractional", tight=case.is_forest)
 
 
 def cycle_against_exact(case: Case) -> Check:
     cycle = _optimum(case, programs.cycle_program)
-    note = f"cycle {cycle:.8g}, MAP {case.best:.8g}"
-    excess = case.excess(cycle, case.best)
-    return at_least(excess, TOLERANCE, note, "the cycle optimum is fractional", tight=case.is_forest)
+    best = case.best
+    note = f"cycle {cycle:.8g}, MAP {best:.8g}"
+    return at_least(case.excess(cycle, best), note, "the cycle optimum is fractional", tight=case.is_forest)
 
 
 def marginal_against_exact(case: Case) -> Check:
-    optimum = solved(programs.Program.over(case.junction_tree, case.budget).solve(case.budget)).value
-    note = f"optimum {optimum:.8g}, MAP {case.best:.8g}"
-    return identity(abs(case.excess(optimum, case.best)), TOLERANCE, note)
+    program = programs.Program.over(case.regions("junction-tree"), case.budget)
+    optimum = solved(program.solve(case.budget)).value
+    return identity(abs(case.excess(optimum, case.best)), f"optimum {optimum:.8g}, MAP {case.best:.8g}")
 
 
 def max_product_against_exact(case: Case) -> Check:
@@ -84,7 +80,7 @@ def max_product_against_exact(case: Case) -> Check:
     score = case.graph.score(result.assignment)
     note = f"its assignment {score:.8g}, MAP {best:.8g}"
     tight = case.is_forest and result.converged
-    return at_least(case.excess(best, score), TOLERANCE, note, "it misses the optimum", tight=tight)
+    return at_least(case.excess(best, score), note, "it misses the optimum", tight=tight)
 
 
 PAIRS: dict[str, Pair] = {

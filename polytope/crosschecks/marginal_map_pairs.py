@@ -8,9 +8,9 @@ from messagepassing.inference import Beliefs
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp
 from polytope import programs
-from polytope.crosschecks.case import TOLERANCE, Case, Pair, solved
-from polytope.crosschecks.checks import Check, Skip, Unconverged, at_least, finding, identity
-from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
+from polytope.crosschecks.case import Case, Pair, solved
+from polytope.crosschecks.checks import TOLERANCE, Check, Skip, at_least, finding, identity
+from polytope.crosschecks.stationarity import Lagrangian
 
 STEPS = 100  # of the concave-convex procedure
 
@@ -19,7 +19,7 @@ def _hybrid(case: Case) -> tuple[Beliefs, Bools, Ints]:
     """Its result, the query, and its assignment."""
     if case.maximised is None:
         raise Skip("it needs a query")
-    result = case.run("hybrid", case.maximised)
+    result = case.run("hybrid")
     if result.assignment is None:
         raise Skip("hybrid gave no assignment")
     return result, case.maximised, result.assignment
@@ -32,17 +32,16 @@ def hybrid_against_lagrangian(case: Case) -> Check:
     maximised.
     """
     layout = case.graph.layout
-    result, maximised, assignment = _hybrid(case)
-    if not result.converged or result.factor_beliefs is None:
-        raise Unconverged(result)
+    _, maximised, assignment = _hybrid(case)
+    _, unclamped = case.fixed_point("hybrid")
     allowed = case.graph.theta > -np.inf
     allowed[: layout.state_count] &= states_allowed(layout, assignment)
     constraints = Consistency.of(case.graph)
-    masses = result.factor_beliefs * constraints.support(allowed)
+    masses = unclamped * constraints.support(allowed)
     beliefs = masses / np.maximum(constraints.totals @ masses, 1e-300)[layout.entry_factors]
-    regions = programs.hybrid_regions(case.graph, maximised)
-    errors = consistency_residual(regions, beliefs), stationarity_residual(regions, beliefs, case.budget)
-    check = identity(np.max(errors), TOLERANCE, f"consistency {errors[0]:.1g}, stationarity {errors[1]:.1g}")
+    lagrangian = Lagrangian(programs.hybrid_regions(case.graph, maximised), beliefs)
+    errors = lagrangian.consistency(), lagrangian.stationarity(case.budget)
+    check = identity(np.max(errors), f"consistency {errors[0]:.1g}, stationarity {errors[1]:.1g}")
     if check.passed or not maximised.any():
         return check
     return finding(check.difference, f"its fixed point is not a stationary point: {check.note}")
@@ -64,16 +63,16 @@ def hybrid_against_program(case: Case) -> Check:
     note = f"{clamped.log_z:.8g}, {what} {solution.value:.8g}"
     if excess < -TOLERANCE and not split.concave:
         return finding(-excess, f"the objective is not concave, and hybrid found the better point: {note}")
-    return at_least(excess, TOLERANCE, note, "its assignment does not maximise the objective")
+    return at_least(excess, note, "its assignment does not maximise the objective")
 
 
 def hybrid_against_exact(case: Case) -> Check:
     result, maximised, _ = _hybrid(case)
     if not result.details.get("exact_value"):
         raise Skip("its assignment is too costly to value exactly")
-    best = case.eliminated(maximised).value
+    best = case.eliminated(maximised)
     note = f"its assignment {result.value:.8g}, marginal MAP {best:.8g}"
-    return at_least(case.excess(best, result.value), TOLERANCE, note, "it misses the optimum")
+    return at_least(case.excess(best, result.value), note, "it misses the optimum")
 
 
 PAIRS: dict[str, Pair] = {

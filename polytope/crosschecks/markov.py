@@ -1,5 +1,6 @@
 """Checks for any Markov kernel on a small state space, from its exact matrix or from its samples."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -137,33 +138,28 @@ def _worst_count(
     return float(tails[place] * tails.size), f"{name} {where}: {counts[place]} seen, {expected:.1f} expected"
 
 
-class _Path:
-    """Replays a list of choices, then takes the first possible one and notes the others as still to try."""
-
-    def __init__(self, choices: list[int], pending: list[list[int]]) -> None:
-        self.choices, self.pending = choices, pending
-        self.depth, self.probability = 0, 1.0
-
-    def choose(self, weights: ArrayLike) -> int:
-        chances = _normalised(weights)
-        if self.depth == MAX_CHOICES:
-            raise InputError(f"one step makes over {MAX_CHOICES:,} random choices: use check_samples")
-        if self.depth == len(self.choices):
-            first, *others = np.flatnonzero(chances).tolist()
-            self.pending.extend([*self.choices, other] for other in others)
-            self.choices.append(first)
-        choice = self.choices[self.depth]
-        self.depth += 1
-        self.probability *= chances[choice]
-        return choice
-
-
 def _outcomes(step: Callable[[Any, Choose], Hashable], state: Hashable) -> Iterator[tuple[Hashable, float]]:
+    """The end and the probability of each path of choices, by depth-first search."""
     pending: list[list[int]] = [[]]
+
+    def choose(weights: ArrayLike) -> int:
+        """Replay the path. Beyond its end, take the first possible choice and leave the others pending."""
+        chances = _normalised(weights)
+        depth = len(taken)
+        if depth == MAX_CHOICES:
+            raise InputError(f"one step makes over {MAX_CHOICES:,} random choices: use check_samples")
+        if depth == len(path):
+            first, *others = np.flatnonzero(chances).tolist()
+            pending.extend([*path, other] for other in others)
+            path.append(first)
+        taken.append(chances[path[depth]])
+        return path[depth]
+
     for _ in range(MAX_PATHS):
-        path = _Path(pending.pop(), pending)
-        outcome = step(state, path.choose)
-        yield outcome, path.probability
+        path = pending.pop()
+        taken: list[float] = []  # the chance of each choice made
+        outcome = step(state, choose)
+        yield outcome, math.prod(taken)
         if not pending:
             return
     raise InputError(f"one step has over {MAX_PATHS:,} paths of random choices: use check_samples")

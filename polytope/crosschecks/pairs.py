@@ -1,6 +1,5 @@
 """`crosscheck`: run every pair that applies to a model."""
 
-import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -18,8 +17,8 @@ from messagepassing.model import Evidence, Model, Query
 from messagepassing.penalties import without_penalties
 from messagepassing.threads import one_blas_thread
 from polytope.crosschecks import map_pairs, marginal_map_pairs, partition_pairs, sampler_pairs
-from polytope.crosschecks.case import Case, number
-from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged, finding
+from polytope.crosschecks.case import INFEASIBLE, Case
+from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged
 
 PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | marginal_map_pairs.PAIRS | sampler_pairs.PAIRS
 DEFAULT_TIME_LIMIT = 15.0
@@ -70,17 +69,15 @@ def crosscheck(
         for place, name in enumerate(names):
             try:
                 if case is None:
-                    raise Skip("no assignment has positive weight")
+                    raise Skip(INFEASIBLE)
                 budget.require()
                 case.budget = budget.fraction(SHARES / (len(names) - place + SHARES - 1))
                 checks.append(replace(PAIRS[name](case), name=name))
                 verdict = "passed"
-            except Unconverged as error:
-                (result,) = error.args
-                note = f"it did not converge in {result.iterations:,} iterations"
-                checks.append(replace(finding(number(result.residual), note), name=name))
-            except Broken as reason:
-                checks.append(Check(False, math.inf, False, str(reason), name=name))
+            except Unconverged as unconverged:
+                checks.append(replace(unconverged.args[0], name=name))
+            except Broken as fault:
+                checks.append(Check(False, fault.difference, False, fault.note, name=name))
             except (Skip, OverBudget, InputError) as reason:
                 skipped.append(SkippedPair(name, str(reason)))
     if not all(check.passed for check in checks):

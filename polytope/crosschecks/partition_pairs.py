@@ -6,59 +6,24 @@ from functools import partial
 import numpy as np
 
 from messagepassing.arrays import Floats
-from messagepassing.inference import Beliefs, Stop
 from messagepassing.model import Model
-from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
+from messagepassing.regions import bethe
 from messagepassing.sumproduct.bp import bp
-from messagepassing.sumproduct.gbp import RegionBeliefs
 from polytope import programs
-from polytope.crosschecks.case import BELIEF_TOLERANCE, TOLERANCE, Case, Pair, number, solved
-from polytope.crosschecks.checks import Check, Skip, Unconverged, at_least, finding, identity
+from polytope.crosschecks.case import Case, Pair, number, solved
+from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, at_least, finding, identity, require
 from polytope.crosschecks.contraction import contraction_rate
 from polytope.crosschecks.enumeration import possible_assignments
-from polytope.crosschecks.stationarity import consistency_residual, stationarity_residual
-from polytope.programs.room import require_room
+from polytope.crosschecks.stationarity import Lagrangian
 from polytope.programs.solutions import SMALLEST_BELIEF
 
 MOST_ASSIGNMENTS = 2**16
-MOST_WALKS = 10**6  # of three steps, from which the loops of four are found
+BELIEF_TOLERANCE = 1e-4
 STARTS, START_SPREAD = 4, 3.0  # random messages from which BP starts again
 
 
 def _distance(first: Floats | None, second: Floats | None) -> float:
     return np.nan if first is None or second is None else float(np.abs(first - second).max(initial=0))
-
-
-def _regions(case: Case, name: str) -> RegionGraph:
-    def build() -> RegionGraph:
-        if name == "junction-tree":
-            return case.junction_tree
-        if name == "bethe":
-            return bethe(case.graph)
-        if name == "trw":
-            return bethe(case.graph, greedy_cover(case.graph).appearance)
-        if name == "convex:4":
-            return convex(_regions(case, "loops:4"))
-        layout = case.graph.layout
-        degrees = np.bincount(layout.scope_variables, layout.arities[layout.slot_factors] - 1)
-        if not case.is_forest and (degrees**3).sum() > MOST_WALKS:
-            raise Skip("the graph is too dense to list its loops of four")
-        regions = region_graph(case.graph, "loops:4", case.budget)
-        require_room(regions, case.budget)
-        return regions
-
-    return case.shared(("regions", name), build)
-
-
-def _fixed_point(case: Case, method: str, name: str) -> tuple[Beliefs, Floats]:
-    """A method's converged result on the named regions, and its belief in each of their entries."""
-    result = case.run(method) if method in ("bp", "trw") else case.run(method, regions=_regions(case, name))
-    beliefs = result.region_beliefs if isinstance(result, RegionBeliefs) else result.factor_beliefs
-    if result.stop is Stop.TIME_LIMIT or beliefs is None:
-        raise Skip(f"{method} did not converge in time")
-    if not result.converged:
-        raise Unconverged(result)
-    return result, beliefs
 
 
 def elimination_against_enumeration(case: Case) -> Check:
@@ -68,29 +33,27 @@ def elimination_against_enumeration(case: Case) -> Check:
     free, _ = case.graph.restricted(np.ones(layout.state_count, bool), drop_fixed=True)
     scores = free.constant + possible_assignments(Model(free.layout, free.theta, True), {})[1]
     best = scores.max(initial=-np.inf)
-    errors = [case.excess(case.best, best)]
     log_z = np.logaddexp.reduce(scores)
-    errors += [case.excess(each.log_z, log_z) for each in (case.eliminated(None), case.exact)]
-    return identity(np.abs(errors).max(), TOLERANCE, f"ln Z {log_z:.8g}, MAP {best:.8g}")
+    values = [(case.best, best), (case.eliminated(None), log_z), (case.exact.log_z, log_z)]
+    error = np.max([abs(case.excess(found, listed)) for found, listed in values])
+    return identity(error, f"ln Z {log_z:.8g}, MAP {best:.8g}")
 
 
 def against_lagrangian(method: str, name: str, case: Case) -> Check:
     """Fixed points are stationary points (Yedidia, Freeman and Weiss 2005)."""
-    result, beliefs = _fixed_point(case, method, name)
-    regions = _regions(case, name)
-    errors = {
-        "consistency": consistency_residual(regions, beliefs),
-        "stationarity": stationarity_residual(regions, beliefs, case.budget),
-        "value": abs(case.excess(result.log_z, programs.free_energy(regions, beliefs))),
-    }
-    note = ", ".join(f"{what} {error:.1g}" for what, error in errors.items())
-    return identity(np.max(list(errors.values())), TOLERANCE, note)
+    result, beliefs = case.fixed_point(method, name)
+    lagrangian = Lagrangian(case.regions(name), beliefs)
+    consistency = lagrangian.consistency()
+    stationarity = lagrangian.stationarity(case.budget)
+    error = abs(case.excess(result.log_z, programs.free_energy(lagrangian.regions, beliefs)))
+    note = f"consistency {consistency:.1g}, stationarity {stationarity:.1g}, value {error:.1g}"
+    return identity(np.max([consistency, stationarity, error]), note)
 
 
 def against_program(method: str, name: str, case: Case) -> Check:
     """A concave program is solved from nothing. Otherwise a concave-convex step must stay where it is."""
-    result, beliefs = _fixed_point(case, method, name)
-    regions = _regions(case, name)
+    result, beliefs = case.fixed_point(method, name)
+    regions = case.regions(name)
     split = programs.split_entropy(regions, case.budget)
     solution = programs.maximise_free_energy(regions, split, beliefs, steps=1, budget=case.budget)
     if split.concave or solution.value is None:
@@ -102,18 +65,18 @@ def against_program(method: str, name: str, case: Case) -> Check:
     if error <= TOLERANCE and split.strictly_concave and not distance <= BELIEF_TOLERANCE:
         # A strictly concave program has one stationary point, so the Lagrangian says which side is right.
         if not against_lagrangian(method, name, case).passed:
-            return identity(distance, BELIEF_TOLERANCE, note)
+            return identity(distance, note, BELIEF_TOLERANCE)
         return finding(distance, f"the objective is too flat for the solver to place the beliefs: {note}")
     # The step's tangent is taken at beliefs no smaller than a solver's, so it can leave a sharper point.
     may_leave = not split.concave and (beliefs[regions.theta > -np.inf] < SMALLEST_BELIEF).any()
     if error > TOLERANCE and may_leave and against_lagrangian(method, name, case).passed:
         return finding(error, f"it is stationary, but the step leaves it for another mode: {note}")
-    return identity(error, TOLERANCE, note)
+    return identity(error, note)
 
 
 def against_exact(method: str, name: str, case: Case) -> Check:
     """Exact where the regions form a tree."""
-    result, _ = _fixed_point(case, method, name)
+    result, _ = case.fixed_point(method, name)
     exact = case.exact
     error = abs(case.excess(result.log_z, exact.log_z))
     distance = _distance(result.marginals, exact.marginals)
@@ -123,9 +86,9 @@ def against_exact(method: str, name: str, case: Case) -> Check:
     if error <= TOLERANCE and distance <= TOLERANCE + radius:
         if radius > BELIEF_TOLERANCE:
             raise Skip(f"the exact marginals are too wide to tell: they are known only to {radius:.2g}")
-        return identity(difference, TOLERANCE + radius, note)
-    if programs.is_acyclic(_regions(case, name)):
-        return Check(False, float(difference), False, note)
+        return identity(difference, note, TOLERANCE + radius)
+    if programs.is_acyclic(case.regions(name)):
+        raise Broken(note, float(difference))
     return finding(difference, f"loops make it inexact: {note}")
 
 
@@ -140,23 +103,22 @@ def bp_against_other_starts(case: Case) -> Check:
         raise Skip(f"bp converged from {len(points)} of {len(runs)} starts")
     distance = np.max([_distance(point, points[0]) for point in points])
     if rate is not None and rate < 1:
-        return identity(distance, BELIEF_TOLERANCE, f"one fixed point, by contraction at rate {rate:.2g}")
+        return identity(distance, f"one fixed point, by contraction at rate {rate:.2g}", BELIEF_TOLERANCE)
     if distance > BELIEF_TOLERANCE:
         return finding(distance, "it has several fixed points")
-    return identity(distance, BELIEF_TOLERANCE, f"{len(points)} starts reach one fixed point")
+    return identity(distance, f"{len(points)} starts reach one fixed point", BELIEF_TOLERANCE)
 
 
 def reweighted_against_exact(case: Case) -> Check:
     """ln Z ≤ the tree-reweighted optimum with cycle inequalities ≤ that without."""
     log_z = case.exact.log_z
-    program = programs.free_energy_program(_regions(case, "trw"), budget=case.budget)
+    program = programs.free_energy_program(case.regions("trw"), budget=case.budget)
     plain = solved(program.solve(case.budget)).value
     tightened = replace(program, all_cycles=True).solve(case.budget)
     value = solved(tightened).value if tightened.value is None else tightened.value
     note = f"trw {plain:.8g}, with {len(tightened.cycles):,} cycle inequalities {value:.8g}, ln Z {log_z:.8g}"
-    if (rise := case.excess(value, plain)) > TOLERANCE:
-        return identity(rise, TOLERANCE, note)
-    return at_least(case.excess(value, log_z), TOLERANCE, note, "the bound is loose", tight=case.is_forest)
+    require(case.excess(value, plain), note)
+    return at_least(case.excess(value, log_z), note, "the bound is loose", tight=case.is_forest)
 
 
 def mean_field_against_exact(case: Case) -> Check:
@@ -170,10 +132,9 @@ def mean_field_against_exact(case: Case) -> Check:
     products = np.ones(layout.entry_count)
     np.multiply.at(products, entries, result.marginals[states[places]])
     value = programs.free_energy(bethe(case.graph), products)
-    if not abs(error := case.excess(result.log_z, value)) <= TOLERANCE:
-        return identity(abs(error), TOLERANCE, f"it claims {result.log_z:.8g}, but has {value:.8g}")
+    require(abs(case.excess(result.log_z, value)), f"it claims {result.log_z:.8g}, but has {value:.8g}")
     note = f"{value:.8g}, ln Z {log_z:.8g}"
-    return at_least(case.excess(log_z, value), TOLERANCE, note, "the variables are not independent")
+    return at_least(case.excess(log_z, value), note, "the variables are not independent")
 
 
 PAIRS: dict[str, Pair] = {

@@ -1,12 +1,10 @@
 """Read beliefs in the forms that users have them, into the flat layout of a graph or of its regions."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
@@ -40,16 +38,16 @@ class Pseudomarginals:
     entries: Floats
     allowed: Bools
 
-    @staticmethod
-    def read(model: Model, beliefs: Any, evidence: Evidence) -> Pseudomarginals:
+    @classmethod
+    def read(cls, model: Model, beliefs: Any, evidence: Evidence) -> Self:
         allowed = states_allowed(model.layout, model.observed_states(evidence))
         if isinstance(beliefs, Inference | Relaxation):
-            return Pseudomarginals(*_from_result(model, beliefs, evidence), allowed)
+            return cls(*_from_result(model, beliefs, evidence), allowed)
         tables = [(scope, _table(model, scope, table)) for scope, table in _scoped(model, beliefs)]
         arities = np.array([len(scope) for scope, _ in tables], np.int64)
         variables = np.array([variable for scope, _ in tables for variable in scope], np.int64)
         entries = flattened(table for _, table in tables)
-        return Pseudomarginals(Layout(model.cardinalities, offsets_of(arities), variables), entries, allowed)
+        return cls(Layout(model.cardinalities, offsets_of(arities), variables), entries, allowed)
 
     def on(self, target: Layout) -> Floats:
         """A belief for each entry of a layout that has the evidence applied; NaN where none was given."""
@@ -77,18 +75,17 @@ class Pseudomarginals:
         beliefs[apart.targets[known]] = entries[apart.sources[known]]
         return beliefs[:-1]
 
+    @cached_property
     def disagreements(self) -> dict[tuple[int, ...], float]:
         """By scope, smallest first: how far the tables differ that the evidence leaves on one scope."""
         merging = restrict(self.layout, self.allowed)
         merged = np.append(self.on(merging.new), 1.0)
+        errors = np.abs(merged[merging.targets] - self.entries[merging.sources])
         differences = np.zeros(len(merged))
-        np.maximum.at(
-            differences, merging.targets, np.abs(merged[merging.targets] - self.entries[merging.sources])
-        )
+        np.maximum.at(differences, merging.targets, errors)
         largest = maxima(merging.new, differences[:-1])
-        found = {
-            tuple(merging.new.scope(f).tolist()): float(largest[f]) for f in np.flatnonzero(largest).tolist()
-        }
+        differing = np.flatnonzero(largest).tolist()
+        found = {tuple(merging.new.scope(factor).tolist()): float(largest[factor]) for factor in differing}
         return {(): float(differences[-1]), **found}
 
 
@@ -167,9 +164,8 @@ def _from_result(model: Model, result: Inference | Relaxation, evidence: Evidenc
         raise InputError("this result is from another model, or from other evidence")
     if flat is None:
         return scopes.singletons(model.cardinalities, np.arange(len(model.cardinalities))), singles
-    return replace(graph.layout, cardinalities=model.cardinalities), np.append(
-        singles, flat[graph.layout.state_count :]
-    )
+    couplings = flat[graph.layout.state_count :]
+    return replace(graph.layout, cardinalities=model.cardinalities), np.append(singles, couplings)
 
 
 def _scoped(model: Model, beliefs: Any) -> Scoped:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any
@@ -64,6 +64,7 @@ class Membership(Displayed):
     distribution: Distribution | None = None  # realises the beliefs
     inequality: Inequality | None = None  # shows that none does
     disputed: tuple[int, ...] | None = None  # so do two tables that differ on these variables
+    evidence: tuple[tuple[int, int], ...] = ()  # (variable, state)
 
 
 def membership(
@@ -88,9 +89,14 @@ def membership(
             raise InputError("an exponential family takes no evidence")
         return _in_family(model, model.vector(beliefs, "the mean parameters"), tolerance, budget)
     model = as_model(model)
-    given = Pseudomarginals.read(model, beliefs, as_evidence(model, evidence))
+    observed = as_evidence(model, evidence)
+    result = _in_model(Pseudomarginals.read(model, beliefs, observed), tolerance, budget)
+    return replace(result, evidence=tuple(observed.items()))
+
+
+def _in_model(given: Pseudomarginals, tolerance: float, budget: Budget) -> Membership:
     way_back = restrict(given.layout, given.allowed)
-    disputed = [scope for scope, size in given.disagreements().items() if size > 2 * tolerance]
+    disputed = [scope for scope, size in given.disagreements.items() if size > 2 * tolerance]
     if not disputed:
         return _Candidate(way_back.new, given.on(way_back.new), tolerance, budget).answer(way_back)
     # Two factors on one scope may differ within the local polytope, where each meets only its variables.
@@ -125,7 +131,6 @@ class _Candidate:
             for scale in SCALES:
                 if inequality := self._witness("marginal", -np.rint(scale * self._spread(search.direction))):
                     return Membership(True, True, False, inequality=inequality)
-        if search.direction is not None or not search.finished:
             return Membership(True, True, None)
         outcomes = np.array([way_back.assignment(assignment) for assignment in search.names])
         entries = np.array([self.layout.selected_entries(assignment) for assignment in search.names])
@@ -194,6 +199,8 @@ class _Candidate:
 
     def _maximised(self, model: Model, gap: float | None = None) -> Solution:
         solution = solve(model, gap=gap, time_limit=max(self.budget.seconds_left / 4, ORACLE_SECONDS))
+        if solution.interrupted:
+            raise KeyboardInterrupt
         if solution.error:
             raise RuntimeError(f"solve crashed: {solution.error}")
         return solution
@@ -230,12 +237,13 @@ def _in_family(family: ExponentialFamily, mean: Floats, tolerance: float, budget
         outcome = int(np.argmax(vertices @ direction))
         return outcome, vertices[outcome]
 
-    search = nearest_mixture(np.ldexp(mean, -exponents), farthest, tolerance, budget)
+    try:
+        search = nearest_mixture(np.ldexp(mean, -exponents), farthest, tolerance, budget)
+    except OverBudget:
+        return Membership(None, None, None)
     if search.direction is None:
-        outcomes = np.array(search.names, np.int64)
-        error = float(np.abs(search.weights @ family.statistics[outcomes] - mean).max())
-        found = Distribution(outcomes, search.weights, error) if search.finished else None
-        return Membership(None, None, search.finished or None, found)
+        error = float(np.abs(search.weights @ family.statistics[search.names] - mean).max())
+        return Membership(None, None, True, Distribution(search.names, search.weights, error))
     for scale in SCALES:
         whole = -np.rint(scale * search.direction)
         coefficients = np.ldexp(whole, -exponents)

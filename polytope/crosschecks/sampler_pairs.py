@@ -5,17 +5,18 @@ statement that holds however slowly the sampler mixes, and a correct one fails i
 """
 
 import itertools
+import math
 from functools import partial
 
 import numpy as np
 
 from messagepassing.arrays import Floats, flattened
-from messagepassing.inference import Beliefs, Stop
+from messagepassing.inference import Beliefs
 from messagepassing.sampling.ais import anneal
 from messagepassing.sampling.chains import run_chains
 from messagepassing.sampling.methods import SAMPLERS
-from polytope.crosschecks.case import Case, Pair
-from polytope.crosschecks.checks import Broken, Check, Skip, finding, identity
+from polytope.crosschecks.case import INFEASIBLE, Case, Pair, number, shared
+from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged, finding, identity
 from polytope.crosschecks.markov import check_samples
 from polytope.provers.solution import Solution
 from polytope.provers.solving import solve
@@ -29,43 +30,39 @@ LOOSEST_AGREEMENT = 0.1  # however large the standard error is
 ROUNDING = 1e-9
 
 
+@shared
 def _certified(case: Case) -> Solution:
     """Proved intervals for the marginals, and for ln Z less the graph's constant."""
-
-    def prove() -> Solution:
-        seconds = max(case.budget.seconds_left / 2, 0.01)
-        solution = solve(case.model, "mar", time_limit=seconds, memory=case.budget.memory, threads=1)
-        if solution.interrupted:
-            raise KeyboardInterrupt
-        if solution.error:
-            raise Broken(f"solve crashed: {solution.error}")
-        if solution.status == "infeasible":
-            raise Skip("no assignment has positive weight")
-        return solution
-
-    return case.shared("certified sums", prove)
+    seconds = max(case.budget.seconds_left / 2, 0.01)
+    solution = solve(case.model, "mar", time_limit=seconds, memory=case.budget.memory, threads=1)
+    if solution.interrupted:
+        raise KeyboardInterrupt
+    if solution.error:
+        raise Broken(f"solve crashed: {solution.error}")
+    if solution.status == "infeasible":
+        raise Skip(INFEASIBLE)
+    return solution
 
 
 def _compared(result: Beliefs, estimates: Floats, intervals: Floats, resolution: float) -> Check:
     """Estimates against certified intervals, given as a row of lower and a row of upper ends."""
-    allowed = STANDARD_ERRORS * (result.residual or 0) + resolution
+    allowed = STANDARD_ERRORS * number(result.residual) + resolution
+    margin = f"{STANDARD_ERRORS} standard errors"
     outside = np.abs(estimates - np.clip(estimates, *intervals)).max(initial=0)
     width = np.ptp(intervals, axis=0).max(initial=0)
     if not width <= WIDEST_REFERENCE:
-        if outside <= allowed:
-            raise Skip(f"the certified interval is too wide to tell: {width:.2g}")
-        return finding(
-            outside, f"it is at least this far off, which is over {STANDARD_ERRORS} standard errors"
-        )
+        if outside > allowed:
+            return finding(outside, f"it is at least this far off, which is over {margin}")
+        raise Skip(f"the certified interval is too wide to tell: {width:.2g}")
     difference = np.abs(estimates - intervals.mean(axis=0)).max(initial=0)
+    if not math.isfinite(allowed):
+        raise Unconverged(finding(difference, f"it has no standard error, and stopped with: {result.stop}"))
     if outside > allowed:
         cause = "which its diagnostics missed" if result.converged else f"and it stopped with: {result.stop}"
-        return finding(difference, f"over {STANDARD_ERRORS} standard errors from what is certified, {cause}")
-    if result.stop is Stop.NOT_MIXED or difference > LOOSEST_AGREEMENT:
+        return finding(difference, f"over {margin} from what is certified, {cause}")
+    if difference > LOOSEST_AGREEMENT:
         return finding(difference, "it has not mixed well, so its standard error says little")
-    return identity(
-        difference, allowed + width, f"within {STANDARD_ERRORS} standard errors of what is certified"
-    )
+    return identity(difference, f"within {margin} of what is certified", allowed + width)
 
 
 def chains_against_marginals(name: str, case: Case) -> Check:
@@ -90,7 +87,7 @@ def annealing_against_certified_sum(case: Case) -> Check:
     rounding = ROUNDING * (1 + abs(result.log_z))
     if result.details["probable_lower"] > interval.max() + rounding:
         note = "an unbiased estimate of Z is almost never this far above it"
-        return identity(result.log_z - interval.max(), rounding, note)
+        return identity(result.log_z - interval.max(), note, rounding)
     return _compared(result, np.array([result.log_z]), interval, rounding)
 
 
@@ -102,7 +99,7 @@ def kernel_against_its_target(name: str, case: Case) -> Check:
     states = list(itertools.product(*map(range, cardinalities)))
     scores = np.array([case.graph.score(np.array(state, np.int64)) for state in states])
     if scores.max() == -np.inf:
-        raise Skip("no assignment has positive weight")
+        raise Skip(INFEASIBLE)
 
     def step(state: tuple[int, ...], rng: np.random.Generator) -> tuple[int, ...]:
         moved = np.array(state, np.int64)

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from messagepassing import Model, generators, infer
-from polytope import membership, relax
+from polytope import membership, relax, solve
 from polytope.crosschecks import realisability
 from polytope.output.serialising import to_json
 from polytope.programs import ExponentialFamily
@@ -73,6 +74,15 @@ def test_a_model_too_wide_for_elimination_is_searched_with_solve(monkeypatch):
     assert_realises(membership(generators.complete(3), cut_with(0.6, 3)).distribution, cut_with(0.6, 3))
 
 
+def test_an_interrupt_that_solve_catches_ends_the_search(monkeypatch):
+    def interrupted(*arguments, **options):
+        return replace(solve(*arguments, **options), interrupted=True)
+
+    monkeypatch.setattr(realisability, "solve", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        membership(generators.complete(3), cut_with(1.0, 3))
+
+
 def test_a_fractional_optimum_is_outside():
     model = generators.grid(4, coupling=3)
     assert membership(model, relax(model, "local")).cycle is False
@@ -82,6 +92,7 @@ def test_a_fractional_optimum_is_outside():
 def test_running_out_of_time_leaves_it_undecided():
     result = membership(generators.complete(5), cut_with(0.5, 5), time_limit=1e-9)
     assert (result.local, result.marginal) == (True, None)
+    assert membership(ExponentialFamily([[0], [1]]), [0.5], time_limit=1e-9).marginal is None
 
 
 @settings(derandomize=True, deadline=None, max_examples=15)

@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 
 from messagepassing import Budget, FactorGraph, Model, generators
+from messagepassing.inference import Stop
 from messagepassing.sampling import Gibbs
 from polytope import crosscheck, solve
 from polytope.crosschecks import sampler_pairs
@@ -91,5 +92,20 @@ def test_a_crash_of_solve_fails_every_pair_that_needs_it(monkeypatch):
 
 
 def test_chains_that_zeros_keep_apart_fail_nothing():
-    case = case_of(Model.from_tables([2, 2], [([0, 1], [[1, 0], [0, 9]])]))
-    assert all(pair(case).passed for pair in GIBBS_PAIRS)
+    model = Model.from_tables([2, 2], [([0, 1], [[1, 0], [0, 9]])])
+    result = crosscheck(model, only=["gibbs vs", "ais vs"], time_limit=600)
+    assert [check.passed for check in result.checks] == [True] * 3
+
+
+@pytest.mark.parametrize("stop", [Stop.NOT_MIXED, Stop.TIME_LIMIT, Stop.ITERATION_LIMIT])
+@pytest.mark.parametrize(("function", "pair"), [("anneal", "ais vs"), ("run_chains", "gibbs vs certified")])
+def test_an_estimate_with_no_standard_error_passes_nothing(monkeypatch, function, pair, stop):
+    sample = getattr(sampler_pairs, function)
+
+    def without_errors(*arguments, **options):
+        return replace(sample(*arguments, **options), stop=stop, residual=math.inf)
+
+    monkeypatch.setattr(sampler_pairs, function, without_errors)
+    result = crosscheck(generators.spin_glass(2), only=pair, time_limit=600)
+    assert result.verdict == "undecided"
+    assert [check.finding for check in result.checks] == [True]

@@ -117,8 +117,8 @@ def test_indices_are_never_read_as_labels(data):
 def test_a_label_is_resolved_once():
     model = Model.from_tables([3], [((0,), [1, 2, 3])], variable_names=["Stars"], state_names=["123"])
     assert crosscheck(model, evidence={"Stars": "2"}, only="enumeration").evidence == ((0, 1),)
-    testing.assert_fixed_point(model, [[0, 1, 0]], evidence={"Stars": "2"})
-    testing.assert_realisable(model, [[0, 1, 0]], evidence={"Stars": "2"})
+    assert testing.assert_fixed_point(model, [[0, 1, 0]], evidence={"Stars": "2"}).evidence == ((0, 1),)
+    assert testing.assert_realisable(model, [[0, 1, 0]], evidence={"Stars": "2"}).evidence == ((0, 1),)
     testing.assert_kernel(model, lambda state, choose: (1,), evidence={"Stars": "2"})
 
 
