@@ -30,6 +30,7 @@ COMMANDS = {
 }
 INTERRUPTED = 130  # as a shell reports SIGINT
 CLOSED_PIPE = 141  # and SIGPIPE
+HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
 ASCII_SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "−": "-", "±": "+-", "×": "x", "…": "..."})
 
 
@@ -41,36 +42,35 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-Version = Annotated[
-    bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
-]
+VERSION = typer.Option("--version", callback=_print_version, help="Print the version and exit.")
 
 
-def application(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-    )
+def _overview(version: Annotated[bool, VERSION] = False) -> None:
+    """Certified inference for discrete graphical models.
 
-    @app.callback()
-    def _(version: Version = False) -> None:
-        """Certified inference for discrete graphical models.
+    Exit status: 0 done; 1 rejected, refuted or failed; 2 bad input or usage; 3 undecided.
+    """
 
-        Exit status: 0 done; 1 rejected, refuted or failed; 2 bad input or usage; 3 undecided.
-        """
 
+def _invoke(arguments: list[str]) -> None:
+    """This goes round Typer's own main, which would turn a closed pipe into status 1."""
+    app = typer.Typer(callback=_overview, add_completion=False, rich_markup_mode=None, context_settings=HELP)
     # Loading only the command that was named keeps the start quick.
     names = arguments[:1] if arguments[0] in COMMANDS else list(COMMANDS)
     for name in names:
         app.command(name)(import_module(f"polytope.cli.{COMMANDS[name]}").command)
-    return app
+    group = typer.main.get_command(app)
+    with group.make_context("polytope", list(arguments)) as context:
+        group.invoke(context)
 
 
 def run(arguments: list[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        return _invoke(arguments or ["--help"])
+        _invoke(arguments or ["--help"])
+        return 0
+    except typer.Exit as ending:
+        return ending.exit_code
     except KeyboardInterrupt:
         return INTERRUPTED
     except BrokenPipeError:
@@ -89,17 +89,6 @@ def run(arguments: list[str]) -> int:
     with suppress(OSError):
         print("polytope:", " ".join(message.split()), file=sys.stderr)
     return status
-
-
-def _invoke(arguments: list[str]) -> int:
-    """This goes round Typer's own main, which would turn a closed pipe into status 1."""
-    command = typer.main.get_command(application(arguments))
-    try:
-        with command.make_context("polytope", list(arguments)) as context:
-            command.invoke(context)
-    except typer.Exit as ending:
-        return ending.exit_code
-    return 0
 
 
 def _spell_out(error: UnicodeError) -> tuple[str, int]:

@@ -1,7 +1,5 @@
 """`polytope batch`."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,13 +19,10 @@ if TYPE_CHECKING:
 
 def command(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="Model files, and any *.evid files.")],
-    output: Annotated[
-        Path, Option(metavar="DIR", help="The folder for results, certificates and summary.csv.")
-    ],
+    output: Annotated[Path, Option(metavar="DIR", help="For results, certificates and summary.csv.")],
     task: options.Task = "map",
     evidence: Annotated[
-        list[Path] | None,
-        Option(metavar="FILE", help="Solve each model under this evidence. May be repeated."),
+        list[Path] | None, Option(metavar="FILE", help="Solve each model under this evidence. Repeatable.")
     ] = None,
     own_evidence: Annotated[bool, Option("--own-evidence", help="Use MODEL.evid where it exists.")] = False,
     query: Annotated[Path | None, Option(metavar="FILE", help="For mmap. [default: MODEL.query]")] = None,
@@ -63,7 +58,7 @@ def command(
     raise Exit(INTERRUPTED if result.interrupted else int(result.failed > 0))
 
 
-def _lines(result: Batch) -> Iterator[str]:
+def _lines(result: "Batch") -> Iterator[str]:
     counts = Counter(entry.status for entry in result.results)
     verdict = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     yield f"interrupted: {verdict}; run it again to resume" if result.interrupted else verdict

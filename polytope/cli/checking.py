@@ -28,6 +28,6 @@ def command(
         result = polytope.check(model, certificate, gap=gap, memory=memory, time_limit=time_limit)
     except polytope.Rejected as error:
         print(f"rejected: {certificate}:", " ".join(str(error).split()), file=sys.stderr)
-        show({"status": "rejected", "reason": str(error)}, as_json, list)
+        show({"status": "rejected", "reason": str(error)}, as_json, lambda: [])
         raise Exit(1) from error
     show(result, as_json, lambda: verdict_lines(model, result, ("certificate", f"{certificate}, verified")))

@@ -14,10 +14,7 @@ def command(
     model_file: options.ModelFile,
     output: Annotated[Path, Argument(metavar="OUTPUT", help="Its suffix gives the format and compression.")],
     format: options.Format = None,
-    to: Annotated[
-        str | None,
-        Option(metavar="uai|lg|bif|fg|mc", help="The output's format, if its suffix does not say."),
-    ] = None,
+    to: Annotated[str | None, Option(metavar="uai|lg|bif|fg|mc", help="Overrides OUTPUT's suffix.")] = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a model in another format, unless that would change it."""

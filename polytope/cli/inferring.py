@@ -1,7 +1,5 @@
 """`polytope infer`."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
@@ -30,9 +28,7 @@ def command(
     regions: options.Regions = None,
     seed: options.Seed = 0,
     iterations: Annotated[int | None, Option(metavar="N", help="The most iterations or sweeps.")] = None,
-    tolerance: Annotated[
-        float | None, Option(metavar="T", help="The residual that counts as converged.")
-    ] = None,
+    tolerance: Annotated[float | None, Option(metavar="T", help="The residual to converge to.")] = None,
     damping: Annotated[float | None, Option(metavar="D", help="The share of the old message kept.")] = None,
     schedule: Annotated[str | None, Option(metavar="NAME", help="sequential, parallel or residual.")] = None,
     option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An option of the method.")] = None,
@@ -44,9 +40,8 @@ def command(
 ) -> None:
     """Run one method, and print its estimates. Nothing is proved."""
     model = messagepassing.read(model_file, format)
-    own = {
-        name.replace("-", "_"): _value(text) for name, text in options.assignments(option, "--option").items()
-    }
+    texts = options.assignments(option, "--option")
+    own = {name.replace("-", "_"): _value(text) for name, text in texts.items()}
     named = {"regions": regions, "damping": damping, "schedule": schedule}
     own |= {name: value for name, value in named.items() if value is not None}
     result = messagepassing.infer(
@@ -72,7 +67,7 @@ def _value(text: str) -> Any:
         return text
 
 
-def _lines(model: Model, result: Inference) -> Iterator[str]:
+def _lines(model: "Model", result: "Inference") -> Iterator[str]:
     outcome = result.stop if result.converged else f"not converged ({result.stop})"
     yield f"{result.method}: {outcome} after {result.iterations:,} iterations. All figures are estimates."
     figures = {"ln Z": result.log_z, "value": result.value, "dual": result.dual, "residual": result.residual}

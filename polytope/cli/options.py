@@ -10,34 +10,24 @@ from messagepassing.errors import InputError
 if TYPE_CHECKING:
     from messagepassing.model import Model
 
+FORMATS = "uai, lg, bif, fg, mc, uai-pgmpy or uai-pyagrum"
+REGIONS = "bethe, loops:K, convex:K, junction-tree or a file"
+
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A UAI, LG, BIF, libDAI or max-cut file.")]
-Format = Annotated[
-    str | None,
-    Option(
-        "--format", metavar="F", help="uai, lg, bif, fg, mc, uai-pgmpy or uai-pyagrum. [default: the suffix]"
-    ),
-]
-Task = Annotated[str, Option("--task", metavar="map|pr|mar|mmap", help="What to compute.")]
-EvidenceFile = Annotated[Path | None, Option("--evidence", metavar="FILE", help="A UAI evidence file.")]
+Format = Annotated[str | None, Option(metavar="F", help=f"{FORMATS}. [default: the suffix]")]
+Task = Annotated[str, Option(metavar="map|pr|mar|mmap", help="What to compute.")]
+EvidenceFile = Annotated[Path | None, Option(metavar="FILE", help="A UAI evidence file.")]
 Observe = Annotated[
-    list[str] | None,
-    Option("--observe", metavar="NAME=STATE", help="Observe a state; @N is an index. Repeatable."),
+    list[str] | None, Option(metavar="NAME=STATE", help="Observe a state; @N is an index. Repeatable.")
 ]
-QueryFile = Annotated[Path | None, Option("--query", metavar="FILE", help="The variables to maximise.")]
-CertificateFile = Annotated[
-    Path | None, Option("--certificate", metavar="FILE", help="Write the proof here.")
-]
-TimeLimit = Annotated[float, Option("--time-limit", metavar="SECONDS", help="Stop after this long.")]
-Gap = Annotated[float | None, Option("--gap", metavar="G", help="The width that counts as solved.")]
-Memory = Annotated[str | None, Option("--memory", metavar="SIZE", help="Memory for tables. [default: 4GB]")]
-Threads = Annotated[int | None, Option("--threads", metavar="N", help="Threads to use. [default: all cores]")]
-Regions = Annotated[
-    str | None,
-    Option(
-        "--regions", metavar="R", help="bethe, loops:K, convex:K, junction-tree or a file. [default: loops:4]"
-    ),
-]
-Seed = Annotated[int, Option("--seed", metavar="N", help="The seed of any random choices.")]
+QueryFile = Annotated[Path | None, Option(metavar="FILE", help="The variables to maximise.")]
+CertificateFile = Annotated[Path | None, Option(metavar="FILE", help="Write the proof here.")]
+TimeLimit = Annotated[float, Option(metavar="SECONDS", help="Stop after this long.")]
+Gap = Annotated[float | None, Option(metavar="G", help="The width that counts as solved.")]
+Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory for tables. [default: 4GB]")]
+Threads = Annotated[int | None, Option(metavar="N", help="Threads to use. [default: all cores]")]
+Regions = Annotated[str | None, Option(metavar="R", help=f"{REGIONS}. [default: loops:4]")]
+Seed = Annotated[int, Option(metavar="N", help="The seed of any random choices.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 

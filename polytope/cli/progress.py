@@ -1,7 +1,5 @@
 """Progress on standard error, shown on a terminal only."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @contextmanager
-def live_bounds() -> Iterator[Callable[[Progress], None]]:
+def live_bounds() -> Iterator[Callable[["Progress"], None]]:
     """Gives a `progress` function for `solve`, which shows both bounds as they improve."""
     with _live_row(counting=False) as update:
         yield lambda now: update(
@@ -41,7 +39,6 @@ def _live_row(counting: bool) -> Iterator[Callable[..., None]]:
 
     first = [progress.BarColumn(), progress.MofNCompleteColumn()] if counting else [progress.SpinnerColumn()]
     columns = *first, progress.TimeElapsedColumn(), progress.TextColumn("{task.description}", markup=False)
-    with progress.Progress(
-        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4
-    ) as display:
+    display = progress.Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4)
+    with display:
         yield partial(display.update, display.add_task("", total=None))

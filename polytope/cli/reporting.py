@@ -1,10 +1,8 @@
 """`polytope report`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -13,16 +11,12 @@ from messagepassing.errors import InputError
 from polytope.cli import options
 from polytope.cli.output import show, table
 from polytope.cli.progress import live_count
-
-if TYPE_CHECKING:
-    from polytope.reporting.results import Report
+from polytope.reporting.results import Report
 
 
 def command(
     models: Annotated[list[Path], Argument(metavar="MODEL...", help="Model files. Several are compared.")],
-    output: Annotated[
-        Path, Option(metavar="DIR", help="The folder for index.html, its data and certificates.")
-    ],
+    output: Annotated[Path, Option(metavar="DIR", help="For index.html, its data and certificates.")],
     evidence: options.EvidenceFile = None,
     observe: options.Observe = None,
     time_limit: Annotated[float, Option(metavar="SECONDS", help="For each model.")] = 25,

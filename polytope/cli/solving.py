@@ -1,5 +1,6 @@
 """`polytope solve`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -50,28 +51,22 @@ def command(
             output=output,
             progress=progress,
         )
-    if result.status == "infeasible":
-        details = [("proved by", result.upper_from)]
-    else:
-        details = [("lower from", result.lower_from or "nothing yet"), ("upper from", result.upper_from)]
-    if result.status == "bounded":
-        details += _open_details(result)
-    details.append(time_row(result.seconds))
+    details = [*_sources(result), time_row(result.seconds)]
     if certificate:
         details.append(("certificate", str(certificate)))
     show(result, as_json, lambda: verdict_lines(model, result, *details))
-    if result.error:
-        raise Exit(1)
+    raise Exit(1 if result.error else 0)
 
 
-def _open_details(result: "Solution") -> list[tuple[str, str]]:
-    """The best guess, and why the search went no further."""
-    rows = []
-    if result.estimate is not None:
-        rows.append(
-            ("estimate", f"{result.estimate:.6g}, off by {rounded(result.estimate_error, +1, 3)} at most")
-        )
-    reason = f"{result.stop}: {result.error}" if result.error else str(result.stop)
-    if result.short_of_memory:
-        reason += "; some methods need more --memory"
-    return [*rows, ("stopped", reason)]
+def _sources(result: "Solution") -> Iterator[tuple[str, str]]:
+    """What proved the bounds. For an open question, also the best guess and why the search stopped."""
+    if result.status == "infeasible":
+        yield "proved by", result.upper_from
+        return
+    yield "lower from", result.lower_from or "nothing yet"
+    yield "upper from", result.upper_from
+    if result.status == "bounded":
+        if result.estimate is not None:
+            yield "estimate", f"{result.estimate:.6g}, off by {rounded(result.estimate_error, +1, 3)} at most"
+        reason = f"{result.stop}: {result.error}" if result.error else str(result.stop)
+        yield "stopped", f"{reason}; some methods need more --memory" if result.short_of_memory else reason
