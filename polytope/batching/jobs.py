@@ -1,6 +1,5 @@
 """What there is to solve, and what travels to a worker and back."""
 
-import itertools
 import os
 from collections.abc import Iterable
 from importlib.metadata import version
@@ -17,8 +16,9 @@ Paths = Iterable[PathLike] | PathLike
 
 
 class Job(NamedTuple):
-    name: str
     files: dict[str, Path]  # by role: the model, then any evidence, then any query
+    result: str  # these two are relative to the output folder
+    certificate: str
 
 
 class Solved(NamedTuple):
@@ -41,20 +41,20 @@ def plan_jobs(
     models: Paths, evidence: Paths, own_evidence: bool, task: str, query: PathLike | None
 ) -> list[Job]:
     """Each model under each evidence file. MODEL.query is the query if one is needed and none is given."""
-    model_paths = _paths(one_or_many(models))
-    evidence_paths = _paths(one_or_many(evidence))
+    model_paths = _paths(models)
+    evidence_paths = _paths(evidence)
     if not model_paths:
         raise InputError("a batch needs at least one model")
     if own_evidence and evidence_paths:
         raise InputError("give evidence files or use each model's own, not both")
     if own_evidence and not any(os.path.exists(f"{model}.evid") for model in model_paths):
         raise InputError(f"no model has its own evidence: there is no file such as {model_paths[0]}.evid")
-    groups = [[model] for model in model_paths]
+    groups = [{"model": model} for model in model_paths]
     if evidence_paths:
-        groups = [list(pair) for pair in itertools.product(model_paths, evidence_paths)]
+        groups = [files | {"evidence": path} for files in groups for path in evidence_paths]
+    names = distinct_names([list(files.values()) for files in groups])
     jobs = []
-    for name, group in zip(distinct_names(groups), groups, strict=True):
-        files = dict(zip(("model", "evidence"), group, strict=False))
+    for name, files in zip(names, groups, strict=True):
         model = files["model"]
         if own_evidence and os.path.exists(f"{model}.evid"):
             files["evidence"] = Path(f"{model}.evid")
@@ -62,7 +62,7 @@ def plan_jobs(
             notices.warning("%s: there is no %s.evid, so it is solved with no evidence", model, model)
         if task == "mmap":
             files["query"] = Path(query or f"{model}.query")
-        jobs.append(Job(name, files))
+        jobs.append(Job(files, f"results/{name}.json", f"certificates/{name}.cert"))
     return jobs
 
 
@@ -73,10 +73,10 @@ def contents_of(job: Job) -> dict[str, bytes]:
         raise InputError(f"{error.filename}: cannot read it: {error.strerror}") from None
 
 
-def _paths(given: Iterable[object]) -> list[Path]:
+def _paths(given: Paths) -> list[Path]:
     """The paths in order, each once."""
     paths: dict[str, Path] = {}
-    for path in given:
+    for path in one_or_many(given):
         if not isinstance(path, str | os.PathLike):
             raise InputError(f"a batch takes files' paths, not a {type(path).__name__}")
         paths.setdefault(os.path.abspath(path), Path(path))

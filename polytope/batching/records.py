@@ -1,7 +1,6 @@
 """A batch's output folder: results and certificates as they finish, and the summary of all."""
 
 import json
-from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from hashlib import sha256
 from pathlib import Path
@@ -65,8 +64,8 @@ class Records:
         for path in self._paths(job):
             path.unlink(missing_ok=True)
 
-    def summarise(self, entries: Iterable[Entry]) -> None:
-        write_csv(self.summary, [field.name for field in fields(Entry)], map(vars, entries))
+    def summarise(self, entries: list[Entry]) -> None:
+        write_csv(self.summary, [field.name for field in fields(Entry)], entries)
 
     def pending(self, job: Job) -> Entry:
         files = {role: str(path) for role, path in job.files.items()}
@@ -74,29 +73,20 @@ class Records:
 
     def entry(self, job: Job, solved: Solved) -> Entry:
         result = solved.result
-        lower, upper = result["lower"], result["upper"]
-        result_name, certificate_name = _names(job)
+        copied = {key: result[key] for key in ("lower", "upper", "seconds", "error", "stop")}
         return replace(
             self.pending(job),
-            status="failed" if result["error"] else str(result["status"]),
-            lower=lower,
-            upper=upper,
-            gap=None if None in (lower, upper) else upper - lower,
-            seconds=result["seconds"],
+            status="failed" if result["error"] else result["status"],
+            gap=None if None in (result["lower"], result["upper"]) else result["upper"] - result["lower"],
             resumed=solved.resumed,
-            result=result_name,
-            certificate=certificate_name,
-            error=result["error"],
-            stop=result["stop"] and str(result["stop"]),
+            result=job.result,
+            certificate=job.certificate,
             observed_count=len(result["evidence"]),
+            **copied,
         )
 
-    def _paths(self, job: Job) -> list[Path]:
-        return [self.folder / name for name in _names(job)]
-
-
-def _names(job: Job) -> tuple[str, str]:
-    return f"results/{job.name}.json", f"certificates/{job.name}.cert"
+    def _paths(self, job: Job) -> tuple[Path, Path]:
+        return self.folder / job.result, self.folder / job.certificate
 
 
 def _seal(parcel: Parcel, solved: Solved) -> str:

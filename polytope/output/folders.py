@@ -3,15 +3,15 @@
 import csv
 import hashlib
 import io
-import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from messagepassing.errors import InputError
 from messagepassing.formats import require_writable, write_atomically
+from polytope.output.serialising import plain
 
 MAX_NAME_BYTES = 160
 FORMULA_STARTS = ("=", "+", "-", "@")
@@ -36,29 +36,23 @@ def distinct_names(inputs: Sequence[Sequence[Path]]) -> list[str]:
     """
     names = ["+".join(path.name for path in paths) for paths in inputs]
     counts = Counter(name.casefold() for name in names)
-
-    def distinct(name: str, paths: Sequence[Path]) -> str:
+    for index, (name, paths) in enumerate(zip(names, inputs, strict=True)):
         short = os.fsencode(name)[:MAX_NAME_BYTES].decode(errors="ignore")
-        if counts[name.casefold()] == 1 and short == name:
-            return name
-        places = b"\0".join(os.fsencode(os.path.abspath(path)) for path in paths)
-        return f"{short}-{hashlib.sha256(places).hexdigest()[:12]}"
-
-    return list(map(distinct, names, inputs))
+        if counts[name.casefold()] > 1 or short != name:
+            places = b"\0".join(os.fsencode(os.path.abspath(path)) for path in paths)
+            names[index] = f"{short}-{hashlib.sha256(places).hexdigest()[:12]}"
+    return names
 
 
-def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
-    """Text that would run as a formula gets a leading apostrophe. A number that is not finite is left out."""
+def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Any]) -> None:
+    """A line for each mapping or dataclass. A number that is not finite is left out, as it is in JSON."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(columns)
-    writer.writerows([_cell(row.get(column)) for column in columns] for row in rows)
+    writer.writerows([_inert(row[column]) for column in columns] for row in plain(rows))
     write_atomically(path, text.getvalue().encode(errors="replace"))
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else None
-    if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS):
-        return f"'{value}"
-    return value
+def _inert(value: object) -> object:
+    """Text that would run as a formula gets a leading apostrophe."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS) else value

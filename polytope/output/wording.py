@@ -31,9 +31,8 @@ def listed(words: Iterable[str], count: int) -> str:
 
 
 def states_text(model: "Model", pairs: Collection[tuple[int, int]]) -> str:
-    return listed(
-        (f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in pairs), len(pairs)
-    )
+    words = (f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in pairs)
+    return listed(words, len(pairs))
 
 
 def infeasibility(has_evidence: bool) -> str:
