@@ -29,6 +29,7 @@ STYLE = {
     "font.size": 10,
     "legend.frameon": False,
     "svg.fonttype": "none",
+    "svg.hashsalt": None,  # so that no two figures on the page share an identifier
     "text.color": INK,
     "text.usetex": False,
     "xtick.color": INK,
@@ -46,24 +47,22 @@ SMALLEST_ERROR = 1e-9
 Figures = dict[str, str | None]  # by the template's names; None where there is nothing to show
 
 
-def draw(study: Study, marks: Marks, key: str) -> Figures:
-    """`key` keeps the identifiers of this model's figures apart from those of others on the page."""
+def draw(study: Study, marks: Marks) -> Figures:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text, in its own fonts
         graph, note = _graph(study, marks)
         return {
-            "map_history": _svg(_history(study.map, "MAP value"), f"{key}-0"),
-            "log_z_history": _svg(_history(study.log_z, "ln Z"), f"{key}-1"),
-            "errors": _svg(_errors(study), f"{key}-2"),
-            "graph": _svg(graph, f"{key}-3"),
+            "map_history": _svg(_history(study.map, "MAP value")),
+            "log_z_history": _svg(_history(study.log_z, "ln Z")),
+            "errors": _svg(_errors(study)),
+            "graph": _svg(graph),
             "graph_note": note,
         }
 
 
-def _svg(axes: Axes | None, salt: str) -> Markup | None:
+def _svg(axes: Axes | None) -> Markup | None:
     if axes is None:
         return None
-    matplotlib.rcParams["svg.hashsalt"] = salt
     text = io.StringIO()
     blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     cast(Figure, axes.figure).savefig(text, format="svg", dpi=170, transparent=True, metadata=blank)
@@ -99,9 +98,8 @@ def _errors(study: Study) -> Axes | None:
         return None
     axes = _plot()
     for row, method in enumerate(methods):
-        least, low, median, high, most = np.quantile(method.distances, np.linspace(0, 1, 5)).clip(
-            SMALLEST_ERROR
-        )
+        quartiles = np.quantile(method.distances, np.linspace(0, 1, 5))
+        least, low, median, high, most = quartiles.clip(SMALLEST_ERROR)
         axes.plot([least, most], [row, row], color=GREY, linewidth=1.5)
         axes.plot([low, high], [row, row], color=BLUE, linewidth=7, solid_capstyle="butt", alpha=0.55)
         axes.plot(median, row, "o", color=INK, markersize=5)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 import polytope
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.graph import FactorGraph
@@ -18,11 +19,10 @@ from messagepassing.model import Model
 from messagepassing.regions.specs import DEFAULT_REGIONS
 from polytope.output.wording import states_text
 from polytope.provers.tasks import prover_for
-from polytope.reporting.accuracy import Yardstick
-from polytope.reporting.ladders import Filing, is_tight, ladder
-from polytope.reporting.results import Comparison, Study, Variable
+from polytope.reporting.results import Study, Variable, is_tight
 from polytope.reporting.sentences import model_finding
 from polytope.reporting.stages import KIKUCHI_METHODS, METHODS, NoResult, Stages
+from polytope.reporting.tabulating import Filing, Yardstick, comparisons, ladder
 
 METHOD_SHARE = 0.05  # of the time limit, at most, since a method that does not converge uses all it gets
 FRACTIONAL = 1e-4  # how far below 1 a variable's largest pseudo-marginal must be
@@ -80,7 +80,7 @@ def study(
     yardstick = Yardstick(model.layout, layout.cardinalities > 1, bounds, sum_ladder)
     undefined = NO_DISTRIBUTION if maximum_ladder.status == "infeasible" else ""
     methods = [yardstick.judge(method, run(method, "infer", method, unless=undefined)) for method in METHODS]
-    comparisons = _comparisons(run("cross-checks", "crosscheck"))
+    crosschecks = run("cross-checks", "crosscheck")
     found = Study(
         model=name,
         finding=model_finding(maximum_ladder, bool(evidence)),
@@ -94,8 +94,8 @@ def study(
         marginal_width=float(yardstick.widths.max(initial=0)) if bounds else None,
         judged_count=int(yardstick.judged.sum()),
         methods=tuple(methods),
-        crosschecks=comparisons,
-        variables=_variables(model, evidence, getattr(maximum, "assignment", None), marks.fractional, bounds),
+        crosschecks=tuple(comparisons(crosschecks)),
+        variables=tuple(_variables(model, evidence, getattr(maximum, "assignment", None), bounds, marks)),
         seconds=time.perf_counter() - started,
         evidence=tuple(evidence.items()),
         observed=states_text(model, evidence.items()) or "none",
@@ -105,58 +105,40 @@ def study(
 
 
 def _marks_of(local: Any, layout: Layout, stages: Stages) -> Marks:
-    beliefs: Any = None if isinstance(local, NoResult) or not local.finished else local.factor_beliefs
-    search = partial(_violated_cycles, layout, beliefs)
-    cycles = stages.run("violated cycles", search, unless="there is no optimum" if beliefs is None else "")
+    beliefs = local.factor_beliefs if getattr(local, "finished", False) else None
     if beliefs is None:
+        stages.announce("violated cycles")  # so that the count of stages still adds up
         return Marks(layout, None, None)
+    cycles = stages.run("violated cycles", partial(_violated_cycles, layout, beliefs))
     largest = np.maximum.reduceat(beliefs[: layout.state_count], layout.state_offsets[:-1])
     return Marks(layout, largest < 1 - FRACTIONAL, None if isinstance(cycles, NoResult) else cycles)
 
 
-def _violated_cycles(layout: Layout, beliefs: Floats, seconds: float) -> list[Ints] | NoResult:
+def _violated_cycles(layout: Layout, beliefs: Floats, seconds: float) -> list[Ints]:
     budget = Budget.of(seconds)
     projection = ProjectionGraph(layout)
     if projection.link_count > MAX_LINKS:
-        return NoResult("the model has too many states")
+        raise OverBudget("the model has too many states")
     cut = projection.cut_probabilities(beliefs)
     cycles = violated_cycles(projection.network, cut, tolerance=FRACTIONAL, budget=budget)
     if not len(cycles):
-        return NoResult("the time ran out") if budget.spent else []
-    cycles = cycles[np.argsort(cycles.slacks(cut), kind="stable")]
-    rounds = projection.variables_round(cycles)
+        budget.require()  # to find none means nothing if the time ran out
+        return []
+    rounds = projection.variables_round(cycles[np.argsort(cycles.slacks(cut), kind="stable")])
     return list({frozenset(cycle.tolist()): cycle for cycle in rounds}.values())
 
 
-def _comparisons(result: Any) -> tuple[Comparison, ...]:
-    if isinstance(result, NoResult):
-        outcome = "error" if result.error else "skipped"
-        return (Comparison("all", outcome, None, str(result.error or result.skipped)),)
-    made = []
-    for check in result.checks:
-        agreement = "differs" if check.finding else "passed"
-        outcome = agreement if check.passed else "failed"
-        made.append(Comparison(check.name, outcome, check.difference, check.note))
-    return (*made, *(Comparison(skip.name, "skipped", None, skip.reason) for skip in result.skipped))
-
-
 def _variables(
-    model: Model,
-    evidence: dict[int, int],
-    assignment: tuple[int, ...] | None,
-    fractional: Bools | None,
-    bounds: Any,
-) -> tuple[Variable, ...]:
-    def describe(variable: int) -> Variable:
+    model: Model, evidence: dict[int, int], assignment: tuple[int, ...] | None, bounds: Any, marks: Marks
+) -> Iterator[Variable]:
+    for variable in range(min(model.layout.variable_count, LISTED_VARIABLES)):
         state = int(bounds.estimate[variable].argmax()) if bounds else 0
-        return Variable(
+        yield Variable(
             name=model.variable_name(variable),
             observed=variable in evidence,
             map_state=model.state_name(variable, assignment[variable]) if assignment else None,
-            fractional=None if fractional is None else bool(fractional[variable]),
+            fractional=None if marks.fractional is None else bool(marks.fractional[variable]),
             likeliest_state=model.state_name(variable, state) if bounds else None,
             probability_lower=float(bounds.lower[variable][state]) if bounds else None,
             probability_upper=float(bounds.upper[variable][state]) if bounds else None,
         )
-
-    return tuple(map(describe, range(min(model.layout.variable_count, LISTED_VARIABLES))))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -19,14 +18,8 @@ def render(report: Report, figures: Sequence[Figures]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {
-        "bound": _bound,
-        "short": _short,
-        "value": _value,
-        "duration": _duration,
-        "count": "{:,}".format,
-        "path": quote,
-    }
+    templates.filters |= {"bound": _bound, "short": _short, "value": _value, "duration": _duration}
+    templates.filters["count"] = "{:,}".format
     templates.tests["finite"] = lambda value: value is not None and math.isfinite(value)
     return templates.get_template("page.html").render(report=report, figures=figures)
 

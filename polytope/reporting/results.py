@@ -1,10 +1,15 @@
 """What a report holds. These fields are the keys of report.json and the columns of its CSV files."""
 
+import math
 from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
 TIGHT = 1e-6  # a gap up to this share of 1 + |value| is within the LP solvers' own tolerance
+
+
+def is_tight(upper: float, lower: float) -> bool:
+    return upper == -math.inf or (lower > -math.inf and upper - lower <= TIGHT * (1 + abs(lower)))
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,7 @@ import math
 from collections.abc import Sequence
 
 from polytope.output.wording import infeasibility
-from polytope.reporting.ladders import is_tight
-from polytope.reporting.results import Ladder, Study
+from polytope.reporting.results import Ladder, Study, is_tight
 
 UNFINISHED = "the cycle relaxation was not solved"
 

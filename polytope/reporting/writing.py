@@ -13,7 +13,7 @@ from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, write_atomically
 from messagepassing.model import Evidence, Model
 from polytope.output.folders import distinct_names, make_folder, one_or_many, write_csv
-from polytope.output.serialising import to_json
+from polytope.output.serialising import plain, to_json
 from polytope.proof.certificate import Certificate
 from polytope.reporting.figures import draw
 from polytope.reporting.measuring import study
@@ -22,7 +22,6 @@ from polytope.reporting.results import Accuracy, Comparison, Ladder, Moment, Rep
 from polytope.reporting.sentences import overall_finding
 from polytope.reporting.stages import WEIGHTS, Stages
 
-DEFAULT_TIME_LIMIT = 25.0
 DRAWING_SECONDS = 2.0  # of each model's time, but at most a third of it
 PACKAGES = ("polytope-certify", "numpy", "numba", "cvxpy", "highspy")
 LADDER_TABLES = {"ladders": Rung, "history": Moment}
@@ -36,7 +35,7 @@ def report(
     output: PathLike,
     *,
     evidence: Evidence | PathLike | None = None,
-    time_limit: float = DEFAULT_TIME_LIMIT,
+    time_limit: float = 25.0,
     memory: int | str | None = None,
     format: str | None = None,
     progress: Callable[[str, int], None] | None = None,
@@ -72,7 +71,7 @@ def report(
         title = path.name if name == path.name else str(path)
         try:
             found, marks = study(title, model, states, stages, partial(_file, folder, path, name, format))
-            figures.append(draw(found, marks, str(len(studies) + 1)))
+            figures.append(draw(found, marks))
             studies.append(found)
         except KeyboardInterrupt:  # between stages: the earlier models are still worth writing
             if not studies:
@@ -118,7 +117,7 @@ def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
             rows["ladders"] += [keys | vars(rung) for rung in ladder.rungs]
             rows["history"] += [keys | vars(moment) for moment in ladder.history]
         for table in STUDY_TABLES:
-            rows[table] += [{"model": found.model} | vars(row) for row in getattr(found, table)]
+            rows[table] += [{"model": found.model} | plain(row) for row in getattr(found, table)]
         summary.append(scalars)
     write_csv(folder / "summary.csv", list(summary[0]), summary)
     for table, kind in TABLES.items():
