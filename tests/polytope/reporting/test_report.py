@@ -196,6 +196,21 @@ def test_an_unfinished_relaxation_has_no_gap_and_no_value(tmp_path, monkeypatch)
 
 
 @pytest.mark.usefixtures("without_estimates")
+def test_the_comparison_shows_an_open_map_value_as_a_bound(tmp_path, monkeypatch):
+    def search(ledger):
+        ledger.offer_assignment(ledger.problem, np.array([0, 0, 0, 1]), "a guess")
+
+    monkeypatch.setattr(
+        solving, "prover_for", lambda task: (search if task == "map" else lambda _: None, 0.0)
+    )
+    report = polytope.report([TRIANGLE, TRIANGLE], tmp_path, time_limit=600)
+    ladder = report.models[0].map
+    sign, shown = re.findall(r'data-value="[^"]*">([^<]*)<', report.html)[1].split()
+    assert (ladder.status, sign) == ("bounded", "≥")
+    assert ladder.lower - 1e-6 < float(shown) <= ladder.lower < 2
+
+
+@pytest.mark.usefixtures("without_estimates")
 @pytest.mark.parametrize(
     ("crashing", "stage"), [("search", "MAP"), ("relax", "local relaxation"), ("infer", "bp")]
 )
