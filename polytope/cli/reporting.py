@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Exit, Option
 
@@ -11,7 +11,9 @@ from messagepassing.errors import InputError
 from polytope.cli import options
 from polytope.cli.output import show, table
 from polytope.cli.progress import live_count
-from polytope.reporting.results import Report
+
+if TYPE_CHECKING:
+    from polytope.reporting.results import Report
 
 
 def command(
@@ -42,7 +44,7 @@ def command(
         raise Exit(1)
 
 
-def _lines(result: Report) -> Iterator[str]:
+def _lines(result: "Report") -> Iterator[str]:
     yield result.finding
     rows = []
     for study in result.models:
