@@ -12,7 +12,7 @@ from messagepassing.elimination.orders import elimination_order
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.kernels import Structure, kernel, structure_of, subroutine
+from messagepassing.kernels import kernel, subroutine
 from messagepassing.model import Model
 
 BLOCK = 2048  # a clique's table is formed this many entries at a time, and never held whole
@@ -21,14 +21,18 @@ TRIES = 30
 
 
 class _Pass(NamedTuple):
-    """The buckets, their tables, and room for one block of a clique."""
+    """The buckets, their tables, and room for one block of a clique. A whole `Structure` is slow to make."""
 
+    cardinalities: Ints
+    scope_offsets: Ints
+    scope_variables: Ints
+    table_offsets: Ints
     order: Ints
     input_offsets: Ints
     inputs: Ints
-    maximised: Bools
+    summed: int  # the steps before this one sum, and the others maximise
     values: Floats  # of the factors and messages, as logs
-    beliefs: Floats  # likewise, as probabilities
+    beliefs: Floats  # likewise, as probabilities; empty if none are wanted
     states: Ints  # of the maximised variables
     clique: Floats
     entries: Ints  # of one table, for each place in the block
@@ -37,22 +41,17 @@ class _Pass(NamedTuple):
 
 def exact(graph: FactorGraph, settings: Settings) -> Beliefs:
     """ln Z and all marginals; with a query, V(Q), a maximiser, and the marginals given it."""
-    budget = settings.budget
-    order = elimination_order(
-        graph.layout,
-        last=settings.maximised,
-        seed=settings.seed,
-        tries=TRIES,
-        budget=budget.fraction(1 / 4),
-    )
-    sizes = np.exp2(np.minimum(order.log_sizes, 1000)) / graph.layout.cardinalities[order.variables]
+    layout, last, budget = graph.layout, settings.maximised, settings.budget
+    share = budget.fraction(1 / 4)
+    order = elimination_order(layout, last=last, seed=settings.seed, tries=TRIES, budget=share)
+    sizes = np.exp2(np.minimum(order.log_sizes, 1000)) / layout.cardinalities[order.variables]
     if 16 * sizes.sum() > budget.memory:
         raise InputError(
             f"the model is too wide for exact inference: the best order found has a table of "
             f"2^{order.log_largest:.0f} entries, and needs more than {budget.memory / 1e6:,.0f} MB"
         )
     try:
-        return eliminate(graph, bucket_tree(graph.layout, order), settings.maximised, True, budget)
+        return eliminate(graph, bucket_tree(layout, order), last, True, budget)
     except OverBudget as error:
         if budget.spent:
             return Beliefs(Stop.TIME_LIMIT, 0)
@@ -76,11 +75,14 @@ def eliminate(
     budget.require(tree.order.largest / layout.cardinalities.max(initial=1))  # keeps the sizes within int64
     budget.require(8 * (1 + marginals) * tables.sizes.sum(dtype=float))
     size = max(BLOCK, layout.cardinalities.max(initial=0))
-    structure = structure_of(tables)
     state = _Pass(
-        np.array(tree.order.variables),
+        tables.cardinalities,
+        tables.scope_offsets,
+        tables.scope_variables,
+        tables.table_offsets,
+        tree.order.variables,
         *tree.buckets.inputs,
-        maximised=np.zeros(count, bool) if maximised is None else np.array(maximised),
+        summed=count if maximised is None else count - int(np.count_nonzero(maximised)),
         values=np.empty(tables.entry_count),
         beliefs=np.zeros(tables.entry_count if marginals else 0),
         states=np.zeros(count, np.int64),
@@ -94,19 +96,19 @@ def eliminate(
         block = 0
         while 0 <= step < count:
             budget.require()
-            step, block = _sweep(structure, state, step, block, forwards)
+            step, block = _sweep(state, step, block, forwards)
 
     sweep(0, forwards=True)
     constants = tables.table_offsets[:-1][tables.sizes == 1]
     value = graph.constant + math.fsum(state.values[constants].tolist())
     details = {"largest_table": tree.order.largest, "total_entries": tree.order.total}
-    log_z = None if state.maximised.any() else value
+    log_z = value if state.summed == count else None
     if value == -math.inf:
         return Beliefs(Stop.CONTRADICTION, 1, log_z=log_z, value=value, details=details)
-    _decode(structure, state)
+    _decode(state)
     if marginals:
         state.beliefs[constants] = 1.0
-        sweep(count - 1, forwards=False)
+        sweep(state.summed - 1, forwards=False)
     factor_beliefs = state.beliefs[: layout.entry_count].copy()
     return Beliefs(
         Stop.FINISHED,
@@ -126,46 +128,44 @@ def warm_up() -> None:
 
 
 @subroutine
-def _locate(structure: Structure, state: _Pass, table: int, step: int, split: int, block: int) -> None:
+def _locate(state: _Pass, table: int, step: int, split: int, block: int) -> None:
     """The entry of `table` at each place in one block of a step's clique.
 
     The message's slots from `split` on, and then the step's variable, vary within a block.
     """
-    offsets, variables = structure.scope_offsets, structure.scope_variables
+    offsets, variables, cardinalities = state.scope_offsets, state.scope_variables, state.cardinalities
     message = len(state.inputs) - len(state.order) + step
-    for slot in range(offsets[table], offsets[table + 1]):
-        state.strides[variables[slot]] = structure.strides[slot]
-    state.entries[0] = structure.table_offsets[table]
+    stride = 1
+    for slot in range(offsets[table + 1] - 1, offsets[table] - 1, -1):
+        state.strides[variables[slot]] = stride
+        stride *= cardinalities[variables[slot]]
+    state.entries[0] = state.table_offsets[table]
     for slot in range(split - 1, offsets[message] - 1, -1):
-        state.entries[0] += block % structure.cardinalities[variables[slot]] * state.strides[variables[slot]]
-        block //= structure.cardinalities[variables[slot]]
+        state.entries[0] += block % cardinalities[variables[slot]] * state.strides[variables[slot]]
+        block //= cardinalities[variables[slot]]
     filled = 1
     for slot in range(offsets[message + 1], split - 1, -1):
         axis = state.order[step] if slot == offsets[message + 1] else variables[slot]
         stride = state.strides[axis]
         copies = state.entries[filled:]
-        for place in range(filled * (structure.cardinalities[axis] - 1)):
+        for place in range(filled * (cardinalities[axis] - 1)):
             copies[place] = state.entries[place] + stride
-        filled *= structure.cardinalities[axis]
+        filled *= cardinalities[axis]
     for slot in range(offsets[table], offsets[table + 1]):
         state.strides[variables[slot]] = 0
 
 
 @subroutine
-def _reduce(state: _Pass, row: Floats, variable: int, entry: int, forwards: bool) -> None:
+def _reduce(state: _Pass, row: Floats, maximised: bool, entry: int, forwards: bool) -> None:
     """Forwards, reduce a clique's row to its entry of the message. Backwards, turn the row into beliefs."""
-    top = -np.inf
+    top, total = -np.inf, 0.0
     for value in row:
         top = max(top, value)
-    if forwards and (state.maximised[variable] or top == -np.inf):
+    if forwards and (maximised or top == -np.inf):
         state.values[entry] = top
         return
-    total = 0.0
     for place in range(len(row)):
-        if state.maximised[variable]:
-            row[place] = place == state.states[variable]
-        else:
-            row[place] = 1.0 if row[place] == top else math.exp(row[place] - top)
+        row[place] = 1.0 if row[place] == top else math.exp(row[place] - top)
         total += row[place]
     if forwards:
         state.values[entry] = top + math.log(total)
@@ -175,59 +175,66 @@ def _reduce(state: _Pass, row: Floats, variable: int, entry: int, forwards: bool
 
 
 @kernel
-def _sweep(structure: Structure, state: _Pass, step: int, block: int, forwards: bool) -> tuple[int, int]:
+def _sweep(state: _Pass, step: int, block: int, forwards: bool) -> tuple[int, int]:
     """Work through blocks of cliques for a while, and return the step and the block that come next."""
     work = 0
     while 0 <= step < len(state.order) and work < WORK_PER_CALL:
         message = len(state.inputs) - len(state.order) + step
-        width = size = structure.cardinalities[state.order[step]]
-        split = structure.scope_offsets[message + 1]
-        while split > structure.scope_offsets[message]:
-            larger = size * structure.cardinalities[structure.scope_variables[split - 1]]
+        width = size = state.cardinalities[state.order[step]]
+        split = state.scope_offsets[message + 1]
+        while split > state.scope_offsets[message]:
+            larger = size * state.cardinalities[state.scope_variables[split - 1]]
             if larger > BLOCK:
                 break
             size = larger
             split -= 1
-        inputs = state.inputs[state.input_offsets[step] : state.input_offsets[step + 1]]
+        inputs = range(state.input_offsets[step], state.input_offsets[step + 1])
         work += (len(inputs) + 1) * (size + 20)
         for place in range(size):
             state.clique[place] = 0.0
-        for table in inputs:
-            _locate(structure, state, table, step, split, block)
+        for held in inputs:
+            _locate(state, state.inputs[held], step, split, block)
             for place in range(size):
                 state.clique[place] += state.values[np.uint64(state.entries[place])]
-        entry = structure.table_offsets[message] + block * (size // width)
+        entry = state.table_offsets[message] + block * (size // width)
         for start in range(0, size, width):
-            _reduce(state, state.clique[start : start + width], state.order[step], entry, forwards)
+            _reduce(state, state.clique[start : start + width], step >= state.summed, entry, forwards)
             entry += 1
         if not forwards:
-            for table in inputs:
-                _locate(structure, state, table, step, split, block)
+            for held in inputs:
+                _locate(state, state.inputs[held], step, split, block)
                 for place in range(size):
                     state.beliefs[np.uint64(state.entries[place])] += state.clique[place]
         block += 1
-        if entry == structure.table_offsets[message + 1]:
+        if entry == state.table_offsets[message + 1]:
             step += 1 if forwards else -1
             block = 0
     return step, block
 
 
+@subroutine
+def _selected_entry(state: _Pass, table: int) -> int:
+    entry = 0
+    for variable in state.scope_variables[state.scope_offsets[table] : state.scope_offsets[table + 1]]:
+        entry = entry * state.cardinalities[variable] + state.states[variable]
+    return state.table_offsets[table] + entry
+
+
 @kernel
-def _decode(structure: Structure, state: _Pass) -> None:
-    """Give each maximised variable, from the last back, its best state given those after it."""
-    for step in range(len(state.order) - 1, -1, -1):
+def _decode(state: _Pass) -> None:
+    """Give each maximised variable, from the last back, its best state, and give that all the belief."""
+    for step in range(len(state.order) - 1, state.summed - 1, -1):
         variable = state.order[step]
-        if not state.maximised[variable]:
-            continue
+        inputs = range(state.input_offsets[step], state.input_offsets[step + 1])
         best, best_state = -np.inf, 0
-        for candidate in range(structure.cardinalities[variable]):
+        for candidate in range(state.cardinalities[variable]):
             state.states[variable] = candidate
             score = 0.0
-            for table in state.inputs[state.input_offsets[step] : state.input_offsets[step + 1]]:
-                entry = structure.table_offsets[table]
-                for slot in range(structure.scope_offsets[table], structure.scope_offsets[table + 1]):
-                    entry += structure.strides[slot] * state.states[structure.scope_variables[slot]]
-                score += state.values[entry]
+            for held in inputs:
+                score += state.values[_selected_entry(state, state.inputs[held])]
             if score > best:
                 best, best_state = score, candidate
         state.states[variable] = best_state
+        if len(state.beliefs):
+            for held in inputs:
+                state.beliefs[_selected_entry(state, state.inputs[held])] = 1.0

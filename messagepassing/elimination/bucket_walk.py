@@ -14,16 +14,18 @@ from messagepassing.kernels import kernel, subroutine
 from messagepassing.layout import Layout
 
 Scope = frozenset[int]  # of steps
-Divide = Callable[[int, dict[int, Scope]], list[list[int]]]  # a step and its tables → their groups
+Groups = list[list[int]]  # of tables
+Divide = Callable[[int, dict[int, Scope]], Groups]  # takes a step and its tables
 
 
 @dataclass(frozen=True, eq=False)
 class Buckets:
     """Step k eliminates order[k] from the buckets firsts[k] : firsts[k + 1]. Each sends one message."""
 
-    layout: Layout  # the factors, then the messages, whose variables go from the last eliminated to the first
+    layout: Layout  # the factors, then the messages, whose variables go from the first eliminated to the last
     order: Ints
     firsts: Ints
+    messages: Ints  # the table that each bucket sends
     homes: Ints  # the bucket of each table; one past the last holds those with no variable to eliminate
 
     @property
@@ -39,7 +41,9 @@ class Buckets:
     def inputs(self) -> tuple[Ints, Ints]:
         """(offsets, tables): bucket b holds tables[offsets[b] : offsets[b + 1]]."""
         counts = np.bincount(self.homes, minlength=self.count + 1)
-        return offsets_of(counts), np.argsort(self.homes, kind="stable")
+        total = len(self.homes)
+        keys = self.homes * total + np.arange(total)  # sorting these is faster than a stable argsort
+        return offsets_of(counts), np.sort(keys) % total
 
 
 class _BucketWalk(NamedTuple):
@@ -79,7 +83,7 @@ def walk_buckets(
         heads=np.full(count + 1, -1),
         links=np.empty(most, np.int64),
         receivers=np.full(most, -1),
-        offsets=np.resize(layout.scope_offsets, most + 1),
+        offsets=np.append(layout.scope_offsets, np.empty(most - factors, np.int64)),
         scopes=np.argsort(order)[layout.scope_variables],
     )
     _file_factors(walk, factors)
@@ -99,9 +103,8 @@ def walk_buckets(
     offsets = walk.offsets[: message + 1].copy()
     tables = Layout(layout.cardinalities, offsets, order[walk.scopes[: offsets[-1]]])
     receivers = walk.receivers[:message]
-    return Buckets(
-        tables, order, walk.firsts - factors, np.where(receivers < 0, message, receivers) - factors
-    )
+    homes = np.where(receivers < 0, message, receivers) - factors
+    return Buckets(tables, order, walk.firsts - factors, np.arange(factors, message), homes)
 
 
 def _waiting(walk: _BucketWalk, step: int) -> dict[int, Scope]:
@@ -131,7 +134,7 @@ def _file_factors(walk: _BucketWalk, factors: int) -> None:
 
 @subroutine
 def _merge(walk: _BucketWalk, step: int, message: int, limit: float) -> bool:
-    """Give the message the later steps of the waiting tables, descending. False if they pass the limit."""
+    """Give the message the later steps of the waiting tables, ascending. False if they pass the limit."""
     start = end = walk.offsets[message]
     size = walk.states[step]
     table = walk.heads[step]
@@ -139,7 +142,7 @@ def _merge(walk: _BucketWalk, step: int, message: int, limit: float) -> bool:
         for other in walk.scopes[walk.offsets[table] : walk.offsets[table + 1]]:
             if other > step and not (walk.seen[other] or walk.absent[other]):
                 place = end
-                while place > start and walk.scopes[place - 1] < other:
+                while place > start and walk.scopes[place - 1] > other:
                     walk.scopes[place] = walk.scopes[place - 1]
                     place -= 1
                 walk.scopes[place] = other

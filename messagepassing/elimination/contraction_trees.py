@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -40,9 +41,6 @@ class Nodes(NamedTuple):
     widths: Ints
     sizes: Floats  # the entries in its table
     products: Floats  # the multiplications that make it
-
-    def copy(self) -> Nodes:
-        return Nodes._make(array.copy() for array in self)
 
 
 class Traversal(NamedTuple):
@@ -163,7 +161,7 @@ class ContractionTree:
     def annealed(self, heats: Floats, seed: int, budget: Budget) -> ContractionTree:
         """The best tree met in a sweep of rotations at each heat."""
         best = self
-        tree = replace(self, nodes=self.nodes.copy())
+        tree = replace(self, nodes=deepcopy(self.nodes))
         rng = np.random.default_rng(seed)
         rotations = _Rotations(
             movable=self.nodes.children.min(axis=1) >= self.layout.variable_count,
@@ -177,7 +175,7 @@ class ContractionTree:
                 break
             _rotate(tree.nodes, self.costs, rotations, some, int(rng.integers(2**62)))
             if tree.seconds < best.seconds:
-                best = replace(tree, nodes=tree.nodes.copy())
+                best = replace(tree, nodes=deepcopy(tree.nodes))
         return best
 
     @cached_property
@@ -229,7 +227,9 @@ def _rotate(nodes: Nodes, costs: Costs, rotations: _Rotations, heats: Floats, se
         for top in range(len(children)):
             if not movable[top]:
                 continue
-            seed = seed * 6364136223846793005 + 1442695040888963407
+            seed = (
+                seed * 6364136223846793005 + 1442695040888963407
+            )  # Knuth's generator; its high bits are used
             side, inner = (seed >> 62) & 1, (seed >> 61) & 1
             if not movable[children[top, side]]:
                 side = 1 - side

@@ -1,6 +1,5 @@
 """The cliques of an elimination order, as a bucket tree and as a junction tree."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +16,7 @@ class BucketTree(NamedTuple):
     buckets: Buckets  # one for each step
 
 
-@dataclass(frozen=True, eq=False)
-class JunctionTree:
+class JunctionTree(NamedTuple):
     """Maximal cliques with ascending scopes. Each shares its separator with its parent; a root's is empty."""
 
     cliques: Layout
@@ -35,9 +33,9 @@ def bucket_tree(layout: Layout, order: Order) -> BucketTree:
 def junction_tree(layout: Layout, order: Order) -> JunctionTree:
     """The bucket tree, with each clique that lies inside a child's merged into that child."""
     count, parents = layout.variable_count, order.parents
-    tables = bucket_tree(layout, order).buckets.layout
-    messages = layout.factor_count + np.arange(count)
-    widths = tables.arities[messages]
+    buckets = bucket_tree(layout, order).buckets
+    messages = buckets.layout.only(buckets.messages)
+    widths = messages.arities
     covering = np.flatnonzero((parents >= 0) & (widths == widths[parents] + 1))
     homes = np.arange(count)
     homes[parents[covering]] = covering
@@ -49,7 +47,7 @@ def junction_tree(layout: Layout, order: Order) -> JunctionTree:
 
     def scopes(steps: Ints, own: Ints) -> Layout:
         owners = np.append(np.repeat(np.arange(len(steps)), widths[steps]), np.arange(len(own)))
-        variables = np.append(tables.scope_variables[tables.slots_of(messages[steps])], own)
+        variables = np.append(messages.only(steps).scope_variables, own)
         offsets = offsets_of(np.bincount(owners, minlength=len(steps)))
         return Layout(layout.cardinalities, offsets, variables[np.lexsort((variables, owners))])
 

@@ -10,7 +10,7 @@ from messagepassing.arrays import Bools, Floats, Ints, frozen
 from messagepassing.budget import Budget
 from messagepassing.connectivity import relation
 from messagepassing.elimination.min_fill import min_fill
-from messagepassing.kernels import kernel
+from messagepassing.kernels import find_root, kernel
 from messagepassing.layout import Layout
 
 WIDEST = 64.0  # min-fill gives up at tables of 2^WIDEST entries
@@ -26,6 +26,7 @@ class Order:
     variables: Ints
     log_sizes: Floats  # log2 of the number of entries in each step's clique
     parents: Ints  # the step that takes up each step's message, or −1
+    ranks: Ints  # each step's place in a postorder of that tree, in which larger subtrees come first
 
     @cached_property
     def log_largest(self) -> float:
@@ -105,16 +106,19 @@ def measure_order(layout: Layout, variables: Ints) -> Order:
     earlier = firsts[factors]
     later, earlier = later[later > earlier], earlier[later > earlier]
 
-    parents, ranks = np.full(count, -1), np.empty(count, np.int64)
+    parents, ancestors, sizes = np.full(count, -1), np.full(count, -1), np.ones(count, np.int64)
     by_later = np.argsort(later, kind="stable")
-    _elimination_tree(earlier[by_later], later[by_later], parents, ranks, np.ones(count, np.int64))
+    _elimination_tree(earlier[by_later], later[by_later], parents, ancestors, sizes)
+    ranks = np.zeros(count + 1, np.int64)  # the last is for the parent of the roots
+    _postorder(np.argsort(-sizes, kind="stable"), parents, sizes, ranks)
     # Each step also meets itself, which closes its subtree.
     later = np.append(later, np.arange(count))
     earlier = np.append(earlier, np.arange(count))
     by_rank = np.argsort(ranks[earlier], kind="stable")
     log_sizes, weights = np.zeros(count), np.log2(layout.cardinalities[variables])
-    _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes, *np.full((2, count), -1))
-    return Order(frozen(np.array(variables, np.int64)), frozen(log_sizes), frozen(parents))
+    previous, merged = np.full(count, -1), np.arange(count)
+    _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes, previous, merged)
+    return Order(frozen(variables.astype(np.int64)), frozen(log_sizes), frozen(parents), frozen(ranks[:-1]))
 
 
 def _sweep(count: int, pairs: Ints) -> Ints:
@@ -129,11 +133,8 @@ def _sweep(count: int, pairs: Ints) -> Ints:
 
 
 @kernel
-def _elimination_tree(earlier: Ints, later: Ints, parents: Ints, ranks: Ints, sizes: Ints) -> None:
-    """Liu's (1986) tree from edges sorted by their later end, and each step's rank in a postorder of it."""
-    count, ancestors = len(parents), ranks
-    for step in range(count):
-        ancestors[step] = -1
+def _elimination_tree(earlier: Ints, later: Ints, parents: Ints, ancestors: Ints, sizes: Ints) -> None:
+    """Liu's (1986) tree from edges sorted by their later end, and the size of each subtree."""
     for edge in range(len(later)):
         step, top = earlier[edge], later[edge]
         while step != top:
@@ -141,18 +142,17 @@ def _elimination_tree(earlier: Ints, later: Ints, parents: Ints, ranks: Ints, si
             if above < 0:
                 parents[step] = above = top
             step = above
-    for step in range(count):
+    for step in range(len(parents)):
         if parents[step] >= 0:
             sizes[parents[step]] += sizes[step]
-    free_end = count
-    for step in range(count - 1, -1, -1):  # once a step is ranked, `sizes` holds the end of its free ranks
-        if parents[step] < 0:
-            ranks[step] = free_end - 1
-            free_end -= sizes[step]
-        else:
-            ranks[step] = sizes[parents[step]] - 1
-            sizes[parents[step]] -= sizes[step]
-        sizes[step] = ranks[step]
+
+
+@kernel
+def _postorder(downwards: Ints, parents: Ints, sizes: Ints, ranks: Ints) -> None:
+    """A step takes the first rank that its parent has free, and moves on past the subtree of each child."""
+    for step in downwards:
+        ranks[step] = ranks[parents[step]]
+        ranks[parents[step]] += sizes[step]
 
 
 @kernel
@@ -167,15 +167,10 @@ def _clique_sizes(
     for edge in range(len(later)):
         step, top = earlier[edge], later[edge]
         sizes[step] += weights[top]
-        meeting = previous[top]
-        if meeting >= 0:
-            while merged[meeting] >= 0:
-                if merged[merged[meeting]] >= 0:
-                    merged[meeting] = merged[merged[meeting]]
-                meeting = merged[meeting]
-            sizes[meeting] -= weights[top]
+        if previous[top] >= 0:
+            sizes[find_root(merged, previous[top])] -= weights[top]
         previous[top] = step
-        if step == top:
+        if step == top and parents[step] >= 0:
             merged[step] = parents[step]
     for step in range(len(parents)):
         if parents[step] >= 0:

@@ -7,7 +7,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, frozen, in_runs
 from messagepassing.budget import Budget, clock
 from messagepassing.elimination import bucket_tree, eliminate, measure_order
-from messagepassing.elimination.bucket_walk import Scope, walk_buckets
+from messagepassing.elimination.bucket_walk import Groups, Scope, walk_buckets
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import structure_of
 from messagepassing.layout import Layout
@@ -16,9 +16,7 @@ from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.mean_field import WORK_PER_CALL, product_beliefs, update_marginals
 
 STALL = 1e-3  # a pass that gains less than this share of the gain so far is the last
-LEAST_CHANCE = (
-    2.0**-24
-)  # a rarer state is dropped, or the zeros would rule out its neighbours' states for ever
+LEAST_CHANCE = 2.0**-24  # a rarer state is dropped, or zeros would rule out its neighbours' states for ever
 COLD = 1e9  # at this inverse temperature an update takes the best state
 
 
@@ -27,7 +25,7 @@ def cut_set(layout: Layout, order: Ints, limit: float, budget: Budget, given: Bo
     states = layout.cardinalities[order].tolist()
     cut = np.zeros(len(order), bool) if given is None else given[order]
 
-    def cut_latest(step: int, tables: dict[int, Scope]) -> list[list[int]]:
+    def cut_latest(step: int, tables: dict[int, Scope]) -> Groups:
         size = states[step]
         for member in sorted(frozenset().union(*tables.values()) - {step}):
             size *= 1 if cut[member] else states[member]
@@ -50,9 +48,8 @@ class StructuredMeanField:
         self.graph, self.maximised = graph, maximised
         self._cut = Subgraph.of(graph.layout, cut)
         self._rest = Subgraph.of(graph.layout, ~cut)
-        self._tree = bucket_tree(
-            self._rest.layout, measure_order(self._rest.layout, order_among(order, ~cut))
-        )
+        rest_order = measure_order(self._rest.layout, order_among(order, ~cut))
+        self._tree = bucket_tree(self._rest.layout, rest_order)
         self.chances = states_allowed(self._cut.layout, start[cut]).astype(float)  # of the cut's states
         self.assignment = start.copy()  # each variable's most probable state
         self.value = -math.inf

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget
-from messagepassing.elimination.bucket_walk import Buckets, Scope, walk_buckets
+from messagepassing.elimination.bucket_walk import Buckets, Groups, Scope, walk_buckets
 from messagepassing.layout import Layout
 
 CANDIDATES = 24  # a table looks for room, and a mini-bucket for partners, among this many mini-buckets
@@ -33,10 +33,6 @@ class Plan(Buckets):
         return int(self.match_shifts[0])
 
     @property
-    def first_message(self) -> int:
-        return self.first_shift - self.count
-
-    @property
     def sizes(self) -> Ints:
         """The entries of each mini-bucket."""
         return self.layout.sizes[len(self.homes) :]
@@ -54,7 +50,7 @@ def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget) -> P
     shifts: list[list[int]] = []
     places: list[int] = []  # of each shift's mini-bucket within its step
 
-    def divide(step: int, tables: dict[int, Scope]) -> list[list[int]]:
+    def divide(step: int, tables: dict[int, Scope]) -> Groups:
         parts, groups = _partition(tables, states, limit)
         for scope, members in _matches(parts, states).items():
             match_counts[step] += 1
@@ -64,25 +60,21 @@ def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget) -> P
         return groups
 
     buckets = walk_buckets(layout, order, budget, limit=limit, divide=divide)
-    messages = layout.factor_count + np.arange(buckets.count)
-    widths = buckets.layout.arities[messages]
-    reversed_slots = -ranges(1 - buckets.layout.scope_offsets[messages + 1], widths)
-    sent = buckets.layout.scope_variables[reversed_slots]
-    tables = layout.extended(widths, sent)
-    tables = tables.extended(
-        _ints(map(len, shifts)), order[_ints(step for scope in shifts for step in scope)]
-    )
-    tables = tables.extended(widths + 1, np.insert(sent, offsets_of(widths)[:-1], order[buckets.steps]))
+    shift_steps = _ints(step for scope in shifts for step in scope)
+    tables = buckets.layout.extended(_ints(map(len, shifts)), order[shift_steps])
+    sent = buckets.layout.only(buckets.messages)
+    joints = np.insert(sent.scope_variables, sent.scope_offsets[:-1], order[buckets.steps])
     step_firsts = np.repeat(np.repeat(buckets.firsts[:-1], match_counts), _ints(shift_counts))
 
     exact = [*(np.diff(buckets.firsts) == 1), True]
-    receivers = np.append(buckets.steps, len(order))[buckets.homes[messages]]
+    receivers = np.append(buckets.steps, len(order))[buckets.homes[buckets.messages]]
     for sender, receiver in zip(buckets.steps.tolist(), receivers.tolist(), strict=True):
         exact[receiver] &= exact[sender]
     return Plan(
-        tables,
+        tables.extended(sent.arities + 1, joints),
         order,
         buckets.firsts,
+        buckets.messages,
         homes=np.append(buckets.homes, step_firsts + _ints(places)),
         step_matches=offsets_of(match_counts),
         match_shifts=len(buckets.homes) + offsets_of(_ints(shift_counts)),
@@ -98,13 +90,11 @@ def _size(scope: Iterable[int], states: list[int]) -> int:
     return math.prod(map(states.__getitem__, scope))
 
 
-def _partition(
-    tables: dict[int, Scope], states: list[int], limit: float
-) -> tuple[list[Scope], list[list[int]]]:
+def _partition(tables: dict[int, Scope], states: list[int], limit: float) -> tuple[list[Scope], Groups]:
     """Scopes and their tables. Each table, from the largest down, goes where it adds least and still fits."""
     parts: list[Scope] = []
     sizes: list[int] = []
-    groups: list[list[int]] = []
+    groups: Groups = []
     for table, scope in sorted(tables.items(), key=lambda pair: -_size(pair[1], states)):
         best, least = None, math.inf
         for place in range(max(len(parts) - CANDIDATES, 0), len(parts)):

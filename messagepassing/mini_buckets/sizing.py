@@ -54,7 +54,7 @@ class Sizing:
 
         The least total size is a poor guide for mini-buckets: on a grid it makes every clique wide.
         """
-        layout, maximised = self.layout, self.maximised
+        layout, last = self.layout, self.maximised
         log_limit = math.log2(self.limit(work, budget.memory))
 
         def cost(order: Order) -> float:
@@ -63,12 +63,10 @@ class Sizing:
             return float(np.maximum(order.log_sizes - log_limit, 0).sum())
 
         tries = 1 + int(work / (WORK_PER_TRY * (1 + len(layout.scope_variables))))
-        found = elimination_order(
-            layout, last=maximised, seed=self._seed, tries=tries, budget=budget, cost=cost
-        )
+        found = elimination_order(layout, last=last, seed=self._seed, tries=tries, budget=budget, cost=cost)
         self._seed += 1
         self.order = min(found, self.order, key=cost)
-        self.variables = depth_first(self.order, maximised)
+        self.variables = depth_first(self.order, last)
 
     def plan(self, limit: float, budget: Budget) -> Plan:
         plan = plan_buckets(self.layout, self.variables, limit, budget)
@@ -83,15 +81,5 @@ def depth_first(order: Order, last: Bools) -> Ints:
 
     Search goes through it backwards and meets small subtrees first, so few variables matter at a time.
     """
-    parents = order.parents.tolist()
-    sizes = [1] * (len(parents) + 1)
-    children: list[list[int]] = [[] for _ in sizes]
-    for step, parent in enumerate(parents):
-        sizes[parent] += sizes[step]
-        children[parent].append(step)
-    pending, visits = [-1], []
-    while pending:
-        visits.append(pending.pop())
-        pending += sorted(children[visits[-1]], key=sizes.__getitem__, reverse=True)
-    variables = order.variables[visits[:0:-1]]
+    variables = order.variables[np.argsort(order.ranks)]
     return variables[np.argsort(last[variables], kind="stable")]

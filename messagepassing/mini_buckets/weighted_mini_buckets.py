@@ -74,9 +74,8 @@ class WeightedMiniBuckets:
         np.copyto(state.weights, moved, where=~state.maximised)
 
     def _value_after(self, operations: Ints) -> float:
-        for run in in_runs(
-            operations, self.plan.sizes[operations[:, 1]] + matching.INNER_RUN, ENTRIES_PER_CALL
-        ):
+        costs = self.plan.sizes[operations[:, 1]] + matching.INNER_RUN
+        for run in in_runs(operations, costs, ENTRIES_PER_CALL):
             self.budget.require()
             matching.perform(self._structure, self._state, run)
         return self.graph.constant + float(self._state.values[self._roots].sum())
@@ -85,8 +84,8 @@ class WeightedMiniBuckets:
 def _passes(plan: Plan, budget: Budget) -> tuple[Ints, Ints]:
     """Forwards, each step matches its beliefs and sends its messages. Backwards, it renews their contexts."""
     offsets, inputs = (array.tolist() for array in plan.inputs)
-    homes, messages = plan.homes.tolist(), range(plan.first_message, plan.first_shift)
-    listeners = set((plan.first_message + np.flatnonzero(~plan.exact[plan.steps])).tolist())
+    homes, messages = plan.homes.tolist(), plan.messages.tolist()
+    listeners = set(plan.messages[~plan.exact[plan.steps]].tolist())
     forwards: list[int] = []
     backwards: list[list[int]] = []
 
@@ -105,9 +104,8 @@ def _passes(plan: Plan, budget: Budget) -> tuple[Ints, Ints]:
         budget.require()
         buckets = range(plan.firsts[step], plan.firsts[step + 1])
         believing = [] if exact else on_sums(matching.BELIEVE, buckets)
-        listening = [
-            table for table in inputs[offsets[buckets.start] : offsets[buckets.stop]] if table in listeners
-        ]
+        held = inputs[offsets[buckets.start] : offsets[buckets.stop]]
+        listening = [table for table in held if table in listeners]
         backwards.append(believing + on_tables(matching.LISTEN, listening))
         if len(buckets) > 1:
             forwards += believing

@@ -1,5 +1,7 @@
 """Reductions that keep V and suit every task."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
@@ -27,21 +29,13 @@ def presolve(problem: Problem, *, max_neighbours: int = 2, least_share: float = 
     Marginals do not lift back through this.
     """
     problem = tidy(problem)
-    try:
+    with suppress(OverBudget):  # what was reduced so far is still a problem of the same value
         while problem.layout.variable_count and problem.graph.constant > -np.inf:
             chosen = independent(problem.layout, cheap(problem, max_neighbours))
             if not chosen.any() or chosen.mean() < least_share:
                 break
             problem = tidy(eliminate(problem, chosen))
-    except OverBudget:
-        pass  # what was reduced so far is still a problem of the same value
     return problem
-
-
-def neighbour_pairs(layout: Layout) -> tuple[Ints, Ints]:
-    """(variables, neighbours): each two variables that share a factor, in both orders."""
-    firsts, seconds = layout.neighbour_pairs().T
-    return np.append(seconds, firsts), np.append(firsts, seconds)
 
 
 def component_labels(layout: Layout) -> Ints:
@@ -55,15 +49,15 @@ def component_labels(layout: Layout) -> Ints:
 def cheap(problem: Problem, max_neighbours: int) -> Bools:
     """The variables that `presolve` would eliminate. A maximised one waits for its summed neighbours."""
     layout, count = problem.layout, problem.layout.variable_count
-    variables, neighbours = neighbour_pairs(layout)
+    pairs = layout.neighbour_pairs()
 
     def over_neighbours(values: Floats | Bools) -> Floats:
-        return np.bincount(variables, values[neighbours], count).astype(float)
+        return np.bincount(pairs.ravel(), values[pairs[:, ::-1].ravel()], count).astype(float)
 
     log_states = np.log2(layout.cardinalities)
     couplings = np.bincount(layout.scope_variables, minlength=count) - 1
     small = log_states + over_neighbours(log_states) <= np.log2(tuning.SMALL_BUCKET)
-    few = np.bincount(variables, minlength=count) <= max_neighbours
+    few = np.bincount(pairs.ravel(), minlength=count) <= max_neighbours
     allowed = ~problem.maximised | (over_neighbours(~problem.maximised) == 0)
     return allowed & ((couplings <= 1) | (few & small))
 

@@ -1,7 +1,5 @@
 """`solve_rows`: many rows of evidence against one model."""
 
-from __future__ import annotations
-
 import functools
 import time
 from collections.abc import Iterable
@@ -44,7 +42,8 @@ def solve_rows(
     model = as_model(model)
     require_gap(gap)
     fresh_budget = functools.partial(Budget.of, time_limit, memory, threads)
-    fresh_budget()
+    fresh_budget()  # refuses bad limits, even if there are no rows
+    solve_alone = functools.partial(solve, model, task, gap=gap, memory=memory, threads=threads)
     questions = _questions(model, rows, ask(model, task, None, query))
     distinct = dict.fromkeys(questions)
     planner = None
@@ -56,26 +55,15 @@ def solve_rows(
         started, budget = time.perf_counter(), fresh_budget()
         with suppress(OverBudget):
             if planner and planner.tree:
-                ledger = Ledger(
-                    pose(model, question, budget.within(time_limit / 2)),
-                    gap,
-                    wants_marginals=planner.marginals,
-                )
-                problem = tidy(ledger.problem)
-                tree = restricted(planner.tree, problem, ledger.problem)
+                root = pose(model, question, budget.within(time_limit / 2))
+                ledger = Ledger(root, gap, wants_marginals=planner.marginals)
+                problem = tidy(root)
+                tree = restricted(planner.tree, problem, root)
                 ledger.offer(follow(tree, problem, planner.marginals), EXACT)
                 stop = Ending.ANSWERED if ledger.answered else Ending.EXHAUSTED
                 return solution_of(model, question, ledger, started, stop)
-        return solve(
-            model,
-            task,
-            evidence=dict(question.evidence),
-            query=question.query,
-            time_limit=max(budget.seconds_left, time_limit / 2),
-            gap=gap,
-            memory=memory,
-            threads=threads,
-        )
+        seconds = max(budget.seconds_left, time_limit / 2)
+        return solve_alone(evidence=dict(question.evidence), query=question.query, time_limit=seconds)
 
     with one_blas_thread:
         answers = {question: answer(question) for question in distinct}
@@ -96,10 +84,9 @@ def _questions(model: Model, rows: object, blank: Question) -> list[Question]:
 
 
 def _observed(model: Model, states: list | tuple | np.ndarray) -> Evidence:
-    if len(states) != len(model.cardinalities):
-        raise InputError(
-            f"it has {len(states)} states, but the model has {len(model.cardinalities)} variables"
-        )
+    count = len(model.cardinalities)
+    if len(states) != count:
+        raise InputError(f"it has {len(states)} states, but the model has {count} variables")
     return listed_evidence(None if state == -1 else state for state in states)
 
 

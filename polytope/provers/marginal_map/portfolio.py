@@ -13,7 +13,8 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.provers import map as map_provers
 from polytope.provers import partition, tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.marginal_map.witnesses import Branching, Witnesses
+from polytope.provers.marginal_map.witnesses import Witnesses
+from polytope.provers.mini_buckets import Rounds
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler, Weighted
 
@@ -33,15 +34,15 @@ def prove_mixed(ledger: Ledger) -> None:
             half = problem.under(budget.fraction(1 / 2))
             partition.prove_sum(ledger.reporting(half, ledger.gap))
     elif not ledger.done:
-        branching = Branching(witnesses, problem)
+        rounds = witnesses.branching(problem)
 
         def short_round(turn: Budget) -> bool:
             longest = min(tuning.LONE_ROUND_SHARE * turn.seconds_left, tuning.LONE_ROUND_SECONDS)
-            return branching.rounds.seconds < longest and branching(turn)
+            return rounds.seconds < longest and rounds.round(witnesses.untimed(turn))
 
         Scheduler(ledger, [(short_round, 1.0)], Policy.IN_ORDER)(budget)
         if not ledger.done:
-            Scheduler(ledger, Methods(witnesses).beside(branching))(budget)
+            Scheduler(ledger, Methods(witnesses).beside(rounds))(budget)
     if not ledger.done:
         witnesses.refine(budget)
 
@@ -58,7 +59,7 @@ class Methods:
     def __init__(self, witnesses: Witnesses) -> None:
         self.witnesses, self.ledger, self.problem = witnesses, witnesses.ledger, witnesses.problem
         self._relaxed = self.ledger.reporting(maximise(self.problem), self.ledger.gap)
-        self._unfrustrated: Branching | None = None
+        self._unfrustrated: Rounds | None = None
         self._heuristics = [
             ("mixed-product", marginalmap.mixed_product),
             ("hybrid messages", marginalmap.hybrid),
@@ -68,18 +69,18 @@ class Methods:
         self._failed_walks = 0
         self._walked_from = -math.inf
 
-    def beside(self, branching: Branching) -> list[Weighted]:
-        budget = self.ledger.budget
+    def beside(self, rounds: Rounds) -> list[Weighted]:
+        def branch(turn: Budget) -> bool:
+            return rounds.round(self.witnesses.untimed(turn))
+
+        budget, usual = self.ledger.budget, tuning.MMAP_USUAL_WEIGHT
         return [
-            (branching, tuning.MMAP_OWN_THREAD_WEIGHT if budget.threads > 1 else tuning.MMAP_USUAL_WEIGHT),
+            (branch, tuning.MMAP_OWN_THREAD_WEIGHT if budget.threads > 1 else usual),
             (self.most_probable, tuning.MMAP_EARLY_WEIGHT),
-            (self.pass_messages, tuning.MMAP_USUAL_WEIGHT),
-            (self.climb, tuning.MMAP_USUAL_WEIGHT),
+            (self.pass_messages, usual),
+            (self.climb, usual),
             (self.sum_everything, tuning.MMAP_LATE_WEIGHT),
-            (
-                self.reweigh,
-                tuning.MMAP_USUAL_WEIGHT if branching.rounds.is_last(budget) else tuning.MMAP_LATE_WEIGHT,
-            ),
+            (self.reweigh, usual if rounds.is_last(budget) else tuning.MMAP_LATE_WEIGHT),
         ]
 
     def most_probable(self, turn: Budget) -> bool:
@@ -89,11 +90,8 @@ class Methods:
         """
         relaxed, budget = self._relaxed, self.witnesses.untimed(turn)
         lower = relaxed.lower
-        share = budget.fraction(
-            tuning.MMAP_MAXIMUM_SHARE
-            if -math.inf < lower < self.ledger.upper
-            else tuning.MMAP_CANDIDATE_SHARE
-        )
+        could_win = -math.inf < lower < self.ledger.upper
+        share = budget.fraction(tuning.MMAP_MAXIMUM_SHARE if could_win else tuning.MMAP_CANDIDATE_SHARE)
         seconds = share.seconds_left
         relaxed.problem = relaxed.problem.under(share)
         with contextlib.suppress(OverBudget):
@@ -134,9 +132,8 @@ class Methods:
         if self._failed_walks and not best.settled:
             self.witnesses.refine(budget.fraction(tuning.MMAP_REFINING_SHARE))
         else:
-            split = marginalmap.Split(
-                self.problem.graph, Settings(maximised=self.problem.maximised, budget=budget)
-            )
+            settings = Settings(maximised=self.problem.maximised, budget=budget)
+            split = marginalmap.Split(self.problem.graph, settings)
             assignment = best.assignment
             for _ in range(tuning.MMAP_LOCAL_STEPS):
                 assignment = marginalmap.neighbourhood_step(split, assignment, self._rng)
@@ -149,10 +146,10 @@ class Methods:
         """Forests with cycle inequalities; on later turns, mini-buckets on the tables that they leave."""
         from polytope.provers.tree_reweighting import prove_by_reweighting  # SciPy is slow to load
 
-        if self._unfrustrated:
-            return self._unfrustrated(turn)
         budget = self.witnesses.untimed(turn)
+        if self._unfrustrated:
+            return self._unfrustrated.round(budget)
         share = budget.fraction(tuning.MMAP_REWEIGHTING_SHARE)
         problem = prove_by_reweighting(self.ledger, self.problem.under(budget), share)
-        self._unfrustrated = Branching(self.witnesses, problem)
+        self._unfrustrated = self.witnesses.branching(problem)
         return True

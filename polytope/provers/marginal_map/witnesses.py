@@ -11,7 +11,7 @@ from polytope.proof.derivation import Problem
 from polytope.proof.rules.reductions import fix
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition import exact_sum
+from polytope.provers.partition.exact import EXACT, exact_sum
 
 
 class Candidate(NamedTuple):
@@ -44,6 +44,16 @@ class Witnesses:
         if (best := self.best) and not best.settled:
             self._sum(best, budget, 1.0)
 
+    def branching(self, problem: Problem) -> mini_buckets.Rounds:
+        """Branch and bound on the query of a problem derived from this one. It proposes what it finds."""
+
+        def found(assignment: Ints, value: float, budget: Budget) -> None:
+            lifted = problem.assignment_in(self.problem, assignment)
+            value = value if problem is self.problem else -math.inf  # cycle terms overstate it
+            self.propose(lifted, "search over mini-buckets", budget, value)
+
+        return mini_buckets.Rounds(self.ledger, problem, found)
+
     def untimed(self, turn: Budget) -> Budget:
         """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
         return self.ledger.budget.within(memory=turn.memory, threads=turn.threads)
@@ -58,28 +68,9 @@ class Witnesses:
         own = ledger.reporting(fixed, 0.0, candidate.label)
         exact = exact_sum(fixed, budget=budget.fraction(share))
         if exact:
-            own.offer(exact, "exact summation")
+            own.offer(exact, EXACT)
         else:
             mini_buckets.bound_sum(own, fixed, budget, quick=share < 1)
         settled = exact is not None or own.upper <= ledger.cutoff
         value = max(candidate.value, own.lower)
         self._candidates[self._key(candidate.assignment)] = candidate._replace(value=value, settled=settled)
-
-
-class Branching:
-    """Branch and bound on the query, a round for each turn. It proposes what it finds."""
-
-    def __init__(self, witnesses: Witnesses, problem: Problem) -> None:
-        self._witnesses, self._problem, self._budget = witnesses, problem, problem.budget
-        self.rounds = mini_buckets.Rounds(witnesses.ledger, problem, self._found)
-
-    def __call__(self, turn: Budget) -> bool:
-        """One round, and whether another could help."""
-        self._budget = self._witnesses.untimed(turn)
-        return self.rounds.round(self._budget)
-
-    def _found(self, assignment: Ints, value: float) -> None:
-        witnesses = self._witnesses
-        lifted = self._problem.assignment_in(witnesses.problem, assignment)
-        value = value if self._problem is witnesses.problem else -math.inf  # cycle terms overstate it
-        witnesses.propose(lifted, "search over mini-buckets", self._budget, value)

@@ -12,7 +12,7 @@ from messagepassing.mini_buckets.sizing import LARGEST_LIMIT, Sizing
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.penalties import least_penalty
 from messagepassing.speeds import speeds
-from polytope.proof.derivation import Bound, Problem
+from polytope.proof.derivation import Problem
 from polytope.proof.rules.buckets import Elimination
 from polytope.proof.rules.entropy import neglect
 from polytope.proof.rules.search import BYTES_PER_CHILD, MAX_WIDTH, search
@@ -21,7 +21,7 @@ from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.mini_buckets.checked_elimination import checked
 
-Found = Callable[[Ints, float], object]  # hears of states for the maximised variables, and a value they reach
+Found = Callable[[Ints, float, Budget], object]  # hears of maximised states, and a value that they reach
 
 
 class Rounds:
@@ -70,9 +70,8 @@ class Rounds:
         preparing = budget.within((tuning.ROUND_ORDERING_SHARE + tuning.ROUND_MATCHING_SHARE) * seconds)
         exact_work = min(seconds, budget.seconds_left / 2) / self._seconds_per_entry
         work = tuning.ROUND_MATCHING_SHARE * seconds / (2 * tuning.MATCHING_PASSES * self._seconds_per_entry)
-        sizing.reorder(
-            work, exact_work, budget.within(max(tuning.ROUND_ORDERING_SHARE * seconds, self.overhead / 2))
-        )
+        ordering = budget.within(max(tuning.ROUND_ORDERING_SHARE * seconds, self.overhead / 2))
+        sizing.reorder(work, exact_work, ordering)
         if sizing.allows_exact(sizing.order, exact_work, budget.memory):
             plan = sizing.plan(math.inf, budget)
             self._best = None  # frees its tables
@@ -90,7 +89,7 @@ class Rounds:
                 self._keep(problem, checked(problem, plan, weights, shifts), label)
 
     def _tuned(self, problem: Problem, plan: Plan, share: Budget) -> tuple[float, Floats, Floats]:
-        ledger = self.ledger
+        ledger, patience = self.ledger, tuning.MATCHING_PATIENCE
         began = clock()
         bound = WeightedMiniBuckets(problem.graph, problem.maximised, plan, problem.budget)
         lasted = clock() - began
@@ -101,10 +100,7 @@ class Rounds:
             lasted = clock() - began
             values.append(bound.value)
             gap = min(values[0] - bound.value + 1, bound.value - ledger.lower)
-            if (
-                len(values) > tuning.MATCHING_PATIENCE
-                and values[-1 - tuning.MATCHING_PATIENCE] - bound.value < tuning.MATCHING_STALL * gap
-            ):
+            if len(values) > patience and values[-1 - patience] - bound.value < tuning.MATCHING_STALL * gap:
                 break
         if lasted > tuning.FIRST_ROUND_SECONDS / 2:
             self._seconds_per_entry = lasted / 2 / self.sizing.work(self.sizing.order, self._limit)
@@ -114,7 +110,7 @@ class Rounds:
         self._best = elimination
         self._width = 0
         self.ledger.offer(meet(problem, elimination), label)  # the ledger must not hold on to the tables
-        self._report(elimination, elimination, np.full(problem.layout.variable_count, -1))
+        self._report(problem, elimination, elimination.lower, np.full(problem.layout.variable_count, -1))
 
     def _search(self, problem: Problem, elimination: Elimination, share: Budget) -> bool:
         """Searches of growing width while the share of time lasts. Says if memory allows none wider."""
@@ -125,11 +121,9 @@ class Rounds:
         while not (self.finished or self.ledger.done):
             narrower = self._width
             affordable = share.seconds_left / self._seconds_per_width
-            wanted = (
-                tuning.SEARCH_WIDENING * narrower
-                if affordable > tuning.ROUND_GROWTH * tuning.SEARCH_WIDENING * narrower
-                else affordable
-            )
+            wanted: float = tuning.SEARCH_WIDENING * narrower
+            if affordable <= tuning.ROUND_GROWTH * wanted:  # it is the last, so it takes all the time
+                wanted = affordable
             width = int(min(widest, max(tuning.FIRST_SEARCH_WIDTH, wanted)))
             if width < tuning.LEAST_SEARCH_WIDENING * narrower:
                 break
@@ -154,13 +148,13 @@ class Rounds:
         self._seconds_per_width = tuning.SEARCH_TIME_MARGIN * lasted / width
         self.ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
         if result.hint is not None:
-            self._report(elimination, result, result.hint)
+            self._report(problem, elimination, result.lower, result.hint)
         self.finished = not result.crowded
         return result.upper
 
-    def _report(self, elimination: Elimination, bound: Bound, partial: Ints) -> None:
-        if self.found and bound.lower > self.ledger.lower:
-            self.found(completed(elimination, partial), bound.lower)
+    def _report(self, problem: Problem, elimination: Elimination, value: float, partial: Ints) -> None:
+        if self.found and value > self.ledger.lower:
+            self.found(completed(elimination, partial), value, problem.budget)
 
 
 def completed(elimination: Elimination, partial: Ints) -> Ints:
@@ -179,4 +173,4 @@ def completed(elimination: Elimination, partial: Ints) -> Ints:
 def maximum_rounds(ledger: Ledger, problem: Problem) -> Rounds:
     """Rounds for MAP, which offer their assignments to the ledger."""
     label = "search over mini-buckets"
-    return Rounds(ledger, problem, lambda assignment, _: ledger.offer_assignment(problem, assignment, label))
+    return Rounds(ledger, problem, lambda assignment, *_: ledger.offer_assignment(problem, assignment, label))

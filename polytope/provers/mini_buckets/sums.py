@@ -1,23 +1,27 @@
-"""Anytime bounds on both sides of ln Z."""
+"""Anytime bounds on both sides of ln Z. Mean field and the reverse Hölder inequality give lower ones."""
 
 import contextlib
 import math
 
 import numpy as np
 
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Bools, Ints
 from messagepassing.budget import Budget, OverBudget
-from messagepassing.elimination.structured_mean_field import cut_set
+from messagepassing.elimination.structured_mean_field import StructuredMeanField, cut_set, order_among
 from messagepassing.maxproduct import anneal, decode
+from messagepassing.mini_buckets.plans import plan_buckets
+from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.model import Model
 from messagepassing.speeds import speeds
-from polytope.proof.derivation import Problem
+from polytope.proof.derivation import Bound, Problem
+from polytope.proof.rules.entropy import CERTAIN, average
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
+from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets.lower_bounds import mean_field_bound, reverse_holder
+from polytope.provers.mini_buckets.checked_elimination import checked
 from polytope.provers.mini_buckets.rounds import Rounds
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler
@@ -85,6 +89,33 @@ class SumRounds(Rounds):
         bound = mean_field_bound(problem, order, cut, start, budget.within(seconds))
         self._mean_field, self._cut_limit = bound.lower, limit
         self.ledger.offer(bound, "structured mean field")
+
+
+def mean_field_bound(problem: Problem, order: Ints, cut: Bools, start: Ints, share: Budget) -> Bound:
+    """A lower bound on ln Z no worse than plain mean field's from `start`, improved while `share` lasts."""
+    layout, starts = problem.layout, problem.layout.state_offsets[:-1]
+    field = StructuredMeanField(problem.graph, problem.maximised, order, cut, start)
+    if not cut.all():
+        plain = StructuredMeanField(problem.graph, problem.maximised, order, np.ones_like(cut), start)
+        plain.ascend(tuning.MOST_MEAN_FIELD_PASSES, share.fraction(1 / 4), problem.budget)
+        field.chances = plain.chances[cut[layout.state_variables]]
+    field.ascend(tuning.MOST_MEAN_FIELD_PASSES, share, problem.budget)
+    shares = np.zeros(layout.state_count, np.int64)
+    shares[cut[layout.state_variables]] = field.chances * CERTAIN
+    shares[starts + layout.best_states(shares)] += cut * (CERTAIN - np.add.reduceat(shares, starts))
+    child = average(problem, shares)
+    rest = order_among(order, ~cut & (layout.cardinalities > 1))
+    return meet(child, checked(child, plan_buckets(child.layout, rest, math.inf, problem.budget)))
+
+
+def reverse_holder(problem: Problem, order: Ints, limit: float) -> Bound:
+    """The lower bound from matched mini-buckets whose weights, but for each step's first, are negative."""
+    plan = plan_buckets(problem.layout, order, limit, problem.budget)
+    weights = np.full(plan.count, tuning.REVERSE_HOLDER_WEIGHT)
+    weights[plan.firsts[:-1]] = 1 - tuning.REVERSE_HOLDER_WEIGHT * (np.diff(plan.firsts) - 1)
+    shifts = WeightedMiniBuckets(problem.graph, problem.maximised, plan, problem.budget, weights).shifts
+    shifts[~np.isfinite(shifts)] = 0  # with negative weights, matching may overflow
+    return meet(problem, checked(problem, plan, weights, shifts))
 
 
 def warm_up() -> None:

@@ -50,10 +50,9 @@ class Planner:
         if self.tree is None:
             steps = tuning.CONTRACTION_STEP_CALLS * speeds().call * self.graph.layout.factor_count
             return self._rounds == 0 and steps < seconds_left
-        worth_it = (
-            self.tree.has_large_tables and self._spent < tuning.TREE_SEARCH_SHARE * self.seconds * self.uses
-        )
-        return worth_it and self.seconds < seconds_left * tuning.TREE_SEARCH_REACH ** (1 / self._rounds)
+        affordable = self._spent < tuning.TREE_SEARCH_SHARE * self.seconds * self.uses
+        in_reach = self.seconds < seconds_left * tuning.TREE_SEARCH_REACH ** (1 / self._rounds)
+        return self.tree.has_large_tables and affordable and in_reach
 
     def _improve(self, allowance: Budget, budget: Budget) -> None:
         layout, seed, widest = self.graph.layout, self._rounds, tuning.WIDEST_ORDER_TO_ANNEAL
@@ -81,9 +80,8 @@ class Planner:
                 product = speed.exponential + 1.5 * speed.entry
         passes = 3 if self.marginals else 1  # the way back makes two products for each one on the way up
         slowdown = passes * tuning.CONTRACTION_SLOWDOWN
-        return Costs(
-            passes * tuning.CONTRACTION_STEP_CALLS * speed.call, slowdown * speed.entry, slowdown * product
-        )
+        step = passes * tuning.CONTRACTION_STEP_CALLS * speed.call
+        return Costs(step, slowdown * speed.entry, slowdown * product)
 
 
 def follow(
@@ -100,10 +98,11 @@ def follow(
         raise OverBudget("the exact sum would take too long")
     segment = segment_for(tree, marginals, budget)
     mapping = _mapping_seconds(tree, marginals)
-    if not problem.layout.variable_count or (
-        segment and (whole or mapping < tuning.NEGLIGIBLE_MAPPING_SECONDS)
-    ):
-        return _contract(tree, problem, marginals, segment or 1)
+    left, right = tree.traversal.steps.T
+    if not problem.layout.variable_count:
+        return contract(problem, left, right, marginals, 1)
+    if segment and (whole or mapping < tuning.NEGLIGIBLE_MAPPING_SECONDS):
+        return contract(problem, left, right, marginals, segment)
     budget.require(_least_memory(tree) / tuning.CONTRACTION_MEMORY_SHARE)
     split = condition(problem, tree.heaviest_variable())
     count = split.junction.count
@@ -113,7 +112,7 @@ def follow(
         smaller = restricted(tree, rest, problem)
         saved = mapping - _mapping_seconds(smaller, marginals)
         if segment and state == 0 and count * smaller.seconds - tree.seconds > saved:
-            return _contract(tree, problem, marginals, segment)
+            return contract(problem, left, right, marginals, segment)
         bounds.append(follow(smaller, rest, marginals, ahead * (count - state)))
     return join(*bounds)
 
@@ -127,9 +126,8 @@ def restricted(tree: ContractionTree, problem: Problem, ancestor: Problem) -> Co
 def segment_for(tree: ContractionTree, marginals: bool, budget: Budget) -> int | None:
     """The `segment` with which `contract` keeps within the memory, if there is one."""
     blocks = 3 * BLOCK_BYTES * min(BLOCK, tree.nodes.sizes.max())
-    room = (
-        tuning.CONTRACTION_MEMORY_SHARE * budget.memory - _least_memory(tree) - blocks
-    ) / 8 - tree.traversal.peak
+    spare_bytes = tuning.CONTRACTION_MEMORY_SHARE * budget.memory - _least_memory(tree) - blocks
+    room = spare_bytes / 8 - tree.traversal.peak
     if room < 0:
         return None
     return tree.segment_within(room) if marginals else 1
@@ -143,8 +141,3 @@ def _mapping_seconds(tree: ContractionTree, marginals: bool) -> float:
     """What it costs to touch its memory for the first time. A later sum of the same size reuses it."""
     entries = tree.traversal.peak + marginals * tree.traversal.sizes.sum()
     return tuning.CONTRACTION_SLOWDOWN * speeds().fresh_entry * entries
-
-
-def _contract(tree: ContractionTree, problem: Problem, marginals: bool, segment: int) -> Bound:
-    left, right = tree.traversal.steps.T
-    return contract(problem, left, right, marginals, segment)

@@ -39,12 +39,10 @@ class ExactSum:
             if marginals:
                 self._sum_out(neighbours=2)
             layout = self.stages[-1].layout
-            is_long = layout.factor_count > tuning.LONG_MODEL_FACTORS
-            if (
-                is_long
-                and elimination_order(layout, budget=budget, widest=0).log_largest <= tuning.THIN_MODEL_WIDTH
-            ):
-                self._sum_out(neighbours=tuning.THIN_MODEL_WIDTH)
+            if layout.factor_count > tuning.LONG_MODEL_FACTORS:
+                sweep = elimination_order(layout, budget=budget, widest=0)
+                if sweep.log_largest <= tuning.THIN_MODEL_WIDTH:
+                    self._sum_out(neighbours=tuning.THIN_MODEL_WIDTH)
         self.planner = Planner(self.stages[-1].graph, marginals)
 
     @property
@@ -56,12 +54,12 @@ class ExactSum:
     def seconds(self) -> float:
         return 0.0 if self.stages[-1].graph.constant == -math.inf else self.planner.seconds
 
-    def run(self, budget: Budget, planning: float = math.inf, longest: float = math.inf) -> Bound | None:
-        """Plan for up to `planning` seconds, and sum unless that would pass `longest` or the budget."""
+    def run(self, budget: Budget, longest: float = math.inf) -> Bound | None:
+        """Sum unless that would pass `longest` seconds or the budget. Planning may take half as long."""
         last = self.stages[-1].under(self._rest_of(budget))
         if last.graph.constant == -math.inf:
             return factorwise(last)
-        self.planner.search(budget, planning)
+        self.planner.search(budget, longest / 2)
         tree = self.planner.tree
         if tree is None or tree.seconds > min(longest, budget.seconds_left):
             return None
@@ -70,7 +68,7 @@ class ExactSum:
         if carried and not segment_for(tree, True, last.budget):
             self.stages = [self.problem]
             self.planner = Planner(self.problem.graph, True)
-            return self.run(budget, planning, longest)
+            return self.run(budget, longest)
         with suppress(OverBudget):
             bound = follow(tree, last, self.marginals, whole=bool(carried))
             if bound.upper > -math.inf:
@@ -79,10 +77,8 @@ class ExactSum:
             return bound
         return None
 
-    def offer(
-        self, ledger: Ledger, budget: Budget, planning: float = math.inf, longest: float = math.inf
-    ) -> bool:
-        if bound := self.run(budget, planning, longest):
+    def offer(self, ledger: Ledger, budget: Budget, longest: float = math.inf) -> bool:
+        if bound := self.run(budget, longest):
             ledger.offer(bound, EXACT)
         return bound is not None
 
@@ -90,7 +86,7 @@ class ExactSum:
         """Offer the sum if it is too quick to need a rough bound to fall back on."""
         short = min(tuning.SHORT_SUM_SECONDS, tuning.SHORT_SUM_SHARE * budget.seconds_left)
         attempt = budget.fraction(tuning.SHORT_SUM_ATTEMPT_SHARE)
-        offered = self.offer(ledger, attempt, short / 2, short)
+        offered = self.offer(ledger, attempt, short)
         if attempt.spent:
             self.planner.tree = None  # there is no time to try it again
         return offered
@@ -128,10 +124,8 @@ def probed(problem: Problem) -> Problem:
     with suppress(OverBudget):
         while problem.graph.has_zeros and problem.graph.constant > -np.inf:
             states = problem.layout.state_count
-            if (
-                tuning.PROBE_PASSES * speeds().entry * states * problem.layout.entry_count
-                > problem.budget.seconds_left
-            ):
+            seconds = tuning.PROBE_PASSES * speeds().entry * states * problem.layout.entry_count
+            if seconds > problem.budget.seconds_left:
                 break
             smaller = tidy(probe(problem, np.arange(states)))
             if smaller.layout.state_count == states:

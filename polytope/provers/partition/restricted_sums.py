@@ -14,9 +14,7 @@ from polytope.proof.verdict import tolerance
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import exact_sum
-from polytope.provers.partition.self_avoiding_walk_tree import (
-    SelfAvoidingWalks,
-)
+from polytope.provers.partition.self_avoiding_walk_tree import SelfAvoidingWalks
 from polytope.provers.scheduler import Policy, Scheduler
 
 
@@ -38,11 +36,8 @@ def narrow(walks: SelfAvoidingWalks, turn: Budget) -> bool:
         # A gap g on each restricted sum leaves a marginal p a width of about 2g·p·(1 − p).
         return ledger.width / 4 >= ledger.marginal_widths.mean() and walks(share.fraction(1 / 2))
 
-    for stage in (
-        [promising_walks],
-        [partial(sum_likely_states, ledger), partial(bound_each_state, ledger)],
-        [walks],
-    ):
+    sums = [partial(sum_likely_states, ledger), partial(bound_each_state, ledger)]
+    for stage in ([promising_walks], sums, [walks]):
         Scheduler(ledger, [(prover, 1.0) for prover in stage], Policy.IN_ORDER)(turn)
     return ledger.marginal_widths.sum() < before
 
@@ -67,11 +62,10 @@ def bound_each_state(ledger: Ledger, turn: Budget) -> bool:
     problem, variables = ledger.problem.under(turn), ledger.open_variables
     states = max(1, problem.layout.cardinalities[variables].sum())
     seconds = max(turn.seconds_left / states, tuning.LEAST_RESTRICTED_SUM_SECONDS)
+    gap = tolerance(0, ledger.gap)
     for variable in variables:
         split = condition(problem, variable)
-        parts = [
-            Ledger(part(split, state), tolerance(0, ledger.gap)) for state in range(split.junction.count)
-        ]
+        parts = [Ledger(part(split, state), gap) for state in range(split.junction.count)]
         for each in parts:
             turn.require()
             mini_buckets.bound_sum(each, each.problem, turn.within(seconds))

@@ -33,9 +33,8 @@ class SelfAvoidingWalks:
         self._root_seconds = (seconds - self._setup_seconds) / count
         self._roots = self._roots[count:]
         if not len(self._roots):
-            deepening = (
-                tuning.WALK_DEEPENING if seconds > 2 * self._setup_seconds else tuning.WALK_DEEPENING**2
-            )
+            mostly_setup = seconds <= 2 * self._setup_seconds
+            deepening = tuning.WALK_DEEPENING**2 if mostly_setup else tuning.WALK_DEEPENING
             self._roots = self.ledger.open_variables
             self._threshold /= deepening
             self._root_seconds *= deepening
@@ -46,8 +45,8 @@ class SelfAvoidingWalks:
         trial = budget.fraction(tuning.WALK_TRIAL_SHARE)
 
         def deepen(turn: Budget) -> bool:
-            return self(turn) and not (
-                trial.spent and self.ledger.marginal_widths.mean() > tuning.VAGUE_WALK_WIDTH
-            )
+            going = self(turn)
+            vague = trial.spent and self.ledger.marginal_widths.mean() > tuning.VAGUE_WALK_WIDTH
+            return going and not vague
 
         Scheduler(self.ledger, [(deepen, 1.0)], Policy.IN_ORDER)(budget)

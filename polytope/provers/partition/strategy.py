@@ -78,9 +78,8 @@ class _Component:
             self._plan = ExactSum(ledger.problem, ledger.wants_marginals, turn)
             if self._plan.offer_if_short(ledger, turn):
                 return False
-            mini_buckets.bound_sum(
-                ledger, self._plan.problem, turn.fraction(tuning.ROUGH_BOUND_SHARE), quick=True
-            )
+            rough = turn.fraction(tuning.ROUGH_BOUND_SHARE)
+            mini_buckets.bound_sum(ledger, self._plan.problem, rough, quick=True)
             return not ledger.answered
         if self._plan.offer(ledger, turn):
             return False

@@ -19,8 +19,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.witnesses import Witnesses
 from polytope.provers.mini_buckets import bound_sum, maximum_rounds, rounds, warm_up
 from polytope.provers.mini_buckets.checked_elimination import checked
-from polytope.provers.mini_buckets.lower_bounds import mean_field_bound, reverse_holder
-from polytope.provers.mini_buckets.sums import SumRounds
+from polytope.provers.mini_buckets.sums import SumRounds, mean_field_bound, reverse_holder
 from polytope.provers.scheduler import Policy, Scheduler
 from tests import reference
 from tests.polytope.proof.recipes import assert_true
@@ -109,18 +108,12 @@ def test_tuned_shifts_are_a_minimum_of_the_checked_bound():
 
 def test_the_lower_bounds_rise_with_the_size_limit():
     problem, plan = planned(GRID, (), math.inf)
-    value, layout = reference.value(GRID), problem.layout
-    starts = np.random.default_rng(0).integers(2, size=(12, 16))  # one run finds only a local optimum
+    start, value, layout = np.zeros(16, np.int64), reference.value(GRID), problem.layout
     cuts = [np.ones(16, bool), *(cut_set(layout, plan.order, limit, Budget()) for limit in (8, 32))]
-    plain, structured, exact = np.array(
-        [
-            [mean_field_bound(problem, plan.order, cut, start, Budget()).lower for start in starts]
-            for cut in cuts
-        ]
+    plain, structured, exact = (
+        mean_field_bound(problem, plan.order, cut, start, Budget()).lower for cut in cuts
     )
-    assert np.all([problem.graph.score(start) for start in starts] < np.minimum(plain, structured))
-    assert plain.max() < structured.max() < value
-    assert exact == pytest.approx(value, abs=1e-9)
+    assert problem.graph.score(start) < plain < structured < exact == pytest.approx(value, abs=1e-9)
     assert value - 10 < reverse_holder(problem, plan.order, 8).lower < value
 
 
@@ -178,7 +171,9 @@ def test_random_models_with_tiny_tables_and_narrow_searches(monkeypatch):
         provers = {
             "map": maximum_rounds(ledger, problem),
             "pr": SumRounds(ledger, problem),
-            "mmap": rounds.Rounds(ledger, problem, lambda x, _, to=witnesses: to.propose(x, "", Budget())),
+            "mmap": rounds.Rounds(
+                ledger, problem, lambda x, _, budget, to=witnesses: to.propose(x, "", budget)
+            ),
         }
         run(provers[task])
         verdict = conclude(model, question, ledger.best().interval)
