@@ -12,11 +12,13 @@ import pytest
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import check
 from polytope.proof.derivation import ARGUMENT_TYPES, RULES, Bound, Problem
+from polytope.proof.rounding import EPSILON
+from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.reductions import eliminate, fix
 from polytope.proof.rules.shifts import shift
 from polytope.proof.verdict import Question, pose
 from tests.polytope.proof.test_format import step, text
-from tests.polytope.proof.test_rules import TRIANGLE, posed
+from tests.polytope.proof.test_rules import CYCLE, TRIANGLE, posed
 
 DOCS = Path(__file__).parents[3] / "docs"
 PAGES = [DOCS / "certificate.md", *sorted((DOCS / "rules").glob("*.md"))]
@@ -72,3 +74,11 @@ def test_the_worked_tables_are_as_specified():
     assert shift(root, [3], [1], [5, 7]).graph.theta[2:10].tolist() == [5, 7, 0, 0, -5, -6, -4, -7]
     assert fix(root, [-1, 1, -1]).graph.theta.tolist() == [1, 0, 1, 0, 0, 1, 1, 0]
     assert eliminate(root, [1, 0, 0]).graph.theta.tolist() == [0, 0, 0, 0, 2, 2, 2, 2]
+
+
+def test_add_cycles_tests_each_of_its_two_passes_for_whole_numbers():
+    """Two halves round in the first pass. Their sum is whole, so the second pass counts S as 0."""
+    twice = {name: 2 * CYCLE[name] for name in ("lengths", "links", "odd")}
+    child = add_cycles(posed(TRIANGLE), **CYCLE | twice | {"multipliers": [0.5, 0.5]})
+    assert child.entries.middle[6:10].tolist() == [1, 1, 1, 1]
+    assert child.entries.radius[6:10].tolist() == [EPSILON + 2 * EPSILON**2, 0, 0, EPSILON + 2 * EPSILON**2]
