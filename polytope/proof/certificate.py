@@ -123,9 +123,8 @@ def _header(fields: Any) -> Certificate:
     require(_typed(dict, fields).get("format") == FORMAT, "this is not a Polytope certificate")
     require(_typed(int, fields.get("version")) == VERSION, f"only format version {VERSION} is known")
     require(fields.keys() == set(HEADER_KEYS), f"its keys must be {', '.join(HEADER_KEYS)}")
-    evidence = sorted(
-        (Index(v), Index(state)) for v, state in map(_indices, _typed(list, fields["evidence"]))
-    )
+    pairs = map(_indices, _typed(list, fields["evidence"]))
+    evidence = sorted((Index(variable), Index(state)) for variable, state in pairs)
     query = None if fields["query"] is None else tuple(sorted(map(Index, _indices(fields["query"]))))
     question = Question(fields["task"], tuple(evidence), query)
     return Certificate(fields["model"], question, _claim(fields["lower"]), _claim(fields["upper"]), ())

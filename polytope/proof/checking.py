@@ -51,12 +51,13 @@ def check(
 def certify(model: Model, verdict: Verdict, conclusion: Bound) -> Certificate:
     """The certificate of a bound on the posed problem, claiming a hair less than its verdict."""
     assert conclusion.step is not None
-    lower, upper = (
-        end + side * CLAIM_MARGIN * (1 + abs(end)) if math.isfinite(end) else end
-        for end, side in ((verdict.lower, -1), (verdict.upper, +1))
-    )
+    lower, upper = verdict.lower - _margin(verdict.lower), verdict.upper + _margin(verdict.upper)
     question = Question(verdict.task, verdict.evidence, verdict.query)
     return Certificate(model.digest, question, lower, upper, lines_of(conclusion.step))
+
+
+def _margin(end: float) -> float:
+    return CLAIM_MARGIN * (1 + abs(end)) if math.isfinite(end) else 0.0
 
 
 def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Parts | Bound:
@@ -70,7 +71,7 @@ def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Parts | Boun
             problem.budget.require()
             result = RULES[rule](*(results[premise] for premise in premises), **arguments)
             if isinstance(result, Problem):
-                result = replace(result, trail=None)  # it keeps ancestors' tables, for provers alone
+                result = replace(result, decoders=())  # they keep ancestors' tables, for provers alone
             holdings.count(result, *(results[premise] for premise in set(premises)))
             for premise in {premise for premise in premises if last_uses[premise] == number}:
                 del results[premise]

@@ -49,24 +49,22 @@ class Interval(NamedTuple):
     marginals: tuple[Floats, Floats] | None = None  # (lows, highs) for each state; only if Q is empty
     assignment: Ints | None = None  # states for all of Q that are worth at least `lower`
 
+    def unchanged(self) -> Interval:
+        """The lift when the child has the same θ(x) for every x."""
+        return self
 
-Lift = Callable[[Interval], Interval]
+    def upper_only(self) -> Interval:
+        """The lift when V(parent) ≤ V(child)."""
+        return Interval(upper=self.upper)
+
+    def lower_only(self) -> Interval:
+        """The lift when V(child) ≤ V(parent)."""
+        return Interval(lower=self.lower)
+
+
+Lift = Callable[[Interval], Interval]  # from a problem to its parent
+Decoder = Callable[[Ints], Ints]  # likewise for an assignment, which only provers need
 Poll = Callable[[], None]  # raises OverBudget once the time is up
-
-
-def unchanged(interval: Interval) -> Interval:
-    """The lift when the child has the same θ(x) for every x."""
-    return interval
-
-
-def upper_only(interval: Interval) -> Interval:
-    """The lift when V(parent) ≤ V(child)."""
-    return Interval(upper=interval.upper)
-
-
-def lower_only(interval: Interval) -> Interval:
-    """The lift when V(child) ≤ V(parent)."""
-    return Interval(lower=interval.lower)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +82,7 @@ class Origin:
     """
 
     parent: Origin | None = None
-    lift: Lift = unchanged
+    lift: Lift = Interval.unchanged
     part: tuple[Junction, int] | None = None
     poll: Poll = lambda: None
 
@@ -94,6 +92,13 @@ class Origin:
             self.poll()
             yield origin
             origin = origin.parent
+
+    def nearest_part(self) -> tuple[Origin, Junction, int]:
+        """The latest problem in the lineage that is a part of a split, with that split and its index."""
+        for origin in self.lineage():
+            if origin.part:
+                return origin, *origin.part
+        raise Rejected("a bound is not on a part")
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +110,6 @@ class Junction:
     combine: Callable[[Sequence[Interval]], Interval]
 
 
-class Trail(NamedTuple):
-    """How a prover takes an assignment back to earlier problems. No bound depends on it."""
-
-    decode: Callable[[Ints], Ints]
-    earlier: Trail | None
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """One exact real model, whose log-entries and constant lie within `radii` of those of `graph`."""
@@ -121,21 +119,17 @@ class Problem:
     maximised: Bools
     budget: Budget
     origin: Origin
-    trail: Trail | None = None
-    step: Step | None = None
+    decoders: tuple[Decoder, ...] = ()  # from the posed problem down. No bound depends on them.
     keeps: tuple = ()  # the arrays that its rule made and left in closures; see `holdings.py`
+    step: Step | None = None
 
     @property
     def layout(self) -> Layout:
         return self.graph.layout
 
     @property
-    def radius(self) -> Floats:
-        return self.radii[:-1]
-
-    @property
     def entries(self) -> Balls:
-        return Balls(self.graph.theta, self.radius)
+        return Balls(self.graph.theta, self.radii[:-1])
 
     @property
     def constant(self) -> Balls:
@@ -152,21 +146,17 @@ class Problem:
         lift: Lift,
         layout: Layout | None = None,
         maximised: Bools | None = None,
-        decode: Callable[[Ints], Ints] | None = None,
+        decode: Decoder | None = None,
         keeps: tuple = (),
     ) -> Problem:
         """For rules only: a problem with the given entries, followed by the constant."""
         sizes = (magnitudes(tables.middle).max(), tables.radius.max())
         require(all(size <= MAX_MAGNITUDE for size in sizes), "an entry is too large")
-        return Problem(
-            FactorGraph(layout or self.layout, tables.middle[:-1], float(tables.middle[-1])),
-            frozen(tables.radius),
-            self.maximised if maximised is None else frozen(maximised),
-            self.budget,
-            Origin(self.origin, lift, poll=self.origin.poll),
-            Trail(decode, self.trail) if decode else self.trail,
-            keeps=keeps,
-        )
+        graph = FactorGraph(layout or self.layout, tables.middle[:-1], float(tables.middle[-1]))
+        maximised = self.maximised if maximised is None else frozen(maximised)
+        origin = Origin(self.origin, lift, poll=self.origin.poll)
+        decoders = (*self.decoders, decode) if decode else self.decoders
+        return Problem(graph, frozen(tables.radius), maximised, self.budget, origin, decoders, keeps)
 
     def bound(self, lower: float, upper: float, marginals: tuple[Floats, Floats] | None = None) -> Bound:
         """For rules only: a bound on this problem."""
@@ -179,9 +169,8 @@ class Problem:
 
     def assignment_in(self, ancestor: Problem, assignment: Ints) -> Ints:
         """An assignment of this problem as one of an ancestor, with −1 where it says nothing."""
-        trail = self.trail
-        while trail is not None and trail is not ancestor.trail:
-            assignment, trail = trail.decode(assignment), trail.earlier
+        for decode in reversed(self.decoders[len(ancestor.decoders) :]):
+            assignment = decode(assignment)
         return assignment
 
 
@@ -199,9 +188,8 @@ class Parts:
 class Bound:
     origin: Origin
     interval: Interval
-    hint: Ints | None = None  # an assignment that the rule came across; nothing is claimed of it
-    step: Step | None = None
     keeps: tuple = ()  # the arrays that a subclass adds
+    step: Step | None = None
 
     @property
     def lower(self) -> float:

@@ -32,7 +32,7 @@ class Holdings:
         if isinstance(result, Problem):
             self._add([result.graph.theta, result.radii, result.maximised, result.layout])
         elif isinstance(result, Bound):
-            self._add([result.interval, result.hint])
+            self._add(result.interval)
 
     def admit(self, result: Problem | Parts | Bound) -> None:
         """Reject a step that leaves too much behind, or a problem too large to work on."""

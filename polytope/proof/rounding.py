@@ -107,7 +107,7 @@ def _directed_sum(terms: list[float], direction: float) -> float:
     return math.nextafter(nearest, direction) if remainder and remainder * direction > 0 else nearest
 
 
-def reduce_runs(values: Floats, offsets: Ints, summed: Bools, side: int) -> Floats:
+def reduce_runs(values: Floats, offsets: Ints, summed: Bools | bool, side: int) -> Floats:
     """ln Σ exp over each `summed` run of values, and the maximum of each other; side +1 rounds up, −1 down.
 
     No run is empty. The largest of a run's k scaled terms is exactly 1, so their subtractions, `exp`s,
@@ -127,4 +127,4 @@ def reduce_runs(values: Floats, offsets: Ints, summed: Bools, side: int) -> Floa
 def log_sum(values: ArrayLike, side: int) -> float:
     """ln Σ exp of one or more values; side +1 rounds up, −1 down."""
     flat = np.ravel(np.asarray(values, np.float64))
-    return float(reduce_runs(flat, np.array([0, len(flat)]), np.array([True]), side)[0])
+    return float(reduce_runs(flat, np.array([0, len(flat)]), True, side)[0])

@@ -99,7 +99,7 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
     observed = model.observed_states(dict(question.evidence))
     maximised = _maximised(model, question)
     if maximised.any() and interval.assignment is None:
-        interval = Interval(upper=interval.upper)
+        interval = interval.upper_only()
     status = status_of(interval, gap)
 
     assignment = None
@@ -114,10 +114,8 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
         if np.any(highs - lows > tolerance(0.0, gap)):
             status = Status.BOUNDED
 
-    lower, upper = interval.lower, interval.upper
-    return Verdict(
-        question.task, question.evidence, question.query, status, lower, upper, assignment, marginals
-    )
+    asked = question.task, question.evidence, question.query
+    return Verdict(*asked, status, interval.lower, interval.upper, assignment, marginals)
 
 
 def _maximised(model: Model, question: Question) -> Bools:

@@ -36,16 +36,15 @@ def contract(problem: Problem, left: Ints, right: Ints, marginals: bool, segment
     places = np.tile(np.arange(layout.entry_count), 2)
     weights = accumulate(layout.entry_count, places, Balls.joined(tree.down(segment), problem.tables))
     beliefs = normalised(weights.lows(), weights.highs(), layout.table_offsets)
-    return with_beliefs(problem, bound.interval, *beliefs)
+    return with_beliefs(problem, bound.interval, beliefs)
 
 
 def _validated_steps(leaves: int, left: Ints, right: Ints) -> dict[int, list[int]]:
     """The two tables behind each table that a step makes."""
     require(len(left) == len(right) == leaves - 1, f"the tree needs {leaves - 1} steps")
     steps = np.column_stack([left, right])
-    require(
-        np.array_equal(np.sort(steps.ravel()), np.arange(2 * leaves - 2)), "a table is not used just once"
-    )
+    used = np.sort(steps, axis=None)
+    require(np.array_equal(used, np.arange(2 * leaves - 2)), "a table is not used just once")
     require(np.all(leaves + np.arange(leaves - 1) > steps.T), "a table is used before it is made")
     return dict(enumerate(steps.tolist(), leaves))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
-from polytope.proof.derivation import Problem, require, require_indices, rule, upper_only
+from polytope.proof.derivation import Interval, Problem, require, require_indices, rule
 from polytope.proof.rounding import Balls, accumulate, sum_down
 from polytope.proof.rules.shifts import require_room, with_terms
 
@@ -38,7 +38,7 @@ def add_cycles(
     # Rounding Σλ down adds a little more to θ, which an upper bound allows.
     terms = Balls.joined(rewards, Balls.exact(np.array([-sum_down(multipliers)])))
     targets = np.append(layout.entries_of(link_factors), layout.entry_count)
-    return problem.child(with_terms(problem, targets, terms), upper_only)
+    return problem.child(with_terms(problem, targets, terms), Interval.upper_only)
 
 
 def _validate_cycles(nodes: int, link_count: int, ends: Ints, lengths: Ints, links: Ints, odd: Bools) -> None:

@@ -5,7 +5,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.layout import Layout
 from messagepassing.restriction import Restriction, restrict, states_allowed
-from polytope.proof.derivation import Interval, Problem, lower_only, require, rule, upper_only
+from polytope.proof.derivation import Interval, Problem, require, rule
 from polytope.proof.rounding import LIBRARY_ERROR, Balls, accumulate, log_sum, logs_of, magnitudes, sum_up
 from polytope.proof.rules.shifts import arc_entries, with_terms, without
 
@@ -14,7 +14,7 @@ UNDERFLOW = 2.0**-1000
 PRODUCT_ERROR = 2.0**-46  # 128 roundings: of an entry times the probability of each of its states
 
 
-def averaging(layout: Layout, averaged: Bools) -> tuple[Restriction, Ints]:
+def _averaging(layout: Layout, averaged: Bools) -> tuple[Restriction, Ints]:
     """The layout without some variables, and where each old entry goes; one past the end is the constant."""
     restriction = restrict(layout, states_allowed(layout, np.where(averaged, 0, -1)), drop_fixed=True)
     targets = np.zeros(layout.entry_count, np.int64)
@@ -42,11 +42,11 @@ def average(problem: Problem, shares: Ints) -> Problem:
     expectations = _weighted(problem.entries.at(used), weights[used])
     entropies = -uncertain * np.log(uncertain)
     terms = Balls.joined(expectations, Balls(entropies, 2 * LIBRARY_ERROR * entropies), problem.constant)
-    restriction, targets = averaging(layout, averaged)
+    restriction, targets = _averaging(layout, averaged)
     constant = restriction.new.entry_count
     tables = accumulate(constant + 1, np.append(targets[used], np.full(len(uncertain) + 1, constant)), terms)
     maximised = problem.maximised[restriction.variables]
-    return problem.child(tables, lower_only, restriction.new, maximised, restriction.assignment)
+    return problem.child(tables, Interval.lower_only, restriction.new, maximised, restriction.assignment)
 
 
 def _validated_averaged(problem: Problem, shares: Ints) -> Bools:
@@ -69,16 +69,15 @@ def _weighted(entries: Balls, weights: Floats) -> Balls:
 @rule
 def maximise(problem: Problem) -> Problem:
     """Maximise the summed variables too, and add the most entropy they can have. V can only rise."""
-    layout = problem.layout
     entropies = _most_entropy(problem)
-    tables = with_terms(problem, np.full(len(entropies.middle), layout.entry_count), entropies)
-    return problem.child(tables, upper_only, maximised=np.ones(layout.variable_count, bool))
+    tables = with_terms(problem, np.full(len(entropies.middle), problem.layout.entry_count), entropies)
+    return problem.child(tables, Interval.upper_only, maximised=np.ones_like(problem.maximised))
 
 
 @rule
 def sum_all(problem: Problem) -> Problem:
     """Sum the maximised variables too. V can only rise."""
-    return problem.child(problem.tables, upper_only, maximised=np.zeros(problem.layout.variable_count, bool))
+    return problem.child(problem.tables, Interval.upper_only, maximised=np.zeros_like(problem.maximised))
 
 
 @rule

@@ -169,9 +169,9 @@ def _slots_by_kind(layout: Layout) -> Iterator[tuple[Ints, Ints, list[int]]]:
 def _kind(lows: Floats, highs: Floats, others: list[int]) -> _Kind:
     """From bounds on log-entries of shape (slot, column, state)."""
     count, columns, states = lows.shape
-    runs, summed = states * np.arange(count * columns + 1), np.ones(count * columns, bool)
-    least = reduce_runs(lows.ravel(), runs, summed, -1).reshape(count, columns, 1)
-    most = reduce_runs(highs.ravel(), runs, summed, +1).reshape(count, columns, 1)
+    runs = states * np.arange(count * columns + 1)
+    least = reduce_runs(lows.ravel(), runs, True, -1).reshape(count, columns, 1)
+    most = reduce_runs(highs.ravel(), runs, True, +1).reshape(count, columns, 1)
     values = np.concatenate([1 - shares(lows, most, -1), shares(highs, least, +1)], axis=2) * (most > -np.inf)
     values = np.ascontiguousarray(values.transpose(1, 2, 0))
     order = np.ascontiguousarray(np.argsort(-values, axis=0, kind="stable"))

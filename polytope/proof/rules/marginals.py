@@ -1,7 +1,7 @@
 """Rules that carry bounds on marginals from derived problems back to the problem."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,32 +9,31 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, owners_of
 from polytope.proof.derivation import Bound, Interval, Parts, Poll, Problem, Rejected, require, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, reduce_runs
-from polytope.proof.rules.reductions import eliminated
+from polytope.proof.rules.reductions import EliminationRecord, eliminated
 from polytope.proof.rules.shifts import without
 from polytope.proof.rules.splits import branch
 
 TINY = 2.0**-960  # more than all the underflows in one sum together
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Believed(Bound):
     """A bound that also holds (lows, highs) for the probability of each entry, and of the constant."""
 
-    beliefs: tuple[Floats, ...] = ()
+    beliefs: tuple[Floats, Floats]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class SummedOut(Problem):
-    """A problem that can turn beliefs about itself into those about its parent."""
+    """A problem that remembers how `sum_out` made it."""
 
-    carry: Callable[[Believed], Believed] | None = None
+    record: EliminationRecord
 
 
-def with_beliefs(problem: Problem, interval: Interval, lows: Floats, highs: Floats) -> Believed:
+def with_beliefs(problem: Problem, interval: Interval, beliefs: tuple[Floats, Floats]) -> Believed:
     states = problem.layout.state_count
-    marginals = lows[:states].copy(), highs[:states].copy()
-    interval = Interval(interval.lower, interval.upper, marginals)
-    return Believed(problem.origin, interval, keeps=(lows, highs), beliefs=(lows, highs))
+    marginals = beliefs[0][:states].copy(), beliefs[1][:states].copy()
+    return Believed(problem.origin, interval._replace(marginals=marginals), keeps=beliefs, beliefs=beliefs)
 
 
 def outward(values: Floats, error: np.ndarray | float, side: Ints | int) -> Floats:
@@ -51,42 +50,41 @@ def shares(parts: Floats, wholes: Floats | float, side: Ints | int) -> Floats:
 
 def normalised(lows: Floats, highs: Floats, offsets: Ints) -> tuple[Floats, Floats]:
     """Bounds on each entry's share of its run, from bounds on their log-weights."""
-    counts, summed = np.diff(offsets), np.ones(len(offsets) - 1, bool)
-    most, least = reduce_runs(highs, offsets, summed, +1), reduce_runs(lows, offsets, summed, -1)
-    return shares(lows, np.repeat(most, counts), -1), shares(highs, np.repeat(least, counts), +1)
+    most = reduce_runs(highs, offsets, True, +1).repeat(np.diff(offsets))
+    least = reduce_runs(lows, offsets, True, -1).repeat(np.diff(offsets))
+    return shares(lows, most, -1), shares(highs, least, +1)
 
 
 @rule
 def sum_out(problem: Problem, chosen: Bools) -> Problem:
     """`eliminate`, keeping what `carry_back` needs: P(v, neighbours) = P(neighbours)·joint / message."""
     require(not problem.maximised.any(), "a variable is maximised")
-    child, joint, messages, runs, targets, sources, copied, restriction = eliminated(problem, chosen)
-
-    def one_side(beliefs: Floats, parts: Floats, wholes: Floats, side: int) -> Floats:
-        merged = np.bincount(restriction.sources, beliefs[restriction.targets], restriction.old.entry_count)
-        rows = owners_of(np.diff(runs))
-        terms = (merged[len(copied) + rows] * shares(parts, wholes[rows], side))[targets]
-        result = np.append(np.bincount(sources, terms, problem.layout.entry_count), 1.0)
-        result[copied] = merged[: len(copied)]
-        return outward(result, EPSILON * np.bincount(sources, minlength=len(result)), side)
-
-    def carry(bound: Believed) -> Believed:
-        lows = one_side(bound.beliefs[0], joint.lows(), messages.highs(), -1)
-        highs = one_side(bound.beliefs[1], joint.highs(), messages.lows(), +1)
-        return with_beliefs(problem, bound.interval, lows, highs)
-
-    keeps = joint, messages, runs, targets, sources, copied, vars(restriction)
-    return SummedOut(**vars(replace(child, keeps=keeps)), carry=carry)
+    child, record = eliminated(problem, chosen)
+    return SummedOut(**vars(replace(child, keeps=(record, vars(record.restriction)))), record=record)
 
 
 @rule
 def carry_back(problem: Problem, bound: Bound) -> Bound:
     """From the marginals of all entries of a problem that `sum_out` gave, those of its parent."""
-    if not (isinstance(problem, SummedOut) and problem.carry and isinstance(bound, Believed)):
+    if not (isinstance(problem, SummedOut) and isinstance(bound, Believed)):
         raise Rejected("the problem is not from sum_out, or the bound has no marginals of entries")
     require(bound.origin is problem.origin, "the bound is about another problem")
     problem.budget.require()
-    return problem.carry(bound)
+    record = problem.record
+    lows = _carried(record, bound.beliefs[0], record.joint.lows(), record.messages.highs(), -1)
+    highs = _carried(record, bound.beliefs[1], record.joint.highs(), record.messages.lows(), +1)
+    return with_beliefs(record.parent, bound.interval, (lows, highs))
+
+
+def _carried(record: EliminationRecord, beliefs: Floats, parts: Floats, wholes: Floats, side: int) -> Floats:
+    """One side of the parent's beliefs, from that side of the child's."""
+    restriction, copied = record.restriction, record.copied
+    merged = np.bincount(restriction.sources, beliefs[restriction.targets], restriction.old.entry_count)
+    rows = owners_of(np.diff(record.runs))
+    terms = (merged[len(copied) + rows] * shares(parts, wholes[rows], side))[record.targets]
+    result = np.append(np.bincount(record.sources, terms, record.parent.layout.entry_count), 1.0)
+    result[copied] = merged[: len(copied)]
+    return outward(result, EPSILON * np.bincount(record.sources, minlength=len(result)), side)
 
 
 @rule

@@ -4,18 +4,12 @@ import math
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
 from polytope.proof.derivation import Bound, Interval, Problem, require, require_indices, rule
 from polytope.proof.rounding import Balls, accumulate, are_whole, magnitudes, reduce_runs, sum_down, sum_up
 from polytope.proof.rules.shifts import BYTES_PER_TERM, arc_entries, without
 
 SLACK_ERROR = 2.0**-20  # the relative error of a sum of up to 2^30 rounded, non-negative terms
-
-
-def maximised_factors(problem: Problem) -> Bools:
-    """Whether all the variables of each factor are maximised."""
-    layout = problem.layout
-    return np.logical_and.reduceat(problem.maximised[layout.scope_variables], layout.scope_offsets[:-1])
 
 
 def _tops(problem: Problem, highs: Floats) -> Floats:
@@ -44,11 +38,12 @@ def prune(problem: Problem, threshold: float) -> Problem:
     bound by its slack and its states'. Choosing a state lowers it by its own slack and by the least that
     agrees with it in each coupling.
     """
-    highs = problem.entries.highs()
+    layout, highs = problem.layout, problem.entries.highs()
     tops = _tops(problem, highs)
     room = sum_up(np.concatenate([tops, problem.constant.highs(), [-threshold]]))
     least_losses = _losses(problem, highs, tops) * (1 - SLACK_ERROR)
-    hopeless = (least_losses > room) & maximised_factors(problem)[problem.layout.entry_factors]
+    maximised = np.logical_and.reduceat(problem.maximised[layout.scope_variables], layout.scope_offsets[:-1])
+    hopeless = (least_losses > room) & maximised[layout.entry_factors]
     tables = without(problem, np.flatnonzero(hopeless))
     return problem.child(tables, lambda interval: Interval(interval.lower, max(interval.upper, threshold)))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Ints
 from polytope.proof.derivation import Interval, Junction, Parts, Problem, require, rule
-from polytope.proof.rounding import EPSILON, Balls, magnitudes
+from polytope.proof.rounding import EPSILON, Balls, magnitudes, sum_up
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
 
@@ -30,7 +30,7 @@ def mixture(problem: Problem, shares: Ints, members: Bools) -> Parts:
     def combine(parts: Sequence[Interval]) -> Interval:
         uppers = [part.upper for part in parts]
         if -math.inf in uppers or math.inf in uppers:
-            return Interval(upper=-math.inf if -math.inf in uppers else math.inf)
+            return Interval(upper=sum_up(uppers))
         mean = sum(share * Fraction(upper) for share, upper in zip(shares.tolist(), uppers, strict=True))
         return Interval(upper=math.nextafter(float(mean / total), math.inf))
 

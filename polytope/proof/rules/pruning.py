@@ -3,7 +3,7 @@
 import numpy as np
 
 from messagepassing.arrays import Bools, Ints
-from polytope.proof.derivation import Interval, Problem, require, require_indices, rule, unchanged
+from polytope.proof.derivation import Interval, Problem, require, require_indices, rule
 from polytope.proof.rounding import Balls, sum_down, sum_up
 from polytope.proof.rules.shifts import arc_entries, without
 
@@ -26,16 +26,18 @@ def probe(problem: Problem, states: Ints) -> Problem:
         for bit, state, variable in zip(bits, assumed, layout.state_variables[assumed], strict=True):
             own = np.arange(starts[variable], starts[variable] + layout.cardinalities[variable])
             alive[own[own != state]] &= ~bit
-        before, surviving = alive[:0], ~np.uint64(0)
-        while not np.array_equal(before, now := alive[: layout.state_count] & surviving):
+        surviving, settled = ~np.uint64(0), False
+        while not settled:
             problem.budget.require()
-            before, supported = now, np.zeros(len(below), np.uint64)
+            before = alive[: layout.state_count] & surviving
+            supported = np.zeros(len(below), np.uint64)
             np.bitwise_and.at(alive, above, alive[beneath])
             np.bitwise_or.at(supported, places, alive[above])
             np.bitwise_and.at(alive, below, supported)
             surviving = np.bitwise_and.reduce(np.bitwise_or.reduceat(alive[: layout.state_count], starts))
+            settled = np.array_equal(before, alive[: layout.state_count] & surviving)
         possible[assumed[(bits & surviving) == 0]] = False
-    return problem.child(without(problem, np.flatnonzero(~possible)), unchanged)
+    return problem.child(without(problem, np.flatnonzero(~possible)), Interval.unchanged)
 
 
 @rule

@@ -68,16 +68,17 @@ def eliminate(problem: Problem, chosen: Bools) -> Problem:
     No two chosen variables share a factor, and a maximised one has only maximised neighbours.
     The chosen variables go, and so do all others that have one state.
     """
-    return eliminated(problem, chosen).child
+    child, _ = eliminated(problem, chosen)
+    return child
 
 
 class EliminationRecord(NamedTuple):
-    """Entry `sources[k]` went into `joint[targets[k]]`, and each run of that into one of the `messages`.
+    """The parent's entry `sources[k]` went into `joint[targets[k]]`, and each run of that into a message.
 
-    The restriction merged the `copied` entries, followed by the messages, into the child's.
+    The restriction merged the `copied` entries, followed by the `messages`, into the child's.
     """
 
-    child: Problem
+    parent: Problem
     joint: Balls
     messages: Balls
     runs: Ints
@@ -87,7 +88,7 @@ class EliminationRecord(NamedTuple):
     restriction: Restriction
 
 
-def eliminated(problem: Problem, chosen: Bools) -> EliminationRecord:
+def eliminated(problem: Problem, chosen: Bools) -> tuple[Problem, EliminationRecord]:
     layout, graph, variables = problem.layout, problem.graph, np.flatnonzero(chosen)
     factors, buckets = _validated_buckets(layout, chosen)
     arities, members = _validated_scopes(problem, chosen, factors, buckets)
@@ -117,7 +118,7 @@ def eliminated(problem: Problem, chosen: Bools) -> EliminationRecord:
         problem.maximised[restriction.variables],
         lambda assignment: graph.best_responses(restriction.assignment(assignment), variables),
     )
-    return EliminationRecord(child, joint, messages, runs, targets, sources, copied, restriction)
+    return child, EliminationRecord(problem, joint, messages, runs, targets, sources, copied, restriction)
 
 
 def _validated_buckets(layout: Layout, chosen: Bools) -> tuple[Ints, Ints]:

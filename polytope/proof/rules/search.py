@@ -26,8 +26,9 @@ MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Searched(Bound):
-    """A bound whose hint is the best finished node, with −1 for summed variables and exact steps."""
+    """A bound, and what the search came across. Nothing is claimed of that."""
 
+    hint: Ints | None  # the best finished node, with −1 for summed variables and exact steps
     nodes: int
     crowded: bool  # whether the width made it drop a node
 
@@ -50,7 +51,8 @@ def search(problem: Problem, elimination: Bound, width: int, threshold: float | 
     error = sum_up(frontier.errors)
     bound = problem.bound(sum_down([lower, -error]), sum_up([upper, error]))
     hint = frontier.best_assignment()
-    return Searched(bound.origin, bound.interval, hint, nodes=frontier.nodes, crowded=frontier.crowded)
+    nodes, crowded = frontier.nodes, frontier.crowded
+    return Searched(bound.origin, bound.interval, keeps=(hint,), hint=hint, nodes=nodes, crowded=crowded)
 
 
 def _validated(problem: Problem, elimination: Bound, width: int) -> Elimination:
@@ -67,7 +69,7 @@ def _added(totals: Floats, groups: Ints, values: Floats) -> Floats:
     terms = np.insert(values, starts, totals[groups[starts]])
     offsets = np.append(starts + np.arange(len(starts)), len(terms))
     totals = totals.copy()
-    totals[groups[starts]] = reduce_runs(terms, offsets, np.ones(len(starts), bool), +1)
+    totals[groups[starts]] = reduce_runs(terms, offsets, True, +1)
     return totals
 
 
@@ -137,9 +139,12 @@ class _Frontier:
         self.rows[:, 0] = np.arange(len(lost))
         for step in self.summed_steps:
             groups, states = self.groups, self.buckets[step].states
-            hopeful = floor == -math.inf or (_added(lost, groups, self.values) > floor)[groups].repeat(states)
             values = self._children(step)
-            kept = self._best(values, (values > floor - NEGLIGIBLE) & hopeful)
+            wanted = values > floor - NEGLIGIBLE
+            if floor > -math.inf:
+                hopeful = _added(lost, groups, self.values) > floor
+                wanted &= hopeful[groups].repeat(states)
+            kept = self._best(values, wanted)
             dropped = np.flatnonzero(~kept & (values > -np.inf))
             lost = _added(lost, groups[dropped // states], values[dropped])
             self._advance(step, values, kept)
@@ -222,7 +227,7 @@ class _Frontier:
         new[1:-1] = np.logical_or.reduce([word[1:] != word[:-1] for word in rows.T])
         offsets = np.flatnonzero(new)
         counts, leaders = np.diff(offsets), offsets[:-1].copy()
-        self.values = reduce_runs(values, offsets, np.full(len(counts), not bucket.maximised), +1)
+        self.values = reduce_runs(values, offsets, not bucket.maximised, +1)
         if bucket.maximised:
             runs = owners_of(counts)
             winners = np.flatnonzero(values == self.values[runs])

@@ -6,7 +6,7 @@ from messagepassing.arrays import Floats, Ints, owners_of
 from messagepassing.budget import Budget
 from messagepassing.layout import Layout
 from messagepassing.validation import MAX_ARITY
-from polytope.proof.derivation import Problem, Rejected, require, require_indices, rule, unchanged
+from polytope.proof.derivation import Interval, Problem, Rejected, require, require_indices, rule
 from polytope.proof.rounding import Balls, accumulate
 
 BYTES_PER_TERM = 96  # the temporary arrays behind one added term
@@ -52,7 +52,7 @@ def shift(problem: Problem, parents: Ints, children: Ints, messages: Floats) -> 
     above, below, places = arc_entries(problem, parents, children)
     require(len(messages) == len(below), f"the arcs need {len(below)} message entries")
     terms = Balls.exact(np.append(messages, -messages[places]))
-    return problem.child(with_terms(problem, np.append(below, above), terms), unchanged)
+    return problem.child(with_terms(problem, np.append(below, above), terms), Interval.unchanged)
 
 
 @rule
@@ -64,7 +64,7 @@ def add_factors(problem: Problem, arities: Ints, variables: Ints) -> Problem:
     require(ascending.all(), "a scope is not in ascending order")
     layout = with_scopes(problem, arities, variables)
     zeros = Balls.exact(np.zeros(layout.entry_count - problem.layout.entry_count))
-    return problem.child(Balls.joined(problem.entries, zeros, problem.constant), unchanged, layout)
+    return problem.child(Balls.joined(problem.entries, zeros, problem.constant), Interval.unchanged, layout)
 
 
 def without(problem: Problem, entries: Ints) -> Balls:
@@ -97,4 +97,4 @@ def propagate(
         zero[below[~supported]] = True
         if np.count_nonzero(zero) == known:
             break
-    return problem.child(without(problem, np.flatnonzero(zero)), unchanged)
+    return problem.child(without(problem, np.flatnonzero(zero)), Interval.unchanged)

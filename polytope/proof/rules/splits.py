@@ -12,15 +12,11 @@ from polytope.proof.derivation import (
     Bound,
     Interval,
     Junction,
-    Origin,
     Parts,
     Problem,
-    Rejected,
-    lower_only,
     require,
     require_indices,
     rule,
-    unchanged,
 )
 from polytope.proof.rounding import Balls, log_sum, sum_down, sum_up
 from polytope.proof.rules.shifts import without
@@ -46,7 +42,7 @@ def branch(problem: Problem, factor: int, labels: Ints) -> Parts:
 
     def make(label: int) -> Problem:
         excluded = layout.table_offsets[factor] + np.flatnonzero(labels != label)
-        return problem.child(without(problem, excluded), lower_only)
+        return problem.child(without(problem, excluded), Interval.lower_only)
 
     return Parts(Junction(problem.origin, int(labels.max()) + 1, combine), make, keeps=(labels,))
 
@@ -103,21 +99,14 @@ def part(split: Parts, index: int) -> Problem:
 def join(*bounds: Bound) -> Bound:
     """From a bound on each part of one split, in order, the bound on the problem that was split."""
     require(bounds, "there is nothing to join")
-    junction, _ = _nearest_part(bounds[0])[1]
+    _, junction, _ = bounds[0].origin.nearest_part()
     require(len(bounds) == junction.count, "the bounds are not one for each part")
     parts = []
     for index, bound in enumerate(bounds):
-        origin, place = _nearest_part(bound)
-        require(place == (junction, index), "the bounds are not one for each part")
+        origin, split, place = bound.origin.nearest_part()
+        require(split is junction and place == index, "the bounds are not one for each part")
         parts.append(bound.about(origin))
     return Bound(junction.origin, junction.combine(parts))
-
-
-def _nearest_part(bound: Bound) -> tuple[Origin, tuple[Junction, int]]:
-    for origin in bound.origin.lineage():
-        if origin.part:
-            return origin, origin.part
-    raise Rejected("a bound is not on a part")
 
 
 @rule
@@ -126,9 +115,10 @@ def inherit(problem: Problem, bound: Bound) -> Bound:
     ancestors = set(bound.origin.lineage())
     for origin in problem.origin.lineage():
         if origin in ancestors:
-            return problem.bound(-math.inf, bound.about(origin).upper)
-        require(origin.lift in (unchanged, lower_only), "a step in between may have raised the value")
-    raise Rejected("the bound is about an unrelated problem")
+            break
+        cannot_raise = origin.lift in (Interval.unchanged, Interval.lower_only)
+        require(cannot_raise, "a step in between may have raised the value")
+    return problem.bound(-math.inf, bound.about(origin).upper)  # `about` rejects an unrelated problem
 
 
 @rule

@@ -4,22 +4,13 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
-from messagepassing.layout import Layout
-from polytope.proof.derivation import Problem, require, rule, upper_only
+from polytope.proof.derivation import Interval, Problem, require, rule
 from polytope.proof.rounding import Balls, accumulate
 from polytope.proof.rules.shifts import BYTES_PER_TERM, with_scopes
 
 MAX_COEFFICIENT, MAX_FORMS = 2**20, 2**11  # so that three sums of products are exact in doubles
 MAX_EXPONENT = 400
 FORMS_PER_POLL = 256
-
-
-def pair_states(layout: Layout, pairs: Ints) -> tuple[Ints, Ints]:
-    """The two flat states at each of `entries_of(pairs)`, for factors of two variables."""
-    scopes = layout.scope_variables[layout.slots_of(pairs)].reshape(-1, 2).repeat(layout.sizes[pairs], axis=0)
-    first = layout.weighted_states(pairs, np.tile([1, 0], len(pairs)))
-    second = layout.weighted_states(pairs, np.tile([0, 1], len(pairs)))
-    return layout.state_offsets[scopes[:, 0]] + first, layout.state_offsets[scopes[:, 1]] + second
 
 
 @rule
@@ -34,11 +25,14 @@ def add_squares(problem: Problem, coefficients: Ints, exponent: int) -> Problem:
 
     scopes = np.transpose(np.triu_indices(layout.variable_count, 1))
     wide = with_scopes(problem, np.full(len(scopes), 2), scopes.ravel())
-    pairs = Balls.exact(2 * gram[pair_states(wide, np.arange(layout.factor_count, wide.factor_count))])
+    owners = layout.state_variables
+    firsts, seconds = np.nonzero(owners[:, None] < owners)  # the two states of each new entry
+    by_scope = np.lexsort((owners[seconds], owners[firsts]))  # stable, so the second varies fastest
+    pairs = Balls.exact(2 * gram[firsts, seconds][by_scope])
     own = Balls.exact(np.append((gram.diagonal() + 2 * gram[-1])[:-1], gram[-1, -1]))
     targets = np.concatenate([np.arange(wide.entry_count + 1), np.arange(states), [wide.entry_count]])
     terms = Balls.joined(problem.entries, pairs, problem.constant, own)
-    return problem.child(accumulate(wide.entry_count + 1, targets, terms), upper_only, wide)
+    return problem.child(accumulate(wide.entry_count + 1, targets, terms), Interval.upper_only, wide)
 
 
 def _validated_forms(coefficients: Ints, width: int) -> Floats:
@@ -49,7 +43,7 @@ def _validated_forms(coefficients: Ints, width: int) -> Floats:
 
 
 def _exact_gram(budget: Budget, forms: Floats) -> Floats:
-    gram = np.zeros((1, 1))
+    gram = np.zeros((1, 1))  # it grows to its size once the budget has allowed that
     for block in np.array_split(forms, len(forms) // FORMS_PER_POLL + 1):
         budget.require(BYTES_PER_TERM * (forms.shape[1] - 1) ** 2)
         gram = gram + block.T @ block

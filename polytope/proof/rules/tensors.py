@@ -93,9 +93,8 @@ class Arithmetic:
     def _account_for_logs(self, result: Tensor, slope: float, terms: int, repeats: int) -> None:
         """Errors of s·|x| in k terms x ≤ 0 move their ln Σ exp by at most s·(|ln Σ exp| + ln k)."""
         result.slope = slope + 3 * repeats * EPSILON
-        self.error += 2 * (terms // repeats + 2 * repeats) * LIBRARY_ERROR + 4 * result.slope * math.log(
-            terms
-        )
+        of_exp_and_log = 2 * (terms // repeats + 2 * repeats) * LIBRARY_ERROR
+        self.error += of_exp_and_log + 4 * result.slope * math.log(terms)
         self._centre(result)
 
     def _at_once(self, a: Tensor, b: Tensor, every: set[int], kept: Set[int]) -> Tensor:
@@ -185,7 +184,8 @@ class Arithmetic:
 
     def _centre(self, table: Tensor) -> None:
         """Rescale to weights centred on 1 or, if logs span too much for that, to logs with a maximum of 0."""
-        zero, low, high = -math.inf if table.slope else 0.0, math.inf, -math.inf
+        zero = -math.inf if table.slope else 0.0
+        low, high = math.inf, -math.inf
         for piece in self._pieces(table):
             low, high = min(low, np.where(piece > zero, piece, np.inf).min()), max(high, piece.max())
         if high == zero:
@@ -195,8 +195,10 @@ class Arithmetic:
         wide = table.slope and high - low > REACH
         shift = high if wide else (low + high) / 2
         for piece in self._pieces(table):
-            if table.slope:
-                piece[:] = piece - shift if wide else np.exp(piece - shift)
+            if wide:
+                piece -= shift
+            elif table.slope:
+                piece[:] = np.exp(piece - shift)
             else:
                 piece *= np.exp(-shift)
         self.shifts.append(shift)
