@@ -13,41 +13,35 @@ MAX_ENTRIES = 2**28  # over all tables; it also limits the number of states, var
 MAX_LOG_MAGNITUDE = 1e100  # far enough below the largest double that no sum of entries overflows
 
 
-class FactorError(InputError):
-    """A fault in one factor, for which a reader can find the line."""
-
-    factor = 0
-
-
 def first_where(mask: Bools) -> int | None:
     return int(mask.argmax()) if mask.any() else None
 
 
 def check_layout(layout: Layout) -> None:
+    if fault := layout_fault(layout):
+        raise InputError(fault[1])
+
+
+def layout_fault(layout: Layout) -> tuple[int | None, str] | None:
+    """The first fault, if there is one: the factor that it lies in, if any, and the cause."""
     cardinalities, variables = layout.cardinalities, layout.scope_variables
     if (variable := first_where(cardinalities < 1)) is not None:
-        raise InputError(f"variable {variable}: it needs at least one state, not {cardinalities[variable]}")
+        return None, f"variable {variable}: it needs at least one state, not {cardinalities[variable]}"
     if cardinalities.sum(dtype=float) > MAX_ENTRIES:
-        raise InputError(f"the variables have more than {MAX_ENTRIES:,} states in all, which is the limit")
+        return None, f"the variables have more than {MAX_ENTRIES:,} states in all, which is the limit"
     if (factor := first_where(layout.arities > MAX_ARITY)) is not None:
-        raise _in_factor(factor, f"it has {layout.arities[factor]} variables; the limit is {MAX_ARITY}")
+        return factor, f"factor {factor}: it has {layout.arities[factor]} variables; the limit is {MAX_ARITY}"
     if (slot := first_where((variables < 0) | (variables >= layout.variable_count))) is not None:
+        factor = layout.slot_factors[slot]
         known = f"the model has {layout.variable_count} variables, numbered from 0"
-        raise _in_factor(
-            layout.slot_factors[slot], f"its scope names variable {variables[slot]}, but {known}"
-        )
+        return factor, f"factor {factor}: its scope names variable {variables[slot]}, but {known}"
     keys = np.sort(layout.slot_factors * layout.variable_count + variables, kind="stable")
     if (repeat := first_where(keys[1:] == keys[:-1])) is not None:
         factor, variable = divmod(int(keys[repeat]), layout.variable_count)
-        raise _in_factor(factor, f"its scope lists variable {variable} twice")
+        return factor, f"factor {factor}: its scope lists variable {variable} twice"
     if has_too_many_entries(layout):
-        raise InputError(f"the tables have more than {MAX_ENTRIES:,} entries in all, which is the limit")
-
-
-def _in_factor(factor: int, cause: str) -> FactorError:
-    error = FactorError(f"factor {factor}: {cause}")
-    error.factor = factor
-    return error
+        return None, f"the tables have more than {MAX_ENTRIES:,} entries in all, which is the limit"
+    return None
 
 
 def has_too_many_entries(layout: Layout) -> bool:
@@ -71,9 +65,12 @@ def check_entries(layout: Layout, entries: Floats, is_log: bool) -> None:
     else:
         rule = "a weight must be finite and not negative"
     if (entry := first_where(~are_entries(entries, log=is_log))) is not None:
-        factor = np.searchsorted(layout.table_offsets, entry, side="right") - 1
-        place = f"factor {factor}, entry {entry - layout.table_offsets[factor]}"
-        raise InputError(f"{place}: {rule}, but this is {entries[entry]}")
+        raise InputError(f"{entry_name(layout, entry)}: {rule}, but this is {entries[entry]}")
+
+
+def entry_name(layout: Layout, entry: int) -> str:
+    factor = np.searchsorted(layout.table_offsets, entry, side="right") - 1
+    return f"factor {factor}, entry {entry - layout.table_offsets[factor]}"
 
 
 def check_names(

@@ -8,152 +8,122 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Floats, offsets_of
+from messagepassing.arrays import Floats
 from messagepassing.errors import MAX_QUOTED, InputError, notices, quoted
-from messagepassing.formats.files import line_at
+from messagepassing.formats.files import error_at, line_at
 from messagepassing.formats.networks import directed_cycle, why_not_bayesian
 from messagepassing.formats.numbers import number, why_no_entry
 from messagepassing.labels import Labels
-from messagepassing.layout import Layout
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ARITY, MAX_ENTRIES
 
 _QUOTED = r'"[^"\n]*+"'
 _PLAIN = rf'(?:{_QUOTED}|[^{{}};"]++)'
 _COMMENT = re.compile(rf"({_QUOTED})|(?<![^\s{{}};,()\d])(?://.*|/\*(?s:.*?)(?:\*/|\Z))")
-_SPACE = re.compile(r"[\s;]*+")
-_ONE_LINE = rf'(?:{_QUOTED}|[^{{}};"\n]++)*+'
-_HEAD = re.compile(  # only the list of a table's variables may run over several lines
-    rf"(probability(?=\s*+\()|(?:network|variable|probability)\b(?=\s*+{_ONE_LINE}\s*+\{{))({_PLAIN}*+)\{{",
-    re.IGNORECASE,
-)
-_PROSE = re.compile(r"[^{}\n]++$", re.MULTILINE)
-_PROPERTY = re.compile(rf"property\b(?:{_QUOTED}|[^;])*+;", re.IGNORECASE)
-_STATEMENT = re.compile(rf"(?:{_PLAIN}|\{{{_PLAIN}*+\}})++(?=[;}}])")
+_GAP = r"[\s;]*+"
+_WORD = re.compile(rf"[^\s;]\S{{0,{MAX_QUOTED}}}")
+_ONE_LINE = rf'(?:{_QUOTED}|[^{{}};"\n]++)*+'  # only the list of a table's variables may run over several
+_KIND = rf"probability(?=\s*+\()|(?:network|variable|probability)\b(?=\s*+{_ONE_LINE}\s*+\{{)"
+_HEAD = re.compile(rf"(?P<kind>{_KIND})(?P<text>{_PLAIN}*+)\{{{_GAP}", re.IGNORECASE)
+_PROSE = re.compile(rf"[^{{}}\n]++$(?!{_GAP}\{{)", re.MULTILINE)
+_PROPERTY = rf"(?i:property)\b(?:{_QUOTED}|[^;])*+;"
+_STATEMENT = re.compile(rf"(?:{_PROPERTY}|(?P<text>(?:{_PLAIN}|\{{{_PLAIN}*+\}})++)(?=[;}}])){_GAP}")
 _TYPE = re.compile(r"type\s++discrete\s*+\[\s*+([0-9]{1,9})\s*+\]\s*+\{(.*)\}", re.IGNORECASE | re.DOTALL)
 _ROW = re.compile(r"\((.*)\)([^()]*+)|(table|default)(?![a-z_])(.*)", re.IGNORECASE | re.DOTALL)
 _NAME_PART = re.compile(rf'{_QUOTED}|[,|]|[^\s,|"]++')
 _SPACED_NAME = re.compile(rf"(?:{_QUOTED}|[(\[][^,()\[\]]*+,[^,()\[\]]*+[)\]]|[^,|])++")  # may hold (0, 1]
 _BARE_NAME = re.compile(r'(?!/[/*])(?:(?!/[/*])[^\s{}(),;|"])+')
 
-
-class _Text(NamedTuple):
-    text: str
-    offset: int
+_Piece = re.Match[str]  # a block's head or a statement, which knows its place in the file
 
 
 class _Block(NamedTuple):
-    kind: str
-    head: _Text
-    statements: list[_Text]
-
-
-class _Misread(Exception):
-    """Its arguments are an offset in the text, and the cause."""
+    head: _Piece
+    statements: list[_Piece]
 
 
 class _Names(Labels):
     """The distinct names that a file declares."""
 
-    def __init__(self, names: Sequence[str], kind: str, offsets: Sequence[int]) -> None:
+    def __init__(self, names: Sequence[str], kind: str, places: Sequence[_Piece]) -> None:
         super().__init__(names, len(names))
         self._kind = kind
         seen = set()
-        for name, offset in zip(names, offsets, strict=True):
+        for name, place in zip(names, places, strict=True):
             if "\ufffd" in name:
-                raise _Misread(offset, f"the name {quoted(name)} is not UTF-8 text")
+                raise error_at(place, f"the name {quoted(name)} is not UTF-8 text")
             if name in seen:
-                raise _Misread(offset, f"the {kind} {quoted(name)} is declared twice")
+                raise error_at(place, f"the {kind} {quoted(name)} is declared twice")
             seen.add(name)
 
-    def declared(self, name: str, offset: int) -> int:
+    def declared(self, name: str, place: _Piece) -> int:
         index = self.named(name)
         if index is None:
-            raise _Misread(offset, f"no {self._kind} is called {quoted(name)}")
+            raise error_at(place, f"no {self._kind} is called {quoted(name)}")
         return index
 
 
 def parse(text: str, name: str) -> Model:
     text = _COMMENT.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
-    try:
-        blocks, prose = _blocks(text)
-        model = _network(blocks)
-    except _Misread as error:
-        offset, cause = error.args
-        raise InputError(f"{line_at(text, offset)}: {cause}") from None
+    blocks, prose = _blocks(text)
+    model = _network(blocks)
     if prose:
-        place = line_at(text, prose[0].offset)
-        notices.warning(
-            "%s: %s: ignored text outside the blocks, from %s", name, place, quoted(prose[0].text)
-        )
+        place = line_at(text, prose[0].start())
+        notices.warning("%s: %s: ignored text outside the blocks, from %s", name, place, quoted(prose[0][0]))
     return model
 
 
-def _blocks(text: str) -> tuple[list[_Block], list[_Text]]:
+def _blocks(text: str) -> tuple[list[_Block], list[_Piece]]:
     """The blocks, and the lines of other text between them."""
-
-    def skip(position: int) -> int:
-        space = _SPACE.match(text, position)
-        return space.end() if space else position
-
     blocks, prose = [], []
-    position = skip(0)
-    while position < len(text):
-        head = _HEAD.match(text, position)
-        if not head:
-            line = _PROSE.match(text, position)
-            if not line or text.startswith("{", skip(line.end())):
-                found = quoted(text[position : position + MAX_QUOTED + 1].split()[0])
-                raise _Misread(position, f"expected a network, variable or probability block, not {found}")
-            prose.append(_Text(line[0], position))
-            position = skip(line.end())
-            continue
-        block = _Block(head[1].lower(), _Text(head[2].strip(), position), [])
-        position = skip(head.end())
-        while not text.startswith("}", position):
-            statement = _PROPERTY.match(text, position) or _STATEMENT.match(text, position)
-            if not statement:
-                raise _Misread(min(position, len(text) - 1), "expected a statement that ends in ';', or '}'")
-            if statement.re is _STATEMENT:
-                block.statements.append(_Text(statement[0].strip(), position))
-            position = skip(statement.end())
-        blocks.append(block)
-        position = skip(position + 1)
+    position = 0
+    while word := _WORD.search(text, position):
+        if head := _HEAD.match(text, word.start()):
+            statements = []
+            position = head.end()
+            while statement := _STATEMENT.match(text, position):
+                if statement["text"]:  # and not a property
+                    statements.append(statement)
+                position = statement.end()
+            if not text.startswith("}", position):
+                place = _WORD.match(text, position) or head
+                raise error_at(place, "expected a statement that ends in ';', or '}'")
+            blocks.append(_Block(head, statements))
+            position += 1
+        elif line := _PROSE.match(text, word.start()):
+            prose.append(line)
+            position = line.end()
+        else:
+            raise error_at(word, f"expected a network, variable or probability block, not {quoted(word[0])}")
     return blocks, prose
 
 
 def _network(blocks: list[_Block]) -> Model:
     if not blocks:
-        raise _Misread(0, "the file is empty, or holds no block; a BIF file starts with a network block")
-    declared = [block for block in blocks if block.kind == "variable"]
-    offsets = [block.head.offset for block in declared]
-    variables = _Names([_trimmed(block.head.text) for block in declared], "variable", offsets)
+        raise InputError("line 1: the file is empty, or holds no block; BIF starts with a network block")
+    declared = [block for block in blocks if block.head["kind"].lower() == "variable"]
+    heads = [block.head for block in declared]
+    variables = _Names([_trimmed(head["text"]) for head in heads], "variable", heads)
     states = [_states(block, name) for block, name in zip(declared, variables.names, strict=True)]
-    scopes: dict[int, list[int]] = {}
-    tables = [np.zeros(0)]
+    factors: dict[int, tuple[list[int], Floats]] = {}  # by child
     room = MAX_ENTRIES
     for block in blocks:
-        if block.kind != "probability":
+        if block.head["kind"].lower() != "probability":
             continue
         scope = _scope(block.head, variables)
-        if scopes.setdefault(scope[-1], scope) is not scope:
-            raise _Misread(block.head.offset, f"{quoted(variables.names[scope[-1]])} has a second table")
-        room -= math.prod(len(states[variable].names) for variable in scope)
+        if scope[-1] in factors:
+            raise error_at(block.head, f"{quoted(variables.names[scope[-1]])} has a second table")
+        room -= math.prod(states[variable].count for variable in scope)
         if room < 0:
-            raise _Misread(block.head.offset, f"the tables pass the limit of {MAX_ENTRIES:,} entries in all")
-        tables.append(_table(block, [states[variable] for variable in scope]).ravel())
+            raise error_at(block.head, f"the tables pass the limit of {MAX_ENTRIES:,} entries in all")
+        factors[scope[-1]] = scope, _table(block, [states[variable] for variable in scope])
     for variable, name in enumerate(variables.names):
-        if variable not in scopes:
-            raise _Misread(offsets[variable], f"{quoted(name)} has no probability block")
-    layout = Layout(
-        np.array([len(own.names) for own in states], np.int64),
-        offsets_of(np.array([len(scope) for scope in scopes.values()], np.int64)),
-        np.fromiter(itertools.chain(*scopes.values()), np.int64),
-    )
-    state_names = tuple(tuple(own.names) for own in states)
-    model = Model(layout, np.concatenate(tables), False, tuple(variables.names), state_names)
+        if variable not in factors:
+            raise error_at(heads[variable], f"{quoted(name)} has no probability block")
+    counts, names = [own.count for own in states], [own.names for own in states]
+    model = Model.from_tables(counts, factors.values(), variable_names=variables.names, state_names=names)
     if cycle := directed_cycle(model):
-        raise _Misread(blocks[-1].head.offset, f"the parents form a cycle: {quoted(cycle)}")
+        raise error_at(blocks[-1].head, f"the parents form a cycle: {quoted(cycle)}")
     return model
 
 
@@ -171,28 +141,27 @@ def _trimmed(name: str) -> str:
 
 def _states(block: _Block, variable: str) -> _Names:
     statement = block.statements[-1] if block.statements else block.head
-    match = _TYPE.fullmatch(statement.text) if len(block.statements) == 1 else None
+    match = _TYPE.fullmatch(statement["text"].strip()) if len(block.statements) == 1 else None
     if not match:
-        raise _Misread(statement.offset, f"{quoted(variable)} needs one 'type discrete [ n ] {{ states }};'")
+        raise error_at(statement, f"{quoted(variable)} needs one 'type discrete [ n ] {{ states }};'")
     count = int(match[1])
     names = _names(match[2], lambda names: len(names) == count)
     if len(names) != count or not names:
-        raise _Misread(
-            statement.offset, f"{quoted(variable)} announces {count} states and names {len(names)}"
-        )
-    return _Names(names, f"state of {quoted(variable)}", [statement.offset] * len(names))
+        raise error_at(statement, f"{quoted(variable)} announces {count} states and names {len(names)}")
+    return _Names(names, f"state of {quoted(variable)}", [statement] * len(names))
 
 
-def _scope(head: _Text, variables: _Names) -> list[int]:
-    listed = head.text[1:-1] if head.text.startswith("(") and head.text.endswith(")") else ""
+def _scope(head: _Piece, variables: _Names) -> list[int]:
+    text = head["text"].strip()
+    listed = text[1:-1] if text.startswith("(") and text.endswith(")") else ""
     names = _names(listed, lambda names: None not in map(variables.named, names))
     if not names:
-        raise _Misread(head.offset, "expected 'probability ( child | parent, … )'")
-    child, *parents = (variables.declared(name, head.offset) for name in names)
+        raise error_at(head, "expected 'probability ( child | parent, … )'")
+    child, *parents = (variables.declared(name, head) for name in names)
     if len({child, *parents}) < len(names):
-        raise _Misread(head.offset, f"the table of {quoted(names[0])} lists a variable twice")
+        raise error_at(head, f"the table of {quoted(names[0])} lists a variable twice")
     if len(names) > MAX_ARITY:
-        raise _Misread(head.offset, f"a table has {len(names)} variables; the limit is {MAX_ARITY}")
+        raise error_at(head, f"a table has {len(names)} variables; the limit is {MAX_ARITY}")
     return [*parents, child]
 
 
@@ -202,20 +171,22 @@ def _table(block: _Block, states: list[_Names]) -> Floats:
     shape = [parent.count for parent in parents]
     width = child.count
     given: dict[str | tuple[int, ...], list[float]] = {}
-    for text, offset in block.statements:
+    for statement in block.statements:
+        text = statement["text"].strip()
         match = _ROW.fullmatch(text)
         if not match:
-            raise _Misread(offset, f"expected a row, 'table' or 'default', not {quoted(text.split()[0])}")
-        key = match[3].lower() if match[3] else _row_key(match[1], parents, offset)
+            raise error_at(statement, f"expected a row, 'table' or 'default', not {quoted(text.split()[0])}")
+        key = match[3].lower() if match[3] else _row_key(match[1], parents, statement)
         if key in given:
-            raise _Misread(offset, "this row is given twice")
+            raise error_at(statement, "this row is given twice")
         count = width * math.prod(shape) if key == "table" else width
-        given[key] = _weights(match[4] if match[3] else match[2], count, offset)
+        given[key] = _weights(match[4] if match[3] else match[2], count, statement)
     default, whole = given.pop("default", None), given.pop("table", None)
     if default is None and whole is None and len(given) < math.prod(shape):
         missing = next(key for key in itertools.product(*map(range, shape)) if key not in given)
         row = ", ".join(parent.names[state] for parent, state in zip(parents, missing, strict=True))
-        raise _Misread(block.head.offset, f"the table {quoted(block.head.text)} lacks the row {quoted(row)}")
+        title = quoted(block.head["text"].strip())
+        raise error_at(block.head, f"the table {title} lacks the row {quoted(row)}")
     if whole is None:
         table = np.full((*shape, width), default or 0.0)
     else:
@@ -225,21 +196,21 @@ def _table(block: _Block, states: list[_Names]) -> Floats:
     return table
 
 
-def _row_key(text: str, parents: list[_Names], offset: int) -> tuple[int, ...]:
+def _row_key(text: str, parents: list[_Names], place: _Piece) -> tuple[int, ...]:
     names = _names(text, lambda names: len(names) == len(parents))
     if len(names) != len(parents):
-        raise _Misread(offset, f"the row names {len(names)} states for {len(parents)} parents")
-    return tuple(parent.declared(name, offset) for parent, name in zip(parents, names, strict=True))
+        raise error_at(place, f"the row names {len(names)} states for {len(parents)} parents")
+    return tuple(parent.declared(name, place) for parent, name in zip(parents, names, strict=True))
 
 
-def _weights(text: str, count: int, offset: int) -> list[float]:
+def _weights(text: str, count: int, place: _Piece) -> list[float]:
     words = text.replace(",", " ").split()
     weights = [number(word) for word in words]
     for word, weight in zip(words, weights, strict=True):
         if not 0 <= weight < math.inf:
-            raise _Misread(offset, why_no_entry(word))
+            raise error_at(place, why_no_entry(word))
     if len(weights) != count:
-        raise _Misread(offset, f"the row needs {count:,} weights and has {len(weights):,}")
+        raise error_at(place, f"the row needs {count:,} weights and has {len(weights):,}")
     return weights
 
 

@@ -2,18 +2,16 @@
 
 import bz2
 import gzip
-import io
 import lzma
 import os
 import re
-import stat
+import shutil
 import sys
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from messagepassing.errors import InputError
 
@@ -21,7 +19,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_TEXT = 4 * 10**9  # characters in a plain file
 MAX_EXPANDED = 500 * 10**6  # characters that a compressed file may expand to
-COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".xz": lzma.open, ".bz2": bz2.open}
+COMPRESSIONS = {".gz": gzip, ".xz": lzma, ".bz2": bz2}
 BLOCK = 2**20
 MAX_LINKS = 40  # in a row, as Linux allows
 
@@ -30,19 +28,24 @@ def line_at(text: str, offset: int) -> str:
     return f"line {text.count(chr(10), 0, offset) + 1}"
 
 
+def error_at(place: re.Match[str], cause: str) -> InputError:
+    return InputError(f"{line_at(place.string, place.start())}: {cause}")
+
+
 def read_text(path: PathLike) -> str:
     """The file's text, expanded if its name says so, with every line end as a newline."""
-    opener = COMPRESSIONS.get(Path(path).suffix.lower(), open)
-    limit = MAX_TEXT if opener is open else MAX_EXPANDED
+    compression = COMPRESSIONS.get(Path(path).suffix.lower())
+    opener = compression.open if compression else open
+    limit = MAX_EXPANDED if compression else MAX_TEXT
     blocks = []
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
-            for block in iter(partial(stream.read, min(BLOCK, limit)), ""):
+            for block in iter(partial(stream.read, BLOCK), ""):
                 if "\0" in block:
                     raise InputError("it is not UTF-8 text (a compressed file must end in .gz, .xz or .bz2)")
                 blocks.append(block)
-                if (len(blocks) - 1) * len(blocks[0]) + len(block) > limit:
-                    kind = "a file" if opener is open else "a compressed file; expand it first"
+                if (len(blocks) - 1) * BLOCK + len(block) > limit:
+                    kind = "a compressed file; expand it first" if compression else "a file"
                     raise InputError(f"it holds more than {limit / 1e6:,g} MB of text, the limit for {kind}")
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"cannot read it: {getattr(error, 'strerror', None) or error}") from None
@@ -51,14 +54,8 @@ def read_text(path: PathLike) -> str:
 
 def write_compressed(path: PathLike, pieces: Iterable[bytes]) -> None:
     """Write atomically, and compressed if the name says so."""
-    opener = COMPRESSIONS.get(Path(path).suffix.lower())
-    if opener is None:
-        write_atomically(path, pieces)
-        return
-    buffer = io.BytesIO()
-    with opener(buffer, "wb") as stream:
-        stream.writelines(pieces)
-    write_atomically(path, buffer.getvalue())
+    compression = COMPRESSIONS.get(Path(path).suffix.lower())
+    write_atomically(path, compression.compress(b"".join(pieces)) if compression else pieces)
 
 
 def require_writable(path: PathLike) -> None:
@@ -86,18 +83,16 @@ def write_atomically(path: PathLike, content: bytes | str | Iterable[bytes]) -> 
     encoded = content.encode() if isinstance(content, str) else content
     pieces = [encoded] if isinstance(encoded, bytes) else encoded
     with _scratch_file(path) as scratch:
-        if (descriptor := _descriptor(path)) is not None:
+        descriptor = _descriptor(path)
+        if descriptor is not None or _is_stream(path):
             for printed in filter(None, (sys.stdout, sys.stderr)):
                 printed.flush()
-            with open(descriptor, "wb", closefd=False) as stream:
-                stream.writelines(pieces)
-        elif _is_stream(path):
-            with open(path, "wb") as stream:
+            with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
                 stream.writelines(pieces)
         else:
             with open(scratch, "xb") as stream:
                 if os.path.exists(path):
-                    scratch.chmod(stat.S_IMODE(os.stat(path).st_mode))
+                    shutil.copymode(path, scratch)
                 stream.writelines(pieces)
                 stream.flush()
                 os.fsync(stream.fileno())

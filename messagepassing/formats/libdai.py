@@ -6,16 +6,16 @@ Variables are numbered in the order of their labels, which become their names un
 
 from array import array
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
 from messagepassing.errors import notices
-from messagepassing.formats.numbers import Numbers, spelled, without_comments
-from messagepassing.formats.uai import check_scopes
+from messagepassing.formats.numbers import Numbers, without_comments
 from messagepassing.layout import Layout
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, are_entries, first_where
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, first_where
 
 MAX_LABEL = 2**53 - 1  # beyond it, two labels may be the same double
 
@@ -35,12 +35,9 @@ def parse(text: str, name: str) -> Model:
         earlier = layout.cardinalities[variables[slot]]
         cause = f"variable {labels[slot]} has {states[slot]} states here, and {earlier} in an earlier factor"
         raise numbers.error(words[slot], f"factor {owners[slot]}: {cause}")
-    check_scopes(layout, numbers, starts)
+    numbers.check_scopes(layout, starts)
     entries = _entries(numbers, layout, starts + 2 * arities + 1)
-    if numbers.left:
-        raise numbers.error(
-            numbers.position, f"the file goes on after the {len(starts)} factors it announces"
-        )
+    numbers.require_end(f"the {len(starts)} factors it announces")
     plain = np.array_equal(distinct, np.arange(len(distinct)))
     return Model(layout, entries, False, None if plain else tuple(map(str, distinct.tolist())))
 
@@ -60,9 +57,7 @@ def _entries(numbers: Numbers, layout: Layout, count_words: Ints) -> Floats:
     owners = owners_of(counts)
     words = count_words[owners] + 1 + 2 * ranges(0, counts)
     indices = numbers.whole(words, lambda k: f"factor {owners[k]}: an index", 0, layout.sizes[owners] - 1)
-    weights = numbers.values[words + 1]
-    if (k := first_where(~are_entries(weights))) is not None:
-        raise numbers.no_entry(words[k] + 1, f"factor {owners[k]}, entry {indices[k]}")
+    weights = numbers.entries(words + 1, lambda k: f"factor {owners[k]}, entry {indices[k]}")
     places = layout.table_offsets[owners] + indices
     order = np.argsort(places, kind="stable")
     if (repeat := first_where(np.diff(places[order]) == 0)) is not None:
@@ -73,34 +68,29 @@ def _entries(numbers: Numbers, layout: Layout, count_words: Ints) -> Floats:
     return entries
 
 
-def labels_of(model: Model) -> Ints | None:
+def labels_of(model: Model) -> list[int] | None:
     """The variables' names as labels, if they are whole numbers in ascending order."""
     names = model.variable_names or ()
     if names and all(len(name) < 16 and name.removeprefix("-").isdecimal() for name in names):
-        labels = np.array([int(name) for name in names])
+        labels = [int(name) for name in names]
         return labels if (np.diff(labels) > 0).all() else None
     return None
 
 
 def spell(model: Model) -> Iterator[bytes]:
-    layout, entries, labels = model.layout, model.entries, labels_of(model)
+    layout, entries = model.layout, model.entries
     lonely = np.setdiff1d(np.arange(layout.variable_count), layout.scope_variables)
     if len(lonely):
         notices.warning("added a table of ones for each of %d variables that were in no factor", len(lonely))
         layout = layout.extended(np.ones_like(lonely), lonely)
         entries = np.concatenate([entries, np.ones(layout.entry_count - len(entries))])
-    given = np.flatnonzero(entries)
-    owners, arities = layout.entry_factors[given], layout.arities
-    counts = np.bincount(owners, minlength=layout.factor_count)
-    offsets = offsets_of(2 * arities + 2 * counts + 2)
-    starts, values = offsets[:-1], np.empty(offsets[-1])
-    slots = np.repeat(starts + arities, arities) - ranges(0, arities)
-    pairs = (starts + 2 * arities + 2)[owners] + 2 * ranges(0, counts)
-    values[starts], values[starts + 2 * arities + 1] = arities, counts
-    values[slots] = layout.scope_variables if labels is None else labels[layout.scope_variables]
-    values[slots + np.repeat(arities, arities)] = layout.cardinalities[layout.scope_variables]
-    values[pairs], values[pairs + 1] = given - layout.table_offsets[owners], entries[given]
-    heads = np.stack([np.ones_like(arities), arities, arities, np.ones_like(arities)], axis=1).ravel()
-    lines = np.insert(np.full(len(given), 2), np.repeat(offsets_of(counts)[:-1], 4), heads)
+    labels = [str(label) for label in labels_of(model) or range(layout.variable_count)]
+    counts = [str(count) for count in layout.cardinalities.tolist()]
+    weights = entries.data  # a memoryview, whose items are Python's floats
     yield f"{layout.factor_count}\n\n".encode()
-    yield from spelled(values, lines, blank_after=offsets[1:] - 1)
+    for scope, (start, end) in zip(layout.scopes(), pairwise(layout.table_offsets.tolist()), strict=True):
+        pairs = [f"{index} {weight!r}\n" for index, weight in enumerate(weights[start:end]) if weight]
+        fastest_first = scope[::-1]
+        yield f"{len(scope)}\n{' '.join([labels[v] for v in fastest_first])}\n".encode()
+        yield f"{' '.join([counts[v] for v in fastest_first])}\n{len(pairs)}\n".encode()
+        yield "".join([*pairs, "\n"]).replace(".0\n", "\n").encode()

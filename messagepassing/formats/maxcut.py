@@ -7,7 +7,7 @@ import numpy as np
 from messagepassing.errors import InputError
 from messagepassing.formats.numbers import Numbers, spelled, without_comments
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ENTRIES, are_entries, first_where
+from messagepassing.validation import MAX_ENTRIES, first_where
 
 MAX_VERTICES = MAX_ENTRIES // 16
 
@@ -19,11 +19,8 @@ def parse(text: str, name: str) -> Model:
     starts = numbers.skip(3 * count, f"the list of {count:,} edges") + 3 * np.arange(count)
     words = np.stack([starts, starts + 1], axis=1).ravel()
     ends = numbers.whole(words, lambda end: f"a vertex of edge {end // 2 + 1}", 1, vertices).reshape(-1, 2)
-    weights = numbers.values[starts + 2]
-    if (edge := first_where(~are_entries(weights, log=True))) is not None:
-        raise numbers.no_entry(starts[edge] + 2, f"edge {edge + 1}")
-    if numbers.left:
-        raise numbers.error(numbers.position, f"the file goes on after the {count:,} edges that it announces")
+    weights = numbers.entries(starts + 2, lambda edge: f"edge {edge + 1}")
+    numbers.require_end(f"the {count:,} edges that it announces")
     proper = ends[:, 0] != ends[:, 1]  # a loop is never cut
     tables = np.where(np.eye(2, dtype=bool), 0.0, weights[proper, None, None])
     return Model.from_tables(np.full(vertices, 2), [(ends[proper] - 1, tables)], log=True)

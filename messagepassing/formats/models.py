@@ -2,46 +2,30 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError, blaming, notices
-from messagepassing.formats import bif, libdai, maxcut, uai, uai_dialects
-from messagepassing.formats.files import (
-    COMPRESSIONS,
-    PathLike,
-    read_text,
-    require_distinct,
-    require_writable,
-    write_compressed,
-)
+from messagepassing.formats import bif, files, libdai, maxcut, uai, uai_dialects
+from messagepassing.formats.files import COMPRESSIONS, PathLike
 from messagepassing.model import Model
 
-
-class Format(NamedTuple):
-    parse: Callable[[str, str], Model]  # of the text, and the file's name for notices
-    spell: Callable[[Model], Iterator[bytes]]
-    is_log: bool
-
-
-FORMATS = {
-    "uai": Format(uai.parse, uai.spell, is_log=False),
-    "lg": Format(partial(uai.parse, log=True), uai.spell, is_log=True),
-    "bif": Format(bif.parse, bif.spell, is_log=False),
-    "fg": Format(libdai.parse, libdai.spell, is_log=False),
-    "mc": Format(maxcut.parse, maxcut.spell, is_log=True),
-}
-_PARSERS = {name: format.parse for name, format in FORMATS.items()} | {
+_PARSERS: dict[str, Callable[[str, str], Model]] = {  # of the text, and the file's name for notices
+    "uai": uai.parse,
+    "lg": partial(uai.parse, log=True),
+    "bif": bif.parse,
+    "fg": libdai.parse,
+    "mc": maxcut.parse,
     "uai-pgmpy": uai_dialects.parse_pgmpy,
     "uai-pyagrum": uai_dialects.parse_pyagrum,
 }
-_ALIASES = {"maxcut": "mc", "max-cut": "mc", "libdai": "fg"}
+_SPELLERS = {"uai": uai.spell, "lg": uai.spell, "bif": bif.spell, "fg": libdai.spell, "mc": maxcut.spell}
+_HOLD_LOGS = ("lg", "mc")
 
 
 @dataclass(frozen=True)
@@ -57,7 +41,7 @@ class Conversion(Displayed):
 def read(path: PathLike, format: str | None = None) -> Model:
     """Read a model, which may be compressed. `format` overrides the file's suffix."""
     with blaming(path):
-        text = read_text(path)
+        text = files.read_text(path)
         name = _format_of(path, format, "--format", _PARSERS)
         parse = uai_dialects.parse_unless_dialect if name == "uai" and not format else _PARSERS[name]
         return parse(text, str(path))
@@ -73,13 +57,13 @@ def as_model(model: Model | PathLike, format: str | None = None) -> Model:
 
 def write(model: Model | PathLike, path: PathLike, format: str | None = None) -> None:
     """Write a file in which every assignment has exactly the weight it has in `model`, or refuse."""
-    require_distinct([model], [path])
+    files.require_distinct([model], [path])
     model = as_model(model)
     with blaming(path):
-        name = _format_of(path, format, "--to", FORMATS)
-        pieces = FORMATS[name].spell(_with_entries(model, log=FORMATS[name].is_log))
+        name = _format_of(path, format, "--to", _SPELLERS)
+        pieces = _SPELLERS[name](_with_entries(model, log=name in _HOLD_LOGS))
         header = next(pieces)  # a format refuses before its first piece
-    write_compressed(path, itertools.chain([header], pieces))
+    files.write_compressed(path, itertools.chain([header], pieces))
     labelled = name == "fg" and libdai.labels_of(model) is not None
     if name != "bif" and (model.state_names or (model.variable_names and not labelled)):
         notices.warning("%s: this format holds no names; variables and states keep their order", path)
@@ -92,9 +76,9 @@ def convert(
 ) -> Conversion:
     """Write a model in another format. `format` and `to` override the two files' suffixes."""
     with blaming(output):
-        name = _format_of(output, to, "--to", FORMATS)
-    require_distinct([model], [output])
-    require_writable(output)
+        name = _format_of(output, to, "--to", _SPELLERS)
+    files.require_distinct([model], [output])
+    files.require_writable(output)
     source = as_model(model, format)
     write(source, output, name)
     return Conversion(str(output), name, source.layout.variable_count, source.layout.factor_count)
@@ -115,7 +99,6 @@ def _with_entries(model: Model, *, log: bool) -> Model:
 def _format_of(path: PathLike, format: str | None, option: str, known: Collection[str]) -> str:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes if suffix.lower() not in COMPRESSIONS]
     name = (format or "".join(suffixes[-1:])).lower().removeprefix(".")
-    name = _ALIASES.get(name, name)
     if name not in known:
         cause = f"there is no format {format!r}" if format else "its name does not tell its format"
         raise InputError(f"{cause}: give {option} as one of {', '.join(known)}")

@@ -3,24 +3,25 @@
 import math
 import operator
 import re
+from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.errors import InputError, quoted
-from messagepassing.formats.files import line_at
-from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE, first_where
+from messagepassing.formats.files import error_at, line_at
+from messagepassing.layout import Layout
+from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE, are_entries, first_where, layout_fault
 
 CHUNK = 2**16  # characters converted at once
 NUMBER = re.compile(r"[-+]?(?:\d++\.?\d*+|\.\d++)(?:[eE][-+]?\d++)?", re.ASCII)
 _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
 _COMMENT = re.compile(r"^[ \t]*c(?!\S).*|#.*", re.MULTILINE | re.IGNORECASE)
 _WORD = re.compile(r"\S+")
-_SPACE = re.compile(r"\s")
 _NOT_ZERO = re.compile(r"[-+0.]*+[1-9]")
 _LONG_EXPONENT = re.compile(r"-\d\d\d")
 
@@ -31,6 +32,16 @@ def without_comments(text: str) -> str:
     end = len(text) if end < 0 else end
     head, count = _COMMENT.subn("", text[:end])
     return head + text[end:] if count else text
+
+
+def opening_word(text: str, what: str, keywords: Sequence[str]) -> re.Match[str]:
+    rule = f"{what} starts with {', '.join(keywords[:-1])} or {keywords[-1]}"
+    word = _WORD.search(text)
+    if not word:
+        raise InputError(f"line 1: the file is empty; {rule}")
+    if word[0].upper() not in keywords:
+        raise error_at(word, f"{rule}, not {quoted(word[0])}")
+    return word
 
 
 def number(word: str, *, log: bool = False) -> float:
@@ -58,22 +69,15 @@ class Numbers:
 
     def __init__(self, text: str, start: int = 0, *, log: bool = False) -> None:
         self._text = text
-        self.log = log
-        self.position = 0
+        self._log = log
+        self._chunks = list(re.compile(rf"(?s).{{1,{CHUNK}}}\S*").finditer(text, start))
         self._first_words: list[int] = []
-        self._offsets: list[int] = []
-        values = np.empty(len(text) // 2 + 1)  # pages that stay untouched cost nothing
-        count = 0
-        while start < len(text):
-            space = _SPACE.search(text, start + CHUNK)
-            end = space.start() if space else len(text)
-            converted = _convert(text[start:end], log)
-            self._first_words.append(count)
-            self._offsets.append(start)
-            values[count : count + len(converted)] = converted
-            count += len(converted)
-            start = end
-        self.values = values[:count]
+        doubles = array("d")  # grows in place, whereas joining the chunks would double the memory
+        for chunk in self._chunks:
+            self._first_words.append(len(doubles))
+            doubles.frombytes(_convert(chunk[0], log).tobytes())
+        self.values = np.frombuffer(doubles)
+        self.position = 0
 
     @property
     def left(self) -> int:
@@ -81,9 +85,6 @@ class Numbers:
 
     def word(self, index: int) -> str:
         return self._match(index).group()
-
-    def words(self) -> list[str]:
-        return self._text[self._offsets[0] :].split() if self._offsets else []
 
     def line(self, index: int) -> str:
         """The line of a word, or of the last one if there are fewer."""
@@ -108,6 +109,37 @@ class Numbers:
         self.position += count
         return self.position - count
 
+    def require_end(self, what: str) -> None:
+        if self.left:
+            raise self.error(self.position, f"the file goes on after {what}")
+
+    def tables(self, sizes: Ints, owner: str, wrong_size: str) -> Bools:
+        """Pass over tables that each start with their size, and mark the words that are their entries.
+
+        `wrong_size` is a message with places for the table's number, its size and the word found.
+        """
+        end = len(self.values)
+        bounds = self.position + offsets_of(sizes + 1)
+        heads = bounds[: np.searchsorted(bounds[:-1], end)]
+        if (k := first_where(self.values[heads] != sizes[: len(heads)])) is not None:
+            raise self.error(heads[k], wrong_size.format(k, sizes[k], quoted(self.word(heads[k]))))
+        if (k := first_where(bounds[1:] > end)) is not None:
+            self.position = min(int(bounds[k]) + 1, end)
+            self.skip(sizes[k], f"the table of {owner} {k}")
+        is_entry = np.zeros(end, bool)
+        is_entry[self.position : bounds[-1]] = True
+        is_entry[heads] = False
+        self.position = int(bounds[-1])
+        return is_entry
+
+    def entries(self, words: Ints | Bools, what: Callable[[int], str]) -> Floats:
+        """These words, as the entries of tables. `what(k)` describes the kth."""
+        values = self.values[words]
+        if (k := first_where(~are_entries(values, log=self._log))) is not None:
+            index = np.arange(len(self.values))[words][k]
+            raise self.error(index, f"{what(k)}: {why_no_entry(self.word(index), log=self._log)}")
+        return values
+
     def whole(self, indices: Ints, what: Callable[[int], str], low: int, high: int | Ints) -> Ints:
         """These words, as whole numbers from `low` to `high`. `what(k)` describes the kth."""
         values = self.values[indices]
@@ -120,12 +152,15 @@ class Numbers:
         cause = f"{what} must be a whole number from {low:,} to {high:,}, not {quoted(self.word(index))}"
         return self.error(index, cause)
 
-    def no_entry(self, index: int, what: str) -> InputError:
-        return self.error(index, f"{what}: {why_no_entry(self.word(index), log=self.log)}")
+    def check_scopes(self, layout: Layout, starts: Ints) -> None:
+        """Refuse a malformed layout, given the word at which each factor starts."""
+        if fault := layout_fault(layout):
+            factor, cause = fault
+            raise self.error(self.position - 1 if factor is None else starts[factor], cause)
 
     def _match(self, index: int) -> re.Match[str]:
         chunk = bisect_right(self._first_words, index) - 1
-        words = _WORD.finditer(self._text, self._offsets[chunk])
+        words = _WORD.finditer(self._text, self._chunks[chunk].start())
         return next(islice(words, index - self._first_words[chunk], None))
 
 
@@ -147,13 +182,12 @@ def _convert(chunk: str, log: bool) -> Floats:
     return values
 
 
-def spelled(values: ArrayLike, line_lengths: ArrayLike, blank_after: ArrayLike = ()) -> Iterator[bytes]:
+def spelled(values: ArrayLike, line_lengths: ArrayLike) -> Iterator[bytes]:
     """Lines of these many numbers, each in the fewest digits that read back as the same double."""
     doubles, lengths = np.asarray(values, np.float64), np.asarray(line_lengths, np.int64)
-    newlines = np.zeros(len(doubles), np.int8)
-    newlines[np.cumsum(lengths[lengths > 0]) - 1] = 1
-    newlines[np.asarray(blank_after, np.int64)] = 2
+    ends_line = np.zeros(len(doubles), bool)
+    ends_line[np.cumsum(lengths[lengths > 0]) - 1] = True
     for start in range(0, len(doubles), CHUNK):
         words = map(repr, doubles[start : start + CHUNK].tolist())
-        gaps = np.array([" ", "\n", "\n\n"], object)[newlines[start : start + CHUNK]].tolist()
+        gaps = np.where(ends_line[start : start + CHUNK], "\n", " ").tolist()
         yield "".join(map(operator.add, words, gaps)).replace(".0 ", " ").replace(".0\n", "\n").encode()

@@ -4,20 +4,21 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Floats, offsets_of, ranges
+from messagepassing.arrays import Floats
 from messagepassing.errors import InputError, blaming, quoted
-from messagepassing.formats.files import PathLike, line_at, read_text, write_compressed
-from messagepassing.formats.numbers import NUMBER, Numbers, number, without_comments
+from messagepassing.formats.files import PathLike, read_text, write_compressed
+from messagepassing.formats.numbers import NUMBER, Numbers, number, opening_word, without_comments
 from messagepassing.formats.observations import listed_query
 from messagepassing.model import Model, Query
-from messagepassing.validation import first_where
 
 LN_10 = math.log(10)
-_MARK = re.compile(r"(?<!\S)(?:PR|MAR|MPE|MAP|MMAP|-BEGIN-)(?!\S)", re.IGNORECASE | re.ASCII)
+TASKS = ("PR", "MAR", "MAP", "MPE", "MMAP")
+_MARK = re.compile(rf"(?<!\S)(?:{'|'.join(TASKS)}|-BEGIN-)(?!\S)", re.IGNORECASE)
 _REMARK = re.compile(r"\([^()\n]*+\)|^STATUS\s++.*", re.MULTILINE)  # Merlin's, such as Z itself
 _LOG_AND_WEIGHT = re.compile(r"\s*+([^\s(]++)[ \t]*+\(([^()\n]*+)\)")
 _NAN = re.compile(r"[-+]?nan", re.IGNORECASE)
@@ -43,25 +44,20 @@ def read_result(path: PathLike, model: Model, query: Query | PathLike | None = N
     with blaming(path):
         remarked = without_comments(read_text(path))
         text = _REMARK.sub(lambda remark: re.sub(r"\S", " ", remark[0]), remarked)
+        opening_word(text, "a result", TASKS)
         marks = list(_MARK.finditer(text))
-        first = re.search(r"\S+", text)
-        if not first:
-            raise InputError("line 1: the file is empty; a result starts with PR, MAR, MAP, MPE or MMAP")
-        if not marks or marks[0].start() != first.start() or first[0].startswith("-"):
-            cause = f"a result starts with PR, MAR, MAP, MPE or MMAP, not {quoted(first[0])}"
-            raise InputError(f"{line_at(text, first.start())}: {cause}")
         task = [mark[0].lower() for mark in marks if not mark[0].startswith("-")][-1]
-        numbers = Numbers(text, marks[-1].end(), log=True)
+        start = marks[-1].end()
+        numbers = Numbers(text, start, log=True)
         if task == "pr":
-            answer = _partition_function(numbers, _log_of_base(remarked[marks[-1].end() :]))
+            answer = _partition_function(numbers, _log_of_base(remarked[start:]))
         elif task == "mar":
-            answer = _marginals(numbers, model)
+            answer = _marginals(numbers, model, text[start:].split())
         elif task == "mmap":
             answer = _partial_assignment(numbers, model, queried)
         else:
             answer = _assignment(numbers, model)
-        if numbers.left:
-            raise numbers.error(numbers.position, "the file goes on after the solution")
+        numbers.require_end("the solution")
         return answer
 
 
@@ -127,23 +123,15 @@ def _partition_function(numbers: Numbers, log_of_base: float) -> Answer:
     return Answer("pr", log_z=value * log_of_base, rounding=rounding * log_of_base)
 
 
-def _marginals(numbers: Numbers, model: Model) -> Answer:
-    layout = model.layout
-    _skip_sample_count(numbers, numbers.left == 2 + layout.variable_count + layout.state_count)
-    count = _count_variables(numbers, model)
-    heads = numbers.position + offsets_of(layout.cardinalities + 1)[:-1]
-    present = heads[heads < len(numbers.values)]
-    if (variable := first_where(numbers.values[present] != layout.cardinalities[: len(present)])) is not None:
-        states, stated = layout.cardinalities[variable], quoted(numbers.word(heads[variable]))
-        raise numbers.error(heads[variable], f"variable {variable} has {states} states, not {stated}")
-    numbers.skip(count + layout.state_count, "the marginals")
-    indices = ranges(heads + 1, layout.cardinalities)
-    values = numbers.values[indices]
-    words = np.array(numbers.words(), object)[indices]
-    for k in np.flatnonzero(np.isnan(values)):
-        if not _NAN.fullmatch(words[k]):
-            raise numbers.error(int(indices[k]), f"a probability must be a number, not {quoted(words[k])}")
-    return Answer("mar", marginals=values, rounding=_rounding(set(words), values))
+def _marginals(numbers: Numbers, model: Model, words: list[str]) -> Answer:
+    _skip_sample_count(numbers, numbers.left == 2 + model.layout.variable_count + model.layout.state_count)
+    _count_variables(numbers, model)
+    is_entry = numbers.tables(model.cardinalities, "variable", "variable {} has {} states, not {}")
+    for index in np.flatnonzero(is_entry & np.isnan(numbers.values)).tolist():
+        if not _NAN.fullmatch(words[index]):
+            raise numbers.error(index, f"a probability must be a number, not {quoted(words[index])}")
+    values = numbers.values[is_entry]
+    return Answer("mar", marginals=values, rounding=_rounding(set(compress(words, is_entry)), values))
 
 
 def _assignment(numbers: Numbers, model: Model) -> Answer:

@@ -1,58 +1,38 @@
 """The UAI model format, with weights or with natural logs (.LG) as entries."""
 
-import re
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, offsets_of, ranges
-from messagepassing.errors import InputError, notices, quoted
-from messagepassing.formats.files import line_at
+from messagepassing.arrays import Ints, offsets_of, ranges
+from messagepassing.errors import notices
 from messagepassing.formats.networks import why_not_bayesian
-from messagepassing.formats.numbers import Numbers, spelled, without_comments
+from messagepassing.formats.numbers import Numbers, opening_word, spelled, without_comments
 from messagepassing.layout import Layout
 from messagepassing.model import Model
-from messagepassing.validation import (
-    MAX_ARITY,
-    MAX_ENTRIES,
-    FactorError,
-    are_entries,
-    check_layout,
-    first_where,
-)
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, entry_name
 
 SCOPE_BLOCK = 1024
 _STEPS = {float(arity): arity + 1 for arity in range(MAX_ARITY + 1)}  # words in a scope
+_WRONG_SIZE = "factor {}: its scope needs a table of {:,} entries, but the size given is {}"
 
 
 def parse(text: str, name: str, *, log: bool = False) -> Model:
     text = without_comments(text)
-    header = re.search(r"\S+", text)
-    if not header:
-        raise InputError("line 1: the file is empty; a UAI model starts with MARKOV or BAYES")
-    if header.group().upper() not in ("MARKOV", "BAYES"):
-        place = line_at(text, header.start())
-        raise InputError(f"{place}: a UAI model starts with MARKOV or BAYES, not {quoted(header.group())}")
+    header = opening_word(text, "a UAI model", ["MARKOV", "BAYES"])
     numbers = Numbers(text, header.end(), log=log)
     layout = _layout(numbers)
-    entries = _entries(numbers, layout)
+    words = numbers.tables(layout.sizes, "factor", _WRONG_SIZE)
+    entries = numbers.entries(words, partial(entry_name, layout))
     if _table_follows(numbers):
         cause = f"a whole table follows the {layout.factor_count} that the file announces"
         raise numbers.error(numbers.position, f"{cause}: is a scope missing?")
     if numbers.left:
         place = numbers.line(numbers.position)
         notices.warning("%s: %s: ignored %d tokens after the last table", name, place, numbers.left)
-    del numbers
+    del numbers, words  # or they would add to the peak memory of the checks in `Model`
     return Model(layout, entries, log)
-
-
-def check_scopes(layout: Layout, numbers: Numbers, starts: Ints) -> None:
-    """`check_layout` with a line in its errors, given the word at which each factor starts."""
-    try:
-        check_layout(layout)
-    except InputError as error:
-        word = starts[error.factor] if isinstance(error, FactorError) else numbers.position - 1
-        raise numbers.error(word, str(error)) from None
 
 
 def _table_follows(numbers: Numbers) -> bool:
@@ -72,14 +52,13 @@ def _layout(numbers: Numbers) -> Layout:
     starts = _scope_starts(numbers, numbers.count("the number of factors"))
     arities = numbers.values[starts].astype(np.int64)
     offsets = offsets_of(arities)
-    variables = numbers.whole(
-        ranges(starts + 1, arities),
-        lambda slot: f"factor {np.searchsorted(offsets, slot, 'right') - 1}: a variable of its scope",
-        0,
-        count - 1,
-    )
+
+    def describe(slot: int) -> str:
+        return f"factor {np.searchsorted(offsets, slot, 'right') - 1}: a variable of its scope"
+
+    variables = numbers.whole(ranges(starts + 1, arities), describe, 0, count - 1)
     layout = Layout(cardinalities, offsets, variables)
-    check_scopes(layout, numbers, starts)
+    numbers.check_scopes(layout, starts)
     return layout
 
 
@@ -107,32 +86,11 @@ def _walk_scopes(numbers: Numbers, factors: range) -> Ints:
             starts.append(position)
             position += _STEPS[values[position]]
     except (IndexError, KeyError):
-        if position <= len(values):
+        if position <= len(values):  # a length is missing or wrong, and `count` raises the error
             numbers.position = position
             numbers.count(f"factor {factors[len(starts) - 1]}'s number of variables", MAX_ARITY)
     numbers.skip(position - numbers.position, "the list of scopes")
     return np.array(starts, np.int64)
-
-
-def _entries(numbers: Numbers, layout: Layout) -> Floats:
-    first, values = numbers.position, numbers.values
-    bounds = first + offsets_of(layout.sizes + 1)
-    heads = bounds[: min(layout.factor_count, np.searchsorted(bounds, len(values)))]
-    if (factor := first_where(values[heads] != layout.sizes[: len(heads)])) is not None:
-        stated = quoted(numbers.word(heads[factor]))
-        cause = f"its scope needs a table of {layout.sizes[factor]:,} entries, but the size given is {stated}"
-        raise numbers.error(heads[factor], f"factor {factor}: {cause}")
-    if bounds[-1] > len(values):
-        factor = int(np.searchsorted(bounds, len(values), "right")) - 1
-        numbers.position = min(int(bounds[factor]) + 1, len(values))
-        numbers.skip(layout.sizes[factor], f"the table of factor {factor}")
-    numbers.position = int(bounds[-1])
-    tables = values[first : bounds[-1]]
-    if (wrong := first_where(~are_entries(tables, log=numbers.log))) is not None:
-        word = first + wrong
-        factor = int(np.searchsorted(bounds, word, "right")) - 1
-        raise numbers.no_entry(word, f"factor {factor}, entry {word - bounds[factor] - 1}")
-    return np.delete(tables, heads - first)
 
 
 def spell(model: Model) -> Iterator[bytes]:
