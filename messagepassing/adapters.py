@@ -4,7 +4,7 @@ Names become strings, which evidence matches by value: True finds "True", and 2.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
-from messagepassing.model import Model
+from messagepassing.model import Model, Tables
 from messagepassing.validation import MAX_ENTRIES
 
 _TOO_LARGE = f"as full tables, the factors pass the limit of {MAX_ENTRIES:,} entries"
@@ -57,9 +57,7 @@ def _aligned(factor: Any, states: Mapping[Any, list[Any]]) -> Floats:
     for axis, variable in enumerate(factor.variables):
         own, wanted = list(factor.state_names[variable]), states[variable]
         if set(own) != set(wanted):
-            raise InputError(
-                f"variable {variable} has the states {wanted} in one factor and {own} in another"
-            )
+            raise InputError(f"variable {variable} has states {wanted} in one factor and {own} in another")
         if own != wanted:
             table = table.take([own.index(state) for state in wanted], axis)
     return table
@@ -99,7 +97,7 @@ def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = No
         raise InputError(f"a {type(graph).__name__} is not a PGMax FactorGraph")
     variables = [variable for group in graph.variable_groups for variable in group.variables]
     index = {variable: position for position, variable in enumerate(variables)}
-    tables: list[tuple[ArrayLike, ArrayLike]] = list(_unary_tables(evidence_updates or {}, index))
+    tables = list(_unary_tables(evidence_updates or {}, index))
     room = MAX_ENTRIES
     for group in itertools.chain.from_iterable(graph.factor_groups.values()):
         members_by_shape: dict[tuple[int, ...], list[int]] = {}
@@ -114,9 +112,7 @@ def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = No
     return Model.from_tables([states for _, states in variables], tables, log=True)
 
 
-def _unary_tables(
-    updates: Mapping[Any, ArrayLike], index: Mapping[Any, int]
-) -> Iterator[tuple[Ints, Floats]]:
+def _unary_tables(updates: Mapping[Any, ArrayLike], index: Mapping[Any, int]) -> Tables:
     """PGMax applies updates in the order of their keys' hashes, so two for one variable have no meaning."""
     rows: dict[int, Floats] = {}
     for key, values in updates.items():
@@ -135,13 +131,10 @@ def _unary_tables(
 def _rows(key: Any, values: Any) -> list[tuple[Any, ArrayLike]]:
     """Each variable of an update with its values. PGMax's own `flatten` would round to single precision."""
     if hasattr(key, "variable_names"):
-        if not isinstance(values, Mapping) or set(values) != set(key.variable_names):
-            raise InputError(
-                f"evidence_updates needs an array for just the names {key.variable_names!r:.200}"
-            )
-        return [
-            (variable, values[name]) for variable, name in zip(key.variables, key.variable_names, strict=True)
-        ]
+        names = key.variable_names
+        if not isinstance(values, Mapping) or set(values) != set(names):
+            raise InputError(f"evidence_updates needs an array for just the names {names!r:.200}")
+        return [(variable, values[name]) for variable, name in zip(key.variables, names, strict=True)]
     if hasattr(key, "variables"):
         width = key.num_states.max(initial=1)
         padded = _shaped(values, (*key.shape, width)).reshape(-1, width)

@@ -37,9 +37,9 @@ def ranges(starts: Ints | int, counts: Ints) -> Ints:
     return values
 
 
-def flattened(parts: Iterable[Floats]) -> Floats:
+def flattened(parts: Iterable[np.ndarray], dtype: type = np.float64) -> np.ndarray:
     """The parts end to end. There may be none."""
-    return np.concatenate([np.zeros(0), *parts])
+    return np.concatenate([np.zeros(0, dtype), *parts])
 
 
 def in_runs(items: Ints, costs: np.ndarray, most: int) -> list[Ints]:
@@ -72,7 +72,7 @@ def outer_sums(arities: Ints, counts: Ints, terms: Ints) -> Ints:
         sizes[rows] = size
         groups.append((rows, sums))
     if (np.diff(arities) >= 0).all():
-        return np.concatenate([np.zeros(0, np.int64), *(sums for _, sums in groups)])
+        return flattened((sums for _, sums in groups), np.int64)
     offsets = offsets_of(sizes)
     result = np.empty(offsets[-1], np.int64)
     for rows, sums in groups:

@@ -15,14 +15,10 @@ class Displayed:
     """Inherit this to give a result dataclass its notebook display."""
 
     def _repr_html_(self) -> str:
-        return html(self)
-
-
-def html(result: Any) -> str:
-    """A result dataclass as HTML. Long lists are cut short, and fields that JSON leaves out are left out."""
-    verdicts = [getattr(result, name) for name in VERDICT_FIELDS if hasattr(result, name)]
-    title = ": ".join([type(result).__name__, *map(str, verdicts[:1])])
-    return f"<div><strong>{escape(title)}</strong>{_value(result)}</div>"
+        """Long lists are cut short, and fields that JSON leaves out are left out."""
+        verdicts = [getattr(self, name) for name in VERDICT_FIELDS if hasattr(self, name)]
+        title = ": ".join([type(self).__name__, *map(str, verdicts[:1])])
+        return f"<div><strong>{escape(title)}</strong>{_value(self)}</div>"
 
 
 def _public_fields(result: Any) -> dict[str, Any]:

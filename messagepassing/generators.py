@@ -7,13 +7,13 @@ Pairwise families share one energy, with J_uv drawn for each edge and h for each
 With two states h_v = (−h, +h), which is the Ising model on spins ±1.
 """
 
-import math
+from collections.abc import Callable
 from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Ints
 from messagepassing.errors import InputError
 from messagepassing.model import Model
 from messagepassing.validation import MAX_ARITY, MAX_ENTRIES
@@ -57,8 +57,10 @@ def on_graph(
     _require(tables in ("potts", "random"), f"tables must be potts or random, not {tables!r}")
     _require_room(variables, variables * states + len(pairs) * states**2)
     rng = _generator(seed)
+    draws: dict[str, Callable] = {"uniform": rng.random, "normal": rng.standard_normal, "constant": np.ones}
+    _require(distribution in draws, f"distribution must be uniform, normal or constant, not {distribution!r}")
     shape = (len(pairs), 1, 1) if tables == "potts" else (len(pairs), states, states)
-    strengths = coupling * _magnitudes(rng, distribution, shape)
+    strengths = coupling * np.abs(draws[distribution](shape))
     strengths *= np.where(rng.random(shape) < frustration, -1, 1)
     size = (variables, 1 if states == 2 else states)
     fields = field * (rng.normal(size=size) if distribution == "normal" else rng.uniform(-1, 1, size))
@@ -131,9 +133,8 @@ def random_factor_graph(
 
     Each entry is zero with probability `zeros`, but for one hidden assignment, so the model is feasible.
     """
-    _require(
-        0 <= arity <= min(variables, MAX_ARITY), f"{variables} variables allow no factor of arity {arity}"
-    )
+    widest = min(variables, MAX_ARITY)
+    _require(0 <= arity <= widest, f"{variables} variables allow no factor of arity {arity}")
     _require(states >= 1, f"a variable needs at least one state, not {states}")
     _require(0 <= zeros <= 1, f"zeros is a probability, not {zeros}")
     _require_room(factors, variables * states + factors * max(arity, states**arity))
@@ -143,7 +144,7 @@ def random_factor_graph(
     unary = np.arange(variables)[:, None], field * rng.normal(size=(variables, states))
     forbidden = rng.random(tables.shape) < zeros
     forbidden[np.arange(factors), *rng.integers(states, size=variables)[scopes].T] = False
-    tables[forbidden] = -math.inf
+    tables[forbidden] = -np.inf
     return Model.from_tables(np.full(variables, states), [unary, (scopes, tables)], log=True)
 
 
@@ -156,18 +157,6 @@ def _distinct_draws(rng: np.random.Generator, population: int, count: int, size:
             draws += draws >= taken
         rows[:, position] = draws
     return rows
-
-
-def _magnitudes(rng: np.random.Generator, distribution: Distribution, shape: tuple[int, ...]) -> Floats:
-    if distribution == "uniform":
-        return rng.random(shape)
-    if distribution == "normal":
-        return np.abs(rng.normal(size=shape))
-    _require(
-        distribution == "constant",
-        f"the distributions are uniform, normal and constant, not {distribution!r}",
-    )
-    return np.ones(shape)
 
 
 def _generator(seed: int) -> np.random.Generator:

@@ -79,14 +79,12 @@ class FactorGraph:
         counts = layout.cardinalities[owners]
         firsts = layout.selected_entries(np.maximum(moved, 0))[layout.slot_factors[slots]]
         entries = np.repeat(firsts, counts) + np.repeat(layout.strides[slots], counts) * ranges(0, counts)
-        scores = np.bincount(
-            ranges(layout.state_offsets[owners], counts), self.theta[entries], layout.state_count
-        )
+        states = ranges(layout.state_offsets[owners], counts)
+        scores = np.bincount(states, self.theta[entries], layout.state_count)
         moved[variables] = layout.best_states(scores)[variables]
         return moved
 
     def score(self, assignment: Ints) -> float:
         """θ(x) in floating point."""
-        return self.constant + math.fsum(
-            self.theta[self.layout.selected_entries(np.asarray(assignment))].data
-        )
+        entries = self.layout.selected_entries(np.asarray(assignment))
+        return self.constant + math.fsum(self.theta[entries].data)

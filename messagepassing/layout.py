@@ -119,8 +119,7 @@ class Layout:
 
     def per_variable(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
         """Views of a flat array over states, one for each variable."""
-        ends = self.state_offsets.tolist()
-        return tuple(states[ends[v] : ends[v + 1]] for v in range(self.variable_count))
+        return tuple(states[start:end] for start, end in pairwise(self.state_offsets.tolist()))
 
     def best_states(self, scores: np.ndarray) -> Ints:
         """For each variable, its first state with the highest of the flat scores."""

@@ -60,12 +60,10 @@ class Model:
         A pair may be a batch: scopes of shape (count, arity), with a table for each or one for all.
         """
         batches = [_batch(scopes, table) for scopes, table in tables]
-        none = np.zeros(0, np.int64)
-        arities = np.concatenate([none, *(np.full(len(scopes), scopes.shape[1]) for scopes, _ in batches)])
-        variables = np.concatenate([none, *(scopes.ravel() for scopes, _ in batches)])
-        layout = Layout(
-            _whole_numbers(cardinalities, "cardinalities").ravel(), offsets_of(arities), variables
-        )
+        counts = _whole_numbers(cardinalities, "cardinalities").ravel()
+        arities = flattened((np.full(len(scopes), scopes.shape[1]) for scopes, _ in batches), np.int64)
+        variables = flattened((scopes.ravel() for scopes, _ in batches), np.int64)
+        layout = Layout(counts, offsets_of(arities), variables)
         check_layout(layout)
         factor = 0
         for scopes, table in batches:
@@ -120,9 +118,8 @@ class Model:
         return Labels(self.variable_names or (), self.layout.variable_count)
 
     def state_labels(self, variable: int) -> Labels:
-        return _shared_labels(
-            self.state_names[variable] if self.state_names else (), int(self.cardinalities[variable])
-        )
+        names = self.state_names[variable] if self.state_names else ()
+        return _shared_labels(names, int(self.cardinalities[variable]))
 
     def variable_index(self, variable: object) -> int:
         """The variable that a user's value means, as an `Index`."""

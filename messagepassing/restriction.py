@@ -57,27 +57,14 @@ def restrict(old: Layout, kept: Bools, *, drop_fixed: bool = False) -> Restricti
     kept_states = np.flatnonzero(kept)
     owners = old.state_variables[kept_states]
     counts = np.bincount(owners, minlength=old.variable_count)
-    choice = _KeptStates(counts, offsets_of(counts)[:-1], kept_states - old.state_offsets[owners])
+    old_numbers = kept_states - old.state_offsets[owners]
     stays = counts > 1 if drop_fixed else counts > 0
     placement = _place_factors(old, counts, stays)
-    sources, targets = _map_entries(old, choice, placement)
-    return Restriction(
-        old,
-        placement.new,
-        variables=np.flatnonzero(stays),
-        states=kept_states[stays[owners]],
-        first_states=choice.states[choice.starts],
-        sources=sources,
-        targets=targets,
-    )
-
-
-class _KeptStates(NamedTuple):
-    """Variable v keeps the states `states[starts[v] : starts[v] + counts[v]]`."""
-
-    counts: Ints
-    starts: Ints
-    states: Ints
+    sources, targets = _map_entries(old, placement, counts, old_numbers)
+    variables = np.flatnonzero(stays)
+    states = kept_states[stays[owners]]
+    first_states = old_numbers[offsets_of(counts)[:-1]]
+    return Restriction(old, placement.new, variables, states, first_states, sources, targets)
 
 
 class _Placement(NamedTuple):
@@ -99,29 +86,29 @@ def _place_factors(old: Layout, counts: Ints, stays: Bools) -> _Placement:
     return _Placement(new, factors, strides)
 
 
-def _map_entries(old: Layout, kept: _KeptStates, placement: _Placement) -> tuple[Ints, Ints]:
-    """The old and the new entry of each kept joint state of each old factor."""
-    new = placement.new
-    sizes = np.append(new.sizes, 1)[placement.factors]
+def _map_entries(old: Layout, placement: _Placement, counts: Ints, states: Ints) -> tuple[Ints, Ints]:
+    """The old and the new entry of each kept joint state. Variable v keeps the next `counts[v]` `states`."""
+    new, factors, strides = placement
+    sizes = np.append(new.sizes, 1)[factors]
     old_places = ranges(0, sizes)  # right for a table that is copied whole
     new_places = old_places.copy()
 
     differs = sizes != old.sizes
-    differs[old.slot_factors[(placement.strides > 0) & (placement.strides != old.strides)]] = True
+    differs[old.slot_factors[(strides > 0) & (strides != old.strides)]] = True
     changed = np.flatnonzero(differs)
 
     # In a table that loses states or reorders its axes, an entry's place is Σ stride · state.
     slots = old.slots_of(changed)
     variables = old.scope_variables[slots]
-    counts = kept.counts[variables]
-    old_terms = np.repeat(old.strides[slots], counts) * kept.states[ranges(kept.starts[variables], counts)]
-    new_terms = np.repeat(placement.strides[slots], counts) * ranges(0, counts)
+    starts, widths = offsets_of(counts)[variables], counts[variables]
+    old_terms = np.repeat(old.strides[slots], widths) * states[ranges(starts, widths)]
+    new_terms = np.repeat(strides[slots], widths) * ranges(0, widths)
     entries = ranges(offsets_of(sizes)[changed], sizes[changed])
-    old_places[entries] = outer_sums(old.arities[changed], counts, old_terms)
-    new_places[entries] = outer_sums(old.arities[changed], counts, new_terms)
+    old_places[entries] = outer_sums(old.arities[changed], widths, old_terms)
+    new_places[entries] = outer_sums(old.arities[changed], widths, new_terms)
 
     old_places += np.repeat(old.table_offsets[:-1], sizes)
-    new_places += np.repeat(new.table_offsets[placement.factors], sizes)
+    new_places += np.repeat(new.table_offsets[factors], sizes)
     return old_places, new_places
 
 
