@@ -44,10 +44,12 @@ class TrwDual:
         """Lower D over δ and λ, with maxima softened by the temperature, and return its estimate."""
         graph, count = self.graph, len(self.messages)
         rows, least = -self.consistency.agreement, np.zeros(count)
+        bounds = None  # SciPy reads bounds one by one, which on a large model takes seconds
         if len(self.cuts):
             cycle_rows, cycle_least = self.projection.rows(self.cuts.cycles)
             rows = scipy.sparse.vstack([rows, cycle_rows], format="csr")
             least = np.append(least, cycle_least)
+            bounds = [(None, None)] * count + [(0, None)] * len(self.cuts)
         columns = rows.T.tocsr()
         # The dual is unbounded if no beliefs are feasible, and otherwise it stays above this.
         lowest = np.minimum(graph.theta[graph.theta > -np.inf], 0).sum() - 1
@@ -60,14 +62,12 @@ class TrwDual:
             if budget.spent or intermediate_result.fun < lowest:
                 raise StopIteration
 
+        start = np.append(self.messages, self.cuts.multipliers)
+        if budget.spent:
+            return graph.constant + dual(start)[0]
+        options = {"maxiter": iterations, "maxcor": CORRECTIONS, "ftol": 0, "gtol": TOLERANCE}
         result = scipy.optimize.minimize(
-            dual,
-            np.append(self.messages, self.cuts.multipliers),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=scipy.optimize.Bounds(np.where(np.arange(len(least)) < count, -np.inf, 0), np.inf),
-            callback=poll,
-            options={"maxiter": iterations, "maxcor": CORRECTIONS, "ftol": 0, "gtol": TOLERANCE},
+            dual, start, jac=True, method="L-BFGS-B", bounds=bounds, callback=poll, options=options
         )
         self.messages = result.x[:count]
         self.cuts = self.cuts.priced(result.x[count:])

@@ -40,6 +40,7 @@ def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget | None
         graph, maximised = problem.graph, problem.maximised
         forests = greedy_cover(graph, maximised, by_strength=True, most=tuning.TRW_MAX_COVER, budget=budget)
         dual = TrwDual(graph, maximised, forests)
+        budget.require()
         _descend(ledger, problem, dual, budget)
         return _reparameterised(problem, dual)
     except OverBudget:
@@ -109,7 +110,5 @@ def _stalled(values: list[float], lower: float) -> bool:
     if len(values) <= tuning.TRW_PATIENCE:
         return False
     gap = values[-1] - lower if lower > -math.inf else values[0] - values[-1]
-    return (
-        min(values[: -tuning.TRW_PATIENCE]) - min(values[-tuning.TRW_PATIENCE :])
-        <= tuning.TRW_LEAST_PROGRESS * abs(gap) + 1e-9
-    )
+    progress = min(values[: -tuning.TRW_PATIENCE]) - min(values[-tuning.TRW_PATIENCE :])
+    return progress <= tuning.TRW_LEAST_PROGRESS * abs(gap) + 1e-9

@@ -6,6 +6,7 @@ import pytest
 from messagepassing import Budget, FactorGraph, generators
 from messagepassing.regions import greedy_cover
 from messagepassing.sumproduct.forest_passes import ForestPasses
+from messagepassing.sumproduct.trw_dual import TrwDual
 from polytope import programs
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
@@ -36,6 +37,15 @@ def test_it_beats_the_program_with_fixed_forests():
 def test_it_is_close_for_marginal_map_on_a_frustrated_grid():
     model, query = generators.grid(4, coupling=5), tuple(range(0, 16, 3))
     assert 0 < proved(model, query) - reference.value(model, query) < 1
+
+
+def test_no_descent_starts_once_the_budget_is_spent():
+    graph, spent = reference.graph_of(generators.grid(3)), Budget()
+    spent.stop()
+    dual = TrwDual(graph, np.zeros(9, bool), greedy_cover(graph))
+    value = dual.minimise(10, spent)
+    assert not dual.messages.any()
+    assert value > dual.minimise(10, Budget())
 
 
 @pytest.mark.parametrize("seed", range(4))
