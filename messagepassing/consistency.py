@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from messagepassing.connectivity import relation
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 
@@ -46,20 +47,18 @@ class Consistency:
     @cached_property
     def marginalisation(self) -> csr_array:
         """Sums each arc's parent down to its child's scope."""
-        rows = self.layout.projection(self.parents, self.children)
-        return ones_at(rows, self.layout.entries_of(self.parents), self._arc_shape)
+        return self.agreement.maximum(0)
 
     @cached_property
     def agreement(self) -> csr_array:
         """The rows of the arcs."""
-        return self.matrix[: self._arc_shape[0]]
+        return self.matrix[: self._arc_rows]
 
     @cached_property
     def totals(self) -> csr_array:
         """Sums each factor's entries."""
-        layout = self.layout
-        shape = (layout.factor_count, layout.entry_count)
-        return ones_at(layout.entry_factors, np.arange(layout.entry_count), shape)
+        owners = self.layout.entry_factors
+        return relation(owners, np.arange(len(owners)), self.layout.factor_count, len(owners))
 
     @cached_property
     def normalised(self) -> Ints:
@@ -85,7 +84,7 @@ class Consistency:
 
     @cached_property
     def right_side(self) -> Floats:
-        return np.append(np.zeros(self._arc_shape[0]), np.ones(len(self.normalised)))
+        return np.append(np.zeros(self._arc_rows), np.ones(len(self.normalised)))
 
     def support(self, allowed: Bools) -> Bools:
         """The allowed entries that arc consistency leaves. All others are 0 in any b that keeps to those."""
@@ -106,15 +105,9 @@ class Consistency:
         `duals` are the y that make θ − matrixᵀy the reduced costs of max θ·b. cvxpy gives them for
         `Maximize`, and HiGHS as `row_dual` when it maximises. Values that are not finite become 0.
         """
-        tables = np.asarray(duals, np.float64)[: self._arc_shape[0]]
+        tables = np.asarray(duals, np.float64)[: self._arc_rows]
         return self.parents, self.children, np.where(np.isfinite(tables), tables, 0.0)
 
     @property
-    def _arc_shape(self) -> tuple[int, int]:
-        return int(self.layout.sizes[self.children].sum()), self.layout.entry_count
-
-
-def ones_at(rows: Ints, columns: Ints, shape: tuple[int, int]) -> csr_array:
-    from scipy.sparse import csr_array
-
-    return csr_array((np.ones(len(rows)), (rows, columns)), shape=shape)
+    def _arc_rows(self) -> int:
+        return int(self.layout.sizes[self.children].sum())

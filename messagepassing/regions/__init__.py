@@ -5,17 +5,8 @@ import lazy_loader
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
-        "constructions": [
-            "bethe",
-            "cluster_graph",
-            "convex",
-            "from_regions",
-            "junction_tree",
-            "kikuchi",
-            "repair",
-            "short_loops",
-        ],
-        "forests": ["Forests", "checked_forests", "greedy_cover"],
+        "constructions": ["bethe", "cluster_graph", "convex", "from_regions", "kikuchi", "repair"],
+        "forests": ["Forests", "greedy_cover"],
         "specs": ["RegionSpec", "region_graph"],
         "structure": ["RegionGraph"],
         "validity": ["faults"],

@@ -28,15 +28,12 @@ def bethe(graph: FactorGraph, appearance: Floats | None = None) -> RegionGraph:
     return RegionGraph(graph, graph.layout, *graph.arcs, counting, homes, appearance is not None)
 
 
-def kikuchi(graph: FactorGraph, clusters: IndexLists) -> RegionGraph:
+def kikuchi(graph: FactorGraph, clusters: IndexLists | Layout, budget: Budget | None = None) -> RegionGraph:
     """The cluster variation method: the largest clusters and factors, and all their intersections."""
-    return _kikuchi(graph, scopes.listed(graph.layout.cardinalities, clusters), Budget())
-
-
-def short_loops(graph: FactorGraph, longest: int = 4, budget: Budget | None = None) -> RegionGraph:
-    """Kikuchi's region graph with a cluster for each loop of at most `longest` variables."""
     budget = budget or Budget()
-    return _kikuchi(graph, scopes.loops(graph.layout, longest, budget), budget)
+    family = clusters if isinstance(clusters, Layout) else scopes.listed(graph.layout.cardinalities, clusters)
+    largest = scopes.maximal(scopes.joined(family, graph.layout), budget)
+    return _by_inclusion(graph, scopes.closed_under_intersection(largest, budget), budget)
 
 
 def junction_tree(graph: FactorGraph, budget: Budget | None = None) -> RegionGraph:
@@ -82,12 +79,15 @@ def from_regions(
     The default counting numbers are κ_r = 1 − Σ κ_s over the ancestors s of r.
     """
     family = scopes.listed(graph.layout.cardinalities, regions)
-    parents, children = _covering(family) if arcs is None else _pairs(arcs, family.factor_count, "arc").T
-    built = _assembled(graph, family, parents, children)
+    if arcs is None:
+        built = _by_inclusion(graph, family)
+    else:
+        built = _assembled(graph, family, *_pairs(arcs, family.factor_count, "arc").T)
     if counting is None:
         return built
     numbers = np.array(counting, object)
-    if numbers.shape != (family.factor_count,) or not all(map(_is_counting_number, numbers)):
+    is_list = numbers.shape == (family.factor_count,) and all(isinstance(each, Real) for each in numbers)
+    if not (is_list and all(abs(each) <= MAX_COUNTING for each in numbers)):
         raise InputError(f"counting: it must list {family.factor_count} numbers within ±{MAX_COUNTING:g}")
     filled = np.concatenate([numbers.astype(np.float64), built.counting[len(numbers) :]])
     return replace(built, counting=filled, reweighted=reweighted)
@@ -96,7 +96,8 @@ def from_regions(
 def repair(regions: RegionGraph) -> RegionGraph:
     """A valid region graph with these regions, the factors that they miss, and all their intersections."""
     homeless = regions.graph.layout.only(np.flatnonzero(regions.homes < 0))
-    return _closure(regions.graph, scopes.joined(regions.layout, scopes.maximal(homeless)), Budget())
+    family = scopes.joined(regions.layout, scopes.maximal(homeless))
+    return _by_inclusion(regions.graph, scopes.closed_under_intersection(family, Budget()))
 
 
 def convex(regions: RegionGraph) -> RegionGraph:
@@ -108,7 +109,7 @@ def convex(regions: RegionGraph) -> RegionGraph:
     graph, count = regions.graph, regions.layout.variable_count
     every = scopes.singletons(graph.layout.cardinalities, np.arange(count))
     family = scopes.distinct(scopes.joined(regions.layout, every))
-    built = _assembled(graph, family, *_covering(family))
+    built = _by_inclusion(graph, family)
     outer = (np.diff(built.ancestors.indptr) == 0) & (family.arities > 1)
     degrees = np.bincount(family.scope_variables, outer[family.slot_factors], count)
     counting = outer / np.maximum.reduceat(degrees.clip(1)[family.scope_variables], family.scope_offsets[:-1])
@@ -117,19 +118,10 @@ def convex(regions: RegionGraph) -> RegionGraph:
     return replace(built, counting=counting, reweighted=True)
 
 
-def _kikuchi(graph: FactorGraph, clusters: Layout, budget: Budget) -> RegionGraph:
-    return _closure(graph, scopes.maximal(scopes.joined(clusters, graph.layout), budget), budget)
-
-
-def _closure(graph: FactorGraph, family: Layout, budget: Budget) -> RegionGraph:
-    family = scopes.closed_under_intersection(family, budget)
-    return _assembled(graph, family, *_covering(family, budget))
-
-
-def _covering(family: Layout, budget: Budget | None = None) -> tuple[Ints, Ints]:
-    """Arcs for the inclusions that have no set in between."""
+def _by_inclusion(graph: FactorGraph, family: Layout, budget: Budget | None = None) -> RegionGraph:
+    """With an arc for each inclusion that has no set in between."""
     above = scopes.supersets(family, budget)
-    return scopes.pairs_of((above > above @ above).T.tocsr())
+    return _assembled(graph, family, *scopes.pairs_of((above > above @ above).T.tocsr()))
 
 
 def _with_sepsets(graph: FactorGraph, clusters: Layout, edges: Ints, sepsets: Layout) -> RegionGraph:
@@ -159,7 +151,3 @@ def _pairs(pairs: IndexLists, limit: int, kind: str) -> Ints:
         if len(row) != 2 or row[0] == row[1]:
             raise InputError(f"{kind} {k}: it must join two different regions")
     return np.array(rows, np.int64).reshape(-1, 2)
-
-
-def _is_counting_number(value: object) -> bool:
-    return isinstance(value, Real) and value <= MAX_COUNTING and not value < -MAX_COUNTING

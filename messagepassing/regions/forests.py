@@ -66,9 +66,8 @@ def tractable_forest(graph: FactorGraph, maximised: Bools | None, scores: Floats
         return heaviest_forest(layout, scores)
     merged = np.where(maximised, np.argmax(maximised), np.arange(count))[layout.scope_variables]
     factors, variables = np.divmod(np.unique(layout.slot_factors * count + merged), count)
-    allowed = heaviest_forest(
-        Layout(layout.cardinalities, offsets_of(np.bincount(factors)), variables), scores
-    )
+    contracted = Layout(layout.cardinalities, offsets_of(np.bincount(factors)), variables)
+    allowed = heaviest_forest(contracted, scores)
     return allowed & heaviest_forest(layout, np.where(allowed, scores, -np.inf))
 
 
@@ -102,9 +101,7 @@ def checked_forests(graph: FactorGraph, forests: Forests) -> Forests:
     """A caller's forests, once they are known to be a convex combination that covers the graph."""
     couplings = graph.layout.factor_count - graph.layout.variable_count
     if forests.members.shape != (len(forests.weights), couplings):
-        raise InputError(
-            f"the forests need a weight for each row, and {couplings} columns, one for each coupling"
-        )
+        raise InputError(f"each forest needs a weight, and a column for each of the {couplings} couplings")
     if not ((forests.weights >= 0).all() and np.isclose(forests.weights.sum(), 1, 0, 1e-9)):
         raise InputError("the forests' weights must be 0 or more, and add up to 1")
     if not forests.appearance.all():

@@ -5,6 +5,7 @@ import os
 import re
 from typing import Any
 
+from messagepassing import scopes
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError, blaming, quoted
 from messagepassing.formats import PathLike
@@ -32,19 +33,17 @@ def region_graph(
     if spec == "bethe":
         return constructions.bethe(graph)
     with blaming("the region graph" if isinstance(spec, RegionGraph) else spec):
-        regions = _built(graph, spec, budget)
+        regions = _built(graph, spec, budget or Budget())
         if found := faults(regions):
             raise InputError(f"{found[0]} (and {len(found) - 1} more faults)" if found[1:] else found[0])
         if has_too_many_entries(regions.layout):
-            raise InputError(
-                f"the regions have more than {MAX_ENTRIES:,} entries: use smaller ones, or bethe"
-            )
+            raise InputError(f"the regions have over {MAX_ENTRIES:,} entries: use smaller ones, or bethe")
     if budget:
         budget.require_memory(BYTES_PER_PLACEMENT * regions.layout.sizes[regions.homes].sum(dtype=float))
     return regions
 
 
-def _built(graph: FactorGraph, spec: RegionSpec, budget: Budget | None) -> RegionGraph:
+def _built(graph: FactorGraph, spec: RegionSpec, budget: Budget) -> RegionGraph:
     if isinstance(spec, RegionGraph):
         if spec.graph is graph:
             return spec
@@ -53,7 +52,7 @@ def _built(graph: FactorGraph, spec: RegionSpec, budget: Budget | None) -> Regio
     if spec == "junction-tree":
         return constructions.junction_tree(graph, budget)
     if named := re.fullmatch(r"(loops|convex):(\d{1,4})", str(spec)):
-        regions = constructions.short_loops(graph, int(named[2]), budget)
+        regions = constructions.kikuchi(graph, scopes.loops(graph.layout, int(named[2]), budget), budget)
         return regions if named[1] == "loops" else constructions.convex(regions)
     if not os.path.exists(str(spec)):
         raise InputError("it is not bethe, loops:K, convex:K or junction-tree, and no file has this name")
@@ -77,7 +76,8 @@ def _read_fields(path: PathLike) -> dict[str, Any]:
 
 
 def _described(graph: FactorGraph, fields: dict[str, Any]) -> RegionGraph:
-    mend, keys = fields.pop("repair", False), set(fields)
+    mend = fields.pop("repair", False)
+    keys = set(fields)
     if {"regions"} <= keys <= {"regions", "counting", "arcs", "reweighted"}:
         regions = constructions.from_regions(graph, **fields)
     elif {"clusters", "edges"} <= keys <= {"clusters", "edges", "sepsets"}:

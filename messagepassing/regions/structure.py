@@ -1,7 +1,5 @@
 """The region graph: one form for the Bethe, tree-reweighted, Kikuchi and junction-tree free energies."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

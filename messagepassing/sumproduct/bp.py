@@ -18,7 +18,6 @@ from messagepassing.sumproduct.pairwise import PairwiseEngine
 from messagepassing.tables import free_energy
 
 SCHEDULES = ("sequential", "parallel", "residual")
-AnyEngine = Engine | PairwiseEngine
 
 
 def bp(
@@ -33,14 +32,7 @@ def bp(
 
     `messages` go from variables to couplings, as logs in the order of `graph.arcs`.
     """
-    counting = bethe_numbers(graph)
-    engine: AnyEngine
-    if schedule != "residual" and PairwiseEngine.suits(graph, settings.budget):
-        engine = PairwiseEngine(graph)
-    else:
-        engine = Engine(graph.layout, graph.arcs, graph.theta, counting, settings.budget)
-    progress = _iterated(engine, settings, schedule, damping, messages)
-    return _result(graph, engine, counting, progress)
+    return propagate(graph, settings, None, None, schedule, damping, messages)
 
 
 def max_product(
@@ -61,26 +53,53 @@ def max_product(
 def propagate(
     graph: FactorGraph,
     settings: Settings,
-    maximised: Bools,
-    appearance: Floats | None = None,
-    schedule: str = "sequential",
-    damping: float | None = None,
-    messages: Floats | None = None,
+    maximised: Bools | None,
+    appearance: Floats | None,
+    schedule: str,
+    damping: float | None,
+    messages: Floats | None,
 ) -> Beliefs:
     """Send messages that sum over some variables and then maximise over the others, and decode those."""
+    if schedule not in SCHEDULES:
+        raise InputError(f"the schedule must be one of {', '.join(SCHEDULES)}, not {schedule!r}")
     counting = bethe_numbers(graph, appearance)
-    engine = Engine(graph.layout, graph.arcs, graph.theta, counting, settings.budget, maximised)
-    progress = _iterated(engine, settings, schedule, damping, messages)
+    is_plain = maximised is None and appearance is None and schedule != "residual"
+    engine: Engine | PairwiseEngine
+    if is_plain and PairwiseEngine.suits(graph, settings.budget):
+        engine = PairwiseEngine(graph, counting)
+    else:
+        engine = Engine(graph.layout, graph.arcs, graph.theta, counting, settings.budget, maximised)
+    if messages is not None:
+        engine.start_from(messages)
+    progress = Iteration(settings)
+    if schedule == "residual" and isinstance(engine, Engine):
+        progress.run(partial(engine.sweep_by_residual, tolerance=progress.tolerance), damping)
+    else:
+        progress.run(partial(engine.sweep, sequential=schedule == "sequential"), damping)
     return decoded_beliefs(graph, engine, progress, maximised)
 
 
-def decoded_beliefs(graph: FactorGraph, engine: Engine, progress: Iteration, maximised: Bools) -> Beliefs:
-    result = _result(graph, engine, engine.counting, progress)
-    logs = engine.log_beliefs()
-    if logs is None or result.marginals is None:
-        return result
-    assignment = decoded(graph, logs, maximised, progress.settings)
-    return replace(result, log_z=None if maximised.any() else result.log_z, assignment=assignment)
+def decoded_beliefs(
+    graph: FactorGraph, engine: Engine | PairwiseEngine, progress: Iteration, maximised: Bools | None
+) -> Beliefs:
+    """The engine's beliefs and, unless `maximised` is None, an assignment decoded from them."""
+    beliefs = engine.beliefs()
+    if beliefs is None or graph.constant == -math.inf:
+        return Beliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf)
+    log_z = assignment = None
+    if maximised is None or not maximised.any():
+        log_z = graph.constant + free_energy(graph.layout, graph.theta, engine.counting, beliefs)
+    if maximised is not None and isinstance(engine, Engine) and (logs := engine.log_beliefs()) is not None:
+        assignment = decoded(graph, logs, maximised, progress.settings)
+    return Beliefs(
+        *progress.outcome,
+        log_z=log_z,
+        marginals=beliefs[: graph.layout.state_count],
+        assignment=assignment,
+        factor_beliefs=beliefs,
+        messages=engine.messages,
+        details={"damping": progress.damping},
+    )
 
 
 def decoded(graph: FactorGraph, log_beliefs: Floats, maximised: Bools, settings: Settings) -> Ints:
@@ -95,37 +114,3 @@ def decoded(graph: FactorGraph, log_beliefs: Floats, maximised: Bools, settings:
     tables = np.where(summed[layout.entry_factors] & (log_beliefs > -np.inf), 0.0, log_beliefs)
     choice = maxproduct.decode(FactorGraph(layout, tables), settings.budget, settings.seed)
     return np.where(maximised, choice, -1)
-
-
-def contradiction(progress: Iteration) -> Beliefs:
-    """The result when the zeros leave no assignment."""
-    return Beliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf)
-
-
-def _iterated(
-    engine: AnyEngine, settings: Settings, schedule: str, damping: float | None, messages: Floats | None
-) -> Iteration:
-    if schedule not in SCHEDULES:
-        raise InputError(f"the schedule must be one of {', '.join(SCHEDULES)}, not {schedule!r}")
-    if messages is not None:
-        engine.start_from(messages)
-    progress = Iteration(settings)
-    if schedule == "residual" and isinstance(engine, Engine):
-        progress.run(partial(engine.sweep_by_residual, tolerance=progress.tolerance), damping)
-    else:
-        progress.run(partial(engine.sweep, sequential=schedule == "sequential"), damping)
-    return progress
-
-
-def _result(graph: FactorGraph, engine: AnyEngine, counting: Floats, progress: Iteration) -> Beliefs:
-    beliefs = engine.beliefs()
-    if beliefs is None or graph.constant == -math.inf:
-        return contradiction(progress)
-    return Beliefs(
-        *progress.outcome,
-        log_z=graph.constant + free_energy(graph.layout, graph.theta, counting, beliefs),
-        marginals=beliefs[: graph.layout.state_count],
-        factor_beliefs=beliefs,
-        messages=engine.messages,
-        details={"damping": progress.damping},
-    )

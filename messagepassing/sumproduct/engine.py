@@ -39,7 +39,8 @@ class Engine:
         selective: bool = False,
     ) -> None:
         self.layout, self.counting, self.budget = layout, counting, budget
-        self.parents, self.children = parents, children = np.array(arcs)
+        parents, children = np.array(arcs)
+        self.parents, self.children = parents, children
         sizes = BYTES_PER_CELL * layout.sizes[parents] + BYTES_PER_MESSAGE * layout.sizes[children]
         budget.require_memory(sizes.sum(dtype=float) + BYTES_PER_ENTRY * layout.entry_count)
         self.is_outer = np.bincount(parents, minlength=layout.factor_count) > 0
@@ -47,6 +48,7 @@ class Engine:
             table_offsets=layout.table_offsets,
             star_offsets=offsets_of(np.bincount(children, minlength=layout.factor_count)),
             star_arcs=np.argsort(children, kind="stable"),
+            arc_offsets=offsets_of(np.bincount(parents, minlength=layout.factor_count)),
             parents=parents,
             children=children,
             message_offsets=offsets_of(layout.sizes[children]),

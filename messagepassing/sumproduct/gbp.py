@@ -14,7 +14,6 @@ from messagepassing.penalties import without_penalties
 from messagepassing.regions.constructions import bethe
 from messagepassing.regions.specs import DEFAULT_REGIONS, RegionSpec, region_graph
 from messagepassing.regions.structure import RegionGraph
-from messagepassing.sumproduct.bp import contradiction
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.sumproduct.newton import newton_point
@@ -51,7 +50,7 @@ def gbp(
     messages: Floats | None = None,
 ) -> RegionBeliefs:
     """Generalised belief propagation, whose fixed points are the stationary points of the free energy."""
-    return _run(graph, settings, regions, damping, messages, climbs=False)
+    return _Solver(settings, climbs=False).run(graph, regions, damping, messages)
 
 
 def double_loop(
@@ -66,33 +65,7 @@ def double_loop(
     In the bound, tangents replace the negative entropies that conditional entropies cannot absorb (Heskes,
     Albers and Kappen 2003).
     """
-    return _run(graph, settings, regions, INNER_DAMPING, messages, climbs=True)
-
-
-def _run(
-    graph: FactorGraph,
-    settings: Settings,
-    regions: RegionSpec | None,
-    damping: float | None,
-    messages: Floats | None,
-    climbs: bool,
-) -> RegionBeliefs:
-    """Sweep on these regions, or on the first of CHOICES that fits. The time limit has no say in which."""
-    choices = CHOICES if regions is None else (regions,)
-    for choice in choices:
-        try:
-            solver = _Solver(region_graph(graph, choice, settings.budget), settings, messages, climbs)
-            break
-        except (InputError, OverBudget) as refusal:
-            if isinstance(refusal, OverBudget) and settings.budget.spent:
-                return RegionBeliefs(Stop.TIME_LIMIT, 0, regions=bethe(graph))
-            if choice is choices[-1]:
-                raise
-    solver.progress.run(solver.sweep, damping, solver.rescue)
-    result = solver.result()
-    if regions is not None:
-        return result
-    return replace(result, details={"chosen_regions": choice, **result.details})
+    return _Solver(settings, climbs=True).run(graph, regions, INNER_DAMPING, messages)
 
 
 class _Solver:
@@ -104,20 +77,32 @@ class _Solver:
     outer_step: float  # how far the tangents last moved
     landing: Floats | None  # the log-beliefs where Newton's method last landed
 
-    def __init__(
-        self, regions: RegionGraph, settings: Settings, messages: Floats | None, climbs: bool
-    ) -> None:
-        if (graph := without_penalties(regions.graph, settings.budget)) is not regions.graph:
-            regions = replace(regions, graph=graph)
-        self.regions = regions
+    def __init__(self, settings: Settings, climbs: bool) -> None:
+        self.budget = settings.budget
         self.progress = Iteration(settings, ITERATIONS)
         self.climbs = self.starts_nearby = climbs
-        self._start(_concave_numbers(regions) if climbs else _stable_numbers(regions))
+
+    def run(
+        self, graph: FactorGraph, spec: RegionSpec | None, damping: float | None, messages: Floats | None
+    ) -> RegionBeliefs:
+        """Sweep on these regions, or on the first of CHOICES that fits. The time limit has no say in that."""
+        choices = CHOICES if spec is None else (spec,)
+        for choice in choices:
+            try:
+                self._adopt(region_graph(graph, choice, self.budget))
+                break
+            except (InputError, OverBudget) as refusal:
+                if isinstance(refusal, OverBudget) and self.budget.spent:
+                    return RegionBeliefs(Stop.TIME_LIMIT, 0, regions=bethe(graph))
+                if choice is choices[-1]:
+                    raise
         if messages is not None:
             self.engine.start_from(messages)
             if self.excess.any():
                 self.engine.adopt_outer_beliefs()
                 self._move_tangents()
+        self.progress.run(self.sweep, damping, self.rescue)
+        return self._result({"chosen_regions": choice} if spec is None else {})
 
     def sweep(self, damping: float) -> float:
         residual = self.engine.sweep(damping)
@@ -143,25 +128,20 @@ class _Solver:
             self.climbs = True
             self._start(_safe_numbers(regions))
 
-    def result(self) -> RegionBeliefs:
-        regions = self.regions
-        logs = self._final_logs()
-        graph = regions.graph
-        if logs is None or graph.constant == -math.inf:
-            return RegionBeliefs(**vars(contradiction(self.progress)), regions=regions)
-        beliefs = np.exp(logs)
-        factor_beliefs = regions.factor_beliefs(beliefs)
+    def _result(self, details: dict[str, object]) -> RegionBeliefs:
+        regions, progress, logs = self.regions, self.progress, self._final_logs()
+        if logs is None or regions.graph.constant == -math.inf:
+            return RegionBeliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf, regions=regions)
+        factor_beliefs = regions.factor_beliefs(np.exp(logs))
+        used_newton = self.landing is not None
+        details.update(regions=regions.layout.factor_count, damping=progress.damping, newton=used_newton)
         return RegionBeliefs(
-            *self.progress.outcome,
-            log_z=graph.constant + self._value(beliefs),
-            marginals=factor_beliefs[: graph.layout.state_count],
+            *progress.outcome,
+            log_z=regions.graph.constant + self._value(np.exp(logs)),
+            marginals=factor_beliefs[: regions.layout.state_count],
             factor_beliefs=factor_beliefs,
             messages=self.engine.messages,
-            details={
-                "regions": regions.layout.factor_count,
-                "damping": self.progress.damping,
-                "newton": self.landing is not None,
-            },
+            details=details,
             regions=regions,
             log_region_beliefs=logs,
         )
@@ -180,10 +160,14 @@ class _Solver:
         moved = np.abs(np.exp(logs) - np.exp(self.landing)).max()
         return self.landing if moved <= self.progress.tolerance else logs
 
+    def _adopt(self, regions: RegionGraph) -> None:
+        graph = without_penalties(regions.graph, self.budget)
+        self.regions = regions if graph is regions.graph else replace(regions, graph=graph)
+        self._start(_concave_numbers(self.regions) if self.climbs else _stable_numbers(self.regions))
+
     def _start(self, counting: Floats) -> None:
         regions = self.regions
-        budget = self.progress.settings.budget
-        self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, budget)
+        self.engine = Engine(regions.layout, regions.outer_arcs, regions.theta, counting, self.budget)
         self.excess = np.repeat(counting - regions.counting, regions.layout.sizes)
         self.anchors = self.shifts = np.zeros(regions.layout.entry_count)
         self.landing = None

@@ -12,7 +12,7 @@ from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.model import Model
 from messagepassing.restriction import states_allowed
-from messagepassing.sumproduct.bp import bp, contradiction
+from messagepassing.sumproduct.bp import bp
 from messagepassing.sumproduct.engine import WORK_PER_CALL
 from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.tables import free_energy
@@ -49,7 +49,9 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     is_variable = np.arange(layout.factor_count) < layout.variable_count
     log_z = graph.constant + free_energy(layout, graph.theta, is_variable.astype(float), beliefs)
     if log_z == -math.inf:
-        return Beliefs(Stop.TIME_LIMIT, 0) if settings.budget.spent else contradiction(progress)
+        if settings.budget.spent:
+            return Beliefs(Stop.TIME_LIMIT, 0)
+        return Beliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf)
     return Beliefs(*progress.outcome, log_z=log_z, marginals=marginals, factor_beliefs=beliefs)
 
 

@@ -4,7 +4,6 @@ With A b = e the consistency constraints, the equations are θ − c ln b + Aᵀ
 They are followed along a primal-dual path, with slacks z and b z = μ → 0, which keeps the beliefs positive.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -38,8 +37,7 @@ FINAL_ERROR = 1e-11
 FINAL_SLOPE = 1e-6  # the error is weighted by the beliefs, so it cannot see a tiny one that would still rise
 
 
-@dataclass(frozen=True)
-class _Equations:
+class _Equations(NamedTuple):
     """Over the entries that are still possible."""
 
     matrix: sparse.csr_array
@@ -79,9 +77,8 @@ def newton_point(engine: Engine, regions: RegionGraph, nearby: bool) -> NewtonPo
         return None
     owners = layout.entry_factors[possible]
     theta = regions.theta[possible] - maxima(layout, np.where(possible, regions.theta, -np.inf))[owners]
-    equations = _Equations(
-        matrix, constraints.right_side[rows], theta, regions.counting[owners], engine.budget
-    )
+    right_side = constraints.right_side[rows]
+    equations = _Equations(matrix, right_side, theta, regions.counting[owners], engine.budget)
     blur = NEARBY_BLUR if nearby else 1.0
     start = (1 - blur) * np.exp(logs[possible]) + blur / np.bincount(owners)[owners]
     barrier = blur * (1 + np.abs(theta).mean() + np.abs(equations.counting).max())
@@ -125,9 +122,8 @@ def _follow_path(equations: _Equations, beliefs: Floats, slacks: Floats) -> tupl
         if barrier < 2 * FINAL_BARRIER and error < FINAL_ERROR and gradient.max() < FINAL_SLOPE:
             return multipliers, beliefs
         target = max(shrink * barrier, FINAL_BARRIER) / beliefs
-        step, multiplier_step, share = _ascent(
-            equations, beliefs, slacks, gradient + target, violation, share
-        )
+        gradient += target
+        step, multiplier_step, share = _ascent(equations, beliefs, slacks, gradient, violation, share)
         slack_step = target - slacks - slacks * step / beliefs
         length = TO_BOUNDARY / max(TO_BOUNDARY, (-step / beliefs).max(), (-slack_step / slacks).max())
         if not length > FINAL_ERROR:

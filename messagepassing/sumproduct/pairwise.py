@@ -34,9 +34,9 @@ class _Network(NamedTuple):
 class PairwiseEngine:
     """Messages and beliefs are ratios to state 0, which is left out. Coupling c has arcs 2c and 2c + 1."""
 
-    def __init__(self, graph: FactorGraph) -> None:
-        self.graph = graph
-        layout = graph.layout
+    def __init__(self, graph: FactorGraph, counting: Floats) -> None:
+        self.layout = layout = graph.layout
+        self.counting = counting
         variables = graph.arcs[1]
         self._states = states = int(layout.cardinalities[variables[0]])
         degrees = np.bincount(variables, minlength=layout.variable_count)
@@ -91,7 +91,7 @@ class PairwiseEngine:
         return residual
 
     def beliefs(self) -> Floats:
-        layout = self.graph.layout
+        layout = self.layout
         beliefs = self._weights.copy()
         messages = self._whole_messages()
         beliefs[self._coupled] = self._network.beliefs

@@ -3,6 +3,7 @@
 import numpy as np
 
 from messagepassing.arrays import Floats
+from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
@@ -30,20 +31,16 @@ def trw(
     That maximum is at least ln Z, and `log_z` estimates it. The default forests are the greedy cover.
     `optimise` is a number of rounds of `optimised_forests`.
     """
-    forests = optimised_forests(graph, settings, optimise, forests)
+    forests = greedy_cover(graph) if forests is None else checked_forests(graph, forests)
+    if optimise < 0:
+        raise InputError(f"the rounds of optimisation must be 0 or more, not {optimise}")
+    if optimise and not forests.members.all():
+        forests = optimised_forests(graph, forests, optimise, settings.budget.fraction(OPTIMISING_SHARE))
     return gbp(graph, settings, regions=bethe(graph, forests.appearance), damping=damping, messages=messages)
 
 
-def optimised_forests(
-    graph: FactorGraph, settings: Settings, rounds: int = 20, start: Forests | None = None
-) -> Forests:
-    """The forests with the lowest maximum that Frank–Wolfe steps reach, within a share of the time left."""
-    forests = greedy_cover(graph) if start is None else checked_forests(graph, start)
-    if rounds < 0:
-        raise InputError(f"the rounds of optimisation must be 0 or more, not {rounds}")
-    if rounds == 0 or forests.members.all():
-        return forests
-    budget = settings.budget.fraction(OPTIMISING_SHARE)
+def optimised_forests(graph: FactorGraph, forests: Forests, rounds: int, budget: Budget) -> Forests:
+    """The forests with the lowest maximum that Frank–Wolfe steps reach from these."""
     dual = TrwDual(graph, np.zeros(graph.layout.variable_count, bool), forests)
     with one_blas_thread:  # L-BFGS is several times slower on more
         lowest = dual.minimise(ROUND_ITERATIONS, budget)

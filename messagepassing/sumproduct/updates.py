@@ -26,6 +26,7 @@ class Stars(NamedTuple):
     table_offsets: Ints
     star_offsets: Ints  # region β is the child of the arcs star_arcs[star_offsets[β] : star_offsets[β + 1]]
     star_arcs: Ints
+    arc_offsets: Ints  # region α is the parent of the arcs arc_offsets[α] : arc_offsets[α + 1]
     parents: Ints
     children: Ints
     message_offsets: Ints
@@ -79,7 +80,7 @@ def rebuild_tables(stars: Stars, state: MessageState) -> None:
     """Form each t_α afresh, so that rounding errors do not pile up."""
     for arc in range(len(stars.parents)):
         parent, first = stars.parents[arc], stars.message_offsets[arc]
-        if arc == 0 or parent != stars.parents[arc - 1]:
+        if arc == stars.arc_offsets[parent]:
             for entry in range(stars.table_offsets[parent], stars.table_offsets[parent + 1]):
                 state.tables[entry] = state.potentials[entry]
         for k in range(stars.message_offsets[arc + 1] - first):
@@ -114,16 +115,14 @@ def update_most_pending(
             pending[node] = max(pending[2 * node], pending[2 * node + 1])
         work -= max(1, stars.star_offsets[region + 1] - stars.star_offsets[region])
         for place in range(stars.star_offsets[region], stars.star_offsets[region + 1]):
-            arc = other = stars.star_arcs[place]
-            while other > 0 and stars.parents[other - 1] == stars.parents[arc]:
-                other -= 1
-            while other < len(stars.parents) and stars.parents[other] == stars.parents[arc]:
+            arc = stars.star_arcs[place]
+            parent = stars.parents[arc]
+            for other in range(stars.arc_offsets[parent], stars.arc_offsets[parent + 1]):
                 node = leaves + stars.children[other]
                 change = state.changes[arc] * (damping if other == arc else 1)
                 while node > 0 and pending[node] < change:
                     pending[node] = change
                     node //= 2
-                other += 1
 
 
 @subroutine

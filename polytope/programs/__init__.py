@@ -8,17 +8,11 @@ import lazy_loader
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
-        "concavity": ["EntropySplit", "free_energy", "is_acyclic", "split_entropy"],
-        "entropies": [
-            "free_energy_program",
-            "hybrid_regions",
-            "maximise_free_energy",
-            "maximum_entropy_program",
-            "reweighted_program",
-        ],
+        "concavity": ["EntropySplit", "free_energy", "hybrid_regions", "is_acyclic", "split_entropy"],
+        "entropies": ["free_energy_program", "maximise_free_energy", "maximum_entropy_program"],
         "families": ["ExponentialFamily"],
-        "linear": ["cycle_program", "local_program", "marginal_program"],
         "program": ["Consistency", "Program"],
+        "relaxations": ["cycle_program", "local_program", "marginal_program", "reweighted_program"],
         "solutions": ["ProgramSolution", "Termination"],
     },
 )

@@ -1,16 +1,17 @@
 """A region graph's free energy, and whether its counting numbers make it concave."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize, sparse
 from scipy.sparse.csgraph import breadth_first_order
 
 from messagepassing import tables
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget, OverBudget
-from messagepassing.connectivity import components
-from messagepassing.consistency import ones_at
+from messagepassing.connectivity import components, relation
+from messagepassing.graph import FactorGraph
+from messagepassing.regions.constructions import bethe
 from messagepassing.regions.structure import RegionGraph
 
 NEGLIGIBLE = 1e-9  # as a counting number
@@ -35,9 +36,20 @@ class EntropySplit:
 
 def free_energy(regions: RegionGraph, beliefs: Floats) -> float:
     """F(b) = constant + ⟨θ, b⟩ + Σ_r κ_r H(b_r), with 0 · (−inf) = 0."""
-    return regions.graph.constant + tables.free_energy(
-        regions.layout, regions.theta, regions.counting, beliefs
-    )
+    value = tables.free_energy(regions.layout, regions.theta, regions.counting, beliefs)
+    return regions.graph.constant + value
+
+
+def hybrid_regions(graph: FactorGraph, maximised: Bools) -> RegionGraph:
+    """The marginal-MAP objective of Jiang, Rai and Daumé (2011, supplement, equation 7) as counting numbers.
+
+    ⟨θ, b⟩ + Σ_{summed v} H(b_v) − Σ_f I(b_f), over the couplings f that have a summed variable, where
+    I(b_f) = Σ_{v in f} H(b_v) − H(b_f).
+    """
+    layout, count = graph.layout, graph.layout.variable_count
+    has_sum = np.bincount(layout.slot_factors, ~maximised[layout.scope_variables])[count:] > 0
+    regions = bethe(graph, has_sum.astype(np.float64))
+    return replace(regions, counting=regions.counting - np.append(maximised, np.zeros(len(has_sum))))
 
 
 def is_acyclic(regions: RegionGraph) -> bool:
@@ -51,14 +63,13 @@ def split_entropy(regions: RegionGraph, budget: Budget | None = None) -> Entropy
     """The split with the least deficit, by a linear program (Pakzad and Anantharam 2002; Heskes 2006)."""
     budget = budget or Budget()
     count = regions.layout.factor_count
-    arcs = np.arange(len(regions.parents))
-    shape = (count, len(arcs))
-    flows = ones_at(regions.parents, arcs, shape) - ones_at(regions.children, arcs, shape)
-    conditional = np.zeros(len(arcs))
-    if len(arcs) and regions.counting.min() < 0:
+    unit = sparse.eye_array(count, format="csc")
+    flows = unit[:, regions.parents] - unit[:, regions.children]  # what each arc's weight adds to each κ
+    conditional = np.zeros(len(regions.parents))
+    if len(conditional) and regions.counting.min() < 0:
         result = optimize.linprog(
             np.append(conditional, np.ones(count)),
-            sparse.hstack([flows, -sparse.eye_array(count)]),
+            sparse.hstack([flows, -unit]),
             regions.counting,
             method="highs-ipm",  # ten times faster than the simplex method on these flows
             options={
@@ -70,7 +81,7 @@ def split_entropy(regions: RegionGraph, budget: Budget | None = None) -> Entropy
         if not result.success:  # the program is feasible and bounded, so only the time limit stops it
             budget.stop()
             raise OverBudget("the time ran out")
-        conditional = _cleaned(result.x[: len(arcs)])
+        conditional = _cleaned(result.x[: len(conditional)])
     balance = regions.counting - flows @ conditional
     own, deficit = _cleaned(balance), _cleaned(-balance)
     return EntropySplit(own, conditional, deficit, not deficit.any() and _pins_all(regions, own, conditional))
@@ -84,7 +95,7 @@ def _pins_all(regions: RegionGraph, own: Floats, conditional: Floats) -> bool:
     count, used = len(own), conditional > 0
     pinned = np.concatenate([np.flatnonzero(own), regions.children, regions.parents[used]])
     by = np.concatenate([np.full(np.count_nonzero(own), count), regions.parents, regions.children[used]])
-    return len(breadth_first_order(ones_at(by, pinned, (count + 1, count + 1)), count)[0]) == count + 1
+    return len(breadth_first_order(relation(by, pinned, count + 1), count)[0]) == count + 1
 
 
 def _cleaned(weights: Floats) -> Floats:

@@ -16,64 +16,55 @@ from polytope.programs.solutions import ProgramSolution, Termination
 
 VIOLATION = 1e-6
 LEAST_FALL = 1e-9  # relative
+SolveWith = Callable[[CutPool], ProgramSolution]
 
 
 def cutting_planes(
-    solve_with: Callable[[CutPool], ProgramSolution],
-    projection: ProjectionGraph,
-    cuts: CutPool,
-    tolerance: float,
-    budget: Budget,
-    *,
-    drop_slack: bool = False,
+    solve_with: SolveWith, projection: ProjectionGraph, cuts: CutPool, tolerance: float, budget: Budget
 ) -> ProgramSolution:
-    """Solve, add the inequalities that the optimum violates, and repeat until there are none.
-
-    Slack ones are dropped only after the optimum fell, so the rounds cannot repeat.
-    """
-    best, last_value = ProgramSolution(Termination.UNFINISHED, rounds=0), np.inf
+    """Solve, append the inequalities that the optimum violates, and repeat until there are none."""
+    best = ProgramSolution(Termination.UNFINISHED, rounds=0)
     while not budget.spent:
         solution = solve_with(cuts)
-        if solution.beliefs is None or solution.value is None:
+        if solution.beliefs is None:
             return solution if solution.finished else replace(best, status=solution.status)
-        best, cuts = replace(solution, rounds=best.rounds + 1), solution.cuts
+        best = replace(solution, rounds=best.rounds + 1)
         cut = projection.cut_probabilities(solution.beliefs)
-        found = violated_cycles(projection.network, cut, tolerance, budget=budget).without(cuts.cycles)
-        if not (len(found) or budget.spent):
+        cuts = best.cuts.plus(violated_cycles(projection.network, cut, tolerance, budget=budget))
+        if len(cuts) == len(best.cuts) and not budget.spent:
             return best
-        if drop_slack and solution.value < last_value - LEAST_FALL * (1 + abs(solution.value)):
-            cuts = cuts[cuts.cycles.slacks(cut) <= tolerance]
-        cuts, last_value = cuts.plus(found), solution.value
     return replace(best, status=Termination.UNFINISHED)
 
 
-class WarmSimplex:
-    """max costs · b on highspy, which keeps its basis between rounds. cvxpy would start each from nothing."""
+def simplex_cycles(consistency: Consistency, costs: Floats, support: Bools, budget: Budget) -> Cycles:
+    """The inequalities that max costs · b over the cycle polytope needs, or those found in the time.
 
-    def __init__(self, consistency: Consistency, costs: Floats, support: Bools, budget: Budget) -> None:
-        self.projection, self.budget = ProjectionGraph(consistency.layout), budget
-        self.highs = quiet_highs()
-        self.highs.addVars(len(costs), np.zeros(len(costs)), np.where(support, np.inf, 0.0))
-        self.highs.changeColsCost(len(costs), np.arange(len(costs)), -costs)
-        add_rows(self.highs, consistency.matrix, consistency.right_side, consistency.right_side)
-        self.cycles = Cycles.joined()  # the last rows
+    highspy keeps its basis between rounds, where cvxpy would start each from nothing. Slack inequalities
+    are dropped only after the optimum fell, so the rounds cannot repeat.
+    """
+    projection = ProjectionGraph(consistency.layout)
+    highs = quiet_highs()
+    highs.addVars(len(costs), np.zeros(len(costs)), np.where(support, np.inf, 0.0))
+    highs.changeColsCost(len(costs), np.arange(len(costs)), -costs)
+    add_rows(highs, consistency.matrix, consistency.right_side, consistency.right_side)
+    first_cut = highs.getNumRow()
+    optima = [np.inf]
 
-    def binding_cycles(self) -> Cycles:
-        """The inequalities that the optimum over the cycle polytope needs, or the latest if time runs out."""
-        cutting_planes(self._solve_with, self.projection, CutPool(), VIOLATION, self.budget, drop_slack=True)
-        return self.cycles
-
-    def _solve_with(self, cuts: CutPool) -> ProgramSolution:
-        dropped = np.flatnonzero(~np.isin(self.cycles.keys, cuts.cycles.keys))
-        self.highs.deleteRows(len(dropped), self.highs.getNumRow() - len(self.cycles) + dropped)
-        if len(added := cuts.cycles.without(self.cycles)):
-            rows, least = self.projection.rows(added)
-            add_rows(self.highs, rows, least, np.full(len(least), np.inf))
-        self.cycles = cuts.cycles
-        if not run_highs(self.highs, self.budget):
+    def solve_with(cuts: CutPool) -> ProgramSolution:
+        if len(added := cuts.cycles[np.arange(highs.getNumRow() - first_cut, len(cuts))]):
+            rows, least = projection.rows(added)
+            add_rows(highs, rows, least, np.full(len(least), np.inf))
+        if not run_highs(highs, budget):
             return ProgramSolution(Termination.UNFINISHED)
-        beliefs = np.array(self.highs.getSolution().col_value)
-        return ProgramSolution(Termination.OPTIMAL, -self.highs.getObjectiveValue(), beliefs, cuts=cuts)
+        beliefs = np.array(highs.getSolution().col_value)
+        optima.append(-highs.getObjectiveValue())
+        if optima[-2] - optima[-1] > LEAST_FALL * (1 + abs(optima[-1])):
+            is_slack = cuts.cycles.slacks(projection.cut_probabilities(beliefs)) > VIOLATION
+            highs.deleteRows(is_slack.sum(), first_cut + np.flatnonzero(is_slack))
+            cuts = cuts[~is_slack]
+        return ProgramSolution(Termination.OPTIMAL, optima[-1], beliefs, cuts=cuts)
+
+    return cutting_planes(solve_with, projection, CutPool(), VIOLATION, budget).cycles
 
 
 def quiet_highs() -> highspy.Highs:

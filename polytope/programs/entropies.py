@@ -5,17 +5,13 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Bools, Floats
+from messagepassing.arrays import Floats
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError
-from messagepassing.formats import PathLike
-from messagepassing.graph import FactorGraph
-from messagepassing.model import Evidence
-from messagepassing.regions import Forests, bethe, greedy_cover
+from messagepassing.regions import bethe
 from messagepassing.regions.structure import RegionGraph
 from polytope.programs.concavity import EntropySplit, free_energy, split_entropy
 from polytope.programs.families import ExponentialFamily
-from polytope.programs.linear import Source, as_graph
 from polytope.programs.program import Program
 from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
 
@@ -33,35 +29,9 @@ def free_energy_program(
     return _concave_part(regions, split, budget)
 
 
-def reweighted_program(
-    model: Source,
-    evidence: Evidence | PathLike | None = None,
-    *,
-    forests: Forests | None = None,
-    cycles: bool = False,
-    budget: Budget | None = None,
-) -> Program:
-    """The tree-reweighted free energy, whose optimum is at least ln Z, with or without cycle inequalities."""
-    graph = as_graph(model, evidence)
-    regions = bethe(graph, (forests or greedy_cover(graph)).appearance)
-    return replace(free_energy_program(regions, budget=budget), all_cycles=cycles)
-
-
 def maximum_entropy_program(family: ExponentialFamily, parameters: ArrayLike) -> Program:
     """A(θ) = max ⟨θ, μ⟩ + H(p) over distributions p, the program's beliefs, with μ = statisticsᵀ p."""
     return free_energy_program(bethe(family.graph(parameters)))
-
-
-def hybrid_regions(graph: FactorGraph, maximised: Bools) -> RegionGraph:
-    """The marginal-MAP objective of Jiang, Rai and Daumé (2011, supplement, equation 7) as counting numbers.
-
-    ⟨θ, b⟩ + Σ_{summed v} H(b_v) − Σ_f I(b_f), over the couplings f that have a summed variable, where
-    I(b_f) = Σ_{v in f} H(b_v) − H(b_f).
-    """
-    layout, count = graph.layout, graph.layout.variable_count
-    has_sum = np.bincount(layout.slot_factors, ~maximised[layout.scope_variables])[count:] > 0
-    regions = bethe(graph, has_sum.astype(np.float64))
-    return replace(regions, counting=regions.counting - np.append(maximised, np.zeros(len(has_sum))))
 
 
 def maximise_free_energy(

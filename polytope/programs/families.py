@@ -1,9 +1,5 @@
 """Exponential families on finitely many outcomes."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -13,17 +9,13 @@ from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
 
 
-@dataclass(frozen=True, eq=False, init=False)
 class ExponentialFamily:
     """p_θ(x) = exp(⟨θ, τ(x)⟩ − A(θ)), where row x of `statistics` is τ(x)."""
 
-    statistics: Floats
-
     def __init__(self, statistics: ArrayLike) -> None:
-        table = finite_array(statistics, "the statistics")
-        if table.ndim != 2 or not table.size:
+        self.statistics = frozen(finite_array(statistics, "the statistics"))
+        if self.statistics.ndim != 2 or not self.statistics.size:
             raise InputError("the statistics need a row for each outcome and a column for each statistic")
-        object.__setattr__(self, "statistics", frozen(table))
 
     def vector(self, values: ArrayLike, what: str) -> Floats:
         """A number for each statistic, checked."""

@@ -13,7 +13,8 @@ from scipy import sparse
 
 from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget
-from messagepassing.consistency import Consistency, ones_at
+from messagepassing.connectivity import relation
+from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles
 from messagepassing.errors import InputError
 from messagepassing.regions.structure import RegionGraph
@@ -54,7 +55,7 @@ class Program:
         support = consistency.support(regions.theta > -np.inf)
         entries = np.flatnonzero(support)
         free = cp.Variable(max(len(entries), 1), name="beliefs", nonneg=True)
-        beliefs = ones_at(entries, np.arange(len(entries)), (len(support), free.size)) @ free
+        beliefs = relation(entries, np.arange(len(entries)), len(support), free.size) @ free
         stated = {"consistency": consistency.matrix @ beliefs == consistency.right_side}
 
         # Each table sums to 1, so its largest cost moves into the constant.
@@ -144,7 +145,7 @@ class Program:
         region = holders[[np.argmin(layout.sizes[holders])]]
         wider = layout.extended(np.array([len(variables)]), np.array(variables))
         rows = wider.projection(region, np.array([layout.factor_count]))
-        return ones_at(rows, layout.entries_of(region), (wider.sizes[-1], layout.entry_count))
+        return relation(rows, layout.entries_of(region), wider.sizes[-1], layout.entry_count)
 
 
 def _listed(variables: int | Iterable[int]) -> list[int]:

@@ -5,17 +5,16 @@ from __future__ import annotations
 import math
 import warnings
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 import numpy as np
 
 from messagepassing.budget import Budget
-from messagepassing.cycles import Cycles, ProjectionGraph
+from messagepassing.cycles import Cycles
 from messagepassing.cycles.pool import CutPool
 from messagepassing.penalties import GAP, thresholds
-from polytope.programs.cutting import WarmSimplex, cutting_planes
+from polytope.programs.cutting import cutting_planes, simplex_cycles
 from polytope.programs.cycle_polytope import projection_of
 from polytope.programs.solutions import Named, ProgramSolution, Termination
 
@@ -72,30 +71,26 @@ def _with_all_cycles(program: Program, budget: Budget, cycles: Cycles | None) ->
         return _as_stated(program, budget)
     projection = projection_of(program.regions)
     projection.require_room(budget)
-    linear = replace(program, all_cycles=False).problem.is_lp()
-    if cycles is None and linear and projection.link_count:
-        searching = budget.fraction(SEARCHING_SHARE)
+    program = replace(program, all_cycles=False)
+    is_linear = program.problem.is_lp()
+    if cycles is None and is_linear and projection.link_count:
         costs = program.costs / _linear_scale(program)
-        cycles = WarmSimplex(program.consistency, costs, program.support, searching).binding_cycles()
-    solve_with = partial(_with_cuts, program, projection, budget)
-    cuts = CutPool().plus(cycles or Cycles.joined())
-    return cutting_planes(
-        solve_with, projection, cuts, LINEAR_VIOLATION if linear else CONIC_VIOLATION, budget
-    )
+        cycles = simplex_cycles(program.consistency, costs, program.support, budget.fraction(SEARCHING_SHARE))
 
-
-def _with_cuts(
-    program: Program, projection: ProjectionGraph, budget: Budget, cuts: CutPool
-) -> ProgramSolution:
-    """With only the pool's inequalities, as a last constraint."""
-    stated = dict(program.stated)
-    if len(cuts):
+    def solve_with(cuts: CutPool) -> ProgramSolution:
+        if not len(cuts):
+            return _as_stated(program, budget)
         rows, least = projection.rows(cuts.cycles)
-        stated["cycles"] = rows @ program.beliefs >= least
-    solution = _as_stated(replace(program, stated=stated), budget)
-    if len(cuts) and solution.duals:
-        cuts = cuts.priced(np.maximum(solution.duals["cycles"], 0))
-    return replace(solution, cuts=cuts)
+        stated = program.stated | {"cycles": rows @ program.beliefs >= least}
+        solution = _as_stated(replace(program, stated=stated), budget)
+        if solution.duals:
+            cuts = cuts.priced(np.maximum(solution.duals["cycles"], 0))
+        return replace(solution, cuts=cuts)
+
+    violation = LINEAR_VIOLATION if is_linear else CONIC_VIOLATION
+    return cutting_planes(
+        solve_with, projection, CutPool().plus(cycles or Cycles.joined()), violation, budget
+    )
 
 
 def _linear_scale(program: Program) -> float:
@@ -104,11 +99,10 @@ def _linear_scale(program: Program) -> float:
 
 def _as_stated(program: Program, budget: Budget) -> ProgramSolution:
     """Try each set of options until one finishes, and fall back on a point that one of them reached."""
-    constraints = list(program.stated.values())
     scale, attempts = _linear_scale(program), [HIGHS]
-    if not cp.Problem(cp.Maximize(program.objective), constraints).is_lp():
+    if not program.problem.is_lp():
         scale, attempts = max(1.0, scale), CLARABEL_ATTEMPTS
-    problem = cp.Problem(cp.Maximize(program.objective / scale), constraints)
+    problem = cp.Problem(cp.Maximize(program.objective / scale), program.problem.constraints)
     solution = ProgramSolution(Termination.FAILED)
     for options in attempts:
         status = _run(problem, options, budget)
@@ -117,7 +111,9 @@ def _as_stated(program: Program, budget: Budget) -> ProgramSolution:
         if status in (Termination.OPTIMAL, Termination.INACCURATE):
             # cvxpy's own value is −inf once rounding makes a belief negative, so take the solver's.
             value = scale * float(problem.solution.opt_val)
-            duals = Named((scale * np.asarray(each.dual_value) for each in constraints), program.stated)
+            duals = Named(
+                (scale * np.asarray(each.dual_value) for each in program.constraints), program.stated
+            )
             solution = ProgramSolution(status, value, np.maximum(program.beliefs.value, 0), duals)
         if status in (Termination.OPTIMAL, Termination.UNFINISHED):
             return replace(solution, status=status)

@@ -28,7 +28,6 @@ from messagepassing.sumproduct.trw_dual import TrwDual
 from messagepassing.tables import finite, slacks
 from messagepassing.threads import one_blas_thread
 from polytope import programs
-from polytope.programs.concavity import is_acyclic
 from polytope.programs.room import require_room
 from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
 from polytope.proof.certificate import Certificate
@@ -38,7 +37,7 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
-from polytope.provers import tuning
+from polytope.provers import partition, tuning
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
 from polytope.provers.tree_reweighting import mixture_bound, with_multipliers
 
@@ -176,7 +175,8 @@ def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
     layout, count = regions.layout, problem.layout.factor_count
     if layout is problem.layout:
         return problem, np.arange(count)
-    wide, theta = layout.arities > 1, problem.graph.theta
+    wide = layout.arities > 1
+    theta = problem.graph.theta
     moved = finite(theta) - tuning.RELAX_UNMOVED_SHARE * finite(-slacks(problem.layout, theta))
     added = layout.only(np.flatnonzero(wide))
     factors = np.where(wide, count + np.cumsum(wide) - 1, layout.scope_variables[layout.scope_offsets[:-1]])
@@ -199,10 +199,8 @@ def _contradiction(problem: Problem, budget: Budget) -> Bound | None:
 
 def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
     """Descend on the dual, solve the program from its inequalities, and polish the program's duals."""
-    solving, head_start = (
-        budget.fraction(tuning.RELAX_SOLVING_SHARE),
-        budget.fraction(tuning.RELAX_HEAD_START_SHARE),
-    )
+    solving = budget.fraction(tuning.RELAX_SOLVING_SHARE)
+    head_start = budget.fraction(tuning.RELAX_HEAD_START_SHARE)
     forests = greedy_cover(problem.graph)
     regions = bethe(problem.graph, forests.appearance)
     require_room(regions, budget)
@@ -225,10 +223,9 @@ def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
         return solution, None, regions
     if solution.finished and solution.beliefs is not None:
         dual.cuts = solution.cuts
-        dual.messages = _messages(program, split, solution.beliefs, solution.duals["consistency"])
-    dual.minimise(
-        tuning.RELAX_POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE, budget.fraction(1 / 2)
-    )
+        dual.messages = _messages(program, split.conditional, solution.beliefs, solution.duals["consistency"])
+    iterations = tuning.RELAX_POLISHING_ITERATIONS if solution.finished else UNTIL_STABLE
+    dual.minimise(iterations, budget.fraction(1 / 2))
     return solution, mixture_bound(problem, dual), regions
 
 
@@ -241,24 +238,20 @@ def _gather_cycles(dual: TrwDual, budget: Budget) -> None:
         dual.separate(UNLIMITED, violation, budget, tuning.RELAX_SPARE_SLACK)
 
 
-def _messages(
-    program: programs.Program, split: programs.EntropySplit, beliefs: Floats, duals: Floats
-) -> Floats:
+def _messages(program: programs.Program, conditional: Floats, beliefs: Floats, duals: Floats) -> Floats:
     """Messages that give every forest the optimum's marginals, from the duals y of consistency.
 
     At the optimum θ_f − Σ_v (y_fv + (ρ_f − c_fv) ln b_v) = ρ_f ln(b_f / Π_v b_v) up to a constant,
-    where c weighs the conditional entropies.
+    where c weighs the `conditional` entropies.
     """
     regions, layout = program.regions, program.regions.layout
     logs = np.log(np.maximum(beliefs[layout.entries_of(regions.children)], SMALLEST_BELIEF))
-    weights = regions.counting[regions.parents] - split.conditional
+    weights = regions.counting[regions.parents] - conditional
     return program.consistency.shift(duals)[2] + np.repeat(weights, layout.sizes[regions.children]) * logs
 
 
 def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
     """Concavity proves no bound. But the free energy of a junction tree is ln Z, which elimination bounds."""
-    from polytope.provers.partition import exact_sum
-
     regions = region_graph(problem.graph, spec, budget)
     require_room(regions, budget)
     split = programs.split_entropy(regions, budget)
@@ -267,5 +260,5 @@ def _regional(problem: Problem, spec: RegionSpec, budget: Budget) -> Result:
         settings = Settings(budget=budget.fraction(1 / 3))
         start = double_loop(problem.graph, settings, regions=regions).region_beliefs
     solution = programs.maximise_free_energy(regions, split, start, budget=budget)
-    exact = solution.beliefs is not None and not regions.reweighted and is_acyclic(regions)
-    return solution, exact_sum(problem, budget=budget) if exact else None, regions
+    exact = solution.beliefs is not None and not regions.reweighted and programs.is_acyclic(regions)
+    return solution, partition.exact_sum(problem, budget=budget) if exact else None, regions

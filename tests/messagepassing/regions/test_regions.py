@@ -26,7 +26,7 @@ def test_squares_and_sepsets_miscount_the_centre_and_repair_adds_it():
     repaired = regions.repair(eight)
     assert numbers(repaired) == numbers(eight) | {(4,): 1}
     assert not regions.faults(repaired)
-    assert numbers(regions.short_loops(GRID)) == numbers(regions.kikuchi(GRID, SQUARES)) == numbers(repaired)
+    assert numbers(regions.region_graph(GRID)) == numbers(regions.kikuchi(GRID, SQUARES)) == numbers(repaired)
 
 
 def test_faults_name_the_culprit():
@@ -69,7 +69,7 @@ def plain_kikuchi(graph, longest):
 @pytest.mark.parametrize("seed", reference.cases(12, 300))
 def test_constructions_are_valid_and_keep_the_energy(seed):
     graph = FactorGraph.of(reference.random_model(seed, variables=8, factors=14, arity=3))[0]
-    assert numbers(regions.short_loops(graph, 3 + seed % 2)) == plain_kikuchi(graph, 3 + seed % 2)
+    assert numbers(regions.region_graph(graph, f"loops:{3 + seed % 2}")) == plain_kikuchi(graph, 3 + seed % 2)
     point = np.random.default_rng(seed).integers(graph.layout.cardinalities)
     for spec in ("bethe", "loops:4", "convex:3", "junction-tree"):
         built = regions.region_graph(graph, spec)
@@ -94,7 +94,7 @@ def test_the_cover_consists_of_forests(seed):
 def test_hubs_and_empty_models():
     wheel = [(0, v) for v in range(1, 3001)] + [(v, v + 1) for v in range(1, 3000)]
     assert (
-        numbers(regions.short_loops(FactorGraph.of(generators.on_graph(3001, wheel))[0]))[(0, 1, 2, 3)] == 1
+        numbers(regions.region_graph(FactorGraph.of(generators.on_graph(3001, wheel))[0]))[(0, 1, 2, 3)] == 1
     )
     empty = FactorGraph.of(Model.from_tables([], []))[0]
     for spec in ("bethe", "loops:4", "convex:4", "junction-tree"):
@@ -107,7 +107,7 @@ def test_hubs_and_empty_models():
 )
 def test_files(tmp_path, fields):
     (tmp_path / "r.json").write_text(json.dumps(fields))
-    assert numbers(regions.region_graph(GRID, tmp_path / "r.json")) == numbers(regions.short_loops(GRID))
+    assert numbers(regions.region_graph(GRID, tmp_path / "r.json")) == numbers(regions.region_graph(GRID))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from messagepassing.sumproduct.bp import SCHEDULES, bp, max_product
 from messagepassing.sumproduct.gbp import double_loop, gbp
 from messagepassing.sumproduct.mean_field import mean_field
 from messagepassing.sumproduct.pairwise import PairwiseEngine
-from messagepassing.sumproduct.trw import optimised_forests, trw
+from messagepassing.sumproduct.trw import trw
 from tests import reference
 from tests.reference import graph_of
 
@@ -130,8 +130,7 @@ def test_outer_regions_may_count_zero():
 def test_optimised_forests_lower_the_maximum_but_not_below_ln_z():
     model = generators.spin_glass(4, coupling=2)
     graph = graph_of(model)
-    forests = optimised_forests(graph, Settings(), 8)
-    optimised = trw(graph, Settings(), forests=forests).log_z
+    optimised = trw(graph, Settings(), optimise=8).log_z
     assert reference.value(model) < optimised < trw(graph, Settings()).log_z - 0.1
     with pytest.raises(InputError, match="forest 0 has a cycle"):
         trw(graph, Settings(), forests=regions.Forests(np.ones((1, 24), bool), np.ones(1)))
@@ -161,6 +160,12 @@ def test_wide_ranges_give_no_nan(coupling):
 def test_a_warm_start_resumes_on_kikuchi_regions():
     graph = graph_of(generators.spin_glass(4))
     assert gbp(graph, Settings(tolerance=1e-6), messages=gbp(graph, Settings()).messages).iterations == 1
+
+
+def test_a_warm_start_has_no_say_in_the_default_regions():
+    graph = graph_of(generators.spin_glass(4))
+    with pytest.raises(InputError, match="a run on the same graph"):
+        gbp(graph, Settings(), messages=bp(graph, Settings()).messages)
 
 
 @pytest.mark.parametrize("seed", reference.cases(10, 1000))

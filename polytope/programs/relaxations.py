@@ -1,4 +1,4 @@
-"""The linear programs for MAP. Each is max ⟨θ, b⟩ over beliefs b ≥ 0 that sum to 1, subject to:
+"""A model's relaxations. Those of MAP are max ⟨θ, b⟩ over beliefs b ≥ 0 that sum to 1, subject to:
 
     local       Σ_{x_f ~ x_v} b_f(x_f) = b_v(x_v)    for each factor f and each of its variables v
     cycle       the same, and Σ_{e not in F} P(e cut) + Σ_{e in F} P(e not cut) ≥ 1    for odd F in a cycle
@@ -13,7 +13,8 @@ from messagepassing.budget import Budget
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Evidence, Model
-from messagepassing.regions import bethe, region_graph
+from messagepassing.regions import Forests, bethe, greedy_cover, region_graph
+from polytope.programs.entropies import free_energy_program
 from polytope.programs.program import Program
 
 Source = Model | FactorGraph | PathLike
@@ -38,6 +39,20 @@ def marginal_program(
 ) -> Program:
     """max ⟨θ, b⟩ over the marginal polytope, written as consistency on a junction tree."""
     return Program.over(region_graph(as_graph(model, evidence), "junction-tree", budget), budget)
+
+
+def reweighted_program(
+    model: Source,
+    evidence: Evidence | PathLike | None = None,
+    *,
+    forests: Forests | None = None,
+    cycles: bool = False,
+    budget: Budget | None = None,
+) -> Program:
+    """The tree-reweighted free energy, whose optimum is at least ln Z, with or without cycle inequalities."""
+    graph = as_graph(model, evidence)
+    regions = bethe(graph, (forests or greedy_cover(graph)).appearance)
+    return replace(free_energy_program(regions, budget=budget), all_cycles=cycles)
 
 
 def as_graph(source: Source, evidence: Evidence | PathLike | None) -> FactorGraph:
