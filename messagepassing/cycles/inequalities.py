@@ -99,7 +99,7 @@ class Cycles:
         """Those that are not among the known ones, each once."""
         if not len(self):
             return self
-        keys = np.concatenate([known.keys, self.keys]) if len(known) else self.keys
+        keys = np.concatenate([known.keys, self.keys])
         order = np.argsort(keys)
         keys = keys[order]
         firsts = np.minimum.reduceat(order, np.flatnonzero(np.append(True, keys[1:] != keys[:-1])))

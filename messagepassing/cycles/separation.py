@@ -102,9 +102,10 @@ def frustrated_cycles(
     """
     sizes = np.abs(preferences)
     found = Cycles.joined()
-    threshold = np.inf
-    while len(found) < limit and (weaker := sizes[(sizes < threshold) & (sizes >= least)]).size:
+    weaker = sizes[sizes >= least]
+    while len(found) < limit and len(weaker):
         threshold = max(weaker.max() / 2, least)
+        weaker = weaker[weaker < threshold]
         cut = np.where(sizes >= threshold, preferences < 0, 0.5)  # a tolerance of 1 bars the links at ½
         if len(anywhere := nearby_cycles(network, cut, 1.0, UNLIMITED, budget=budget)):
             short = nearby_cycles(network, cut, 1.0, 4 * NEARBY, budget=budget)

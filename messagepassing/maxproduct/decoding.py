@@ -37,6 +37,7 @@ class Choices(NamedTuple):
     order: Ints
     noise: Floats  # for each state, to break ties
     costs: Ints  # for each variable, the most steps that a visit to its factors takes
+    steps: int  # after which a call of the kernel pauses
     scores: Floats  # scratch: a value for each state of one variable
     positions: Ints  # the cursor's `position` and `removals` before the choice at each depth
     removals: Ints
@@ -77,11 +78,11 @@ def decode(graph: FactorGraph, budget: Budget | None = None, seed: int = 0, *, r
         noise = TIE_BREAK * rng.random(layout.state_count)
         ranked = order[np.argsort(-conflicts[order], kind="stable")]
         stacks = np.zeros((2, count), np.int64)
-        choices = Choices(ranked, noise, costs.astype(np.int64), np.zeros_like(domains.best), *stacks)
+        choices = Choices(ranked, noise, costs.astype(np.int64), steps, np.zeros_like(domains.best), *stacks)
         cursor = Cursor(count, failures)
         outcome = PAUSED
         while outcome == PAUSED:
-            outcome, cursor = _search(structure, graph.theta, constraints, domains, choices, cursor, steps)
+            outcome, cursor = _search(structure, graph.theta, constraints, domains, choices, cursor)
             if budget.spent:
                 constraints = unconstrained  # so that the rest of the dive takes linear time
         return outcome, domains.states[layout.state_offsets[:-1]]
@@ -227,27 +228,19 @@ def _choose(structure: Structure, theta: Floats, domains: Domains, choices: Choi
         _max_marginal(structure, theta, domains, structure.incident_slots[place], np.inf)
         for k in range(size):
             scores[k] += domains.best[k]
-    winner = 0
-    for k in range(size):
-        winner = k if scores[k] > scores[winner] else winner
-    return winner
+    return int(scores[:size].argmax())
 
 
 @kernel
 def _search(
-    structure: Structure,
-    theta: Floats,
-    has_zero: Bools,
-    domains: Domains,
-    choices: Choices,
-    cursor: Cursor,
-    steps: int,
+    structure: Structure, theta: Floats, has_zero: Bools, domains: Domains, choices: Choices, cursor: Cursor
 ) -> tuple[int, Cursor]:
     """Depth-first search. The variable of a dead end, the culprit, goes first (Lecoutre et al. 2009).
 
     A chosen state moves to the head of its domain, and is still there when the choice is undone.
     """
     waiting, failures, depth, position, removals, culprit = cursor
+    steps = choices.steps
     while steps > 0:
         if waiting:
             steps -= choices.costs[domains.pending[waiting - 1]]

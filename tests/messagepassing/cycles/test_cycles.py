@@ -93,3 +93,10 @@ def test_links_and_rows_agree_with_the_sides_of_an_assignment(seed):
     matrix, least = projection.rows(cycles)
     assert (matrix @ beliefs - least == cycles.slacks(cut.astype(float))).all()
     assert (matrix @ beliefs >= least).all()
+
+
+def test_a_cycle_of_hard_constraints_is_frustrated():
+    triangle = Network(3, np.array([[0, 1], [1, 2], [0, 2]]))
+    cycles, strengths = frustrated_cycles(triangle, np.full(3, -np.inf), 5)
+    assert cycles.lengths.tolist() == [3]
+    assert strengths.tolist() == [np.inf]
