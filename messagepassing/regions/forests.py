@@ -39,7 +39,8 @@ class Forests:
 
 def bethe_numbers(graph: FactorGraph, appearance: Floats | None = None) -> Floats:
     """Counting numbers: ρ_f (by default 1) for a coupling, and 1 − Σ_f ρ_f for a variable."""
-    count, (couplings, variables) = graph.layout.variable_count, graph.arcs
+    count = graph.layout.variable_count
+    couplings, variables = graph.arcs
     counting = np.ones(graph.layout.factor_count)
     if appearance is not None:
         counting[count:] = appearance

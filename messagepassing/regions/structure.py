@@ -51,7 +51,8 @@ class RegionGraph:
     @cached_property
     def essential(self) -> Bools:
         """Outer arcs that imply the rest: for each arc p → c, the one to c from a fixed top above p."""
-        (outer, inner), count = self.outer_arcs, self.layout.factor_count
+        outer, inner = self.outer_arcs
+        count = self.layout.factor_count
         tops = np.arange(count)
         tops[inner] = outer
         return np.isin(outer * count + inner, tops[self.parents] * count + self.children)

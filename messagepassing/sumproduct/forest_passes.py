@@ -121,8 +121,10 @@ def _send_up(structure: Structure, work: _PassState, slot: int, temperature: flo
     for place in range(size):
         state = work.states[start + place]
         below = (work.conditionals[first + place] - work.tops[state]) / temperature
-        work.conditionals[first + place] = 0.0 if below < NEGLIGIBLE else 1.0 if below == 0 else np.exp(below)
-        work.sums[state] += work.conditionals[first + place]
+        work.conditionals[first + place] = 0.0
+        if below >= NEGLIGIBLE:
+            work.conditionals[first + place] = np.exp(below) if below < 0 else 1.0
+            work.sums[state] += work.conditionals[first + place]
     for place in range(size):
         work.conditionals[first + place] /= work.sums[work.states[start + place]]
     for state in range(structure.state_offsets[parent], structure.state_offsets[parent + 1]):

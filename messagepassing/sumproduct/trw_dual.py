@@ -81,7 +81,8 @@ class TrwDual:
 
     def reweight(self) -> None:
         """A Frank–Wolfe step in w. D's slope in ρ_f is minus the mutual information Σ_v H(b_v) − H(b_f)."""
-        layout, (couplings, variables) = self.graph.layout, self.graph.arcs
+        layout = self.graph.layout
+        couplings, variables = self.graph.arcs
         entropy = entropies(layout, self.beliefs)
         information = np.bincount(couplings, entropy[variables], len(entropy)) - entropy
         forest = tractable_forest(self.graph, self.maximised, information[layout.variable_count :])
