@@ -1,48 +1,60 @@
 """The decorators that compile kernels, and what kernels of several packages share.
 
 No fast-math flag that assumes finite values is set, since −inf is an exact zero. Kernels release the
-GIL and run on plain threads. numba's cache notices edits to a kernel's own file only: after editing a
-kernel that another file calls, delete that file's `__pycache__`.
+GIL and run on plain threads.
 """
 
-import contextlib
+import functools
+import shutil
+import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 from numba.core import event
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 
 from messagepassing.arrays import Ints
 from messagepassing.budget import clock
 from messagepassing.errors import notices
+from messagepassing.kernel_cache import cache_folder
 from messagepassing.layout import Layout
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
-
-
-class _Cache(FunctionCache):
-    """numba's cache, less the 0.25 s it spends on importing the whole compiler before a load."""
-
-    def load_overload(self, signature: object, context: object) -> object:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
+_changing_settings = threading.Lock()
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first call, and keep the result on disk where a folder is writable."""
-    compiled = numba.njit(**OPTIONS)(function)
-    with contextlib.suppress(RuntimeError):
-        compiled._cache = _Cache(function)
-    return compiled
+    """Compile on first call, and keep the result on disk. A full disk or a damaged cache costs only time."""
+    uncached = numba.njit(**OPTIONS)(function)
+    folder = cache_folder()
+    if folder is None:
+        return uncached
+    with _changing_settings:  # numba reads the folder here, and other code's kernels must not follow it
+        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        cached = numba.njit(cache=True, **OPTIONS)(function)
+        numba.config.CACHE_DIR = usual
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        if not uncached.overloads:
+            try:
+                return cached(*arguments)
+            except Exception:  # a damaged file can raise anything; a fault of the kernel's own comes again
+                shutil.rmtree(folder, ignore_errors=True)
+        return uncached(*arguments)
+
+    return cast(Function, call)
 
 
 def subroutine(function: Function) -> Function:
     """A function that only kernels call. It is inlined, counts no references, and so cannot allocate."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, _nrt=False, **OPTIONS)(function)
+
+
+@kernel
+def load_numba() -> None:
+    """The first call of any kernel takes a quarter of a second, which this lets a caller spend early."""
 
 
 class Structure(NamedTuple):
