@@ -7,8 +7,8 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submodules=["programs"],
     submod_attrs={
         "auditing": ["audit"],
-        "batching": ["batch"],
-        "crosschecks": ["crosscheck"],
+        "batching.dispatch": ["batch"],
+        "crosschecks.pairs": ["crosscheck"],
         "crosschecks.fixed_points": ["certify_fixed_point"],
         "crosschecks.realisability": ["membership"],
         "proof.certificate": ["Certificate"],
@@ -17,7 +17,7 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "provers.relaxing": ["relax"],
         "provers.rows": ["solve_rows"],
         "provers.solving": ["solve"],
-        "reporting": ["report"],
+        "reporting.writing": ["report"],
         "unverified": ["convert", "infer"],
     },
 )

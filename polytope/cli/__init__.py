@@ -17,17 +17,7 @@ import typer
 from messagepassing.errors import InputError, notices
 from messagepassing.threads import any_left_behind
 
-COMMANDS = {
-    "solve": "solving",
-    "check": "checking",
-    "infer": "inferring",
-    "relax": "relaxing",
-    "crosscheck": "crosschecking",
-    "audit": "auditing",
-    "report": "reporting",
-    "batch": "batching",
-    "convert": "converting",
-}
+COMMANDS = ("solve", "check", "infer", "relax", "crosscheck", "audit", "report", "batch", "convert")
 INTERRUPTED = 130  # as a shell reports SIGINT
 CLOSED_PIPE = 141  # and SIGPIPE
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
@@ -58,7 +48,7 @@ def _invoke(arguments: list[str]) -> None:
     # Loading only the command that was named keeps the start quick.
     names = arguments[:1] if arguments[0] in COMMANDS else list(COMMANDS)
     for name in names:
-        app.command(name)(import_module(f"polytope.cli.{COMMANDS[name]}").command)
+        app.command(name)(import_module(f"polytope.cli.{name}").command)
     group = typer.main.get_command(app)
     with group.make_context("polytope", list(arguments)) as context:
         group.invoke(context)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from messagepassing.errors import printable
 from polytope.output.serialising import to_json
-from polytope.output.wording import QUANTITIES, SHOWN, infeasibility, interval, listed, states_text
+from polytope.output.wording import QUANTITIES, SHOWN, infeasibility, interval, listed, rounded, states_text
 
 if TYPE_CHECKING:
     from messagepassing.model import Model
@@ -76,5 +76,5 @@ def verdict_lines(model: Model, verdict: Verdict, *details: tuple[str, str]) -> 
     yield from table(rows)
     if (bounds := verdict.marginals) and bounds.lower:
         widths = [float((high - low).max()) for low, high in zip(bounds.lower, bounds.upper, strict=True)]
-        yield f"marginals, proved to a width of {max(widths):.2g} at most:"
+        yield f"marginals, proved to a width of {rounded(max(widths), +1, 2)} at most:"
         yield from marginal_lines(model, lambda v, s: [interval(bounds.lower[v][s], bounds.upper[v][s], 7)])

@@ -17,6 +17,7 @@ from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
 from messagepassing.model import Model
 from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
+from messagepassing.speeds import speeds
 from messagepassing.sumproduct.gbp import RegionBeliefs
 from messagepassing.tables import finite
 from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, Unconverged, finding
@@ -28,7 +29,7 @@ from polytope.provers.partition import exact_sum
 
 ORDINARY_COST = 1e3  # a larger cost counts only for its rounding errors, or no other error would show
 ROUNDING_SHARE = 1e-8  # times the tolerance, this is some tens of rounding errors
-ENTRIES_PER_SECOND = 10**8  # what exact elimination is expected to manage
+ELIMINATION_READS = 5  # of each entry of a clique, in exact elimination
 LARGEST_JUNCTION_TREE = 30_000  # entries
 MOST_WALKS = 10**6  # of three steps, from which the loops of four are found
 INFEASIBLE = "no assignment has positive weight"
@@ -123,7 +124,7 @@ class Case:
         layout = self.graph.layout
         searching = self.budget.fraction(1 / 4)
         order = elimination_order(layout, last=maximised, seed=self.seed, budget=searching, widest=32)
-        if order.total > ENTRIES_PER_SECOND * self.budget.seconds_left:
+        if ELIMINATION_READS * speeds().entry * order.total > self.budget.seconds_left:
             raise Skip(f"exact inference needs a table of 2^{order.log_largest:.0f} entries")
         value = eliminate(self.graph, bucket_tree(layout, order), maximised, False, self.budget).value
         if value == -math.inf:

@@ -6,7 +6,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import replace
 from threading import Event
 
@@ -24,7 +24,7 @@ from messagepassing.formats import (
     write_result,
 )
 from messagepassing.model import Evidence, Model, Query
-from messagepassing.threads import in_background, one_blas_thread
+from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
 from polytope.proof.verdict import Question, Status, Verdict, conclude, pose, require_gap
 from polytope.provers import tuning
@@ -125,8 +125,7 @@ def _supervise(search: Search, ledger: Ledger, accepted: Event) -> tuple[Ending,
         try:
             if not (budget.spent or ledger.answered):
                 searching = in_background(lambda: search(ledger))
-                while not wait([searching], tuning.POLL_SECONDS).done and not budget.spent:
-                    pass
+                finishes(searching, lambda: budget.spent)
         except KeyboardInterrupt:
             interrupted = True
         unused = budget.deadline - clock()

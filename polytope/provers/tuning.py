@@ -2,7 +2,6 @@
 
 # `solve`
 FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and the certificate to be written
-POLL_SECONDS = 0.05  # between looks at the deadline; too short for a person to notice
 UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its time left had none for another
 
 # The ledger
@@ -158,11 +157,9 @@ SEARCH_WIDENING = 16  # so that the searches before the last cost next to nothin
 LEAST_SEARCH_WIDENING = 2  # a search that is hardly wider only repeats the last
 SEARCH_TIME_MARGIN = 1.25  # on the time that a wider search is expected to take; one cut short is lost
 
-# Mini-buckets: mini_buckets/lower_bounds.py
+# Mini-buckets: mini_buckets/sums.py
 MOST_MEAN_FIELD_PASSES = 50  # it nearly always stalls sooner
 REVERSE_HOLDER_WEIGHT = -2.0  # nearer 0, a mini-bucket counts for little more than its least entry
-
-# Mini-buckets: mini_buckets/sums.py
 MEAN_FIELD_START_SWEEPS = 100  # of annealing: mean field stays near its start, so a good one pays
 MEAN_FIELD_SHARE = 0.3  # of a round's time; the mini-buckets serve both sides, so they get more
 MEAN_FIELD_READS = 55  # of each entry of its tables, over the several passes that it needs

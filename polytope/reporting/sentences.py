@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from polytope.output.wording import infeasibility
+from polytope.output.wording import infeasibility, rounded
 from polytope.reporting.results import Ladder, Study, is_tight
 
 UNFINISHED = "the cycle relaxation was not solved"
@@ -22,7 +22,9 @@ def model_finding(ladder: Ladder, has_evidence: bool) -> str:
     if is_tight(local.value, ladder.upper):
         return f"The local relaxation gives the best upper bound found; {_remainder(ladder, 'the gap')}."
     excess = local.value - ladder.upper
-    size = _share(excess / abs(ladder.upper)) if excess < abs(ladder.upper) else f"{excess:.3g} nats"
+    size = (
+        _share(excess / abs(ladder.upper)) if excess < abs(ladder.upper) else f"{rounded(excess, -1, 3)} nats"
+    )
     hedge = "" if ladder.status == "solved" else "at least "
     return f"The local relaxation is loose by {hedge}{size}; {_closing(ladder, local.value)}."
 
@@ -37,21 +39,24 @@ def _closing(ladder: Ladder, local_value: float) -> str:
         subject = "1 cycle inequality closes"
     if cycle.tight:
         return f"{subject} it"
-    share = _share(min((local_value - cycle.upper) / (local_value - ladder.lower), 0.99))
+    closed = (local_value - cycle.upper) / (local_value - ladder.lower)
+    share = _figure(min(100 * closed, 99), 2, cycle.unfinished) + "%"
     if cycle.unfinished:
-        return f"{UNFINISHED}, but closes at least {share} of the gap, and {_remainder(ladder, 'it')}"
+        return f"{UNFINISHED}, but closes {share} of the gap, and {_remainder(ladder, 'it')}"
     return f"{subject} {share} of the gap, and {_remainder(ladder, 'the rest')}"
 
 
 def _remainder(ladder: Ladder, gap: str) -> str:
     if ladder.status == "solved":
         return f"the solver closes {gap}"
-    return f"the MAP value stays open by {ladder.upper - ladder.lower:.3g} nats"
+    return f"the MAP value stays open by {rounded(ladder.upper - ladder.lower, +1, 3)} nats"
 
 
-def _share(fraction: float) -> str:
-    two_digits = float(f"{100 * fraction:.2g}")
-    return f"{two_digits:g}%"
+def _figure(value: float, digits: int, at_least: bool) -> str:
+    if at_least:
+        return f"at least {rounded(value, -1, digits)}"
+    nearest = float(f"{value:.{digits}g}")
+    return f"{nearest:g}"
 
 
 def _settled(ladder: Ladder) -> bool:

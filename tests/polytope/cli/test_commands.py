@@ -17,7 +17,7 @@ import polytope
 from messagepassing import generators
 from messagepassing.methods import METHODS
 from polytope.cli import run
-from polytope.cli.inferring import METHOD_HELP
+from polytope.cli.infer import METHOD_HELP
 from polytope.output.wording import interval
 
 PAIR = "MARKOV 2 2 2 2 1 0 2 0 1  2 1 3  4 2 0 1 4"  # weights 2, 0, 3, 12

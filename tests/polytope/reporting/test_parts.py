@@ -9,6 +9,7 @@ import pytest
 from messagepassing import FactorGraph, InputError, Model, generators
 from messagepassing.budget import Budget
 from messagepassing.display import Displayed
+from polytope.reporting import sentences
 from polytope.reporting.placement import lattice, place
 from polytope.reporting.results import Ladder, Rung
 from polytope.reporting.sentences import model_finding, overall_finding
@@ -130,3 +131,8 @@ def test_a_notebook_shows_fields_as_text_and_cuts_long_lists():
     assert "988 more" in shown
     assert "<b>" not in shown
     assert "secret" not in shown
+
+
+def test_at_least_is_rounded_down():
+    assert sentences._figure(373.8, 3, at_least=True) == "at least 373"
+    assert sentences._figure(373.8, 3, at_least=False) == "374"
