@@ -22,11 +22,12 @@ def model_finding(ladder: Ladder, has_evidence: bool) -> str:
     if is_tight(local.value, ladder.upper):
         return f"The local relaxation gives the best upper bound found; {_remainder(ladder, 'the gap')}."
     excess = local.value - ladder.upper
-    size = (
-        _share(excess / abs(ladder.upper)) if excess < abs(ladder.upper) else f"{rounded(excess, -1, 3)} nats"
-    )
-    hedge = "" if ladder.status == "solved" else "at least "
-    return f"The local relaxation is loose by {hedge}{size}; {_closing(ladder, local.value)}."
+    at_least = ladder.status != "solved"
+    if excess < abs(ladder.upper):
+        size = _figure(100 * excess / abs(ladder.upper), 2, at_least) + "%"
+    else:
+        size = _figure(excess, 3, at_least) + " nats"
+    return f"The local relaxation is loose by {size}; {_closing(ladder, local.value)}."
 
 
 def _closing(ladder: Ladder, local_value: float) -> str:
