@@ -47,7 +47,9 @@ class Consistency:
     @cached_property
     def marginalisation(self) -> csr_array:
         """Sums each arc's parent down to its child's scope."""
-        return self.agreement.maximum(0)
+        matrix = self.agreement.maximum(0)
+        matrix.eliminate_zeros()  # older SciPy keeps them, and they would spread a child's NaN
+        return matrix
 
     @cached_property
     def agreement(self) -> csr_array:
@@ -94,7 +96,8 @@ class Consistency:
         while True:
             # A row is dead if its child's entry is, or if all its parent's entries are.
             counts, balances = links @ allowed, signs @ allowed
-            remaining = allowed & (links.T @ (counts == np.abs(balances)) == 0)
+            dead_rows = counts == np.abs(balances)
+            remaining = allowed & (links.T @ dead_rows == 0)
             if np.array_equal(remaining, allowed):
                 return allowed
             allowed = remaining

@@ -16,17 +16,17 @@ from messagepassing.graph import FactorGraph
 from messagepassing.tables import slacks
 
 HARMFUL = 1e5  # each sum with a number of this size rounds off 1e-11
-GAP = 1e3  # a slack so many times one that is paid may yet be avoided
+SLACK_RATIO = 1e3  # a slack so many times one that is paid may yet be avoided
 MARGIN = 10.0  # so that the approximations of a model have no use for its penalties either
 UNDERFLOW = 745.0  # exp of minus this is 0
 
 
-def thresholds(depths: Floats) -> Iterator[float]:
+def thresholds(slack: Floats) -> Iterator[float]:
     """Rising slacks from which on to try avoiding all entries. Each gives up on the least of the last."""
     threshold = HARMFUL
-    while (least := float(depths.min(initial=np.inf, where=depths >= threshold))) < np.inf:
+    while (least := float(slack.min(initial=np.inf, where=slack >= threshold))) < np.inf:
         yield threshold
-        threshold = GAP * least
+        threshold = SLACK_RATIO * least
 
 
 def least_penalty(graph: FactorGraph, budget: Budget) -> float:
@@ -35,13 +35,13 @@ def least_penalty(graph: FactorGraph, budget: Budget) -> float:
     Let the slacks of some assignment add up to s, among N assignments. All those that select a slack
     above s + ln N + UNDERFLOW have, together, less probability than a double can hold.
     """
-    layout, depths = graph.layout, slacks(graph.layout, graph.theta)
-    for threshold in thresholds(depths):
+    layout, slack = graph.layout, slacks(graph.layout, graph.theta)
+    for threshold in thresholds(slack):
         point = maxproduct.decode(
-            FactorGraph(layout, np.where(depths < threshold, graph.theta, -np.inf)), budget
+            FactorGraph(layout, np.where(slack < threshold, graph.theta, -np.inf)), budget
         )
-        reach = depths[layout.selected_entries(point)].sum() + np.log(layout.cardinalities).sum() + UNDERFLOW
-        least = float(depths.min(initial=np.inf, where=depths >= max(threshold, MARGIN * float(reach))))
+        reach = slack[layout.selected_entries(point)].sum() + np.log(layout.cardinalities).sum() + UNDERFLOW
+        least = float(slack.min(initial=np.inf, where=slack >= max(threshold, MARGIN * float(reach))))
         if least < np.inf or budget.spent:
             return least
     return np.inf

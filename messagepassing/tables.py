@@ -54,6 +54,6 @@ def entropies(layout: Layout, beliefs: Floats) -> Floats:
 
 
 def free_energy(layout: Layout, theta: Floats, counting: Floats, beliefs: Floats) -> float:
-    """⟨θ, b⟩ + Σ_r c_r H(b_r)."""
+    """⟨θ, b⟩ + Σ_r κ_r H(b_r)."""
     energy = np.multiply(theta, beliefs, out=np.zeros_like(beliefs), where=beliefs > 0).sum()
     return float(energy + (counting * entropies(layout, beliefs)).sum())

@@ -14,9 +14,9 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.kernels import kernel, subroutine
 from messagepassing.model import Model
+from messagepassing.polling import STEPS_PER_CALL
 
 BLOCK = 2048  # a clique's table is formed this many entries at a time, and never held whole
-WORK_PER_CALL = 5_000_000
 TRIES = 30
 
 
@@ -178,7 +178,7 @@ def _reduce(state: _Pass, row: Floats, maximised: bool, entry: int, forwards: bo
 def _sweep(state: _Pass, step: int, block: int, forwards: bool) -> tuple[int, int]:
     """Work through blocks of cliques for a while, and return the step and the block that come next."""
     work = 0
-    while 0 <= step < len(state.order) and work < WORK_PER_CALL:
+    while 0 <= step < len(state.order) and work < STEPS_PER_CALL:
         message = len(state.inputs) - len(state.order) + step
         width = size = state.cardinalities[state.order[step]]
         split = state.scope_offsets[message + 1]

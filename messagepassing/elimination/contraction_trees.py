@@ -180,7 +180,7 @@ class ContractionTree:
 
     @cached_property
     def traversal(self) -> Traversal:
-        """The steps, depth first with the hungrier child first (Liu 1987)."""
+        """The steps, depth first with the hungrier child first (Liu 1986)."""
         children, sizes = self.nodes.children.copy(), self.nodes.sizes
         peaks = sizes.copy()
         order = np.empty(self.layout.factor_count, np.int64)

@@ -16,9 +16,8 @@ import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Floats, Indices
 from messagepassing.budget import Budget
 from messagepassing.cycles.inequalities import Cycles
 from messagepassing.cycles.pool import CutPool
@@ -26,8 +25,6 @@ from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
 from messagepassing.kernels import kernel
 from messagepassing.maxcut.contraction import MaxCut
 from messagepassing.polling import polled_calls
-
-Indices = NDArray[np.uint32]  # unsigned, so that the kernel tests no index for being negative
 
 STEP, MAX_STEP = 3.0, 1e9  # the range of τ, times a typical weight
 ADAPT = 0.3  # τ aims at this multiple of how far the point moves for each unit that the multipliers do

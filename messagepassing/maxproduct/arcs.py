@@ -13,16 +13,18 @@ from messagepassing.arrays import Bools, Floats, Ints, offsets_of, outer_sums, o
 from messagepassing.kernels import kernel, subroutine
 from messagepassing.layout import Layout
 
-Indices = NDArray[np.uint64]  # unsigned, which spares the test for a negative index and lets loops vectorise
+WideIndices = NDArray[
+    np.uint64
+]  # unsigned, which spares the test for a negative index and lets loops vectorise
 
 
 class Arcs(NamedTuple):
-    parent_starts: Indices  # the first entry of each arc's parent
-    child_starts: Indices
-    message_offsets: Indices
-    block_offsets: Indices
-    block_places: Indices  # where in the message each block starts
-    block_lengths: Indices  # one for each arc
+    parent_starts: WideIndices  # the first entry of each arc's parent
+    child_starts: WideIndices
+    message_offsets: WideIndices
+    block_offsets: WideIndices
+    block_places: WideIndices  # where in the message each block starts
+    block_lengths: WideIndices  # one for each arc
     advances: Bools
     limit: float  # no message passes ±limit, so that a zero travels as a large finite penalty
 
@@ -85,7 +87,10 @@ def max_marginal(arcs: Arcs, tables: Floats, arc: int, amounts: Floats) -> None:
 
 @subroutine
 def share_of_child(arcs: Arcs, tables: Floats, arc: int, share: float, amounts: Floats) -> None:
-    """The amounts that give the parent a share of the child's table, less its largest entry."""
+    """The amounts that give the parent a share of the child's table, less its largest entry.
+
+    They are negated, since `transfer` moves amounts from the parent to the child.
+    """
     child, size = arcs.child_starts[arc], arcs.message_offsets[arc + 1] - arcs.message_offsets[arc]
     top = -arcs.limit
     for place in range(size):

@@ -15,7 +15,7 @@ from messagepassing.maxproduct.trws import SweepOrder, sequential_order, sweep_c
 from messagepassing.polling import polled_calls
 from messagepassing.tables import maxima, slacks, spreads
 
-PENALTY = 1e3  # the largest message, over the whole spread of the model's scores
+MESSAGE_LIMIT = 1e3  # the largest message, over the whole spread of the model's scores
 
 
 class Dual:
@@ -31,7 +31,7 @@ class Dual:
         self.parents, self.children = arcs or graph.arcs
         self.steps = int(layout.sizes[self.parents].sum())  # the work of one pass over the arcs
         self.spread = float(spreads(layout, graph.theta).sum())
-        self._arcs = arcs_of(layout, self.parents, self.children, PENALTY * (1 + self.spread))
+        self._arcs = arcs_of(layout, self.parents, self.children, MESSAGE_LIMIT * (1 + self.spread))
         # Each table's largest entry is kept apart, so that `tables` stay near 0.
         self._constant = graph.constant + float(maxima(layout, graph.theta).sum())
         self.tables = -slacks(layout, graph.theta)

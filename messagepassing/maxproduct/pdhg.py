@@ -1,6 +1,6 @@
 """PDHG (Chambolle and Pock 2011), a primal-dual iteration that converges to the relaxation's optimum.
 
-It has diagonal steps, reflection and restarted Halpern averaging (Lu and Yang 2024), and solves
+It has diagonal steps (Pock and Chambolle 2011), reflection and restarted Halpern averaging (Lu and Yang 2024), and solves
 max θ·b  over the b ≥ 0 of `Consistency`. A round costs time linear in the non-zeros of that matrix.
 An entry with no belief and a clearly negative reduced cost cannot move, so each round leaves those out.
 """
@@ -13,7 +13,7 @@ from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.consistency import Consistency
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
-from messagepassing.maxproduct.arcs import Indices
+from messagepassing.maxproduct.arcs import WideIndices
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.polling import polled_calls
 from messagepassing.tables import maxima, slacks, spreads
@@ -29,8 +29,8 @@ REACH = 0.8  # entries take part whose reduced cost is within so many of the las
 class Columns(NamedTuple):
     """Column j has the coefficients `signs[offsets[j] : offsets[j + 1]]`, in those `rows`."""
 
-    offsets: Indices
-    rows: Indices
+    offsets: WideIndices
+    rows: WideIndices
     signs: Floats
 
 
@@ -157,5 +157,5 @@ def _iterate(
         for row in range(len(products)):
             step = duals.steps[row] * (products[row] - duals.constants[row])
             duals.result[row] = duals.point[row] + step
-            duals.point[row] = (1 - pull) * (duals.point[row] + 2 * step)
+            duals.point[row] = (1 - pull) * (duals.point[row] + 2 * step)  # its anchor is 0
             products[row] = 0.0

@@ -24,10 +24,12 @@ def sequential_order(layout: Layout, parents: Ints, children: Ints) -> SweepOrde
     """A forward and a backward pass of TRW-S, in its form for any arcs (Kolmogorov 2015).
 
     A child collects from the parents that have changed, and shares its table among those with a later child.
+    Each gets γ = 1 / max(the parents with a later child, the others).
     """
     count = layout.factor_count
     last_variables = layout.scope_variables[layout.scope_offsets[1:] - 1]
-    ranks = np.argsort(np.lexsort((-layout.arities, last_variables)))[children]
+    visiting_order = np.lexsort((-layout.arities, last_variables))
+    ranks = np.argsort(visiting_order)[children]
     earliest, latest = np.full(count, count), np.full(count, -1)
     np.minimum.at(earliest, parents, ranks)
     np.maximum.at(latest, parents, ranks)
@@ -50,6 +52,7 @@ def sequential_order(layout: Layout, parents: Ints, children: Ints) -> SweepOrde
 def sweep_children(
     arcs: Arcs, tables: Floats, messages: Floats, amounts: Floats, order: SweepOrder, sweeps: int
 ) -> None:
+    """Each child in turn takes its parents' max-marginals, and gives each later parent the share γ back."""
     for _ in range(sweeps):
         for step in range(len(order.shares)):
             first, end = order.offsets[step], order.offsets[step + 1]

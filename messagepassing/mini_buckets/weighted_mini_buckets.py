@@ -1,4 +1,12 @@
-"""Lower the weighted mini-bucket bound on V(Q) by moving the shifts and weights of a plan."""
+"""Lower the weighted mini-bucket bound on V(Q) by moving the shifts and weights of a plan.
+
+With weights w_r ≥ 0 that sum to 1, Hölder's inequality lets each mini-bucket r of a variable x be summed alone:
+
+    ln Σ_x exp Σ_r θ_r  ≤  Σ_r w_r ln Σ_x exp(θ_r / w_r).
+
+Shifts that sum to 0 may be added to the θ_r first. A pass is a list of rows (operation, mini-bucket, operand),
+which `moment_matching.perform` runs.
+"""
 
 import numpy as np
 
@@ -8,8 +16,8 @@ from messagepassing.graph import FactorGraph
 from messagepassing.kernels import structure_of
 from messagepassing.mini_buckets import moment_matching as matching
 from messagepassing.mini_buckets.plans import Plan
+from messagepassing.polling import STEPS_PER_CALL
 
-ENTRIES_PER_CALL = 5_000_000
 LEAST_WEIGHT = 0.05  # as a share of an equal weight
 
 
@@ -75,7 +83,7 @@ class WeightedMiniBuckets:
 
     def _value_after(self, operations: Ints) -> float:
         costs = self.plan.sizes[operations[:, 1]] + matching.INNER_RUN
-        for run in in_runs(operations, costs, ENTRIES_PER_CALL):
+        for run in in_runs(operations, costs, STEPS_PER_CALL):
             self.budget.require()
             matching.perform(self._structure, self._state, run)
         return self.graph.constant + float(self._state.values[self._roots].sum())

@@ -148,7 +148,8 @@ def _even_schedule(grid: Floats, deviations: Floats, steps: int) -> Floats:
     A share follows the pilot's own grid, in case the pilot missed something.
     """
     lengths = deviations * np.diff(grid)
-    lengths += 0.1 * lengths.mean() or 1.0
+    floor = 0.1 * lengths.mean()
+    lengths += floor if floor > 0 else 1.0
     distances = np.concatenate([[0.0], np.cumsum(lengths)])
     betas = np.interp(np.linspace(0, distances[-1], steps + 1), distances, grid)
     betas[-1] = 1.0

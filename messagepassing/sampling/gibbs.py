@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats, Indices, Ints
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import Structure, kernel, structure_of
 from messagepassing.sampling.irreducibility import connected_by_single_changes
-from messagepassing.sampling.sampler import Indices, Sampler, Sweeps, draw
+from messagepassing.sampling.sampler import Sampler, Sweeps, draw
 
 
 class Neighbours(NamedTuple):
@@ -50,7 +50,8 @@ def _neighbours(graph: FactorGraph) -> Neighbours:
     layout = graph.layout
     offsets, slots = layout.incidence
     factors = layout.slot_factors[slots]
-    others = layout.scope_offsets[factors] + layout.scope_offsets[factors + 1] - 1 - slots
+    firsts, lasts = layout.scope_offsets[factors], layout.scope_offsets[factors + 1] - 1
+    others = np.where(slots == firsts, lasts, firsts)
     owners, variables = layout.scope_variables[slots], layout.scope_variables[others]
     rows = layout.table_offsets[factors, None] + np.outer(layout.strides[others] * (others != slots), [0, 1])
     tables = graph.theta.take(np.dstack([rows, rows + layout.strides[slots, None]]), mode="clip")

@@ -7,16 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
 
 from messagepassing import marginalmap, maxproduct
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats, Indices, Ints
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import subroutine
-
-WORK_PER_CALL = 5 * 10**6  # entries read between two looks at the budget
-Indices = NDArray[np.uint32]  # unsigned, so that numba does not test each one for wrapping round
+from messagepassing.polling import STEPS_PER_CALL
 
 
 class Sweeps(NamedTuple):
@@ -61,7 +58,7 @@ class Sampler(ABC):
         """
         scores = np.empty(len(betas))
         visits = np.zeros(self.graph.layout.state_count) if visits is None else visits
-        stride = max(1, WORK_PER_CALL // self.sweep_cost)
+        stride = max(1, STEPS_PER_CALL // self.sweep_cost)
         for start in range(0, len(betas), stride):
             if budget:
                 budget.require()

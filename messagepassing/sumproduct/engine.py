@@ -11,11 +11,11 @@ from messagepassing.connectivity import breadth_first
 from messagepassing.errors import InputError
 from messagepassing.kernels import structure_of
 from messagepassing.layout import Layout
+from messagepassing.polling import STEPS_PER_CALL
 from messagepassing.sumproduct import updates
 from messagepassing.tables import finite, maxima, normalised
 from messagepassing.validation import MAX_LOG_MAGNITUDE
 
-WORK_PER_CALL = 4_000_000  # table entries
 WORK_PER_ARC = 8  # its fixed cost, in entries
 BYTES_PER_CELL, BYTES_PER_ENTRY, BYTES_PER_MESSAGE = 4, 80, 32
 LOG_TINY = -745.0  # exp of anything less is 0
@@ -98,7 +98,7 @@ class Engine:
         np.divide(theta, self._divisors, out=self.state.potentials)
 
     def absorb(self, shifts: Floats) -> None:
-        """Share a table for each inner region among its messages, so that Σ_α c_α ν_βα grows by it."""
+        """Share a table for each inner region among its messages, so that Σ_α κ_α ν_βα grows by it."""
         shares = (self.state.weights - self.counting)[self.children].repeat(self.layout.sizes[self.children])
         self.state.messages[:] += shifts[self.layout.entries_of(self.children)] / shares
 
@@ -159,7 +159,7 @@ class Engine:
         order, _ = breadth_first(self.parents, self.children, count, np.arange(count))
         order = order[~self.is_outer[order]]
         costs = np.bincount(self.children, self.layout.sizes[self.parents] + WORK_PER_ARC, count)
-        return in_runs(order, costs[order], WORK_PER_CALL)
+        return in_runs(order, costs[order], STEPS_PER_CALL)
 
     @cached_property
     def _pending(self) -> Floats:

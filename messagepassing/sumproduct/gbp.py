@@ -1,4 +1,7 @@
-"""Stationary points of the free energy of any region graph."""
+"""Generalised belief propagation: stationary points of the free energy of any region graph.
+
+The message update is in `updates`. This module drives it, and hands over to `newton` where it crawls.
+"""
 
 import math
 from dataclasses import dataclass, field, replace

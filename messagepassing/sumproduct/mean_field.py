@@ -11,9 +11,9 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.model import Model
+from messagepassing.polling import STEPS_PER_CALL
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp
-from messagepassing.sumproduct.engine import WORK_PER_CALL
 from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.tables import free_energy
 
@@ -33,7 +33,7 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     marginals = _first_marginals(graph, settings, start)
     scratch = np.empty(layout.sizes.max(initial=0)), np.empty(layout.cardinalities.max(initial=0))
     costs = np.bincount(layout.scope_variables, layout.sizes[layout.slot_factors])
-    pieces = in_runs(np.arange(layout.variable_count), costs, WORK_PER_CALL)
+    pieces = in_runs(np.arange(layout.variable_count), costs, STEPS_PER_CALL)
 
     def sweep(_: float) -> float:
         residual = 0.0

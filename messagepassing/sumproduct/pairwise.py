@@ -6,16 +6,14 @@ It makes the updates of `engine` without exp or log, and is compiled for each nu
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from messagepassing.arrays import Floats, offsets_of
+from messagepassing.arrays import Floats, Indices, offsets_of
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.sumproduct.engine import checked_messages
 from messagepassing.tables import maxima, minima
 
-Indices = NDArray[np.uint32]
 SAFE_SPAN = 230.0  # nats within a belief; a product of three such ratios is still a normal double
 LEAST_ENTRIES = 2000  # a smaller model does not repay compiling
 MOST_STATES = 256

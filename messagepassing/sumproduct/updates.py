@@ -1,10 +1,10 @@
 """The one update behind BP, max-product, their hybrids, and tree-reweighted and generalised BP.
 
-Outer regions α have counting numbers c_α > 0 and tables t_α = θ_α / c_α + Σ_β ν_βα, in logs. An inner
+Outer regions α have counting numbers κ_α > 0 and tables t_α = θ_α / κ_α + Σ_β ν_βα, in logs. An inner
 region β and its arcs form a star, which is updated at once (Heskes, Albers and Kappen 2003). Up to constants:
 
     q_α = t_α reduced to β
-    ln b_β = (θ_β + Σ_α c_α (q_α − ν_βα)) / (c_β + Σ_α c_α)
+    ln b_β = (θ_β + Σ_α κ_α (q_α − ν_βα)) / (κ_β + Σ_α κ_α)
     ν_βα += ln b_β − q_α
 
 A reduction sums entries into cells, and takes the maximum over the cells that share a state of β.
@@ -37,7 +37,7 @@ class Stars(NamedTuple):
 
 class MessageState(NamedTuple):
     potentials: Floats  # θ / c for an outer region, and θ for an inner one
-    weights: Floats  # c_α for an outer region, and c_β + Σ_α c_α for an inner one
+    weights: Floats  # κ_α for an outer region, and κ_β + Σ_α κ_α for an inner one
     tables: Floats  # t_α, and ln b_β with its peak at 0
     messages: Floats  # ν, with its peak at 0
     changes: Floats  # for each arc, how far its message last moved

@@ -60,7 +60,10 @@ def is_acyclic(regions: RegionGraph) -> bool:
 
 
 def split_entropy(regions: RegionGraph, budget: Budget | None = None) -> EntropySplit:
-    """The split with the least deficit, by a linear program (Pakzad and Anantharam 2002; Heskes 2006)."""
+    """The split with the least deficit, by a linear program (Pakzad and Anantharam 2002; Heskes 2006).
+
+    min Σ deficit  subject to  flows @ conditional − deficit ≤ κ,  conditional ≥ 0,  deficit ≥ 0.
+    """
     budget = budget or Budget()
     count = regions.layout.factor_count
     unit = sparse.eye_array(count, format="csc")

@@ -39,6 +39,7 @@ def cycle_constraints(regions: RegionGraph, beliefs: cp.Expression, memory: int)
     pairs = np.vstack([projection.network.ends, triangles[:, [0, 1, 1, 2, 2, 0]].reshape(-1, 2)])
     ends, edges = np.unique(np.sort(pairs), axis=0, return_inverse=True)
     cut = cp.Variable(len(ends), name="cut")
+    # The row of a "cycle" of one even link gives the probability that this link is cut.
     each_link = Cycles(np.ones(links, np.int64), np.arange(links), np.zeros(links, bool))
     constraints = {"cuts": cut[edges[:links]] == projection.rows(each_link)[0] @ beliefs}
     if len(triangles):
@@ -58,7 +59,7 @@ def _triangles(network: Network, other_bytes: float, budget: Budget) -> Ints:
     binary = np.full(network.node_count, 2)
     layout = Layout(binary, 2 * np.arange(network.link_count + 1), network.ends.ravel())
     order = elimination_order(layout)
-    degrees = order.log_sizes - 1
+    degrees = order.log_sizes - 1  # nodes are binary, so log2 of a clique's table is its number of nodes
     budget.require_memory(other_bytes + BYTES_PER_TERM * TERMS_PER_TRIANGLE * (degrees @ (degrees - 1)) / 2)
     neighbours = bucket_tree(layout, order).buckets.layout.scopes()[network.link_count :]
     steps = zip(order.variables, neighbours, strict=True)

@@ -128,11 +128,13 @@ class Program:
         """Σ weights[a] · H(b_p | b_c) over all arcs a = p → c, with H(b_p | b_c) = −Σ b_p ln(b_p / b_c)."""
         layout, arcs = self.regions.layout, np.flatnonzero(weights)
         parents = self.regions.parents[arcs]
-        above, below, places = layout.arc_entries(parents, self.regions.children[arcs])
-        kept = self.support[above]
+        parent_entries, child_entries, rows = layout.arc_entries(parents, self.regions.children[arcs])
+        kept = self.support[parent_entries]
         if not kept.any():
             return 0.0
-        divergences = cp.rel_entr(self.beliefs[above[kept]], self.beliefs[below[places[kept]]] + TINY)
+        joint = self.beliefs[parent_entries[kept]]
+        given = self.beliefs[child_entries[rows[kept]]]
+        divergences = cp.rel_entr(joint, given + TINY)
         return -np.repeat(weights[arcs], layout.sizes[parents])[kept] @ divergences
 
     def _sums(self, variables: Sequence[int]) -> sparse.csr_array:

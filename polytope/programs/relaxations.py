@@ -49,7 +49,7 @@ def reweighted_program(
     cycles: bool = False,
     budget: Budget | None = None,
 ) -> Program:
-    """The tree-reweighted free energy, whose optimum is at least ln Z, with or without cycle inequalities."""
+    """max ⟨θ, b⟩ + Σ_v H(b_v) − Σ_f ρ_f I(b_f) ≥ ln Z, over the local or the cycle polytope."""
     graph = as_graph(model, evidence)
     regions = bethe(graph, (forests or greedy_cover(graph)).appearance)
     return replace(free_energy_program(regions, budget=budget), all_cycles=cycles)

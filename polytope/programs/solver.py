@@ -13,7 +13,7 @@ import numpy as np
 from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles
 from messagepassing.cycles.pool import CutPool
-from messagepassing.penalties import GAP, thresholds
+from messagepassing.penalties import SLACK_RATIO, thresholds
 from polytope.programs.cutting import cutting_planes, simplex_cycles
 from polytope.programs.cycle_polytope import projection_of
 from polytope.programs.solutions import Named, ProgramSolution, Termination
@@ -52,12 +52,13 @@ TERMINATIONS = {
 
 def solve(program: Program, budget: Budget, cycles: Cycles | None) -> ProgramSolution:
     """Capping the costs relaxes a program, so an optimum that avoids the capped entries is its own."""
-    depths = -program.costs
-    for threshold in thresholds(depths):
-        cap = min(threshold, GAP * float(depths.max(initial=1, where=depths < threshold)))
-        if depths.max() < LEAST_CAPPING * cap:
+    slack = -program.costs
+    for threshold in thresholds(slack):
+        largest_kept = float(slack.max(initial=1, where=slack < threshold))
+        cap = min(threshold, SLACK_RATIO * largest_kept)
+        if slack.max() < LEAST_CAPPING * cap:
             break
-        capped = depths > cap
+        capped = slack > cap
         solution = _with_all_cycles(replace(program, costs=program.costs.clip(-cap)), budget, cycles)
         if solution.beliefs is None:
             return solution

@@ -1,4 +1,4 @@
-"""Every number that steers the provers, with its reason. None can make a bound wrong, only loose or late."""
+"""The numbers that steer the provers, each with its reason. A bad one makes bounds loose, never wrong."""
 
 # `solve`
 FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and the certificate to be written
@@ -135,7 +135,7 @@ PROBE_PASSES = 10  # over the entries for each state, until its zeros have sprea
 RARE_STATE_ODDS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # each sum keeps more states, until one is too slow
 LEAST_RESTRICTED_SUM_SECONDS = 0.05  # good bounds on some variables beat useless ones on all
 
-# ln Z and marginals: partition/self_avoiding_walk_tree.py
+# ln Z and marginals: partition/walk_rounds.py
 FIRST_WALK_THRESHOLD = 0.1  # hardly past the neighbours, so that every variable soon has some bound
 WALK_DEEPENING = 3.0  # each round divides the threshold by this, and takes about this much longer
 WALK_TRIAL_SHARE = 0.2  # of their time: enough to tell whether the couplings are too strong for walks

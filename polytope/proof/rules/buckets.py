@@ -94,8 +94,9 @@ def _validate_plan(layout: Layout, variables: Ints, shares: Ints, homes: Ints) -
     require(np.all(totals == WHOLE), "a step's weights do not sum to 1")
     require(len(homes) == layout.factor_count + count, "each factor and message needs a home")
     require_indices(homes, count + 1, "a home")
-    steps = np.cumsum(np.append(opens, True))
-    require(np.all(steps[homes[layout.factor_count :]] > steps[:-1]), "a message does not go to a later step")
+    step_of_home = np.cumsum(np.append(opens, True))  # the constant counts as a last step
+    destinations = step_of_home[homes[layout.factor_count :]]
+    require(np.all(destinations > step_of_home[:-1]), "a message does not go to a later step")
 
 
 class _MiniBuckets:
@@ -143,18 +144,18 @@ class _MiniBuckets:
 
     def validated_scopes(self) -> list[list[int]]:
         """The ascending steps of each mini-bucket's variables, if all the tables will fit in memory."""
-        members = [{step for table in self._tables(c) for step in table.steps} for c in range(len(self.held))]
+        touched = [{step for table in self._tables(c) for step in table.steps} for c in range(len(self.held))]
         scopes, message_bytes = [], 0.0
         for member, step in enumerate(self.steps):
-            scope = sorted(members[member] | {step})
+            scope = sorted(touched[member] | {step})
             require(scope[0] == step, "a table holds a variable that is already eliminated")
             entries = math.prod(float(self.states[other]) for other in scope)
             self.budget.require(message_bytes + 8 * TEMPORARIES * min(entries, 2**MAX_AXES))
             require(len(scope) <= MAX_AXES, "a mini-bucket has too many variables")
-            members[self.message_homes[member]].update(scope[1:])
+            touched[self.message_homes[member]].update(scope[1:])
             message_bytes += 8 * entries / self.states[step]
             scopes.append(scope)
-        require(not members[-1], "a table with variables is in no mini-bucket")
+        require(not touched[-1], "a table with variables is in no mini-bucket")
         return scopes
 
     def send_messages(self, scopes: list[list[int]]) -> list[Bucket]:
@@ -173,7 +174,12 @@ class _MiniBuckets:
         return buckets
 
     def rounding_error(self, value: float) -> float:
-        """No operation magnifies an error in its input, so the radii and all the roundings add up."""
+        """No operation magnifies an error in its input, so the radii and all the roundings add up.
+
+        A mini-bucket of k tables errs by k + 5 half-epsilons of its scale: k − 1 to add them, two each to subtract
+        the top and divide by w, and one each to multiply by w and add the top. Over s states, exp, the sum and
+        log err by less than (2 + ln s + s) library errors before that multiplication, which is at most 4s.
+        """
         errors = np.maximum.reduceat(self.problem.radii, self.problem.layout.table_offsets).tolist()
         for member, message in enumerate(self.messages):
             tables = self._tables(member)
@@ -201,9 +207,13 @@ def _magnitude(values: Floats) -> float:
 
 
 def _joint(budget: Budget, scope: list[int], shape: list[int], tables: list[Table]) -> Floats:
-    """The sum of the tables, with a row for each state of the scope's first variable."""
+    """The sum of the tables, with a row for each state of the scope's first variable.
+
+    NumPy broadcasts slowly over many short axes, so the last ones are merged, and small tables are added first.
+    """
     cut, run = len(scope), 1  # the axes from `cut` on are merged into one, of length `run`
-    while cut > 1 and run < INNER_RUN < math.prod(shape):
+    is_large = math.prod(shape) > INNER_RUN
+    while is_large and cut > 1 and run < INNER_RUN:
         cut -= 1
         run *= shape[cut]
     pieces = []
@@ -216,7 +226,7 @@ def _joint(budget: Budget, scope: list[int], shape: list[int], tables: list[Tabl
         if 1 < piece.shape[-1] < run:
             places = np.broadcast_to(np.arange(piece.shape[-1]).reshape(inner), shape[cut:])
             piece = piece.take(places.ravel(), axis=-1)
-        fits = all(map(int.__le__, piece.shape, total.shape))
+        fits = all(a <= b for a, b in zip(piece.shape, total.shape, strict=True))
         total = np.add(total, piece, out=total if fits else None)
     return (total if len(total) == shape[0] else total.repeat(shape[0], axis=0)).reshape(shape[0], -1)
 

@@ -221,7 +221,8 @@ class _Frontier:
         keys = np.zeros(len(rows), np.uint64)
         for word in rows.T[1:]:
             keys = (keys ^ (keys >> 29) ^ word) * MIXER
-        order = np.argsort(rows[:, 0] << 40 | keys >> 24)  # by group; a clash of hashes only prevents a merge
+        group_then_hash = (rows[:, 0] << 40) | (keys >> 24)  # a group's number has at most 24 bits
+        order = np.argsort(group_then_hash)  # a clash of hashes only prevents a merge
         rows, values = rows.take(order, axis=0), self.values[order]
         new = np.ones(len(rows) + 1, bool)
         new[1:-1] = np.logical_or.reduce([word[1:] != word[:-1] for word in rows.T])

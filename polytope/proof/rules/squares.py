@@ -29,7 +29,8 @@ def add_squares(problem: Problem, coefficients: Ints, exponent: int) -> Problem:
     firsts, seconds = np.nonzero(owners[:, None] < owners)  # the two states of each new entry
     by_scope = np.lexsort((owners[seconds], owners[firsts]))  # stable, so the second varies fastest
     pairs = Balls.exact(2 * gram[firsts, seconds][by_scope])
-    own = Balls.exact(np.append((gram.diagonal() + 2 * gram[-1])[:-1], gram[-1, -1]))
+    unary = gram.diagonal()[:-1] + 2 * gram[-1, :-1]
+    own = Balls.exact(np.append(unary, gram[-1, -1]))
     targets = np.concatenate([np.arange(wide.entry_count + 1), np.arange(states), [wide.entry_count]])
     terms = Balls.joined(problem.entries, pairs, problem.constant, own)
     return problem.child(accumulate(wide.entry_count + 1, targets, terms), Interval.upper_only, wide)

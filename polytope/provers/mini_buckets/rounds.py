@@ -165,7 +165,8 @@ def completed(elimination: Elimination, partial: Ints) -> Ints:
         if bucket.maximised and states[step] < 0:
             scores = np.zeros(bucket.states)
             for table in bucket.inputs:
-                scores += table.values.T[tuple(states[other] for other in table.steps[:0:-1])]
+                later_states = tuple(states[other] for other in table.steps[1:])
+                scores += table.values.T[later_states[::-1]]
             assignment[bucket.variable] = states[step] = int(np.argmax(scores))
     return assignment
 

@@ -14,7 +14,7 @@ from polytope.proof.verdict import tolerance
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import exact_sum
-from polytope.provers.partition.self_avoiding_walk_tree import SelfAvoidingWalks
+from polytope.provers.partition.walk_rounds import SelfAvoidingWalks
 from polytope.provers.scheduler import Policy, Scheduler
 
 

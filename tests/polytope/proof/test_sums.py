@@ -9,7 +9,7 @@ from messagepassing import generators
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.model import Model
 from polytope.proof.derivation import Rejected
-from polytope.proof.rules import locality, tensors
+from polytope.proof.rules import self_avoiding_walk_tree, tensors
 from polytope.proof.rules.contraction import contract
 from polytope.proof.rules.marginals import carry_back, sum_out
 from polytope.proof.rules.pruning import probe
@@ -55,10 +55,10 @@ def test_entries_far_below_the_rest_cost_no_precision(depth):
 
 @pytest.mark.parametrize("threshold", [1e-2, 1e-12])
 def test_walks_are_true_on_models_with_many_loops(threshold, monkeypatch):
-    monkeypatch.setattr(locality, "BATCH", 2000)
+    monkeypatch.setattr(self_avoiding_walk_tree, "BATCH", 2000)
     for seed in reference.cases(25, 1000):
         model = reference.random_model(seed, variables=6, states=2 + seed % 2, factors=11, arity=3)
-        bound = locality.localise(posed(model), np.arange(len(model.cardinalities)), threshold)
+        bound = self_avoiding_walk_tree.localise(posed(model), np.arange(len(model.cardinalities)), threshold)
         recipes.assert_true(model, conclude(model, MAR, bound.interval))
 
 
@@ -66,7 +66,7 @@ def test_walks_are_true_on_models_with_many_loops(threshold, monkeypatch):
     "model", [generators.complete(6), generators.grid(3, tables="random"), generators.tree(9, coupling=3)]
 )
 def test_all_the_walks_of_a_binary_pairwise_model_give_its_marginals(model):
-    bound = locality.localise(posed(model), np.arange(len(model.cardinalities)), 1e-15)
+    bound = self_avoiding_walk_tree.localise(posed(model), np.arange(len(model.cardinalities)), 1e-15)
     for ends in bound.interval.marginals:
         assert ends == pytest.approx(np.concatenate(reference.marginals(model)), abs=1e-9)
 
@@ -80,7 +80,9 @@ def test_all_the_walks_of_a_binary_pairwise_model_give_its_marginals(model):
 )
 def test_walks_narrow_the_marginals_under_weak_coupling_of_any_arity_and_cardinality(model):
     roots = np.arange(len(model.cardinalities))
-    first, bound = (locality.localise(posed(model), roots, threshold) for threshold in (1, 1e-6))
+    first, bound = (
+        self_avoiding_walk_tree.localise(posed(model), roots, threshold) for threshold in (1, 1e-6)
+    )
     (lows, highs), truth = bound.interval.marginals, np.concatenate(reference.marginals(model))
     assert np.all((lows <= truth) & (truth <= highs))
     assert widths(bound).mean() < widths(first).mean() / 2

@@ -50,7 +50,7 @@ def test_matching_notices_a_stop_inside_a_step(monkeypatch):
         if plan.sizes[operations[:, 1]].max() == 2**12:
             problem.budget.stop()
 
-    monkeypatch.setattr(weighted_mini_buckets, "ENTRIES_PER_CALL", 2**12)
+    monkeypatch.setattr(weighted_mini_buckets, "STEPS_PER_CALL", 2**12)
     monkeypatch.setattr(weighted_mini_buckets.matching, "perform", perform)
     with pytest.raises(OverBudget):
         tuner.improve()

@@ -17,7 +17,7 @@ from polytope.provers import mini_buckets
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition import contraction, exact_sum, prove_sum, restricted_sums, strategy, warm_up
 from polytope.provers.partition.exact import without_barren
-from polytope.provers.partition.self_avoiding_walk_tree import SelfAvoidingWalks
+from polytope.provers.partition.walk_rounds import SelfAvoidingWalks
 from tests import reference
 from tests.polytope.proof import recipes
 

@@ -1,7 +1,7 @@
 """Bounds on marginals from ever deeper trees of self-avoiding walks, which the rule `localise` computes."""
 
 from messagepassing.budget import Budget, clock
-from polytope.proof.rules.locality import LEAST_THRESHOLD, localise
+from polytope.proof.rules.self_avoiding_walk_tree import LEAST_THRESHOLD, localise
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.scheduler import Policy, Scheduler

@@ -59,8 +59,10 @@ class _Walks:
         self.budget = budget = problem.budget
         factors, variables = layout.slot_factors, layout.scope_variables
         self.states = int(layout.cardinalities.max())
+        # A slot's load is the entries behind it: its factor's, and its boxes, which take fewer arrays.
         loads = layout.sizes[factors] + self.states * layout.arities[factors] / 4
-        self.loads, self.held = np.bincount(variables, loads), NUMBER_BYTES * loads.sum()
+        self.loads = np.bincount(variables, loads)
+        self.held = NUMBER_BYTES * loads.sum()  # the bytes that stay in use below every walk
         budget.require(self.held)
         self.keys = factors * layout.variable_count + variables  # ascending
         self.kinds: list[_Kind] = []
@@ -72,7 +74,8 @@ class _Walks:
             self.kind_of[slots], self.rank_of[slots] = len(self.kinds), np.arange(len(slots))
             self.kinds.append(_kind(lows[places], highs[places], others))
             self.free[:, : places.shape[2], slots] = np.log(_ends(self.kinds[-1].values[0], 0))
-        self.strengths = np.minimum(np.diff(np.exp(self.free), axis=0).max(axis=(0, 1)), STRONGEST)
+        free_lows, free_highs = np.exp(self.free)
+        self.strengths = np.minimum((free_highs - free_lows).max(axis=0), STRONGEST)
         degrees = np.bincount(variables)[variables]
         costs = np.bincount(factors, degrees)[factors] - degrees
         self.thresholds = np.where(costs > 0, threshold * costs, np.inf)
@@ -132,7 +135,8 @@ class _Walks:
             returned = np.flatnonzero(layout.scope_variables[exits] == variables)
             pinned[returned] = True
             known = returned[layout.cardinalities[variables[returned]] == 2]
-            boxes[:, :, known] = np.arange(self.states)[:, None] == (entrances[known] > exits[known])
+            pinned_states = (entrances[known] > exits[known]).astype(int)
+            boxes[:, :, known] = np.arange(self.states)[:, None] == pinned_states
         return pinned, boxes
 
     def _messages(self, slots: Ints, beyond: Floats) -> Floats:
@@ -141,12 +145,13 @@ class _Walks:
         firsts = offsets_of(self.layout.arities[self.layout.slot_factors[slots]] - 1)
         for number in np.flatnonzero(np.bincount(kinds)):
             kind, chosen = self.kinds[number], np.flatnonzero(kinds == number)
-            masses, values, order = (array.take(self.rank_of[slots[chosen]], axis=2) for array in kind[1:])
+            ranks = self.rank_of[slots[chosen]]
+            masses, values, order = (a.take(ranks, axis=2) for a in (kind.masses, kind.values, kind.order))
             joint = np.ones((2, 1, len(chosen)))
             for position, states in enumerate(kind.others):
                 box = beyond[:, :states].take(firsts[chosen] + position, axis=2)
                 joint = (joint[:, :, None] * box[:, None]).reshape(2, -1, len(chosen))
-            weights = outward(joint * masses, len(kind.others) * EPSILON, SIDES)
+            weights = outward(joint * masses, len(kind.others) * EPSILON, SIDES)  # a product for each
             ends = _ends(_greatest_averages(values, order, weights, self.budget), len(values))
             logs[:, : ends.shape[1], chosen] = np.log(ends)
         return logs
@@ -180,7 +185,10 @@ def _kind(lows: Floats, highs: Floats, others: list[int]) -> _Kind:
 
 
 def _greatest_averages(values: np.ndarray, order: np.ndarray, weights: Floats, budget: Budget) -> Floats:
-    """The most of Σ w·value / Σ w over a box, where the first few w are at their highs and the rest low."""
+    """The most of Σ w·value / Σ w over a box, where the first few w are at their highs and the rest low.
+
+    Values descend, and raising the weight of the largest never lowers an average, so one is always high.
+    """
     places = order * order.shape[2] + np.arange(order.shape[2])
     spare = (weights[1] - weights[0]).take(places)
     above, below = (values * weights[0].take(places)).sum(axis=0), weights[0].sum(axis=0)
@@ -193,14 +201,21 @@ def _greatest_averages(values: np.ndarray, order: np.ndarray, weights: Floats, b
 
 
 def _products(logs: Floats, degrees: Ints) -> Floats:
-    """A box on the product of each run of messages, rounded outwards. No log is above 0."""
+    """A box on the product of each run of messages, rounded outwards.
+
+    No log is above 0, so nothing cancels: a sum errs relatively by the error of `log`, and one rounding a term.
+    """
     sums = np.add.reduceat(logs, offsets_of(degrees)[:-1], axis=2)
     sums *= 1 - SIDES * (2 * LIBRARY_ERROR + degrees * EPSILON)
     return shares(sums, sums[1].max(axis=0), SIDES)
 
 
 def _ends(greatest: Floats, terms: int) -> Floats:
-    """A box from the greatest values of 1 − share and of share, which sums of so many terms gave."""
+    """A box from the greatest values of 1 − share and of share, which averages of so many terms gave.
+
+    An average of n terms is at most 1, and is a ratio of two sums of 2n products that are not negative. That makes
+    4n + 2 roundings at most, and the complements three more. The margin allows for 8n + 8.
+    """
     complements, highs = np.split(greatest + 4 * (terms + 1) * EPSILON, 2)
     return np.clip([1 - complements, highs], 0, 1)
 
@@ -209,4 +224,5 @@ def _normalised(boxes: Floats) -> Floats:
     """Bounds on probabilities: a state has its least weight and the others their most, or the reverse."""
     error = (boxes.shape[1] + 2) * EPSILON
     rest = np.maximum(boxes.sum(axis=1, keepdims=True) * (1 + SIDES * error) - boxes, 0)
-    return outward(boxes / (boxes + rest[::-1]), EPSILON, SIDES)
+    opposite_rest = rest[::-1]  # the others' highs beside a low, and their lows beside a high
+    return outward(boxes / (boxes + opposite_rest), EPSILON, SIDES)
