@@ -18,6 +18,7 @@ import numba
 import platformdirs
 
 PACKAGE = Path(__file__).parent
+KEY_LENGTH = 20
 STALE_SECONDS = 30 * 24 * 3600  # the folders of other versions go once they have been unused for so long
 
 
@@ -29,7 +30,7 @@ def cache_folder() -> Path | None:
             folder = root / _content_key()
             folder.mkdir(parents=True, exist_ok=True)
             tempfile.TemporaryFile(dir=folder).close()  # which also marks the folder as used
-            for other in root.iterdir():
+            for other in root.glob("[0-9a-f]" * KEY_LENGTH):
                 if other.stat().st_mtime < time.time() - STALE_SECONDS:
                     shutil.rmtree(other, ignore_errors=True)
             return folder
@@ -38,7 +39,7 @@ def cache_folder() -> Path | None:
 
 def _roots() -> Iterator[Path]:
     if numba.config.CACHE_DIR:
-        yield Path(numba.config.CACHE_DIR, "polytope")
+        yield Path(numba.config.CACHE_DIR, "polytope-kernels")
     yield platformdirs.user_cache_path("polytope") / "kernels"
     with suppress(OSError, AttributeError):  # Windows has no getuid
         # Loading a kernel runs its code, so a folder in a shared place must be this user's alone.
@@ -53,4 +54,4 @@ def _content_key() -> str:
     digest = hashlib.sha256(f"{PACKAGE} {sys.version} {numba.__version__}".encode())
     for source in sorted(PACKAGE.rglob("*.py")):
         digest.update(source.read_bytes())
-    return digest.hexdigest()[:20]
+    return digest.hexdigest()[:KEY_LENGTH]

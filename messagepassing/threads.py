@@ -2,10 +2,11 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import TypeVar
 
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, OverBudget
 
 BACKGROUND = "polytope-prover"  # the name of each thread of `in_background`
 POLL_SECONDS = 0.05
@@ -22,11 +23,13 @@ def on_threads(task: Callable[[Item, Budget], Result], items: Iterable[Item], bu
     with ThreadPoolExecutor(budget.threads) as pool:
         try:
             futures = [pool.submit(task, item, shared) for item in items]
-            for future in as_completed(futures):
-                future.result()
-            return [future.result() for future in futures]
+            wait(futures, return_when=FIRST_EXCEPTION)
         finally:
             shared.stop()
+    for future in futures:  # callers let OverBudget pass, so it must not hide another thread's fault
+        with suppress(OverBudget):
+            future.result()
+    return [future.result() for future in futures]
 
 
 def in_background(work: Callable[[], Result]) -> Future[Result]:

@@ -12,8 +12,9 @@ from messagepassing.graph import FactorGraph
 from messagepassing.kernels import structure_of
 from messagepassing.layout import Layout
 from messagepassing.marginalmap.splitting import Subgraph
+from messagepassing.polling import STEPS_PER_CALL
 from messagepassing.restriction import states_allowed
-from messagepassing.sumproduct.mean_field import WORK_PER_CALL, product_beliefs, update_marginals
+from messagepassing.sumproduct.mean_field import product_beliefs, update_marginals
 
 STALL = 1e-3  # a pass that gains less than this share of the gain so far is the last
 LEAST_CHANCE = 2.0**-24  # a rarer state is dropped, or zeros would rule out its neighbours' states for ever
@@ -90,7 +91,7 @@ class StructuredMeanField:
         variables = np.random.default_rng(0).permutation(np.flatnonzero(chosen))
         scratch = np.empty(layout.sizes.max(initial=0)), np.empty(layout.cardinalities.max(initial=0))
         costs = np.bincount(layout.scope_variables, layout.sizes[layout.slot_factors])
-        for run in in_runs(variables, costs[variables], WORK_PER_CALL):
+        for run in in_runs(variables, costs[variables], STEPS_PER_CALL):
             budget.require()
             update_marginals(structure_of(layout), frozen(theta), self.chances, run, *scratch)
         self.chances[self.chances < LEAST_CHANCE] = 0

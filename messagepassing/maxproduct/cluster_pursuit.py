@@ -92,7 +92,8 @@ def cycle_clusters(projection: ProjectionGraph, cycles: Cycles, memory: float) -
 def grown_clusters(layout: Layout, bases: Ints, allowed: Bools) -> Layout:
     """Each base factor with one more allowed variable that is paired with all, or all but one, of its own.
 
-    At least two pairs are needed, so a pair grows into the triangles on it. A pair (a, b) is coded as a·count + b.
+    At least two pairs are needed, so a pair grows into the triangles on it. A pair (a, b) is coded as a·count
+    + b.
     """
     count = layout.variable_count
     pairs = layout.scope_variables[layout.slots_of(np.flatnonzero(layout.arities == 2))].reshape(-1, 2)

@@ -1,8 +1,9 @@
 """PDHG (Chambolle and Pock 2011), a primal-dual iteration that converges to the relaxation's optimum.
 
-It has diagonal steps (Pock and Chambolle 2011), reflection and restarted Halpern averaging (Lu and Yang 2024), and solves
-max θ·b  over the b ≥ 0 of `Consistency`. A round costs time linear in the non-zeros of that matrix.
-An entry with no belief and a clearly negative reduced cost cannot move, so each round leaves those out.
+It has diagonal steps (Pock and Chambolle 2011), reflection and restarted Halpern averaging (Lu and Yang
+2024), and solves max θ·b  over the b ≥ 0 of `Consistency`. A round costs time linear in the non-zeros of that
+matrix. An entry with no belief and a clearly negative reduced cost cannot move, so each round leaves those
+out.
 """
 
 from typing import NamedTuple

@@ -1,11 +1,12 @@
 """Lower the weighted mini-bucket bound on V(Q) by moving the shifts and weights of a plan.
 
-With weights w_r ≥ 0 that sum to 1, Hölder's inequality lets each mini-bucket r of a variable x be summed alone:
+With weights w_r ≥ 0 that sum to 1, Hölder's inequality lets each mini-bucket r of a variable x be summed
+alone:
 
     ln Σ_x exp Σ_r θ_r  ≤  Σ_r w_r ln Σ_x exp(θ_r / w_r).
 
-Shifts that sum to 0 may be added to the θ_r first. A pass is a list of rows (operation, mini-bucket, operand),
-which `moment_matching.perform` runs.
+Shifts that sum to 0 may be added to the θ_r first. A pass is a list of rows (operation, mini-bucket,
+operand), which `moment_matching.perform` runs.
 """
 
 import numpy as np

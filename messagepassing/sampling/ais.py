@@ -48,7 +48,8 @@ ENOUGH_EFFECTIVE = 64  # unless there are this many
 LEAST_PENALTY = 6.0  # in nats
 PENALTIES = 6  # how many are tried
 SCOUTS = 16
-MAX_SCOUT_SHARE = 0.2  # of all the particles' weight, that the path of one scout may have
+MAX_SCOUT_SHARE = 0.05  # of all the particles' weight, that the path of one scout may have
+LEAST_SCOUT_WEIGHT = 6  # in mean particles; with few particles an ordinary path has more than that share
 
 
 class Island(NamedTuple):
@@ -101,7 +102,8 @@ def anneal(
             paths = on_threads(partial(_weigh_backwards, soft, betas), starts, budget)
         except OverBudget:
             return _without_errors(result, Stop.TIME_LIMIT)
-        if max(paths, default=-np.inf) - math.log(MAX_SCOUT_SHARE * particles) > result.log_z:
+        allowed = max(MAX_SCOUT_SHARE * particles, LEAST_SCOUT_WEIGHT)
+        if max(paths, default=-np.inf) - math.log(allowed) > result.log_z:
             result = _without_errors(result, Stop.NOT_MIXED)
     return replace(result, stop=Stop.TIME_LIMIT) if cut_short else result
 

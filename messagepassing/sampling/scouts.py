@@ -20,15 +20,16 @@ RARE = 0.01  # states below this probability are about equally likely aims
 def opposed_modes(
     sampler: Sampler, marginals: Floats, count: int, rng: Generator, budget: Budget
 ) -> list[Ints]:
-    """Up to `count` states of positive weight. Each variable aims at a state that the estimate finds rare.
+    """About `count` states of positive weight. Each variable aims at a state that the estimate finds rare.
 
     By turns, all variables are pulled to their aims, or one is held at its aim and the couplings alone
-    place the others. The second finds ordered modes, however their states are numbered.
+    place the others. The second finds ordered modes, however their states are numbered. One more scout
+    seeks the best assignment among all the rare states, which random aims miss where states are many.
     """
     layout, unary = sampler.graph.layout, sampler.graph.unary
     if not layout.variable_count:
         return []
-    states = []
+    states = [sampler.mode(unary - FORCE * (marginals > RARE), rng, budget)]
     for pull in islice(cycle(PULLS), count // 2):
         rarity = rng.gumbel(size=len(unary)) - np.log(marginals + RARE)
         aims = layout.state_offsets[:-1] + layout.best_states(np.where(unary > -np.inf, rarity, -np.inf))

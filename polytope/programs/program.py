@@ -109,12 +109,12 @@ class Program:
 
     def entropy(self, region: int | Iterable[int], *, given: int | Iterable[int] = ()) -> cp.Expression:
         """H(region | given), which is concave. Each is a variable or several, and all share a region."""
-        condition = _listed(given)
-        joint = self._sums(condition + _listed(region))
+        variables, condition = _listed(region), _listed(given)
+        joint = self._sums(condition + variables)
         rows = np.flatnonzero(joint @ self.support)
         if not condition:
             return cp.sum(cp.entr(joint[rows] @ self.beliefs))
-        states = math.prod(self.regions.layout.cardinalities[_listed(region)])
+        states = math.prod(self.regions.layout.cardinalities[variables])
         totals = sparse.kron(sparse.eye_array(joint.shape[0] // states), np.ones((1, states)), "csr") @ joint
         return -cp.sum(cp.rel_entr(joint[rows] @ self.beliefs, totals[rows // states] @ self.beliefs + TINY))
 

@@ -172,4 +172,6 @@ def _unpack(value: Any) -> object:
         return value
     require(len(value) == 1 and value.keys() <= PACKINGS.keys(), "a packed array needs one key, its type")
     [(name, text)] = value.items()
-    return np.frombuffer(base64.b64decode(text, validate=True), PACKINGS[name])
+    data = base64.b64decode(text, validate=True)
+    require(len(text) == (len(data) + 2) // 3 * 4, "the base64 has surplus padding")
+    return np.frombuffer(data, PACKINGS[name])

@@ -64,7 +64,7 @@ class Interval(NamedTuple):
 
 Lift = Callable[[Interval], Interval]  # from a problem to its parent
 Decoder = Callable[[Ints], Ints]  # likewise for an assignment, which only provers need
-Poll = Callable[[], None]  # raises OverBudget once the time is up
+Poll = Callable[..., None]  # as `Budget.require`
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,13 +78,13 @@ class Step:
 class Origin:
     """A problem's identity, without its tables. `lift` turns an interval on it into one on its parent.
 
-    A replay limits the time that lifts take through `poll`. Provers lift their bounds however late it is.
+    Through `poll`, a replay limits what lifts take. Provers lift their bounds however late it is.
     """
 
     parent: Origin | None = None
     lift: Lift = Interval.unchanged
     part: tuple[Junction, int] | None = None
-    poll: Poll = lambda: None
+    poll: Poll = lambda size=0: None
 
     def lineage(self) -> Iterator[Origin]:
         origin: Origin | None = self

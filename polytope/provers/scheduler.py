@@ -87,6 +87,9 @@ class Scheduler:
                 account = min(self._waiting, key=lambda account: account.time_per_weight)
                 doubled = min(account.seconds, tuning.LONGEST_TURN_SHARE * lane.seconds_left)
                 turn = lane.within(max(tuning.FIRST_TURN_SECONDS, doubled))
+            elif self._policy is Policy.IN_ORDER and lane.seconds_left == math.inf and len(self._waiting) > 1:
+                account = self._waiting[0]  # a share of no limit would never end
+                turn = lane.within(max(tuning.UNLIMITED_TURN_SECONDS, 2 * account.seconds))
             else:
                 account = self._waiting[0]
                 this_round = sum(other.weight for other in self._waiting if other.turns <= account.turns)

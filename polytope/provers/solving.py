@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from threading import Event
 
 import numpy as np
 
@@ -70,21 +69,31 @@ def solve(
     budget = replace(budget, deadline=budget.deadline + warming)
     began += warming
     history: list[Progress] = []
-    accepted = Event()
+    heard: list[Ending | Exception] = []  # why a callback ended the search
 
     def record(ledger: Ledger, label: str) -> None:
         history.append(Progress(clock() - began, ledger.lower, ledger.upper, label))
-        if progress:
-            progress(history[-1])
-        if until and until(conclude(model, question, ledger.interval, gap)):
-            accepted.set()
-        if ledger.answered or accepted.is_set():
+        try:
+            if progress and not heard:
+                progress(history[-1])
+            if until and not heard and until(conclude(model, question, ledger.interval, gap)):
+                heard.append(Ending.UNTIL)
+        except KeyboardInterrupt:
+            heard.append(Ending.INTERRUPTED)
+        except Exception as error:  # it must not lose what has been proved
+            heard.append(error)
+        if ledger.answered or heard:
             budget.stop()
 
     ledger = Ledger(pose(model, question, budget), gap, record, wants_marginals=question.task == "mar")
     if start is not None:
         _offer_start(model, question, ledger, start)
-    stop, fault = _supervise(search, ledger, accepted)
+    stop, fault = _supervise(search, ledger)
+    match heard:
+        case [Exception() as error, *_]:
+            stop, fault = Ending.ERROR, error
+        case [Ending() as ending, *_] if stop not in (Ending.ANSWERED, Ending.ERROR):
+            stop = ending
     solution = solution_of(
         model, question, ledger, started, stop, repr(fault) if fault else None, tuple(history)
     )
@@ -112,7 +121,7 @@ def ask(
     )
 
 
-def _supervise(search: Search, ledger: Ledger, accepted: Event) -> tuple[Ending, BaseException | None]:
+def _supervise(search: Search, ledger: Ledger) -> tuple[Ending, BaseException | None]:
     """Search on another thread, so that this one answers Ctrl-C whatever that one is in.
 
     Returns why the search stopped, and the fault if it crashed. What it offered before that still holds.
@@ -138,9 +147,7 @@ def _supervise(search: Search, ledger: Ledger, accepted: Event) -> tuple[Ending,
         return Ending.INTERRUPTED, None
     if ledger.answered:
         return Ending.ANSWERED, None
-    if accepted.is_set():
-        return Ending.UNTIL, None
-    if unused <= tuning.UNUSABLE_SHARE * allowed:
+    if unused <= tuning.UNUSABLE_SHARE * allowed < math.inf:
         return Ending.TIME_LIMIT, None
     return Ending.MEMORY_LIMIT if budget.shortage.is_set() else Ending.EXHAUSTED, None
 

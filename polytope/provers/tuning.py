@@ -17,6 +17,7 @@ MOST_COMPONENTS = 32  # each needs a ledger, so the smallest beyond this many ar
 
 # The scheduler
 FIRST_TURN_SECONDS = 0.1  # long enough to get past a prover's set-up; later turns double
+UNLIMITED_TURN_SECONDS = 5.0  # a first turn in order where there is no time limit; it suits most components
 HEAD_START_SECONDS = 0.15  # charged to each rival in advance, so that those of small weight start late
 LONGEST_TURN_SHARE = 0.6  # of the time left, so that the turn's result can still be checked
 PAR_PROGRESS = 0.04  # a turn that closes this share of the gap leaves its prover's weight as it is

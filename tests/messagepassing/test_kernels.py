@@ -84,3 +84,12 @@ def test_a_full_disk_costs_only_time(run):
 def test_a_user_with_no_cache_folder_compiles_once(run, tmp_path):
     (tmp_path / "cache").write_text("a file, so that no folder can be made here")
     assert [run(), run()] == ["1 compiled ''", "1 loaded ''"]
+
+
+def test_only_old_folders_of_kernels_are_removed(run, tmp_path):
+    old = [tmp_path / "cache/polytope/kernels" / name for name in ("0" * 20, "results")]
+    for folder in old:
+        folder.mkdir(parents=True)
+        os.utime(folder, (0, 0))
+    run()
+    assert [folder.exists() for folder in old] == [False, True]

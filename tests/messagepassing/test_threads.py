@@ -1,11 +1,12 @@
 import os
+import time
 
 import numpy  # noqa: F401  (loads BLAS)
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from messagepassing.budget import Budget
-from messagepassing.threads import one_blas_thread
+from messagepassing.budget import Budget, OverBudget
+from messagepassing.threads import on_threads, one_blas_thread
 
 
 def blas_threads():
@@ -31,3 +32,15 @@ def test_the_default_is_one_thread_for_each_core_that_the_process_may_use():
         assert Budget.of().threads == 1
     finally:
         os.sched_setaffinity(0, cores)
+
+
+def test_running_out_on_one_thread_does_not_hide_a_fault_on_another():
+    def task(number, budget):
+        if number == 0:
+            raise OverBudget("the time ran out")
+        while not budget.spent:
+            time.sleep(0.001)
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        on_threads(task, range(2), Budget(threads=2))

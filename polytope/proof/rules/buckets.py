@@ -86,6 +86,7 @@ def mini_buckets(
 
 
 def _validate_plan(layout: Layout, variables: Ints, shares: Ints, homes: Ints) -> None:
+    require_indices(variables, layout.variable_count, "a variable")  # a leading −1 would open no step
     count, opens = len(variables), np.diff(variables, prepend=-1) != 0
     every = np.arange(layout.variable_count)
     require(np.array_equal(np.sort(variables[opens]), every), "each variable needs one step")
@@ -176,9 +177,10 @@ class _MiniBuckets:
     def rounding_error(self, value: float) -> float:
         """No operation magnifies an error in its input, so the radii and all the roundings add up.
 
-        A mini-bucket of k tables errs by k + 5 half-epsilons of its scale: k − 1 to add them, two each to subtract
-        the top and divide by w, and one each to multiply by w and add the top. Over s states, exp, the sum and
-        log err by less than (2 + ln s + s) library errors before that multiplication, which is at most 4s.
+        A mini-bucket of k tables errs by k + 5 half-epsilons of its scale: k − 1 to add them, two each to
+        subtract the top and divide by w, and one each to multiply by w and add the top. Over s states, exp,
+        the sum and log err by less than (2 + ln s + s) library errors before that multiplication, which is at
+        most 4s.
         """
         errors = np.maximum.reduceat(self.problem.radii, self.problem.layout.table_offsets).tolist()
         for member, message in enumerate(self.messages):
@@ -209,7 +211,8 @@ def _magnitude(values: Floats) -> float:
 def _joint(budget: Budget, scope: list[int], shape: list[int], tables: list[Table]) -> Floats:
     """The sum of the tables, with a row for each state of the scope's first variable.
 
-    NumPy broadcasts slowly over many short axes, so the last ones are merged, and small tables are added first.
+    NumPy broadcasts slowly over many short axes, so the last ones are merged, and small tables are added
+    first.
     """
     cut, run = len(scope), 1  # the axes from `cut` on are merged into one, of length `run`
     is_large = math.prod(shape) > INNER_RUN

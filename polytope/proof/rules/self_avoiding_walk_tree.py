@@ -203,7 +203,8 @@ def _greatest_averages(values: np.ndarray, order: np.ndarray, weights: Floats, b
 def _products(logs: Floats, degrees: Ints) -> Floats:
     """A box on the product of each run of messages, rounded outwards.
 
-    No log is above 0, so nothing cancels: a sum errs relatively by the error of `log`, and one rounding a term.
+    No log is above 0, so nothing cancels: a sum errs relatively by the error of `log`, and one rounding a
+    term.
     """
     sums = np.add.reduceat(logs, offsets_of(degrees)[:-1], axis=2)
     sums *= 1 - SIDES * (2 * LIBRARY_ERROR + degrees * EPSILON)
@@ -213,8 +214,8 @@ def _products(logs: Floats, degrees: Ints) -> Floats:
 def _ends(greatest: Floats, terms: int) -> Floats:
     """A box from the greatest values of 1 − share and of share, which averages of so many terms gave.
 
-    An average of n terms is at most 1, and is a ratio of two sums of 2n products that are not negative. That makes
-    4n + 2 roundings at most, and the complements three more. The margin allows for 8n + 8.
+    An average of n terms is at most 1, and is a ratio of two sums of 2n products that are not negative. That
+    makes 4n + 2 roundings at most, and the complements three more. The margin allows for 8n + 8.
     """
     complements, highs = np.split(greatest + 4 * (terms + 1) * EPSILON, 2)
     return np.clip([1 - complements, highs], 0, 1)

@@ -102,10 +102,13 @@ def join(*bounds: Bound) -> Bound:
     _, junction, _ = bounds[0].origin.nearest_part()
     require(len(bounds) == junction.count, "the bounds are not one for each part")
     parts = []
+    held = 0  # bytes: a lift may make marginals for every state of its part
     for index, bound in enumerate(bounds):
         origin, split, place = bound.origin.nearest_part()
         require(split is junction and place == index, "the bounds are not one for each part")
         parts.append(bound.about(origin))
+        held += sum(ends.nbytes for ends in parts[-1].marginals or ())
+        origin.poll(held)
     return Bound(junction.origin, junction.combine(parts))
 
 

@@ -106,6 +106,7 @@ def follow(
     budget.require(_least_memory(tree) / tuning.CONTRACTION_MEMORY_SHARE)
     split = condition(problem, tree.heaviest_variable())
     count = split.junction.count
+    budget.require(marginals * 16 * count * problem.layout.state_count)  # the marginals that `join` holds
     bounds = []
     for state in range(count):
         rest = tidy(part(split, state))

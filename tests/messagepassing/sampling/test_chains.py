@@ -138,3 +138,19 @@ def test_swaps_cannot_rotate_three_nodes():
 def test_bad_costs_are_refused(costs, message):
     with pytest.raises(InputError, match=message):
         sample_matchings(costs)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_second_mode_among_many_rare_states_is_not_missed(seed):
+    table = np.full((40, 40), -80.0)
+    table[0] = table[:, 0] = -40
+    table[0, 0], table[1, 1] = 0, -0.1
+    graph = graph_of(Model.from_tables([40, 40], [([0, 1], table)], log=True))
+    assert not gibbs(graph, Settings(iterations=4000, seed=seed)).converged
+
+
+def test_ais_does_not_finish_without_a_needle_that_holds_half_the_weight():
+    table = -30.0 * (np.indices((32,) * 4) > 0).sum(axis=0)
+    table[1, 1, 1, 1] = -0.1
+    graph = graph_of(Model.from_tables([32] * 4, [(range(4), table)], log=True))
+    assert not ais(graph, Settings(seed=3)).converged

@@ -141,3 +141,8 @@ def test_the_maximum_entropy_program_gives_the_log_partition_function_and_its_in
     program = programs.maximum_entropy_program(family, np.zeros(3))
     matched = program.subject_to(statistics.T @ program.beliefs == softmax(scores) @ statistics).solve()
     assert -matched.duals[1] == pytest.approx(parameters, abs=1e-4)
+
+
+def test_entropy_takes_an_iterator_of_variables():
+    program = programs.local_program(Model.from_tables([2, 3], [([0, 1], np.ones((2, 3)))]))
+    assert program.plus(program.entropy(iter([1]), given=0)).solve().value == pytest.approx(np.log(3))

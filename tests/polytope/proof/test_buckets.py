@@ -148,3 +148,12 @@ def test_maximising_and_neglecting_allow_for_what_they_leave_out():
     assert factorwise(maximise(problem)).about(problem.origin).upper == pytest.approx(math.log(12))
     interval = factorwise(neglect(problem, 1.0)).about(problem.origin)
     assert interval[:2] == pytest.approx((math.log(4), math.log(4 + 12 / math.e)))
+
+
+@pytest.mark.parametrize(("variables", "homes"), [([-1, 0], [1, 2, 2]), ([-1, -1, 0], [2, 2, 2, 3])])
+def test_mini_buckets_of_no_variable_are_rejected(variables, homes):
+    """They would belong to no step, so their weights would be free, and would add any amount to the value."""
+    problem = pose(Model.from_tables([2], [([0], [1, 1])]), Question("pr"), Budget())
+    shares = [100 * WHOLE] * (len(variables) - 1) + [WHOLE]
+    with pytest.raises(Rejected, match="a variable is out of range"):
+        mini_buckets(problem, variables, shares, homes, [], [], [], [])

@@ -58,3 +58,14 @@ def test_a_fault_in_one_prover_stops_the_others_and_is_raised(ledger):
 
     with pytest.raises(ZeroDivisionError):
         Scheduler(ledger, [(lambda turn: True, 1), (faulty, 1)])(Budget(threads=2))
+
+
+def test_with_no_time_limit_a_turn_in_order_still_ends(ledger):
+    turns = []
+
+    def noting(turn):
+        turns.append(turn.seconds_left)
+        return False
+
+    Scheduler(ledger, [(noting, 1), (noting, 1)], Policy.IN_ORDER)(Budget())
+    assert turns[0] < turns[1] == float("inf")

@@ -134,3 +134,20 @@ def test_too_little_memory_is_reported_and_still_enough_to_check(task, memory):
     result = polytope.solve(model, task, query=query, memory=memory, time_limit=0.3, threads=1)
     assert result.short_of_memory
     assert polytope.check(model, result.certificate, memory=memory).upper == result.upper
+
+
+def test_a_run_with_no_time_limit_does_not_blame_the_time(monkeypatch):
+    searching_with(monkeypatch, lambda ledger: None)
+    assert polytope.solve(generators.grid(3), time_limit=math.inf).stop == "no method can do more"
+
+
+def test_a_callback_that_raises_loses_no_proof(monkeypatch, tmp_path):
+    def progress(now):
+        if now.lower > -math.inf:
+            raise ValueError("planted")
+
+    searching_with(monkeypatch, lambda ledger: None)
+    with pytest.warns(RuntimeWarning, match="planted"):
+        result = polytope.solve(generators.grid(3), progress=progress, certificate=tmp_path / "proof")
+    assert result.stop == "error"
+    assert polytope.check(generators.grid(3), tmp_path / "proof").lower == result.lower > -math.inf
