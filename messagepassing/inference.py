@@ -23,6 +23,7 @@ class Stop(StrEnum):
     NOT_MIXED = "not mixed"
     MIXING_UNPROVED = "irreducibility unproved"
     CONTRADICTION = "contradiction"  # it met a variable with no possible state
+    NO_START = "no start found"  # a short search found no assignment of positive weight, but there may be one
 
 
 @dataclass(frozen=True)

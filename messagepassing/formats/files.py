@@ -7,6 +7,7 @@ import os
 import re
 import shutil
 import sys
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -76,6 +77,13 @@ def require_distinct(inputs: Iterable[object], outputs: Iterable[PathLike | None
         if _identity(path) in taken:
             raise InputError(f"{path}: this command already uses that file; choose another to write to")
         taken.add(_identity(path))
+
+
+def write_nothing(path: PathLike, reason: str) -> None:
+    """Say why there is no file. One that an earlier run left is emptied, or it would pass for this run's."""
+    if os.path.isfile(path):
+        write_atomically(path, b"")
+    warnings.warn(f"{path} was not written: {reason}", stacklevel=3)
 
 
 def write_atomically(path: PathLike, content: bytes | str | Iterable[bytes]) -> None:

@@ -74,7 +74,10 @@ def listed_query(model: Model, query: Query | PathLike | None) -> list[int]:
         raise InputError(f"a query must list variables, or be a file's path, not {query!r:.60}")
     if isinstance(query, range) or (isinstance(query, np.ndarray) and is_integer(query.dtype.type)):
         query = map(Index, np.ravel(query))
-    variables = [model.variable_index(key) for key in (() if query is None else query)]
+    keys = [] if query is None else list(query)
+    if any(isinstance(key, bool | np.bool_) for key in keys):
+        raise InputError("a query lists variables, not a flag for each; use numpy.flatnonzero")
+    variables = [model.variable_index(key) for key in keys]
     model.queried(variables)  # refuses a repeat
     return variables
 

@@ -8,7 +8,7 @@ import numpy as np
 from messagepassing.arrays import Floats
 from messagepassing.budget import OverBudget
 from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings
+from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.marginalmap.splitting import Split, query_of
 from messagepassing.regions.forests import bethe_numbers, greedy_cover
 from messagepassing.sumproduct.bp import bp, decoded, decoded_beliefs, max_product, propagate
@@ -113,6 +113,9 @@ def _valued(graph: FactorGraph, settings: Settings, result: Beliefs) -> Beliefs:
     if result.assignment is not None and not settings.budget.spent:
         split = Split(graph, settings)
         with suppress(OverBudget):
-            value = split.expectation(result.assignment).log_z
-            return replace(result, value=value, details={**result.details, "exact_value": split.sums_exactly})
+            posterior = split.expectation(result.assignment)
+            unsettled = posterior.stop in (Stop.ITERATION_LIMIT, Stop.TIME_LIMIT)
+            stop = posterior.stop if unsettled and result.converged else result.stop
+            details = {**result.details, **split.details(posterior)}
+            return replace(result, stop=stop, value=posterior.log_z, details=details)
     return result

@@ -21,7 +21,7 @@ EM_ITERATIONS = 100
 BEAM_STEPS = 200
 BEAM_ENTRIES = 2**26  # over all the eliminations of an exact search
 BEAM_SHARE = 0.8  # of the time; the rest is for the values of the last assignments
-NO_ANSWER = Beliefs(Stop.CONTRADICTION, 0)
+NO_ANSWER = Beliefs(Stop.NO_START, 0)
 
 
 class _Partial(NamedTuple):
@@ -56,7 +56,7 @@ def em(
             raise InputError("the start of EM must give each maximised variable one of its states")
         run = _climb(split, point, settings.iterations or EM_ITERATIONS)
         iterations += run.iterations
-        best = max(best, run, key=_value)
+        best = max(best, run, key=_rank)
         if settings.budget.spent:
             return replace(best, stop=Stop.TIME_LIMIT, iterations=iterations)
     return replace(best, iterations=iterations)
@@ -98,9 +98,11 @@ def best_of(split: Split, assignments: Iterable[Ints], stop: Stop, iterations: i
     best = NO_ANSWER
     with suppress(OverBudget):
         for assignment in assignments:
-            best = max(best, _answer(split, assignment, split.expectation(assignment)), key=_value)
+            best = max(best, _answer(split, assignment, split.expectation(assignment)), key=_rank)
     if best is NO_ANSWER and stop is not Stop.TIME_LIMIT:
-        stop = Stop.TIME_LIMIT if split.settings.budget.spent else Stop.CONTRADICTION
+        stop = Stop.TIME_LIMIT if split.settings.budget.spent else Stop.NO_START
+    elif stop is Stop.FINISHED and not best.converged:
+        stop = best.stop
     return replace(best, stop=stop, iterations=iterations)
 
 
@@ -156,15 +158,20 @@ def _answer(split: Split, assignment: Ints, posterior: Beliefs) -> Beliefs:
     if posterior.marginals is None:
         return NO_ANSWER
     return Beliefs(
-        Stop.CONVERGED,
+        Stop.CONVERGED if posterior.converged else posterior.stop,
         iterations=0,
         log_z=None if split.maximised.variables.any() else posterior.log_z,
         marginals=split.marginals(assignment, posterior.marginals),
         assignment=np.where(split.maximised.variables, assignment, -1),
         value=posterior.log_z,
-        details={"exact_value": split.sums_exactly},
+        details=split.details(posterior),
     )
 
 
 def _value(answer: Beliefs) -> float:
     return -math.inf if answer.value is None else answer.value
+
+
+def _rank(answer: Beliefs) -> tuple[bool, float]:
+    """A value from belief propagation that did not converge can be anything, so it ranks below the others."""
+    return answer.details.get("settled_value", False), _value(answer)

@@ -132,6 +132,10 @@ class Split:
         marginals[self.summed.variables[layout.state_variables]] = summed_marginals
         return marginals
 
+    def details(self, posterior: Beliefs) -> dict[str, bool]:
+        """How far the value from an E-step can be trusted."""
+        return {"exact_value": self.sums_exactly, "settled_value": posterior.converged}
+
     @property
     def sums_exactly(self) -> bool:
         return self._summing.tree is not None

@@ -75,7 +75,7 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
     *rngs, scout_rng = np.random.default_rng(settings.seed).spawn(chains + 1)
     first = sampler.possible_state(rngs[0], budget)
     if first is None:
-        return Beliefs(Stop.TIME_LIMIT if budget.spent else Stop.CONTRADICTION, 0)
+        return Beliefs(Stop.TIME_LIMIT if budget.spent else Stop.NO_START, 0)
     others = [sampler.possible_state(rng, budget) for rng in rngs[1:]]
     states = [first.copy() if state is None else state for state in [first, *others]]
     irreducible = sampler.irreducible(budget)

@@ -111,7 +111,7 @@ def sample_matchings(
         raise InputError(f"there is no proposal {proposal} (there are {', '.join(PROPOSALS)})")
     sampler = PROPOSALS[proposal].of(costs)
     beliefs = run_chains(sampler, settings or Settings(), chains=chains)
-    if beliefs.stop == Stop.CONTRADICTION:
+    if beliefs.stop == Stop.NO_START:
         raise InputError("every perfect matching uses a forbidden match")
     marginals = None if beliefs.marginals is None else beliefs.marginals.reshape(np.shape(costs))
     return Matches(**vars(replace(beliefs, marginals=marginals)))

@@ -47,7 +47,7 @@ def ais(
         raise InputError(f"there is no sampler {sampler} (there are {', '.join(SAMPLERS)})")
     best_entries = maxima(graph.layout, graph.theta)
     if best_entries.min(initial=graph.constant) == -np.inf:
-        return Beliefs(Stop.CONTRADICTION, 0)
+        return Beliefs(Stop.NO_START, 0)
     kernel = SAMPLERS[sampler](graph)
     beliefs = anneal(kernel, settings, particles=particles, resample=resample, confidence=confidence)
     return replace(beliefs, details={"sampler": sampler, **beliefs.details})

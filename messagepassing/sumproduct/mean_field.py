@@ -51,7 +51,7 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
     if log_z == -math.inf:
         if settings.budget.spent:
             return Beliefs(Stop.TIME_LIMIT, 0)
-        return Beliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf)
+        return Beliefs(Stop.NO_START, progress.iterations, log_z=-math.inf)
     return Beliefs(*progress.outcome, log_z=log_z, marginals=marginals, factor_beliefs=beliefs)
 
 

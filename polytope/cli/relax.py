@@ -74,4 +74,4 @@ def _lines(model: Model, result: Relaxation) -> Iterator[str]:
         rows.append(("inequalities", f"{result.inequalities:,}"))
     if result.rounds > 1:
         rows.append(("programs solved", f"{result.rounds:,}"))
-    yield from table([*rows, time_row(result.seconds)])
+    yield from table([*rows, time_row(result.seconds, result.interrupted)])

@@ -76,8 +76,6 @@ class Case:
         result = method_named(method)(self.graph, settings, **options)
         if result.stop is not Stop.CONTRADICTION:
             return result
-        if method == "mean-field":  # its start is a guess
-            raise Skip("mean-field found no assignment of positive weight")
         raise Broken(f"{method} finds the model infeasible, but its MAP value is {self.best:.8g}")
 
     def fixed_point(self, method: str, regions: str = "bethe") -> tuple[Beliefs, Floats]:

@@ -17,6 +17,7 @@ from messagepassing.connectivity import relation
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles
 from messagepassing.errors import InputError
+from messagepassing.penalties import HARMFUL, SLACK_RATIO
 from messagepassing.regions.structure import RegionGraph
 from messagepassing.tables import maxima
 from polytope.programs import solver
@@ -82,8 +83,16 @@ class Program:
 
     @cached_property
     def problem(self) -> cp.Problem:
-        """The whole program, for any of cvxpy's solvers."""
-        return cp.Problem(cp.Maximize(self.objective), list(self.constraints))
+        """The whole program, for any of cvxpy's solvers.
+
+        They fail beside huge penalties. Forbidding those that an optimum avoids leaves the optimum as it is.
+        """
+        avoided = self.costs < -HARMFUL * SLACK_RATIO
+        if not avoided.any() or (optimum := self.solve().beliefs) is None:
+            return cp.Problem(cp.Maximize(self.objective), list(self.constraints))
+        avoided &= optimum == 0
+        objective = np.where(avoided, 0.0, self.costs) @ self.beliefs + self.other_terms
+        return cp.Problem(cp.Maximize(objective), [*self.constraints, avoided @ self.beliefs == 0])
 
     def plus(self, term: cp.Expression | float) -> Program:
         """With a concave term added to the objective."""

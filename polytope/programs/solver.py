@@ -73,7 +73,7 @@ def _with_all_cycles(program: Program, budget: Budget, cycles: Cycles | None) ->
     projection = projection_of(program.regions)
     projection.require_room(budget)
     program = replace(program, all_cycles=False)
-    is_linear = program.problem.is_lp()
+    is_linear = _scaled(program, 1.0).is_lp()
     if cycles is None and is_linear and projection.link_count:
         costs = program.costs / _linear_scale(program)
         cycles = simplex_cycles(program.consistency, costs, program.support, budget.fraction(SEARCHING_SHARE))
@@ -94,6 +94,10 @@ def _with_all_cycles(program: Program, budget: Budget, cycles: Cycles | None) ->
     )
 
 
+def _scaled(program: Program, scale: float) -> cp.Problem:
+    return cp.Problem(cp.Maximize(program.objective / scale), list(program.constraints))
+
+
 def _linear_scale(program: Program) -> float:
     return float(-program.costs.min(initial=0)) / LARGEST_COST or 1.0
 
@@ -101,9 +105,9 @@ def _linear_scale(program: Program) -> float:
 def _as_stated(program: Program, budget: Budget) -> ProgramSolution:
     """Try each set of options until one finishes, and fall back on a point that one of them reached."""
     scale, attempts = _linear_scale(program), [HIGHS]
-    if not program.problem.is_lp():
+    if not _scaled(program, 1.0).is_lp():
         scale, attempts = max(1.0, scale), CLARABEL_ATTEMPTS
-    problem = cp.Problem(cp.Maximize(program.objective / scale), program.problem.constraints)
+    problem = _scaled(program, scale)
     solution = ProgramSolution(Termination.FAILED)
     for options in attempts:
         status = _run(problem, options, budget)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-import warnings
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +16,7 @@ from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
+from messagepassing.formats.files import write_nothing
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.maxproduct.methods import primal_dual
@@ -26,7 +26,7 @@ from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.sumproduct.gbp import double_loop
 from messagepassing.sumproduct.trw_dual import TrwDual
 from messagepassing.tables import finite, slacks
-from messagepassing.threads import one_blas_thread
+from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope import programs
 from polytope.programs.room import require_room
 from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
@@ -62,6 +62,7 @@ class Relaxation(Displayed):
     inequalities: int  # the number of cycle inequalities with a positive multiplier
     rounds: int
     seconds: float
+    interrupted: bool
     cycles: tuple[tuple[int, ...], ...] = field(repr=False, metadata={"json": False})  # their variables
     factor_beliefs: Floats | None = field(repr=False, metadata={"json": False})  # as in `Beliefs`
     regions: RegionGraph = field(repr=False, metadata={"json": False})  # those of the program
@@ -97,9 +98,17 @@ def relax(
     question = ask(model, TASKS[name], evidence)
     budget = Budget.of(time_limit, memory)
     root = pose(model, question, Budget(memory=budget.memory))
+    interrupted = False
+    with one_blas_thread:  # as in `check`: the order of BLAS's sums depends on its threads
+        solving = in_background(lambda: _solved(name, root, regions or DEFAULT_REGIONS, budget))
+        try:
+            finishes(solving, lambda: False)
+        except KeyboardInterrupt:  # it ends as at the time limit, with the bound so far
+            interrupted = True
+            budget.stop()
+            finishes(solving, lambda: False)
     try:
-        with one_blas_thread:  # as in `check`: the order of BLAS's sums depends on its threads
-            solution, bound, built = _solved(name, root, regions or DEFAULT_REGIONS, budget)
+        solution, bound, built = solving.result()
     except OverBudget as error:
         if not budget.spent:
             raise InputError(f"the model is too large for the relaxation `{name}`: {error}") from None
@@ -114,7 +123,7 @@ def relax(
     if certificate and proof:
         proof.write(certificate)
     elif certificate:
-        warnings.warn(f"{certificate} was not written: this relaxation proved no bound", stacklevel=2)
+        write_nothing(certificate, "this relaxation proved no bound")
     if solution.beliefs is not None:
         beliefs = built.factor_beliefs(solution.beliefs)
         way_back = FactorGraph.of(model, as_evidence(model, question.evidence))[1]
@@ -132,6 +141,7 @@ def relax(
         inequalities=len(cycles),
         rounds=solution.rounds,
         seconds=time.perf_counter() - started,
+        interrupted=interrupted,
         cycles=cycles,
         factor_beliefs=beliefs,
         regions=built,

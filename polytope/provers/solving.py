@@ -22,6 +22,7 @@ from messagepassing.formats import (
     require_writable,
     write_result,
 )
+from messagepassing.formats.files import write_nothing
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
@@ -177,7 +178,8 @@ def _write_answer(path: PathLike, solution: Solution) -> None:
         write_result(path, solution.task, assignment=solution.assignment)
         error = f"the optimum by up to {rounded(solution.upper - solution.lower, +1, 3)}"
     else:
-        warnings.warn(f"{path} was not written: there is no answer of positive weight", stacklevel=3)
+        found = "exists" if solution.status is Status.INFEASIBLE else "was found"
+        write_nothing(path, f"no answer of positive weight {found}")
         return
     if solution.status is Status.BOUNDED:
         notices.warning("%s holds an estimate, which may miss %s", path, error)

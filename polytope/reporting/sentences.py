@@ -41,7 +41,7 @@ def _closing(ladder: Ladder, local_value: float) -> str:
     if cycle.tight:
         return f"{subject} it"
     closed = (local_value - cycle.upper) / (local_value - ladder.lower)
-    share = _figure(min(100 * closed, 99), 2, cycle.unfinished) + "%"
+    share = _figure(min(100 * closed, 99), 2, cycle.unfinished or ladder.status != "solved") + "%"
     if cycle.unfinished:
         return f"{UNFINISHED}, but closes {share} of the gap, and {_remainder(ladder, 'it')}"
     return f"{subject} {share} of the gap, and {_remainder(ladder, 'the rest')}"

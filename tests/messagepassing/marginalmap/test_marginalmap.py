@@ -164,3 +164,11 @@ def test_limits(name):
     budget.stop()
     assert method(graph, Settings(maximised=model.queried([0, 5]), budget=budget)).stop is Stop.TIME_LIMIT
     assert run(name, Model.from_tables([], []), []).value == 0
+
+
+@pytest.mark.parametrize("name", ["em", "beam", "max_decoding"])
+def test_a_value_from_unconverged_belief_propagation_is_not_called_converged(name):
+    results = [run(name, generators.complete(26, coupling=1, seed=seed), [0, 1]) for seed in range(3)]
+    unsettled = [result for result in results if not result.details["settled_value"]]
+    assert unsettled
+    assert not any(result.converged for result in unsettled)

@@ -45,7 +45,7 @@ def test_an_answer_has_the_value_it_claims(route, seed):
     ).tolist()
     beliefs = run(route, model, query, iterations=2)
     if reference.value(model) == -np.inf:
-        assert beliefs.stop == Stop.CONTRADICTION
+        assert beliefs.stop == Stop.NO_START
     else:
         chosen = {v: beliefs.assignment[v] for v in query}
         assert beliefs.value == pytest.approx(reference.value(model, evidence=chosen))

@@ -64,6 +64,6 @@ def test_a_wide_junction_tree_is_refused_by_its_order():
 
 def test_mean_field_that_is_cut_short_claims_no_contradiction():
     colouring = Model.from_tables([3] * 4, [(list(itertools.combinations(range(4), 2)), 1 - np.eye(3))])
-    assert infer(colouring, "mean-field").stop == "contradiction"
+    assert infer(colouring, "mean-field").stop == "no start found"
     result = infer(colouring, "mean-field", time_limit=1e-9)
     assert (result.stop, result.log_z) == ("time limit", None)

@@ -214,7 +214,8 @@ def test_limits(method):
     budget.stop()
     assert method(graph, Settings(budget=budget)).stop is Stop.TIME_LIMIT
     assert method(graph_of(Model.from_tables([], [])), Settings()).converged
-    assert method(graph_of(Model.from_tables([2], [((), 0.0)])), Settings()).stop is Stop.CONTRADICTION
+    impossible = method(graph_of(Model.from_tables([2], [((), 0.0)])), Settings())
+    assert impossible.stop is (Stop.NO_START if method is mean_field else Stop.CONTRADICTION)
 
 
 @pytest.mark.parametrize("options", [{"schedule": "x"}, {"damping": 1}, {"messages": np.zeros(3)}])

@@ -146,3 +146,9 @@ def test_the_maximum_entropy_program_gives_the_log_partition_function_and_its_in
 def test_entropy_takes_an_iterator_of_variables():
     program = programs.local_program(Model.from_tables([2, 3], [([0, 1], np.ones((2, 3)))]))
     assert program.plus(program.entropy(iter([1]), given=0)).solve().value == pytest.approx(np.log(3))
+
+
+def test_the_stated_cycle_program_solves_beside_huge_penalties():
+    triangle = ([[0, 1], [1, 2], [0, 2]], [[0, 1], [1, 0]])
+    model = Model.from_tables([2] * 4, [triangle, ([0, 3], [[0, -1e30], [-1e30, 0]])], log=True)
+    assert programs.cycle_program(model).problem.solve() == pytest.approx(2, abs=1e-6)

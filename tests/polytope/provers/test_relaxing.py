@@ -1,5 +1,7 @@
+import _thread
 import json
 import math
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import polytope
 from messagepassing import InputError, Model, generators
 from polytope import programs
 from polytope.cli import run
+from polytope.provers import relaxing
 from tests import reference
 
 TRIANGLE = [(0, 1), (1, 2), (0, 2)]
@@ -171,3 +174,20 @@ def test_evidence_is_resolved_once_where_labels_are_numbers(tmp_path, capsys):
     assert programs.local_program(path, {"Stars": "2"}).solve().value == pytest.approx(math.log(0.2))
     assert run(["relax", str(path), "--observe", "Stars=2", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["value"] == pytest.approx(math.log(0.2))
+
+
+def test_ctrl_c_keeps_a_checked_bound(monkeypatch, tmp_path):
+    solved = relaxing._solved
+
+    def interrupted(name, root, regions, budget):
+        time.sleep(0.2)
+        _thread.interrupt_main()
+        while not budget.spent:
+            time.sleep(0.001)
+        return solved(name, root, regions, budget)
+
+    monkeypatch.setattr(relaxing, "_solved", interrupted)
+    model = generators.spin_glass(3)
+    result = polytope.relax(model, "cycle", certificate=tmp_path / "proof")
+    assert (result.status, result.interrupted) == ("unfinished", True)
+    assert polytope.check(model, tmp_path / "proof").upper == result.upper >= polytope.solve(model).lower

@@ -151,3 +151,15 @@ def test_a_callback_that_raises_loses_no_proof(monkeypatch, tmp_path):
         result = polytope.solve(generators.grid(3), progress=progress, certificate=tmp_path / "proof")
     assert result.stop == "error"
     assert polytope.check(generators.grid(3), tmp_path / "proof").lower == result.lower > -math.inf
+
+
+def test_an_earlier_answer_does_not_pass_for_a_run_that_has_none(tmp_path):
+    polytope.solve(generators.grid(2), output=tmp_path / "answer")
+    with pytest.warns(UserWarning, match="no answer of positive weight exists"):
+        polytope.solve(Model.from_tables([2], [([0], [0, 0])]), output=tmp_path / "answer")
+    assert not (tmp_path / "answer").read_text()
+
+
+def test_a_mask_is_not_taken_for_a_query():
+    with pytest.raises(InputError, match="not a flag"):
+        polytope.solve(generators.chain(2), "mmap", query=np.array([False, True]))
