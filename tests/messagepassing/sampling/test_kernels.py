@@ -84,7 +84,9 @@ def test_chain_flipping_has_acceptance_ratio_one(size):
 @pytest.mark.parametrize(("sampler", "definition"), [(ChainFlipping, plain.chain_flip), (Swaps, plain.swap)])
 def test_a_matching_kernel_is_invariant_and_fits_its_matrix(sampler, definition):
     costs, states, target = matchings(4)
-    matrix = np.linalg.matrix_power(exact_matrix(definition(costs), states), 4)
+    reduced = costs - costs.min(axis=1, keepdims=True)  # the sampler walks on these, for the same target
+    reduced -= reduced.min(axis=0)
+    matrix = np.linalg.matrix_power(exact_matrix(definition(reduced), states), 4)
     exact = check_matrix(matrix, target, tolerance=1e-12)
     assert exact.passed
     assert exact.reversible
