@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -87,9 +87,11 @@ class Model:
     def cardinalities(self) -> Ints:
         return self.layout.cardinalities
 
-    @property
-    def factors(self) -> Sequence[Factor]:
-        return _Factors(self)
+    @cached_property
+    def factors(self) -> tuple[Factor, ...]:
+        """Views of `log_entries`, made on first use."""
+        scopes = enumerate(self.layout.scopes())
+        return tuple(Factor(tuple(scope), self.layout.table(self.log_entries, k)) for k, scope in scopes)
 
     @cached_property
     def log_entries(self) -> Floats:
@@ -154,26 +156,6 @@ class Model:
         if (k := first_where((variables < 0) | (variables >= count))) is not None:
             raise InputError(f"the model has no variable {variables[k]} (it has {count}, numbered from 0)")
         return variables.astype(np.int64)
-
-
-class _Factors(Sequence[Factor]):
-    """Factors made on demand, since a model may have millions."""
-
-    def __init__(self, model: Model) -> None:
-        self._model = model
-
-    def __len__(self) -> int:
-        return self._model.layout.factor_count
-
-    @overload
-    def __getitem__(self, index: int) -> Factor: ...
-    @overload
-    def __getitem__(self, index: slice) -> list[Factor]: ...
-    def __getitem__(self, index: int | slice) -> Factor | list[Factor]:
-        chosen, layout = range(len(self))[index], self._model.layout
-        if isinstance(chosen, range):
-            return [self[factor] for factor in chosen]
-        return Factor(tuple(layout.scope(chosen).tolist()), layout.table(self._model.log_entries, chosen))
 
 
 def _whole_numbers(values: ArrayLike, what: str) -> Ints:
