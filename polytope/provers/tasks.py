@@ -18,8 +18,7 @@ SEARCHES = {  # task: package, function
 
 def prover_for(task: str) -> tuple[Search, float]:
     """The search, and the seconds of `clock` that went into warming it up."""
-    from messagepassing.kernel_cache import cache_folder
-    from messagepassing.kernels import load_numba
+    from messagepassing.kernels import cache_folder, load_numba
 
     name, function = SEARCHES[task]
     package = import_module(f"polytope.provers.{name}")
