@@ -54,28 +54,21 @@ def outer_sums(arities: Ints, counts: Ints, terms: Ints) -> Ints:
     Row r has the next `arities[r]` slots, and slot s has the next `counts[s]` terms. With
     stride × state as terms this enumerates the indices of many tables at once.
     """
-    first_slots, first_terms = offsets_of(arities)[:-1], offsets_of(counts)[:-1]
+    ends = np.cumsum(arities)
+    first_terms = offsets_of(counts)
+    # Rows are aligned at their ends. Short ones begin with a further slot, whose one term is 0.
+    counts = np.append(counts, 1)
+    terms = np.append(terms, 0)
+    sums = np.zeros(len(arities), np.int64)
     sizes = np.ones(len(arities), np.int64)
-    groups = []
-    for arity in np.flatnonzero(np.bincount(arities)):
-        rows = np.flatnonzero(arities == arity)
-        sums, size = np.zeros(len(rows), np.int64), np.ones(len(rows), np.int64)
-        for position in range(arity):
-            slots = first_slots[rows] + position
-            count, start = counts[slots], first_terms[slots]
-            if np.ptp(size) == np.ptp(count) == 0:
-                term = terms[start[:, None] + np.arange(count[0])]
-                sums = (sums.reshape(len(rows), -1, 1) + term[:, None, :]).ravel()
-            else:
-                repeats = np.repeat(count, size)
-                sums = np.repeat(sums, repeats) + terms[ranges(np.repeat(start, size), repeats)]
-            size = size * count
-        sizes[rows] = size
-        groups.append((rows, sums))
-    if (np.diff(arities) >= 0).all():
-        return flattened((sums for _, sums in groups), np.int64)
-    offsets = offsets_of(sizes)
-    result = np.empty(offsets[-1], np.int64)
-    for rows, sums in groups:
-        result[ranges(offsets[rows], sizes[rows])] = sums
-    return result
+    for from_end in range(arities.max(initial=0), 0, -1):
+        slots = np.where(arities >= from_end, ends - from_end, -1)
+        count, start = counts[slots], first_terms[slots]
+        if np.ptp(sizes) == np.ptp(count) == 0:
+            term = terms[start[:, None] + np.arange(count[0])]
+            sums = (sums.reshape(len(arities), -1, 1) + term[:, None, :]).ravel()
+        else:
+            repeats = np.repeat(count, sizes)
+            sums = np.repeat(sums, repeats) + terms[ranges(np.repeat(start, sizes), repeats)]
+        sizes *= count
+    return sums
