@@ -11,7 +11,7 @@ so the last variable of a scope varies fastest. All arrays are read-only, contig
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
 
@@ -25,6 +25,7 @@ class Layout:
     cardinalities: Ints
     scope_offsets: Ints
     scope_variables: Ints
+    _latest_arcs: dict[tuple, tuple[Ints, Ints, Ints]] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
         for array in (self.cardinalities, self.scope_offsets, self.scope_variables):
@@ -174,10 +175,6 @@ class Layout:
             self._latest_arcs.clear()
             self._latest_arcs[key] = found
         return found
-
-    @cached_property
-    def _latest_arcs(self) -> dict[tuple[bytes, bytes], tuple[Ints, Ints, Ints]]:
-        return {}
 
     def only(self, factors: Ints) -> Layout:
         """The layout of these factors alone, on the same variables."""
