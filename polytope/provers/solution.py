@@ -77,7 +77,7 @@ def solution_of(
     ledger: Ledger,
     started: float,
     stop: Ending,
-    error: str | None = None,
+    fault: BaseException | None = None,
     history: tuple[Progress, ...] = (),
 ) -> Solution:
     """What a ledger on the posed problem holds."""
@@ -96,7 +96,7 @@ def solution_of(
         upper_from=zero_factor or ledger.upper_label,
         stop=stop,
         short_of_memory=verdict.status is Status.BOUNDED and ledger.budget.shortage.is_set(),
-        error=error,
+        error=repr(fault) if fault else None,
         interrupted=stop is Ending.INTERRUPTED,
         history=history,
         seconds=time.perf_counter() - started,
@@ -105,12 +105,11 @@ def solution_of(
 
 def _estimated_log_z(verdict: Verdict, ledger: Ledger) -> float | None:
     """The prover's estimate, moved into the interval. Without one, the weight that has been found so far."""
-    if verdict.lower == -math.inf and ledger.estimate is None:
-        return None
+    estimate = verdict.lower
     if ledger.closed:
-        return None if verdict.upper == -math.inf else (verdict.lower + verdict.upper) / 2
-    log_z = ledger.estimate.log_z if ledger.estimate else None
-    estimate = verdict.lower if log_z is None else min(max(log_z, verdict.lower), verdict.upper)
+        estimate = (verdict.lower + verdict.upper) / 2
+    elif ledger.estimate and ledger.estimate.log_z is not None:
+        estimate = min(max(ledger.estimate.log_z, verdict.lower), verdict.upper)
     return estimate if math.isfinite(estimate) else None
 
 

@@ -95,9 +95,7 @@ def solve(
             stop, fault = Ending.ERROR, error
         case [Ending() as ending, *_] if stop not in (Ending.ANSWERED, Ending.ERROR):
             stop = ending
-    solution = solution_of(
-        model, question, ledger, started, stop, repr(fault) if fault else None, tuple(history)
-    )
+    solution = solution_of(model, question, ledger, started, stop, fault, tuple(history))
     try:
         if certificate:
             solution.certificate.write(certificate)
@@ -117,9 +115,8 @@ def ask(
 ) -> Question:
     """A user's task, evidence and query, checked against the model."""
     observed = as_evidence(model, evidence)
-    return Question(
-        task.lower(), tuple(sorted(observed.items())), None if query is None else as_query(model, query)
-    )
+    queried = None if query is None else as_query(model, query)
+    return Question(task.lower(), tuple(sorted(observed.items())), queried)
 
 
 def _supervise(search: Search, ledger: Ledger) -> tuple[Ending, BaseException | None]:
