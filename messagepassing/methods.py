@@ -99,16 +99,14 @@ def _check_options(
     if method in NEED_A_QUERY and not has_query:
         raise InputError(f"method {method} needs a query: the variables to maximise")
     if has_query and method not in {*NEED_A_QUERY, "exact"}:
-        raise InputError(
-            f"method {method} takes no query; these do: exact, {', '.join(sorted(NEED_A_QUERY))}"
-        )
+        takers = ", ".join(sorted(NEED_A_QUERY))
+        raise InputError(f"method {method} takes no query; these do: exact, {takers}")
     parameters = list(inspect.signature(function).parameters)[2:]
     hints = get_type_hints(function)
     for option, value in options.items():
         if option not in parameters:
-            raise InputError(
-                f"method {method} has no option {option!r}; it has: {', '.join(parameters) or 'none'}"
-            )
+            known = ", ".join(parameters) or "none"
+            raise InputError(f"method {method} has no option {option!r}; it has: {known}")
         kinds = get_args(hints[option]) or (hints[option],)
         accepted = tuple(SCALARS[kind] for kind in kinds if kind in SCALARS)
         if isinstance(value, str | numbers.Real) and not isinstance(value, accepted):

@@ -35,10 +35,10 @@ def speeds() -> Speeds:
     places = np.arange(ENTRIES).reshape(SIDE, -1).T.ravel()
     matrix = values[: SIDE**2].reshape(SIDE, SIDE)
     tiny = values[:4]
+    gathering = _seconds(lambda: np.add(values.take(places, out=results, mode="clip"), values, results))
     return Speeds(
         call=_seconds(lambda: tiny.reshape(2, 2).sum(axis=0), CALLS),
-        entry=_seconds(lambda: np.add(values.take(places, out=results, mode="clip"), values, results))
-        / ENTRIES,
+        entry=gathering / ENTRIES,
         exponential=_seconds(lambda: np.log(np.exp(values, results), results)) / ENTRIES,
         product=_seconds(lambda: matrix @ matrix, 8) / SIDE**3,
         fresh_entry=_seconds(lambda: np.frombuffer(mmap.mmap(-1, 8 * ENTRIES)).fill(0)) / ENTRIES,

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing.budget import Budget, OverBudget
-from messagepassing.errors import InputError
+from messagepassing.errors import InputError, blaming
 from messagepassing.formats import PathLike, as_model, listed_evidence
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Evidence, Model, Query
@@ -75,11 +75,9 @@ def _questions(model: Model, rows: object, blank: Question) -> list[Question]:
         raise InputError("rows must be a list of rows of evidence, or an array with a row for each")
     questions = []
     for number, row in enumerate(rows):
-        try:
+        with blaming(f"row {number}"):
             evidence = _observed(model, row) if isinstance(row, list | tuple | np.ndarray) else row
             questions.append(ask(model, blank.task, evidence, blank.query))
-        except InputError as error:
-            raise InputError(f"row {number}: {error}") from None
     return questions
 
 
