@@ -10,9 +10,8 @@ import warnings
 from contextlib import suppress
 from importlib import import_module
 from io import TextIOWrapper
-from typing import Annotated
 
-import typer
+import click
 
 from messagepassing.errors import InputError, notices
 from messagepassing.threads import any_left_behind
@@ -20,46 +19,29 @@ from messagepassing.threads import any_left_behind
 COMMANDS = ("solve", "check", "infer", "relax", "crosscheck", "audit", "report", "batch", "convert")
 INTERRUPTED = 130  # as a shell reports SIGINT
 CLOSED_PIPE = 141  # and SIGPIPE
-HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110}
+HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}
+OVERVIEW = """Certified inference for discrete graphical models.
+
+Exit status: 0 done; 1 rejected, refuted or failed; 2 bad input or usage; 3 undecided."""
 ASCII_SIGNS = str.maketrans({"≤": "<=", "≥": ">=", "−": "-", "±": "+-", "×": "x", "…": "..."})
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print("polytope", version("polytope-certify"))
-        raise typer.Exit
-
-
-VERSION = typer.Option("--version", callback=_print_version, help="Print the version and exit.")
-
-
-def _overview(version: Annotated[bool, VERSION] = False) -> None:
-    """Certified inference for discrete graphical models.
-
-    Exit status: 0 done; 1 rejected, refuted or failed; 2 bad input or usage; 3 undecided.
-    """
-
-
-def _invoke(arguments: list[str]) -> None:
-    """This goes round Typer's own main, which would turn a closed pipe into status 1."""
-    app = typer.Typer(callback=_overview, add_completion=False, rich_markup_mode=None, context_settings=HELP)
+def _invoke(arguments: list[str]) -> int:
+    """This goes round Click's own main, which would turn a closed pipe into status 1."""
     # Loading only the command that was named keeps the start quick.
     names = arguments[:1] if arguments[0] in COMMANDS else list(COMMANDS)
-    for name in names:
-        app.command(name)(import_module(f"polytope.cli.{name}").command)
-    group = typer.main.get_command(app)
+    commands = {name: import_module(f"polytope.cli.{name}").command for name in names}
+    group = click.Group(commands=commands, help=OVERVIEW, context_settings=HELP)
+    click.version_option(package_name="polytope-certify", message="polytope %(version)s")(group)
     with group.make_context("polytope", list(arguments)) as context:
-        group.invoke(context)
+        return group.invoke(context) or 0
 
 
 def run(arguments: list[str]) -> int:
     """Run one command, and return its exit status."""
     try:
-        _invoke(arguments or ["--help"])
-        return 0
-    except typer.Exit as ending:
+        return _invoke(arguments or ["--help"])
+    except click.exceptions.Exit as ending:
         return ending.exit_code
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -69,7 +51,7 @@ def run(arguments: list[str]) -> int:
         if isinstance(error.__context__, BrokenPipeError):  # a file such as /dev/stdout
             return CLOSED_PIPE
         message, status = str(error), 2
-    except typer.TyperException as error:
+    except click.ClickException as error:
         message, status = f"{error.format_message()} (see --help)", 2
     except MemoryError:
         message, status = "the machine ran out of memory", 1

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+from click import Argument, Option
 
-import messagepassing
 import polytope
-from polytope.cli import options
+from polytope.cli.options import CERTIFICATE, QUESTION, THREADS, limits, load, subcommand
 from polytope.cli.output import assignment_text, question_rows, show, table, time_row
 from polytope.cli.progress import live_bounds
 from polytope.output.wording import QUANTITIES, interval
@@ -21,45 +20,20 @@ if TYPE_CHECKING:
     from polytope.auditing import Audit
 
 EXIT_STATUSES = {"confirmed": 0, "refuted": 1, "undecided": 3}
+TOLERANCE_HELP = "The error allowed. [default: half the file's last digit, up to 0.01]"
+
+RESULT = Argument(["result"], type=Path, metavar="RESULT_FILE", help="A UAI result: PR, MAR, MAP or MMAP.")
+TOLERANCE = Option(["--tolerance"], type=float, metavar="T", help=TOLERANCE_HELP)
 
 
-def command(
-    model_file: options.ModelFile,
-    result_file: Annotated[Path, Argument(metavar="RESULT_FILE", help="A UAI result: PR, MAR, MAP or MMAP.")],
-    evidence: options.EvidenceFile = None,
-    observe: options.Observe = None,
-    query: options.QueryFile = None,
-    tolerance: Annotated[
-        float | None,
-        Option(metavar="T", help="The error allowed. [default: half the file's last digit, up to 0.01]"),
-    ] = None,
-    time_limit: options.TimeLimit = 60,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    certificate: options.CertificateFile = None,
-    format: options.Format = None,
-    as_json: options.Json = False,
-) -> None:
+@subcommand(*QUESTION, RESULT, TOLERANCE, *limits(60), THREADS, CERTIFICATE)
+def command(as_json: bool, **given: Any) -> int:
     """Confirm or refute another solver's answer."""
-    from messagepassing.formats import require_distinct
-
-    require_distinct([model_file, result_file, evidence, query], [certificate])
-    model = messagepassing.read(model_file, format)
+    model, keywords = load(**given)
     with live_bounds() as progress:
-        result = polytope.audit(
-            model,
-            result_file,
-            evidence=options.evidence(model, evidence, observe),
-            query=query,
-            tolerance=tolerance,
-            time_limit=time_limit,
-            memory=memory,
-            threads=threads,
-            certificate=certificate,
-            progress=progress,
-        )
-    show(result, as_json, lambda: _lines(model, result, certificate))
-    raise Exit(1 if result.error else EXIT_STATUSES[result.verdict])
+        result = polytope.audit(model, progress=progress, **keywords)
+    show(result, as_json, _lines(model, result, given["certificate"]))
+    return 1 if result.error else EXIT_STATUSES[result.verdict]
 
 
 def _lines(model: Model, result: Audit, certificate: Path | None) -> Iterator[str]:

@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+from click import Argument, Option
 
 import polytope
-from polytope.cli import INTERRUPTED, options
+from polytope.cli import INTERRUPTED
+from polytope.cli.options import GAP, TASK, limits, subcommand
 from polytope.cli.output import show, table
 from polytope.cli.progress import live_count
 from polytope.output.wording import SHOWN
@@ -16,46 +17,33 @@ from polytope.output.wording import SHOWN
 if TYPE_CHECKING:
     from polytope.batching.dispatch import Batch
 
+FILES = (
+    Argument(["models"], type=Path, nargs=-1, required=True, help="Model files, and any *.evid files."),
+    Option(["--output"], type=Path, required=True, metavar="DIR", help="For summary.csv and the results."),
+    Option(["--evidence"], type=Path, multiple=True, metavar="FILE", help="For each model. Repeatable."),
+    Option(["--own-evidence"], is_flag=True, help="Use MODEL.evid where it exists."),
+    Option(["--query"], type=Path, metavar="FILE", help="For mmap. [default: MODEL.query]"),
+)
+WORKERS = (
+    Option(["--threads"], default=1, metavar="N", help="Threads for each job."),
+    Option(["--workers"], type=int, metavar="N", help="Local processes. [default: all cores]"),
+    Option(["--scheduler"], metavar="ADDRESS", help="Use this Dask cluster."),
+)
 
-def command(
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Model files, and any *.evid files.")],
-    output: Annotated[Path, Option(metavar="DIR", help="For results, certificates and summary.csv.")],
-    task: options.Task = "map",
-    evidence: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="Solve each model under this evidence. Repeatable.")
-    ] = None,
-    own_evidence: Annotated[bool, Option("--own-evidence", help="Use MODEL.evid where it exists.")] = False,
-    query: Annotated[Path | None, Option(metavar="FILE", help="For mmap. [default: MODEL.query]")] = None,
-    time_limit: Annotated[float, Option(metavar="SECONDS", help="For each job.")] = 60,
-    gap: options.Gap = None,
-    memory: options.Memory = None,
-    threads: Annotated[int, Option(metavar="N", help="Threads for each job.")] = 1,
-    workers: Annotated[int | None, Option(metavar="N", help="Local processes. [default: all cores]")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Use this Dask cluster.")] = None,
-    format: options.Format = None,
-    as_json: options.Json = False,
-) -> None:
+
+@subcommand(*FILES, TASK, *limits(60, "For each job."), GAP, *WORKERS)
+def command(models: tuple[Path, ...], evidence: tuple[Path, ...], as_json: bool, **keywords: Any) -> int:
     """Solve many models, or one under many evidence files. A second run resumes."""
     with live_count() as advance:
         result = polytope.batch(
             [path for path in models if path.suffix != ".evid"],
-            output,
-            task=task,
             # A shell expands `--evidence *.evid` into one option and many arguments.
-            evidence=[*(evidence or []), *(path for path in models if path.suffix == ".evid")],
-            own_evidence=own_evidence,
-            query=query,
-            time_limit=time_limit,
-            gap=gap,
-            memory=memory,
-            threads=threads,
-            workers=workers,
-            scheduler=scheduler,
-            format=format,
+            evidence=[*evidence, *(path for path in models if path.suffix == ".evid")],
             progress=lambda entry, total: advance(f"{entry.status}: {entry.model}", total),
+            **keywords,
         )
-    show(result, as_json, lambda: _lines(result))
-    raise Exit(INTERRUPTED if result.interrupted else int(result.failed > 0))
+    show(result, as_json, _lines(result))
+    return INTERRUPTED if result.interrupted else int(result.failed > 0)
 
 
 def _lines(result: "Batch") -> Iterator[str]:

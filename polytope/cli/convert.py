@@ -1,23 +1,20 @@
 """`polytope convert`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
+from click import Argument, Option
 
 import messagepassing
-from polytope.cli import options
+from polytope.cli.options import MODEL, subcommand
 from polytope.cli.output import show
 
+OUTPUT = Argument(["output"], type=Path, help="Its suffix gives the format and compression.")
+TO = Option(["--to"], metavar="uai|lg|bif|fg|mc", help="Overrides OUTPUT's suffix.")
 
-def command(
-    model_file: options.ModelFile,
-    output: Annotated[Path, Argument(metavar="OUTPUT", help="Its suffix gives the format and compression.")],
-    format: options.Format = None,
-    to: Annotated[str | None, Option(metavar="uai|lg|bif|fg|mc", help="Overrides OUTPUT's suffix.")] = None,
-    as_json: options.Json = False,
-) -> None:
+
+@subcommand(MODEL, OUTPUT, TO)
+def command(model_file: Path, output: Path, to: str | None, format: str | None, as_json: bool) -> None:
     """Write a model in another format, unless that would change it."""
     result = messagepassing.convert(model_file, output, format=format, to=to)
     summary = f"wrote {result.output}: {result.variables:,} variables, {result.factors:,} factors"
-    show(result, as_json, lambda: [summary])
+    show(result, as_json, [summary])

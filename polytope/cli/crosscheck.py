@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Exit, Option
+from click import Option
 
 import messagepassing
 import polytope
-from polytope.cli import options
+from polytope.cli.options import QUESTION, SEED, limits, load, subcommand
 from polytope.cli.output import question_rows, show, table
 
 if TYPE_CHECKING:
@@ -18,35 +18,16 @@ if TYPE_CHECKING:
 
 EXIT_STATUS = {"passed": 0, "failed": 1, "undecided": 3}
 
+ONLY = Option(["--only"], multiple=True, metavar="WORD", help="Run the pairs with this word. Repeatable.")
 
-def command(
-    model_file: options.ModelFile,
-    evidence: options.EvidenceFile = None,
-    observe: options.Observe = None,
-    query: options.QueryFile = None,
-    only: Annotated[
-        list[str] | None,
-        Option(metavar="WORD", help="Run the pairs with this in their name. May be repeated."),
-    ] = None,
-    time_limit: options.TimeLimit = 15,
-    memory: options.Memory = None,
-    seed: options.Seed = 0,
-    format: options.Format = None,
-    as_json: options.Json = False,
-) -> None:
+
+@subcommand(*QUESTION, ONLY, *limits(15), SEED)
+def command(as_json: bool, **given: Any) -> int:
     """Hold each method against a convex program or exact inference."""
-    model = messagepassing.read(model_file, format)
-    result = polytope.crosscheck(
-        model,
-        evidence=options.evidence(model, evidence, observe),
-        query=query,
-        only=only,
-        time_limit=time_limit,
-        memory=memory,
-        seed=seed,
-    )
-    show(result, as_json, lambda: _lines(model, result))
-    raise Exit(EXIT_STATUS[result.verdict])
+    model, keywords = load(**given)
+    result = polytope.crosscheck(model, **keywords)
+    show(result, as_json, _lines(model, result))
+    return EXIT_STATUS[result.verdict]
 
 
 def _kind(check: Check) -> str:

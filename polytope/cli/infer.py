@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
+from click import Option
 
 import messagepassing
-from polytope.cli import options
+from messagepassing.errors import InputError
+from polytope.cli.options import QUESTION, REGIONS, SEED, THREADS, assignments, limits, load, subcommand
 from polytope.cli.output import assignment_text, marginal_lines, question_rows, show, table, time_row
 
 if TYPE_CHECKING:
@@ -18,46 +19,28 @@ METHOD_HELP = """exact; bp, trw, gbp, double-loop, mean-field; max-product, mplp
 primal-dual; gibbs, auxiliary, swendsen-wang, ais; and with --query: hybrid, hybrid-trw, mixed-product, em,
 beam, sum-decoding, max-decoding, monte-carlo-em, annealed-mmap."""
 
+METHOD = Option(["--method"], required=True, metavar="NAME", help=METHOD_HELP)
+TUNING = (
+    Option(["--iterations"], type=int, metavar="N", help="The most iterations or sweeps."),
+    Option(["--tolerance"], type=float, metavar="T", help="The residual to converge to."),
+    Option(["--damping"], type=float, metavar="D", help="The share of the old message kept."),
+    Option(["--schedule"], metavar="NAME", help="sequential, parallel or residual."),
+    Option(["--option"], multiple=True, metavar="NAME=VALUE", help="An option of the method."),
+)
 
-def command(
-    model_file: options.ModelFile,
-    method: Annotated[str, Option(metavar="NAME", help=METHOD_HELP)],
-    evidence: options.EvidenceFile = None,
-    observe: options.Observe = None,
-    query: options.QueryFile = None,
-    regions: options.Regions = None,
-    seed: options.Seed = 0,
-    iterations: Annotated[int | None, Option(metavar="N", help="The most iterations or sweeps.")] = None,
-    tolerance: Annotated[float | None, Option(metavar="T", help="The residual to converge to.")] = None,
-    damping: Annotated[float | None, Option(metavar="D", help="The share of the old message kept.")] = None,
-    schedule: Annotated[str | None, Option(metavar="NAME", help="sequential, parallel or residual.")] = None,
-    option: Annotated[list[str] | None, Option(metavar="NAME=VALUE", help="An option of the method.")] = None,
-    time_limit: options.TimeLimit = 60,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    format: options.Format = None,
-    as_json: options.Json = False,
-) -> None:
+
+@subcommand(*QUESTION, METHOD, REGIONS, SEED, *TUNING, *limits(60), THREADS)
+def command(option: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Run one method, and print its estimates. Nothing is proved."""
-    model = messagepassing.read(model_file, format)
-    texts = options.assignments(option, "--option")
-    own = {name.replace("-", "_"): _value(text) for name, text in texts.items()}
-    named = {"regions": regions, "damping": damping, "schedule": schedule}
-    own |= {name: value for name, value in named.items() if value is not None}
-    result = messagepassing.infer(
-        model,
-        method,
-        evidence=options.evidence(model, evidence, observe),
-        query=query,
-        iterations=iterations,
-        tolerance=tolerance,
-        seed=seed,
-        time_limit=time_limit,
-        memory=memory,
-        threads=threads,
-        **own,
-    )
-    show(result, as_json, lambda: _lines(model, result))
+    model, keywords = load(**given)
+    own = {name.replace("-", "_"): _value(text) for name, text in assignments(option, "--option").items()}
+    for name in ("regions", "damping", "schedule"):  # only some methods take these
+        if (value := keywords.pop(name)) is not None:
+            own[name] = value
+    if general := own.keys() & {"model", *keywords}:
+        raise InputError(f"--option is for a method's own options, and {min(general)} is not one")
+    result = messagepassing.infer(model, **keywords, **own)
+    show(result, as_json, _lines(model, result))
 
 
 def _value(text: str) -> Any:

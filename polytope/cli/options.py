@@ -1,40 +1,52 @@
-"""Arguments and options that several commands share."""
+"""Arguments and options that several commands share. Each is named for its keyword in the Python function."""
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Option
+from click import Argument, Command, Option, Parameter, command
 
+import messagepassing
 from messagepassing.errors import InputError
 
 if TYPE_CHECKING:
     from messagepassing.model import Model
 
 FORMATS = "uai, lg, bif, fg, mc, uai-pgmpy or uai-pyagrum"
-REGIONS = "bethe, loops:K, convex:K, junction-tree or a file"
+REGION_SPECS = "bethe, loops:K, convex:K, junction-tree or a file"
+OBSERVE_HELP = "Observe a state; @N is an index. Repeatable."
 
-ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A UAI, LG, BIF, libDAI or max-cut file.")]
-Format = Annotated[str | None, Option(metavar="F", help=f"{FORMATS}. [default: the suffix]")]
-Task = Annotated[str, Option(metavar="map|pr|mar|mmap", help="What to compute.")]
-EvidenceFile = Annotated[Path | None, Option(metavar="FILE", help="A UAI evidence file.")]
-Observe = Annotated[
-    list[str] | None, Option(metavar="NAME=STATE", help="Observe a state; @N is an index. Repeatable.")
-]
-QueryFile = Annotated[Path | None, Option(metavar="FILE", help="The variables to maximise.")]
-CertificateFile = Annotated[Path | None, Option(metavar="FILE", help="Write the proof here.")]
-TimeLimit = Annotated[float, Option(metavar="SECONDS", help="Stop after this long.")]
-Gap = Annotated[float | None, Option(metavar="G", help="The width that counts as solved.")]
-Memory = Annotated[str | None, Option(metavar="SIZE", help="Memory for tables. [default: 4GB]")]
-Threads = Annotated[int | None, Option(metavar="N", help="Threads to use. [default: all cores]")]
-Regions = Annotated[str | None, Option(metavar="R", help=f"{REGIONS}. [default: loops:4]")]
-Seed = Annotated[int, Option(metavar="N", help="The seed of any random choices.")]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+MODEL = Argument(["model_file"], type=Path, metavar="MODEL", help="A UAI, LG, BIF, libDAI or max-cut file.")
+FORMAT = Option(["--format"], metavar="F", help=f"{FORMATS}. [default: the suffix]")
+TASK = Option(["--task"], default="map", metavar="map|pr|mar|mmap", help="What to compute.")
+EVIDENCE = (
+    Option(["--evidence"], type=Path, metavar="FILE", help="A UAI evidence file."),
+    Option(["--observe"], multiple=True, metavar="NAME=STATE", help=OBSERVE_HELP),
+)
+QUERY = Option(["--query"], type=Path, metavar="FILE", help="The variables to maximise.")
+QUESTION = (MODEL, *EVIDENCE, QUERY)
+CERTIFICATE = Option(["--certificate"], type=Path, metavar="FILE", help="Write the proof here.")
+GAP = Option(["--gap"], type=float, metavar="G", help="The width that counts as solved.")
+MEMORY = Option(["--memory"], metavar="SIZE", help="Memory for tables. [default: 4GB]")
+THREADS = Option(["--threads"], type=int, metavar="N", help="Threads to use. [default: all cores]")
+REGIONS = Option(["--regions"], metavar="R", help=f"{REGION_SPECS}. [default: loops:4]")
+SEED = Option(["--seed"], default=0, metavar="N", help="The seed of any random choices.")
+JSON = Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")
 
 
-def assignments(texts: list[str] | None, option: str) -> dict[str, str]:
+def limits(seconds: float, help: str = "Stop after this long.") -> tuple[Option, Option]:
+    return Option(["--time-limit"], type=float, default=seconds, metavar="SECONDS", help=help), MEMORY
+
+
+def subcommand(*parameters: Parameter) -> Callable[[Callable[..., int | None]], Command]:
+    """Every command also takes --format and --json. Its function returns any exit status other than 0."""
+    return command(params=[*parameters, FORMAT, JSON])
+
+
+def assignments(texts: Sequence[str], option: str) -> dict[str, str]:
     """NAME=VALUE pairs, split at the first `=`, since state names such as `>=7.5` hold one."""
     pairs: dict[str, str] = {}
-    for text in texts or []:
+    for text in texts:
         name, equals, value = (part.strip() for part in text.partition("="))
         if not (name and equals and value):
             raise InputError(f"{option} takes NAME=VALUE, not {text!r}")
@@ -43,10 +55,15 @@ def assignments(texts: list[str] | None, option: str) -> dict[str, str]:
     return pairs
 
 
-def evidence(model: "Model", file: Path | None, observe: list[str] | None) -> dict[int, int]:
-    """--evidence and --observe together."""
-    from messagepassing.formats import as_evidence
+def load(
+    model_file: Path, format: str | None, evidence: Path | None, observe: Sequence[str], **keywords: Any
+) -> tuple["Model", dict[str, Any]]:
+    """The model, and the keywords for the Python function, with --evidence and --observe joined."""
+    from messagepassing.formats import as_evidence, require_distinct
 
-    pairs = as_evidence(model, file).items()
+    # The function guards its other inputs, but does not see these two as files.
+    require_distinct([model_file, evidence], [keywords.get("certificate"), keywords.get("output")])
+    model = messagepassing.read(model_file, format)
+    pairs = as_evidence(model, evidence).items()
     more = as_evidence(model, assignments(observe, "--observe")).items()
-    return as_evidence(model, [*pairs, *more])
+    return model, keywords | {"evidence": as_evidence(model, [*pairs, *more])}

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from polytope.proof.verdict import Verdict
 
 
-def show(result: Any, as_json: bool, lines: Callable[[], Iterable[str]]) -> None:
+def show(result: Any, as_json: bool, lines: Iterable[str]) -> None:
     """Print a result as JSON or as lines, in which users' names cannot act as terminal codes."""
     if as_json:
         print(to_json(result))
     else:
-        for line in lines():
+        for line in lines:
             print(printable(line))
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Option
+from click import Option
 
-import messagepassing
 import polytope
-from polytope.cli import options
+from polytope.cli.options import CERTIFICATE, EVIDENCE, MODEL, REGIONS, limits, load, subcommand
 from polytope.cli.output import question_rows, show, table, time_row
 from polytope.output.wording import QUANTITIES, rounded
 
@@ -19,38 +17,17 @@ if TYPE_CHECKING:
     from polytope.provers.relaxing import Relaxation
 
 FRACTIONAL = 1e-6  # how far below 1 the largest pseudo-marginal must be
+RELAXATION_HELP = "local, cycle or marginal for MAP; trw, trw-cycle or region for ln Z."
+
+RELAXATION = Option(["--relaxation"], default="local", metavar="NAME", help=RELAXATION_HELP)
 
 
-def command(
-    model_file: options.ModelFile,
-    relaxation: Annotated[
-        str,
-        Option(metavar="NAME", help="local, cycle or marginal for MAP; trw, trw-cycle or region for ln Z."),
-    ] = "local",
-    evidence: options.EvidenceFile = None,
-    observe: options.Observe = None,
-    regions: options.Regions = None,
-    time_limit: options.TimeLimit = 60,
-    memory: options.Memory = None,
-    certificate: options.CertificateFile = None,
-    format: options.Format = None,
-    as_json: options.Json = False,
-) -> None:
+@subcommand(MODEL, RELAXATION, *EVIDENCE, REGIONS, *limits(60), CERTIFICATE)
+def command(as_json: bool, **given: Any) -> None:
     """Solve a convex relaxation, and prove a bound from its duals."""
-    from messagepassing.formats import require_distinct
-
-    require_distinct([model_file, evidence, Path(regions) if regions else None], [certificate])
-    model = messagepassing.read(model_file, format)
-    result = polytope.relax(
-        model,
-        relaxation,
-        evidence=options.evidence(model, evidence, observe),
-        regions=regions,
-        time_limit=time_limit,
-        memory=memory,
-        certificate=certificate,
-    )
-    show(result, as_json, lambda: _lines(model, result))
+    model, keywords = load(**given)
+    result = polytope.relax(model, **keywords)
+    show(result, as_json, _lines(model, result))
 
 
 def _lines(model: Model, result: Relaxation) -> Iterator[str]:

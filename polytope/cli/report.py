@@ -2,46 +2,34 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Argument, Exit, Option
+from click import Argument, Option
 
 import polytope
 from messagepassing.errors import InputError
-from polytope.cli import options
+from polytope.cli.options import EVIDENCE, assignments, limits, subcommand
 from polytope.cli.output import show, table
 from polytope.cli.progress import live_count
 
 if TYPE_CHECKING:
     from polytope.reporting.results import Report
 
+MODELS = Argument(["models"], type=Path, nargs=-1, required=True, help="Model files. Several are compared.")
+OUTPUT = Option(["--output"], type=Path, required=True, metavar="DIR", help="For index.html and its data.")
 
-def command(
-    models: Annotated[list[Path], Argument(metavar="MODEL...", help="Model files. Several are compared.")],
-    output: Annotated[Path, Option(metavar="DIR", help="For index.html, its data and certificates.")],
-    evidence: options.EvidenceFile = None,
-    observe: options.Observe = None,
-    time_limit: Annotated[float, Option(metavar="SECONDS", help="For each model.")] = 25,
-    memory: options.Memory = None,
-    format: options.Format = None,
-    as_json: options.Json = False,
-) -> None:
+
+@subcommand(MODELS, OUTPUT, *EVIDENCE, *limits(25, "For each model."))
+def command(evidence: Path | None, observe: tuple[str, ...], as_json: bool, **keywords: Any) -> int:
     """Write a page that shows which relaxations are tight, and how far each method is off."""
     if evidence and observe:
         raise InputError("a report takes --evidence or --observe, not both")
+    observed = evidence or assignments(observe, "--observe")
     with live_count() as progress:
-        result = polytope.report(
-            models,
-            output,
-            evidence=evidence or options.assignments(observe, "--observe"),
-            time_limit=time_limit,
-            memory=memory,
-            format=format,
-            progress=progress,
-        )
-    show(result, as_json, lambda: _lines(result))
-    if result.error or any(check.outcome == "failed" for one in result.models for check in one.crosschecks):
-        raise Exit(1)
+        result = polytope.report(evidence=observed, progress=progress, **keywords)
+    show(result, as_json, _lines(result))
+    broken = any(check.outcome == "failed" for study in result.models for check in study.crosschecks)
+    return 1 if result.error or broken else 0
 
 
 def _lines(result: "Report") -> Iterator[str]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Any
 
-from typer import Exit, Option
+from click import Option
 
-import messagepassing
 import polytope
-from polytope.cli import options
+from polytope.cli.options import CERTIFICATE, GAP, QUESTION, TASK, THREADS, limits, load, subcommand
 from polytope.cli.output import show, time_row, verdict_lines
 from polytope.cli.progress import live_bounds
 from polytope.output.wording import rounded
@@ -16,46 +15,20 @@ from polytope.output.wording import rounded
 if TYPE_CHECKING:
     from polytope.provers.solution import Solution
 
+OUTPUT = Option(["--output"], type=Path, metavar="FILE", help="Write a UAI result file here.")
 
-def command(
-    model_file: options.ModelFile,
-    task: options.Task = "map",
-    evidence: options.EvidenceFile = None,
-    observe: options.Observe = None,
-    query: options.QueryFile = None,
-    time_limit: options.TimeLimit = 60,
-    gap: options.Gap = None,
-    memory: options.Memory = None,
-    threads: options.Threads = None,
-    certificate: options.CertificateFile = None,
-    output: Annotated[Path | None, Option(metavar="FILE", help="Write a UAI result file here.")] = None,
-    format: options.Format = None,
-    as_json: options.Json = False,
-) -> None:
+
+@subcommand(*QUESTION, TASK, *limits(60), GAP, THREADS, CERTIFICATE, OUTPUT)
+def command(as_json: bool, **given: Any) -> int:
     """Find the answer, with a proven interval and a certificate."""
-    from messagepassing.formats import require_distinct
-
-    require_distinct([model_file, evidence, query], [certificate, output])
-    model = messagepassing.read(model_file, format)
+    model, keywords = load(**given)
     with live_bounds() as progress:
-        result = polytope.solve(
-            model,
-            task,
-            evidence=options.evidence(model, evidence, observe),
-            query=query,
-            time_limit=time_limit,
-            gap=gap,
-            memory=memory,
-            threads=threads,
-            certificate=certificate,
-            output=output,
-            progress=progress,
-        )
+        result = polytope.solve(model, progress=progress, **keywords)
     details = [*_sources(result), time_row(result.seconds)]
-    if certificate:
-        details.append(("certificate", str(certificate)))
-    show(result, as_json, lambda: verdict_lines(model, result, *details))
-    raise Exit(1 if result.error else 0)
+    if given["certificate"]:
+        details.append(("certificate", str(given["certificate"])))
+    show(result, as_json, verdict_lines(model, result, *details))
+    return 1 if result.error else 0
 
 
 def _sources(result: "Solution") -> Iterator[tuple[str, str]]:

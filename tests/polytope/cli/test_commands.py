@@ -88,6 +88,7 @@ def test_impossible_evidence_is_proved_infeasible(polytope_json, task):
         ("infer pair.uai --method hybrid", "needs a query"),
         ("infer pair.uai --method exact --damping 0.5", "no option"),
         ("infer pair.uai --method bp --option damping=much", "damping"),
+        ("infer pair.uai --method bp --option seed=1", "seed is not one"),
     ],
 )
 def test_bad_input_gets_one_line_and_status_2(polytope_json, line, cause):
