@@ -11,8 +11,7 @@ from click import Argument, Option
 
 import polytope
 from polytope.cli.options import CERTIFICATE, QUESTION, THREADS, limits, load, subcommand
-from polytope.cli.output import assignment_text, question_rows, show, table, time_row
-from polytope.cli.progress import live_bounds
+from polytope.cli.output import assignment_text, live_bounds, question_rows, show, table, time_row
 from polytope.output.wording import QUANTITIES, interval
 
 if TYPE_CHECKING:

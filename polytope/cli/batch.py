@@ -10,8 +10,7 @@ from click import Argument, Option
 import polytope
 from polytope.cli import INTERRUPTED
 from polytope.cli.options import GAP, TASK, limits, subcommand
-from polytope.cli.output import show, table
-from polytope.cli.progress import live_count
+from polytope.cli.output import live_count, show, table
 from polytope.output.wording import SHOWN
 
 if TYPE_CHECKING:

@@ -9,8 +9,7 @@ from click import Argument, Option
 import polytope
 from messagepassing.errors import InputError
 from polytope.cli.options import EVIDENCE, assignments, limits, subcommand
-from polytope.cli.output import show, table
-from polytope.cli.progress import live_count
+from polytope.cli.output import live_count, show, table
 
 if TYPE_CHECKING:
     from polytope.reporting.results import Report

@@ -8,8 +8,7 @@ from click import Option
 
 import polytope
 from polytope.cli.options import CERTIFICATE, GAP, QUESTION, TASK, THREADS, limits, load, subcommand
-from polytope.cli.output import show, time_row, verdict_lines
-from polytope.cli.progress import live_bounds
+from polytope.cli.output import live_bounds, show, time_row, verdict_lines
 from polytope.output.wording import rounded
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """`report`: study each model, and write the page, its data and the certificates."""
 
+import math
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
@@ -8,16 +9,18 @@ from glob import escape
 from importlib.metadata import version
 from pathlib import Path
 
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, write_atomically
 from messagepassing.model import Evidence, Model
 from polytope.output.folders import distinct_names, make_folder, one_or_many, write_csv
 from polytope.output.serialising import plain, to_json
+from polytope.output.wording import rounded
 from polytope.proof.certificate import Certificate
-from polytope.reporting.figures import draw
+from polytope.reporting.figures import Figures, draw
 from polytope.reporting.measuring import study
-from polytope.reporting.page import render
 from polytope.reporting.results import Accuracy, Comparison, Ladder, Moment, Report, Rung, Study, Variable
 from polytope.reporting.sentences import overall_finding
 from polytope.reporting.stages import WEIGHTS, Stages
@@ -85,7 +88,7 @@ def report(
     error = "; ".join(f"{found.model}: {found.error}" for found in studies if found.error) or None
     versions = {package: version(package) for package in PACKAGES}
     result = Report(finding, str(page), tuple(studies), time_limit, stages.interrupted, error, versions)
-    result = replace(result, html=render(result, figures))
+    result = replace(result, html=_render(result, figures))
     write_atomically(folder / "report.json", to_json(result))
     _write_tables(folder, studies)
     write_atomically(page, result.html.encode(errors="replace"))
@@ -124,3 +127,43 @@ def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
         columns = ["model", "task"] if table in LADDER_TABLES else ["model"]
         columns += [field.name for field in fields(kind) if field.metadata.get("json", True)]
         write_csv(folder / f"{table}.csv", columns, rows[table])
+
+
+def _render(report: Report, figures: Sequence[Figures]) -> str:
+    """The page, from its template. Everything but the figures is escaped."""
+    templates = Environment(
+        loader=PackageLoader("polytope.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {"bound": _bound, "short": _short, "value": _value, "duration": _duration}
+    templates.filters["count"] = "{:,}".format
+    templates.tests["finite"] = lambda value: value is not None and math.isfinite(value)
+    return templates.get_template("page.html").render(report=report, figures=figures)
+
+
+def _bound(value: float | None, side: int, digits: int = 10) -> str:
+    return "–" if value is None else _typeset(rounded(value, side, digits))
+
+
+def _short(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    return _typeset(f"{value:,.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}")
+
+
+def _value(value: float | None) -> str:
+    """A log-weight, to the six decimals that `solved` vouches for."""
+    return "–" if value is None else _short(round(value, 6) + 0.0, 8)
+
+
+def _duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "–"
+    return "< 0.01 s" if seconds < 0.01 else f"{seconds:.2f} s"
+
+
+def _typeset(number: str) -> str:
+    return number.replace("e-0", "e-").replace("-", "−").replace("inf", "∞")
