@@ -5,16 +5,18 @@ import lazy_loader
 __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
-        "answers": [
+        "assertions": [
             "assert_bounds",
+            "assert_fixed_point",
+            "assert_kernel",
             "assert_log_z",
             "assert_map",
             "assert_marginal_map",
             "assert_marginals",
+            "assert_realisable",
+            "assert_sampler",
             "assert_value",
         ],
-        "beliefs": ["assert_fixed_point", "assert_realisable"],
-        "samplers": ["assert_kernel", "assert_sampler"],
         "strategies": ["evidence_for", "models", "queries_for"],
         "zoo": ["ZOO"],
     },

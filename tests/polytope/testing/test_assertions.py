@@ -55,6 +55,10 @@ def test_a_failure_saves_the_whole_question():
     assert (as_evidence(CHAIN, evidence), as_query(CHAIN, query)) == ({2: 1}, (1,))
 
 
+def test_evidence_is_read_once():
+    testing.assert_log_z(CHAIN, reference.value(CHAIN, (), {2: 1}), evidence=zip([2], [1], strict=True))
+
+
 def test_realisability():
     opposed = [(1 - np.eye(2)) / 2] * 3
     testing.assert_realisable(TRIANGLE, opposed, within="local")
