@@ -15,7 +15,6 @@ from messagepassing.formats import PathLike, as_evidence, as_model, require_dist
 from messagepassing.formats.observations import listed_query
 from messagepassing.inference import Inference
 from messagepassing.model import Evidence, Model, Query
-from polytope.auditing.causes import diagnosed
 from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTables
 from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge
@@ -108,9 +107,8 @@ def audit(
         raise InputError("give one claim: a result, assignment, log_z, value, bounds, marginals or beliefs")
 
     judgement = judge.judge(claims[0], judge.budget)
-    causes: tuple[str, ...] = ()
     if diagnose and judgement.ruling is Ruling.REFUTED:
-        judgement, causes = diagnosed(judgement, judge, clock() - began)
+        judgement = judge.diagnose(judgement, clock() - began)
     claim, truth = judgement.claim, judgement.truth
     if certificate:
         truth.certificate.write(certificate)
@@ -118,7 +116,7 @@ def audit(
     return Audit(
         verdict=judgement.ruling,
         reason=judgement.reason,
-        causes=causes,
+        causes=judgement.causes,
         task=truth.task,
         evidence=truth.evidence,
         query=truth.query,

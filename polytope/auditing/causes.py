@@ -9,48 +9,12 @@ import numpy as np
 from messagepassing.arrays import Ints, ranges
 from messagepassing.formats.results import LN_10
 from messagepassing.model import Model
-from polytope.auditing.claims import (
-    COARSEST_TOLERANCE,
-    AssignmentClaim,
-    Claim,
-    MarginalsClaim,
-    ModesClaim,
-    Ruling,
-    ValueClaim,
-)
-from polytope.auditing.judge import Judge, Judgement
-from polytope.provers.tasks import prover_for
+from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, ModesClaim, ValueClaim
 
 Suspect = tuple[str, Claim]  # a cause, and what would be right if it were the cause
-SHARPENING_SECONDS = 1.0
-DIAGNOSIS_SECONDS = 2.0  # or as long as the verdict took, if that is more
 
 
-def diagnosed(refutation: Judgement, judge: Judge, seconds_taken: float) -> tuple[Judgement, tuple[str, ...]]:
-    """The refutation with a sharper true answer, and every suspect that a short search shows to fit."""
-    claim = refutation.claim
-    suspects = [(cause, suspect) for cause, suspect in _suspects(claim) if not suspect.flaw()]
-    for task in {claim.task, *(suspect.task for _, suspect in suspects)}:
-        if not judge.budget.spent:
-            prover_for(task)  # loading it would use up a short budget
-    judge.progress = None  # the bounds to come answer other questions
-    refutation = judge.sharpened(refutation, judge.budget.within(SHARPENING_SECONDS))
-    budget = judge.budget.within(max(DIAGNOSIS_SECONDS, seconds_taken))
-    causes = []
-    for cause, suspect in suspects:
-        ruling = suspect.ruling(refutation.truth) if _same_question(suspect, claim) else Ruling.UNDECIDED
-        if ruling is Ruling.UNDECIDED and not budget.spent:
-            ruling = judge.judge(suspect, budget.fraction(1 / 2)).ruling
-        if ruling is Ruling.CONFIRMED:
-            causes.append(cause)
-    return refutation, tuple(causes)
-
-
-def _same_question(first: Claim, second: Claim) -> bool:
-    return first.model is second.model and (first.task, first.evidence) == (second.task, second.evidence)
-
-
-def _suspects(claim: Claim) -> Iterator[Suspect]:
+def suspects_for(claim: Claim) -> Iterator[Suspect]:
     if isinstance(claim, AssignmentClaim):
         claim = replace(claim, worth=(-math.inf, math.inf))
         yield from _other_tasks(claim)
@@ -72,18 +36,11 @@ def _suspects(claim: Claim) -> Iterator[Suspect]:
 
 
 def _other_units(claim: ValueClaim) -> Iterator[Suspect]:
-    value = claim.worth[0]
-
-    def scaled(factor: float) -> Claim:
-        leeway = claim.leeway * abs(factor)
-        tolerance = np.minimum(leeway, np.maximum(claim.tolerance, COARSEST_TOLERANCE))
-        return replace(claim, worth=(value * factor, value * factor), tolerance=tolerance, leeway=leeway)
-
-    yield "a natural log was given where log10 is due", scaled(1 / LN_10)
-    yield "log10 was given where a natural log is due", scaled(LN_10)
-    yield "the sign is reversed, as in an energy or a cost", scaled(-1)
-    if 0 < value < math.inf:
-        logged = math.log(value)
+    yield "a natural log was given where log10 is due", claim.scaled(1 / LN_10)
+    yield "log10 was given where a natural log is due", claim.scaled(LN_10)
+    yield "the sign is reversed, as in an energy or a cost", claim.scaled(-1)
+    if 0 < claim.worth[0] < math.inf:
+        logged = math.log(claim.worth[0])
         yield "a weight was given where its log is due", replace(claim, worth=(logged, logged))
     if claim.task != "map":
         maximum = replace(claim, task="map", query=None)

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
@@ -53,20 +53,12 @@ class Claim(ABC):
         least = math.nextafter(self.errors(proved)[0].max(), 0)
         return f"another assignment is better by at least {rounded(least, -1, 6)}"
 
-    def ruling(self, proved: Verdict) -> Ruling:
-        least, most = self.errors(proved)
-        if (least > self.leeway).any():
-            return Ruling.REFUTED
-        return Ruling.CONFIRMED if (most <= self.tolerance).all() else Ruling.UNDECIDED
-
-    def cannot_be_confirmed(self, proved: Verdict) -> bool:
-        return bool((self.errors(proved)[0] > self.tolerance).any())
-
     def is_settled(self, proved: Verdict) -> bool:
         """Whether tighter bounds would leave the ruling as it is."""
-        if self.cannot_be_confirmed(proved) and (self.errors(proved)[1] <= self.leeway).all():
+        least, most = self.errors(proved)
+        if (least > self.leeway).any() or (most <= self.tolerance).all():
             return True
-        return self.ruling(proved) is not Ruling.UNDECIDED
+        return bool((least > self.tolerance).any() and (most <= self.leeway).all())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -89,6 +81,13 @@ class ValueClaim(Claim):
             truth, bound = f"at least {rounded(proved.lower, -1)}", f"at most {high:.12g}"
         stated = f"{low:.12g}" if low == high else bound
         return f"{QUANTITIES[self.task]} is {truth}, not {stated}"
+
+    def scaled(self, factor: float) -> Claim:
+        """The same value in other units."""
+        value = self.worth[0] * factor
+        leeway = self.leeway * abs(factor)
+        tolerance = np.minimum(leeway, np.maximum(self.tolerance, COARSEST_TOLERANCE))
+        return replace(self, worth=(value, value), tolerance=tolerance, leeway=leeway)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

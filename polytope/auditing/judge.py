@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from messagepassing.budget import Budget
+from polytope.auditing.causes import suspects_for
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, Ruling
 from polytope.output.wording import infeasibility, rounded
 from polytope.proof.verdict import Status, Verdict
 from polytope.provers.solution import Progress, Solution
 from polytope.provers.solving import solve
+from polytope.provers.tasks import prover_for
 
 GAP_SHARES = (0.5, 0.001)  # of the tolerance; the second is for a claim whose error is close to it
 SIDE_SHARE = 0.1  # of the time, for work that the verdict may not need
 SHORTEST_RUN = 0.05  # seconds
+SHARPENING_SECONDS = 1.0
+DIAGNOSIS_SECONDS = 2.0  # or as long as the verdict took, if that is more
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +29,14 @@ class Judgement:
     claim: Claim
     truth: Solution
     worth: Solution | None = None  # of a claimed assignment
+    causes: tuple[str, ...] = ()
 
     @property
     def ruling(self) -> Ruling:
-        return Ruling.REFUTED if self.claim.flaw() else self.claim.ruling(self.truth)
+        least, most = self.claim.errors(self.truth)
+        if self.claim.flaw() or (least > self.claim.leeway).any():
+            return Ruling.REFUTED
+        return Ruling.CONFIRMED if (most <= self.claim.tolerance).all() else Ruling.UNDECIDED
 
     @property
     def is_settled(self) -> bool:
@@ -48,7 +56,7 @@ class Judgement:
             return infeasibility(bool(claim.evidence))
         if self.ruling is Ruling.REFUTED:
             return claim.flaw() or claim.discrepancy(truth, claim.leeway)
-        if claim.cannot_be_confirmed(truth):
+        if (claim.errors(truth)[0] > claim.tolerance).any():
             excuse = "the file's few digits could explain that, but never confirm an error above"
             return f"{claim.discrepancy(truth, claim.tolerance)}; {excuse} {COARSEST_TOLERANCE}"
         if most == math.inf:
@@ -81,13 +89,31 @@ class Judge:
                 break
         return _best(*judgements)
 
-    def sharpened(self, old: Judgement, budget: Budget) -> Judgement:
-        """A refutation with the true answer for the first bound that sufficed, if that comes in time."""
-        claim = old.claim
-        if budget.spent or old.truth.status is not Status.BOUNDED:
-            return old
-        new = replace(old, truth=self._solve(claim, budget))
-        return new if new.ruling is Ruling.REFUTED and new.error_range[0] >= old.error_range[0] else old
+    def diagnose(self, refutation: Judgement, seconds_taken: float) -> Judgement:
+        """The refutation with a sharper true answer, and each cause that a short search shows to fit."""
+        claim, truth = refutation.claim, refutation.truth
+        suspects = {cause: suspect for cause, suspect in suspects_for(claim) if not suspect.flaw()}
+        for task in {claim.task, *(suspect.task for suspect in suspects.values())}:
+            if not self.budget.spent:
+                prover_for(task)  # loading it would use up a short budget
+        self.progress = None  # the bounds to come answer other questions
+        if truth.status is Status.BOUNDED and not self.budget.spent:
+            sharper = replace(refutation, truth=self._solve(claim, self.budget.within(SHARPENING_SECONDS)))
+            if sharper.ruling is Ruling.REFUTED and sharper.error_range[0] >= refutation.error_range[0]:
+                refutation = sharper
+        budget = self.budget.within(max(DIAGNOSIS_SECONDS, seconds_taken))
+        causes = (cause for cause, suspect in suspects.items() if self._fits(suspect, refutation, budget))
+        return replace(refutation, causes=tuple(causes))
+
+    def _fits(self, suspect: Claim, known: Judgement, budget: Budget) -> bool:
+        """Whether it is confirmed. The bounds at hand may tell, if they answer the same question."""
+        claim = known.claim
+        ruling = Ruling.UNDECIDED
+        if (suspect.model, suspect.task, suspect.evidence) == (claim.model, claim.task, claim.evidence):
+            ruling = Judgement(suspect, known.truth).ruling
+        if ruling is Ruling.UNDECIDED and not budget.spent:
+            ruling = self.judge(suspect, budget.fraction(1 / 2)).ruling
+        return ruling is Ruling.CONFIRMED
 
     def _judge_assignment(self, claim: AssignmentClaim, budget: Budget, gap: float) -> Judgement:
         """The value of a partial assignment is a hard problem too, so the two searches share the time."""
