@@ -1,5 +1,6 @@
 """From a result file, or from Python values, to a claim that fits its model."""
 
+import itertools
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,6 +15,7 @@ from messagepassing.errors import InputError, blaming
 from messagepassing.formats import Index, PathLike, as_evidence, listed_evidence, read_result
 from messagepassing.inference import Inference
 from messagepassing.model import Model
+from messagepassing.validation import MAX_ENTRIES
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, MarginalsClaim, ValueClaim
 
 DEFAULT_TOLERANCE = 1e-6
@@ -52,10 +54,26 @@ class ClaimReader:
             return reader.assignment(answer.assignment or ())
 
     def beliefs(self, beliefs: Any) -> Claim:
-        from polytope.auditing.joint_beliefs import as_marginals  # only this claim needs the programs
+        """Each table but a variable's own is restated as the marginal of an added variable."""
+        from polytope.crosschecks.pseudomarginals import Pseudomarginals  # only this claim needs the programs
 
-        model, marginals = as_marginals(self.model, beliefs, self.evidence)
-        return replace(self, model=model).marginals(marginals)
+        given = Pseudomarginals.read(self.model, beliefs, self.evidence)
+        marginals: dict[int, Floats] = {}
+        joints: list[tuple[list[int], Floats]] = []
+        for factor in range(given.layout.factor_count):
+            scope = given.layout.scope(factor).tolist()
+            table = given.layout.table(given.entries, factor)
+            if len(scope) == 1 and scope[0] not in marginals:
+                marginals[scope[0]] = table
+            elif scope:
+                joints.append((scope, table))
+        for index, (scope, table) in enumerate(joints, self.model.layout.variable_count):
+            marginals[index] = table.ravel()
+            for axis, variable in enumerate(scope):
+                others = tuple(other for other in range(table.ndim) if other != axis)
+                marginals.setdefault(variable, table.sum(axis=others))
+        model = _with_indices(self.model, [scope for scope, _ in joints]) if joints else self.model
+        return replace(self, model=model).marginals({Index(v): table for v, table in marginals.items()})
 
     def value(self, low: float | None, high: float | None, task: str | None = None) -> Claim:
         task = task or self.task or ("pr" if self.query is None else "mmap")
@@ -118,6 +136,30 @@ class ClaimReader:
         tolerance = np.minimum(leeway, COARSEST_TOLERANCE) if self.tolerance is None else self.tolerance
         question = {"model": self.model, "task": task, "evidence": self.evidence, "query": self.query}
         return question | {"tolerance": tolerance, "leeway": leeway}
+
+
+def _with_indices(model: Model, scopes: list[list[int]]) -> Model:
+    """The model with a variable for each scope: the index of its joint state, which changes no weight."""
+    layout = model.layout
+    counts = model.cardinalities.tolist()
+    names = [model.variable_name(variable) for variable in range(len(counts))]
+    states = [[model.state_name(variable, state) for state in range(n)] for variable, n in enumerate(counts)]
+    tables = [(scope, layout.table(model.entries, factor)) for factor, scope in enumerate(layout.scopes())]
+    zero = -np.inf if model.is_log else 0.0
+    one = 0.0 if model.is_log else 1.0
+    room = MAX_ENTRIES
+    for number, scope in enumerate(scopes):
+        joint_states = np.indices([counts[variable] for variable in scope]).reshape(len(scope), -1)
+        room -= joint_states.shape[1] * sum(counts[variable] for variable in scope)
+        if room < 0:
+            raise InputError("these beliefs are too large to audit; audit the variables' marginals")
+        for variable, own in zip(scope, joint_states, strict=True):
+            agrees = own[:, None] == np.arange(counts[variable])
+            tables.append(([len(counts), variable], np.where(agrees, one, zero)))
+        counts.append(joint_states.shape[1])
+        names.append(f"joint {number} on {tuple(names[variable] for variable in scope)}")
+        states.append([str(key) for key in itertools.product(*(states[variable] for variable in scope))])
+    return Model.from_tables(counts, tables, log=model.is_log, variable_names=names, state_names=states)
 
 
 def _listed(values: Iterable[Any], model: Model, need: str) -> dict[Index, Any]:
