@@ -11,7 +11,6 @@ import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 from messagepassing.errors import InputError
@@ -41,7 +40,7 @@ def read_text(path: PathLike) -> str:
     blocks = []
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
-            for block in iter(partial(stream.read, BLOCK), ""):
+            while block := stream.read(BLOCK):
                 if "\0" in block:
                     raise InputError("it is not UTF-8 text (a compressed file must end in .gz, .xz or .bz2)")
                 blocks.append(block)

@@ -13,12 +13,8 @@ ROW_SUM_TOLERANCE = 0.02  # published networks print as few as two digits
 
 def directed_cycle(model: Model) -> str | None:
     """A cycle of parents, written out, if there is one."""
-    layout = model.layout
-    children = layout.scope_variables[layout.scope_offsets[1:] - 1]
-    if (layout.scope_variables <= children[layout.slot_factors]).all():
-        return None
     try:
-        TopologicalSorter({scope[-1]: scope[:-1] for scope in layout.scopes()}).prepare()
+        TopologicalSorter({scope[-1]: scope[:-1] for scope in model.layout.scopes()}).prepare()
     except CycleError as error:
         return " → ".join(map(model.variable_name, error.args[1]))
     return None

@@ -4,8 +4,8 @@ import math
 import operator
 import re
 from array import array
-from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 
 import numpy as np
@@ -23,7 +23,7 @@ _INFINITY = re.compile(r"[-+]?inf(?:inity)?", re.ASCII | re.IGNORECASE)
 _COMMENT = re.compile(r"^[ \t]*c(?!\S).*|#.*", re.MULTILINE | re.IGNORECASE)
 _WORD = re.compile(r"\S+")
 _NOT_ZERO = re.compile(r"[-+0.]*+[1-9]")
-_LONG_EXPONENT = re.compile(r"-\d\d\d")
+_LONG_EXPONENT = re.compile(r"-0*+(?:\d{4}|[2-9]\d\d)")  # below 1e-323 needs this, or 100 zeros in a row
 
 
 def without_comments(text: str) -> str:
@@ -69,12 +69,10 @@ class Numbers:
 
     def __init__(self, text: str, start: int = 0, *, log: bool = False) -> None:
         self._text = text
+        self._start = start
         self._log = log
-        self._chunks = list(re.compile(rf"(?s).{{1,{CHUNK}}}\S*").finditer(text, start))
-        self._first_words: list[int] = []
         doubles = array("d")  # grows in place, whereas joining the chunks would double the memory
-        for chunk in self._chunks:
-            self._first_words.append(len(doubles))
+        for chunk in re.compile(rf"(?s)\S.{{0,{CHUNK}}}\S*").finditer(text, start):
             doubles.frombytes(_convert(chunk[0], log).tobytes())
         self.values = np.frombuffer(doubles)
         self.position = 0
@@ -159,27 +157,19 @@ class Numbers:
             raise self.error(self.position - 1 if factor is None else starts[factor], cause)
 
     def _match(self, index: int) -> re.Match[str]:
-        chunk = bisect_right(self._first_words, index) - 1
-        words = _WORD.finditer(self._text, self._chunks[chunk].start())
-        return next(islice(words, index - self._first_words[chunk], None))
+        return next(islice(_WORD.finditer(self._text, self._start), index, None))
 
 
 def _convert(chunk: str, log: bool) -> Floats:
     """`number` of each word. NumPy rounds correctly, but lets a number overflow or vanish in silence."""
-    if chunk.isspace():
-        return np.zeros(0)
-    try:
+    with suppress(ValueError):
         values = np.loadtxt([chunk.replace("\n", " ")], comments=None, ndmin=1)
-    except ValueError:
-        return np.array([number(word, log=log) for word in chunk.split()])
-    may_vanish = not log and not values.all() and (_LONG_EXPONENT.search(chunk) or "0" * 200 in chunk)
-    infinite = np.isinf(values)
-    if may_vanish or (infinite.any() and infinite.sum() != chunk.lower().count("inf")):
-        words = chunk.split()
-        suspects = np.flatnonzero(infinite | (values == 0)).tolist()
-        exact = {word: number(word, log=log) for word in {words[index] for index in suspects}}
-        values[suspects] = [exact[words[index]] for index in suspects]
-    return values
+        may_vanish = not log and not values.all() and (_LONG_EXPONENT.search(chunk) or "0" * 100 in chunk)
+        infinities = np.isinf(values).sum()
+        overflows = infinities and infinities != chunk.lower().count("inf")
+        if not (may_vanish or overflows):
+            return values
+    return np.array([number(word, log=log) for word in chunk.split()])
 
 
 def spelled(values: ArrayLike, line_lengths: ArrayLike) -> Iterator[bytes]:
