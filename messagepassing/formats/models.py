@@ -11,7 +11,7 @@ import numpy as np
 
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError, blaming, notices
-from messagepassing.formats import bif, files, libdai, maxcut, uai, uai_dialects
+from messagepassing.formats import bif, files, libdai, maxcut, uai
 from messagepassing.formats.files import COMPRESSIONS, PathLike
 from messagepassing.model import Model
 
@@ -21,8 +21,8 @@ _PARSERS: dict[str, Callable[[str, str], Model]] = {  # of the text, and the fil
     "bif": bif.parse,
     "fg": libdai.parse,
     "mc": maxcut.parse,
-    "uai-pgmpy": uai_dialects.parse_pgmpy,
-    "uai-pyagrum": uai_dialects.parse_pyagrum,
+    "uai-pgmpy": uai.parse_pgmpy,
+    "uai-pyagrum": uai.parse_pyagrum,
 }
 _SPELLERS = {"uai": uai.spell, "lg": uai.spell, "bif": bif.spell, "fg": libdai.spell, "mc": maxcut.spell}
 _HOLD_LOGS = ("lg", "mc")
@@ -43,7 +43,7 @@ def read(path: PathLike, format: str | None = None) -> Model:
     with blaming(path):
         text = files.read_text(path)
         name = _format_of(path, format, "--format", _PARSERS)
-        parse = uai_dialects.parse_unless_dialect if name == "uai" and not format else _PARSERS[name]
+        parse = uai.parse_unless_dialect if name == "uai" and not format else _PARSERS[name]
         return parse(text, str(path))
 
 
