@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 
-from messagepassing.arrays import Ints, offsets_of, ranges
+from messagepassing.arrays import Ints, flattened, offsets_of, ranges
 from messagepassing.errors import InputError, notices
 from messagepassing.formats.networks import ROW_SUM_TOLERANCE, row_sums, why_not_bayesian
 from messagepassing.formats.numbers import Numbers, opening_word, spelled, without_comments
@@ -77,33 +77,20 @@ def _layout(numbers: Numbers) -> Layout:
 
 def _scope_starts(numbers: Numbers, count: int) -> Ints:
     """The word that holds each scope's length. Each depends on the last, but most come in equal runs."""
-    blocks = [np.zeros(0, np.int64)]
+    blocks = []
     for first in range(0, count, SCOPE_BLOCK):
         factors = range(first, min(first + SCOPE_BLOCK, count))
         step = _STEPS.get(numbers.values[numbers.position], 0) if numbers.left else 0
-        guess = numbers.position + step * np.arange(len(factors))
-        if 0 < step * len(factors) <= numbers.left and (numbers.values[guess] == step - 1).all():
+        starts = numbers.position + step * np.arange(len(factors))
+        if 0 < step * len(factors) <= numbers.left and (numbers.values[starts] == step - 1).all():
             numbers.position += step * len(factors)
-            blocks.append(guess)
         else:
-            blocks.append(_walk_scopes(numbers, factors))
-    return np.concatenate(blocks)
-
-
-def _walk_scopes(numbers: Numbers, factors: range) -> Ints:
-    values = numbers.values.data  # a memoryview, whose items are Python's floats
-    position = numbers.position
-    starts = []
-    try:
-        for _ in factors:
-            starts.append(position)
-            position += _STEPS[values[position]]
-    except (IndexError, KeyError):
-        if position <= len(values):  # a length is missing or wrong, and `count` raises the error
-            numbers.position = position
-            numbers.count(f"factor {factors[len(starts) - 1]}'s number of variables", MAX_ARITY)
-    numbers.skip(position - numbers.position, "the list of scopes")
-    return np.array(starts, np.int64)
+            for factor in factors:
+                starts[factor - first] = numbers.position
+                arity = numbers.count(f"factor {factor}'s number of variables", MAX_ARITY)
+                numbers.skip(arity, "the list of scopes")
+        blocks.append(starts)
+    return flattened(blocks, np.int64)
 
 
 def parse_unless_dialect(text: str, name: str) -> Model:
