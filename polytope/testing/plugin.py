@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from messagepassing.model import Model
     from polytope.testing.zoo import Specimen
 
-TRAITS = {  # each is a marker, and a function of `traits`
+TRAITS = {  # each is a marker, and one of `zoo.traits_of`
     "trees": "whose factor graph has no cycle",
     "pairwise": "whose factors have at most two variables",
     "binary": "whose variables all have two states",
@@ -30,13 +30,12 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "polytope_specimen" not in metafunc.fixturenames:
         return
-    from polytope.testing import traits
-    from polytope.testing.zoo import ZOO
+    from polytope.testing.zoo import ZOO, traits_of
 
     test, chosen = metafunc.definition, list(ZOO)
     for trait in TRAITS:
         if test.get_closest_marker(f"polytope_{trait}"):
-            chosen = [name for name in chosen if getattr(traits, trait)(ZOO[name].model)]
+            chosen = [name for name in chosen if trait in traits_of(ZOO[name].model)]
     for marker, keep in (("polytope_only", True), ("polytope_except", False)):
         for mark in test.iter_markers(marker):
             for unknown in set(mark.args) - set(ZOO):

@@ -1,6 +1,7 @@
 """Hypothesis strategies. They shrink towards few variables, few factors and weights of 1."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 from hypothesis import strategies as st
@@ -8,13 +9,14 @@ from hypothesis import strategies as st
 from messagepassing.labels import Index
 from messagepassing.model import Model
 from polytope.crosschecks.enumeration import possible_assignments
-from polytope.testing.traits import acyclic_scopes
 
 # Each entry is one choice from a short list, simplest first, which shrinks far faster than a float does.
 SMALL_WEIGHTS = (1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0)
 ZERO_WEIGHTS = (0.0, 0.0, 0.0, 0.0)
 FINER_WEIGHTS = (0.5, 0.1, 0.3, 0.7, 0.01, 1.001, 0.999, 13.0, 37.0, 100.0)
 EXTREME_WEIGHTS = (1e-20, 1e20, 1e-160, 1e160, 1e-300, 1e300)
+
+Table = tuple[list[int], np.ndarray]  # a scope and its weights
 
 
 @st.composite
@@ -42,7 +44,7 @@ def models(
     weights = st.sampled_from(choices + EXTREME_WEIGHTS if extreme else choices)
 
     @st.composite
-    def factor(draw: st.DrawFn) -> tuple[list[int], np.ndarray]:
+    def factor(draw: st.DrawFn) -> Table:
         scope = draw(st.lists(variables, min_size=min_arity, max_size=max_arity, unique=True))
         shape = [cardinalities[variable] for variable in scope]
         size = math.prod(shape)
@@ -51,14 +53,23 @@ def models(
 
     tables = draw(st.lists(factor(), max_size=max_factors))
     if trees:
-        kept = acyclic_scopes((scope for scope, _ in tables), len(cardinalities))
-        tables = [table for table, keep in zip(tables, kept, strict=True) if keep]
+        tables = list(_without_cycles(tables, len(cardinalities)))
     possible = [draw(st.integers(0, count - 1)) for count in cardinalities]
     for scope, table in tables:
         entry = tuple(possible[variable] for variable in scope)
         table[entry] = table[entry] or 1
     # The shrinker flattens a needless table more readily than it deletes one.
     return Model.from_tables(cardinalities, [(scope, table) for scope, table in tables if (table != 1).any()])
+
+
+def _without_cycles(tables: list[Table], variables: int) -> Iterator[Table]:
+    """Each table that closes no cycle with those kept before it."""
+    labels = np.arange(variables)
+    for scope, table in tables:
+        own = labels[scope]
+        if len(set(own)) == len(own):
+            labels[np.isin(labels, own)] = own.min(initial=variables)
+            yield scope, table
 
 
 @st.composite

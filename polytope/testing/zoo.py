@@ -7,7 +7,10 @@ from types import MappingProxyType
 import numpy as np
 
 from messagepassing import generators
+from messagepassing.connectivity import components
 from messagepassing.model import Model, Tables
+
+MODERATE_LOG = np.log(1e6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,22 @@ class Specimen:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "evidence", MappingProxyType(self.evidence))  # every test shares it
+
+
+def traits_of(model: Model) -> set[str]:
+    """The properties by which markers filter the zoo. `plugin.TRAITS` says what each means."""
+    layout, logs = model.layout, model.log_entries
+    nodes = layout.variable_count + layout.factor_count  # of the factor graph, whose edges are the slots
+    parts = len(set(components(layout.scope_variables, layout.variable_count + layout.slot_factors, nodes)))
+    holds = {
+        "trees": len(layout.scope_variables) == nodes - parts,
+        "pairwise": (layout.arities <= 2).all(),
+        "binary": (model.cardinalities == 2).all(),
+        "no_zeros": np.isfinite(logs).all(),
+        "moderate": (np.abs(logs[np.isfinite(logs)]) <= MODERATE_LOG).all(),
+        "connected": parts == 1 and (model.cardinalities > 1).all(),
+    }
+    return {trait for trait in holds if holds[trait]}
 
 
 _weights = Model.from_tables

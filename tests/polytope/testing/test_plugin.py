@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from messagepassing import Model, infer
 from polytope import crosscheck, testing
-from polytope.testing import ZOO, traits
+from polytope.testing import ZOO
+from polytope.testing.zoo import traits_of
 from tests import reference
 
 SUITE = """
@@ -84,18 +85,18 @@ def test_dropping_a_factor_moves_the_optimum(name, faulty):
 
 def test_traits():
     def lacking(trait):
-        return {name for name, specimen in ZOO.items() if not trait(specimen.model)}
+        return {name for name, specimen in ZOO.items() if trait not in traits_of(specimen.model)}
 
-    assert {"shared-scope", "frustrated-triangle"} <= lacking(traits.trees)
-    assert not {"parity-check", "repeated-factor", "islands"} & lacking(traits.trees)
-    assert lacking(traits.pairwise) == {"rotated-triple", "parity-check"}
-    assert lacking(traits.connected) == {"islands", "constants-and-one-state"}
+    assert {"shared-scope", "frustrated-triangle"} <= lacking("trees")
+    assert not {"parity-check", "repeated-factor", "islands"} & lacking("trees")
+    assert lacking("pairwise") == {"rotated-triple", "parity-check"}
+    assert lacking("connected") == {"islands", "constants-and-one-state"}
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
 @given(testing.models(min_states=1, min_arity=0, extreme=True, trees=True), st.data())
 def test_strategies_keep_their_promises(model, data):
-    assert traits.trees(model)
+    assert "trees" in traits_of(model)
     assert reference.value(model, (), data.draw(testing.evidence_for(model))) > -math.inf
 
 
