@@ -35,6 +35,7 @@ MOVES_EXPECTED = 100  # of independent draws, before a chain that makes none cou
 SHOWN_CHARACTERS = 300
 SHOWN_ENTRIES = 64  # a model with no more is printed in the message
 SHOWN_SCOPES = 12
+_temporary_folder = functools.cache(tempfile.mkdtemp)  # one for the whole run
 
 
 class _Case:
@@ -63,7 +64,7 @@ class _Case:
     def _save(self) -> str:
         """The files are named by their content, so that no failure overwrites another's."""
         model = self.model
-        folder = Path(os.environ.get(FOLDER_VARIABLE) or _temporary_folder())
+        folder = Path(os.environ.get(FOLDER_VARIABLE) or _temporary_folder(prefix="polytope-failures-"))
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"{model.digest[:12]}.{'LG' if model.is_log else 'uai'}"
         write(Model(model.layout, model.entries, model.is_log), path)
@@ -286,8 +287,3 @@ def _described(model: Model) -> Iterator[str]:
     for factor in range(model.layout.factor_count):
         table = model.layout.table(model.entries, factor).tolist()
         yield f"{'logs' if model.is_log else 'weights'} on {model.layout.scope(factor).tolist()}: {table}"
-
-
-@functools.cache
-def _temporary_folder() -> str:
-    return tempfile.mkdtemp(prefix="polytope-failures-")
