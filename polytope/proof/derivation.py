@@ -188,7 +188,6 @@ class Parts:
 class Bound:
     origin: Origin
     interval: Interval
-    keeps: tuple = ()  # the arrays that a subclass adds
     step: Step | None = None
 
     @property

@@ -1,14 +1,16 @@
 """The memory that a replay keeps from step to step. No bound depends on it.
 
 An array is counted from the step that makes it until it is freed, whoever holds it by then. So a rule need
-only list, in its result's `keeps`, the arrays that it makes and that are not among the result's usual fields.
+only list, in its result's `keeps`, the arrays that it makes and leaves in closures rather than in fields.
 """
 
 import weakref
 
 import numpy as np
 
+from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
+from messagepassing.restriction import Restriction
 from polytope.proof.derivation import Bound, Parts, Problem, require
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
@@ -27,12 +29,8 @@ class Holdings:
 
     def count(self, result: Problem | Parts | Bound, *premises: Problem | Parts | Bound) -> None:
         """Count what a step made, and the indices that it left cached in its premises' layouts."""
-        self._add(result.keeps)
+        self._add(vars(result))
         self._add([premise.layout for premise in premises if isinstance(premise, Problem)])
-        if isinstance(result, Problem):
-            self._add([result.graph.theta, result.radii, result.maximised, result.layout])
-        elif isinstance(result, Bound):
-            self._add(result.interval)
 
     def admit(self, result: Problem | Parts | Bound) -> None:
         """Reject a step that leaves too much behind, or a problem too large to work on."""
@@ -44,7 +42,7 @@ class Holdings:
     def _add(self, item: object) -> None:
         if isinstance(item, np.ndarray):
             self._add_array(item.base if isinstance(item.base, np.ndarray) else item)
-        elif isinstance(item, Layout):
+        elif isinstance(item, FactorGraph | Layout | Restriction):
             self._add(vars(item))
         elif isinstance(item, dict):
             self._add(list(item.values()))

@@ -1,7 +1,7 @@
 """Elimination in weighted mini-buckets (Dechter and Rish 2003; Liu and Ihler 2011), in logs."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -81,7 +81,7 @@ def mini_buckets(
     upper = sum_up([value, error]) if all_positive else math.inf
     inexact = plan.inexact_steps() if sums_first and all_positive else None
     size = sum(message.values.nbytes for message in plan.messages)
-    bound = replace(problem.bound(lower, upper), keeps=tuple(t.values for held in plan.held for t in held))
+    bound = problem.bound(lower, upper)
     return Elimination(**vars(bound), buckets=buckets, inexact=inexact, value=value, error=error, size=size)
 
 

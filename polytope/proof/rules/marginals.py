@@ -33,7 +33,7 @@ class SummedOut(Problem):
 def with_beliefs(problem: Problem, interval: Interval, beliefs: tuple[Floats, Floats]) -> Believed:
     states = problem.layout.state_count
     marginals = beliefs[0][:states].copy(), beliefs[1][:states].copy()
-    return Believed(problem.origin, interval._replace(marginals=marginals), keeps=beliefs, beliefs=beliefs)
+    return Believed(problem.origin, interval._replace(marginals=marginals), beliefs=beliefs)
 
 
 def outward(values: Floats, error: np.ndarray | float, side: Ints | int) -> Floats:
@@ -60,7 +60,7 @@ def sum_out(problem: Problem, chosen: Bools) -> Problem:
     """`eliminate`, keeping what `carry_back` needs: P(v, neighbours) = P(neighbours)·joint / message."""
     require(not problem.maximised.any(), "a variable is maximised")
     child, record = eliminated(problem, chosen)
-    return SummedOut(**vars(replace(child, keeps=(record, vars(record.restriction)))), record=record)
+    return SummedOut(**vars(child), record=record)
 
 
 @rule

@@ -51,8 +51,7 @@ def search(problem: Problem, elimination: Bound, width: int, threshold: float | 
     error = sum_up(frontier.errors)
     bound = problem.bound(sum_down([lower, -error]), sum_up([upper, error]))
     hint = frontier.best_assignment()
-    nodes, crowded = frontier.nodes, frontier.crowded
-    return Searched(bound.origin, bound.interval, keeps=(hint,), hint=hint, nodes=nodes, crowded=crowded)
+    return Searched(**vars(bound), hint=hint, nodes=frontier.nodes, crowded=frontier.crowded)
 
 
 def _validated(problem: Problem, elimination: Bound, width: int) -> Elimination:
