@@ -5,6 +5,5 @@ derivation    problems, bounds, and the `rule` decorator that records each step
 rules/        the inference rules
 verdict       the question asked, and what a bound on it amounts to
 certificate   the steps as a file
-checking      replays the steps against a model
-holdings      limits the memory that a replay keeps
+checking      replays the steps against a model, and limits the memory that they keep
 """

@@ -120,7 +120,7 @@ class Problem:
     budget: Budget
     origin: Origin
     decoders: tuple[Decoder, ...] = ()  # from the posed problem down. No bound depends on them.
-    keeps: tuple = ()  # the arrays that its rule made and left in closures; see `holdings.py`
+    keeps: tuple = ()  # the arrays that its rule made and left in closures; see `checking.Holdings`
     step: Step | None = None
 
     @property
