@@ -7,11 +7,9 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     submod_attrs={
         "ais": ["anneal"],
         "auxiliary": ["Auxiliary"],
-        "chains": ["run_chains"],
         "gibbs": ["Gibbs"],
         "matchings": ["ChainFlipping", "Swaps", "sample_matchings"],
         "mcem": ["monte_carlo_em"],
-        "sampler": ["Sampler"],
         "state_augmentation": ["annealed_mmap"],
         "swendsen_wang": ["SwendsenWang"],
     },
