@@ -26,7 +26,7 @@ from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.sampling.chains import LOOSEST_TOLERANCE
-from messagepassing.sampling.sampler import Sampler
+from messagepassing.sampling.sampler import Chain, Sampler
 from messagepassing.sampling.scouts import opposed_modes
 from messagepassing.tables import finite, maxima, minima, spreads
 from messagepassing.threads import on_threads
@@ -120,7 +120,7 @@ def plan(
         grid = _pilot_grid(soft.graph, pilot_steps)
         started = clock()
         states = [soft.uniform_state(rng) for _ in range(PILOT_PARTICLES)]
-        scores = np.array([soft.advance(state, grid[1:], rng, budget) for state in states])
+        scores = np.array([soft.advance(state, grid[1:], rng, budget).scores for state in states])
         sweep_seconds = (clock() - started) / scores.size
         if np.mean([graph.score(state) > -np.inf for state in states]) >= LEAST_SURVIVAL:
             break
@@ -161,11 +161,11 @@ def _even_schedule(grid: Floats, deviations: Floats, steps: int) -> Floats:
 def weigh(sampler: Sampler, state: Ints, betas: Floats, rng: Generator, budget: Budget) -> float:
     """Move a particle from betas[0] to betas[-1], and return what that adds to its log-weight."""
     before = sampler.graph.score(state)
-    scores = sampler.advance(state, betas[1:], rng, budget)
+    scores = sampler.advance(state, betas[1:], rng, budget).scores
     return float(np.diff(betas) @ np.append(before, scores[:-1]))
 
 
-def _weigh_backwards(sampler: Sampler, betas: Floats, scout: tuple[Ints, Generator], budget: Budget) -> float:
+def _weigh_backwards(sampler: Sampler, betas: Floats, scout: Chain, budget: Budget) -> float:
     """The log-weight of a path that ends in the scout's mode (Burda, Grosse and Salakhutdinov 2015)."""
     state, rng = scout
     sampler.advance(state, np.ones(math.ceil(len(betas) * SWEEPS_AT_TARGET)), rng, budget)
@@ -211,9 +211,7 @@ def _marginals(
     marginals = np.zeros(sampler.graph.layout.state_count)
     for state, share in zip(states, _shares(log_weights), strict=True):
         if share > 0:
-            visits = np.zeros_like(marginals)
-            sampler.advance(state, np.ones(sweeps), rng, budget, visits)
-            marginals += share / sweeps * visits
+            marginals += share / sweeps * sampler.advance(state, np.ones(sweeps), rng, budget).visits
     return marginals
 
 

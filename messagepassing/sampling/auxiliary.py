@@ -8,7 +8,7 @@ active, and 0 where it is not. Given u, x follows the variables' own tables, sub
 import numpy as np
 from numpy.random import Generator
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
@@ -27,8 +27,8 @@ class Auxiliary(Sampler):
         require_positive_pairs(graph, "auxiliary")
         self._floors = minima(graph.layout, graph.theta)[graph.layout.variable_count :]
 
-    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        _freezing_sweeps(self._pairs, self._floors, Sweeps(state, betas, visits, scores), rng)
+    def _sweep(self, sweeps: Sweeps, rng: Generator) -> None:
+        _freezing_sweeps(self._pairs, self._floors, sweeps, rng)
 
 
 def require_positive_pairs(graph: FactorGraph, name: str) -> None:

@@ -12,7 +12,7 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.sampling.diagnostics import autocorrelation_time, r_hat, trace_r_hat
-from messagepassing.sampling.sampler import Sampler
+from messagepassing.sampling.sampler import Chain, Sampler
 from messagepassing.sampling.scouts import opposed_modes
 from messagepassing.threads import on_threads
 
@@ -146,7 +146,7 @@ def _stray(
             if made >= sweeps:
                 return visits / made
             more = max(FIRST_SCOUT_SWEEPS, made // 2)
-            sampler.advance(state, np.ones(more), rng, budget, visits)
+            visits += sampler.advance(state, np.ones(more), rng, budget).visits
             made += more
     return None
 
@@ -159,10 +159,7 @@ def _half_lengths(sweeps: int) -> list[int]:
     return np.diff([0, *reversed(ends)]).tolist()
 
 
-def _run_halves(
-    sampler: Sampler, half: int, chain: tuple[Ints, Generator], budget: Budget
-) -> tuple[Floats, Floats]:
+def _run_halves(sampler: Sampler, half: int, chain: Chain, budget: Budget) -> tuple[Floats, Floats]:
     state, rng = chain
-    visits = np.zeros((2, sampler.graph.layout.state_count))
-    scores = [sampler.advance(state, np.ones(half), rng, budget, counts) for counts in visits]
-    return np.array(scores), visits / half
+    first, second = (sampler.advance(state, np.ones(half), rng, budget) for _ in range(2))
+    return np.array([first.scores, second.scores]), np.array([first.visits, second.visits]) / half

@@ -33,13 +33,12 @@ class Gibbs(Sampler):
         super().__init__(graph)
         self._neighbours = _neighbours(graph) if graph.is_binary and graph.is_pairwise else None
 
-    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        sweeps = Sweeps(state, betas, visits, scores)
+    def _sweep(self, sweeps: Sweeps, rng: Generator) -> None:
         if self._neighbours:
             _ising_sweeps(self._neighbours, sweeps, rng)
         else:
             layout = self.graph.layout
-            selected = layout.selected_entries(state)
+            selected = layout.selected_entries(sweeps.state)
             _gibbs_sweeps(structure_of(layout), self.graph.theta, selected, sweeps, rng)
 
     def irreducible(self, budget: Budget) -> bool | None:

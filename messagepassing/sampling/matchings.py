@@ -82,15 +82,15 @@ class ChainFlipping(MatchingSampler):
     Any two matchings differ by such cycles, so the chain is irreducible even with forbidden matches.
     """
 
-    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        _flipping_sweeps(self._pairs, np.argsort(state), Sweeps(state, betas, visits, scores), rng)
+    def _sweep(self, sweeps: Sweeps, rng: Generator) -> None:
+        _flipping_sweeps(self._pairs, np.argsort(sweeps.state), sweeps, rng)
 
 
 class Swaps(MatchingSampler):
     """Metropolis, proposing that two nodes exchange partners. They may be one node, so it is aperiodic."""
 
-    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        _swapping_sweeps(self._pairs, Sweeps(state, betas, visits, scores), rng)
+    def _sweep(self, sweeps: Sweeps, rng: Generator) -> None:
+        _swapping_sweeps(self._pairs, sweeps, rng)
 
     def irreducible(self, budget: Budget) -> bool | None:
         return bool((self._logs > -np.inf).all()) or None

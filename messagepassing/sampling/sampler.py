@@ -15,14 +15,16 @@ from messagepassing.graph import FactorGraph
 from messagepassing.kernels import subroutine
 from messagepassing.polling import STEPS_PER_CALL
 
+Chain = tuple[Ints, Generator]  # a state, and the randomness that moves it
+
 
 class Sweeps(NamedTuple):
-    """One call of a kernel: it moves `state` by a sweep at each β, and records where each sweep ends."""
+    """A stretch of a chain: `state` moves by a sweep at each β, and where each sweep ends is recorded."""
 
     state: Ints
     betas: Floats
     visits: Floats  # gains 1 at the flat state of every variable
-    scores: Floats  # θ(x) − constant
+    scores: Floats  # θ(x)
 
 
 class Pairs(NamedTuple):
@@ -40,31 +42,20 @@ class Sampler(ABC):
         self.graph = graph
 
     @abstractmethod
-    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        """Run the kernel. `Sweeps` says what the arrays hold."""
+    def _sweep(self, sweeps: Sweeps, rng: Generator) -> None:
+        """Run the kernel. Its scores leave out the graph's constant."""
 
-    def advance(
-        self,
-        state: Ints,
-        betas: Floats,
-        rng: Generator,
-        budget: Budget | None = None,
-        visits: Floats | None = None,
-    ) -> Floats:
-        """Move a state of positive weight in place, by one sweep for each β, and return θ(x) after each.
-
-        After each sweep 1 is added to `visits` at the flat state of every variable.
-        Raises OverBudget if the budget runs out.
-        """
+    def advance(self, state: Ints, betas: Floats, rng: Generator, budget: Budget | None = None) -> Sweeps:
+        """Move a state of positive weight in place, by one sweep for each β. It may raise OverBudget."""
+        visits = np.zeros(self.graph.layout.state_count)
         scores = np.empty(len(betas))
-        visits = np.zeros(self.graph.layout.state_count) if visits is None else visits
         stride = max(1, STEPS_PER_CALL // self.sweep_cost)
         for start in range(0, len(betas), stride):
             if budget:
                 budget.require()
             part = slice(start, start + stride)
-            self._sweep(state, betas[part], rng, visits, scores[part])
-        return scores + self.graph.constant
+            self._sweep(Sweeps(state, betas[part], visits, scores[part]), rng)
+        return Sweeps(state, betas, visits, scores + self.graph.constant)
 
     @cached_property
     def _pairs(self) -> Pairs:

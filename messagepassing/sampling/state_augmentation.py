@@ -23,6 +23,7 @@ from messagepassing.marginalmap.splitting import Split
 from messagepassing.restriction import restrict
 from messagepassing.sampling.ais import resampled, softened
 from messagepassing.sampling.gibbs import Gibbs
+from messagepassing.sampling.sampler import Chain
 from messagepassing.threads import on_threads
 
 SEARCH_SHARE = 0.7  # of the time; the rest is for the values of the answers
@@ -137,9 +138,6 @@ def _anneal(
     return np.vstack([states[:, : query.sum()], modes[:, : query.sum()]]), steps
 
 
-def _most_visited(sampler: Gibbs, betas: Floats, particle: tuple[Ints, Generator], budget: Budget) -> Ints:
+def _most_visited(sampler: Gibbs, betas: Floats, particle: Chain, budget: Budget) -> Ints:
     state, rng = particle
-    layout = sampler.graph.layout
-    visits = np.zeros(layout.state_count)
-    sampler.advance(state, betas, rng, budget, visits)
-    return layout.best_states(visits)
+    return sampler.graph.layout.best_states(sampler.advance(state, betas, rng, budget).visits)

@@ -26,8 +26,8 @@ class SwendsenWang(Sampler):
         require_positive_pairs(graph, "swendsen-wang")
         self._fields, self._couplings = _potts_form(graph)
 
-    def _sweep(self, state: Ints, betas: Floats, rng: Generator, visits: Floats, scores: Floats) -> None:
-        _cluster_sweeps(self._pairs, self._fields, self._couplings, Sweeps(state, betas, visits, scores), rng)
+    def _sweep(self, sweeps: Sweeps, rng: Generator) -> None:
+        _cluster_sweeps(self._pairs, self._fields, self._couplings, sweeps, rng)
 
 
 def _potts_form(graph: FactorGraph) -> tuple[Floats, Floats]:

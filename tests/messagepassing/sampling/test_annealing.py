@@ -20,8 +20,8 @@ WITH_A_ZERO = Model.from_tables([2, 2], [([0], [1, 3]), ([0, 1], [[2, 0], [0.5, 
 class Scripted(Gibbs):
     """Follows a given path, so that the product's own weights can be summed over all paths."""
 
-    def _sweep(self, state, betas, path, visits, scores):
-        scores[:] = [self.graph.score(np.array(x)) - self.graph.constant for x in path]
+    def _sweep(self, sweeps, path):
+        sweeps.scores[:] = [self.graph.score(np.array(x)) - self.graph.constant for x in path]
 
 
 def all_paths(kernel_betas):

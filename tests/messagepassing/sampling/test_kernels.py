@@ -61,8 +61,7 @@ def test_a_sweep_reports_its_state(sampler, _, name):
     kernel = sampler(graph)
     state = kernel.possible_state(rng, Budget())
     for _ in range(20):
-        visits = np.zeros(graph.layout.state_count)
-        [score] = kernel.advance(state, np.array([0.5]), rng, visits=visits)
+        _, _, visits, [score] = kernel.advance(state, np.array([0.5]), rng)
         assert score == pytest.approx(graph.score(state), abs=1e-12)
         assert np.flatnonzero(visits).tolist() == (graph.layout.state_offsets[:-1] + state).tolist()
 

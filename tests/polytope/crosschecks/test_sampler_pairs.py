@@ -28,7 +28,7 @@ def test_correct_samplers_pass_with_no_finding():
 def test_a_sampler_at_the_wrong_temperature_is_caught(monkeypatch):
     sweep = Gibbs._sweep
     monkeypatch.setattr(
-        Gibbs, "_sweep", lambda self, state, betas, *rest: sweep(self, state, betas / 2, *rest)
+        Gibbs, "_sweep", lambda self, run, rng: sweep(self, run._replace(betas=run.betas / 2), rng)
     )
     case = case_of(generators.spin_glass(2))
     kernel, annealing, chains = (pair(case) for pair in GIBBS_PAIRS)
