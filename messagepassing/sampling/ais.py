@@ -32,7 +32,6 @@ from messagepassing.tables import finite, maxima, minima, spreads
 from messagepassing.threads import on_threads
 
 ISLANDS = 8  # independent populations; particles are resampled within their own
-PARTICLES = 128
 MAX_PARTICLES = 2**20
 PILOT_PARTICLES = 8
 PILOT_STEPS = (8, 1024)  # the least and the most
@@ -58,14 +57,7 @@ class Island(NamedTuple):
     resamplings: int
 
 
-def anneal(
-    sampler: Sampler,
-    settings: Settings,
-    *,
-    particles: int = PARTICLES,
-    resample: bool = False,
-    confidence: float = 0.99,
-) -> Beliefs:
+def anneal(kernel: Sampler, settings: Settings, particles: int, resample: bool, confidence: float) -> Beliefs:
     """Estimate ln Z and the marginals, with `iterations` steps from β = 0 to 1.
 
     By Markov's inequality the estimate exceeds Z / δ with probability at most δ, whatever the model. So
@@ -77,19 +69,19 @@ def anneal(
         )
     if not 0 < confidence < 1:
         raise InputError(f"the confidence must lie between 0 and 1, not {confidence}")
-    affordable = DEFAULT_WORK // (particles * sampler.sweep_cost)
+    affordable = DEFAULT_WORK // (particles * kernel.sweep_cost)
     steps = settings.iterations or int(np.clip(affordable, *DEFAULT_STEPS))
-    budget, layout = settings.budget, sampler.graph.layout
+    budget, layout = settings.budget, kernel.graph.layout
     if steps > MAX_STEPS:
         raise InputError(f"annealing makes at most {MAX_STEPS:,} steps, not {steps:,}")
     if 8 * particles * (layout.variable_count + steps / RESAMPLING_CHANCES) > budget.memory:
         raise InputError(f"{particles} particles do not fit in memory: use fewer")
     pilot_rng, *rngs, scout_rng = np.random.default_rng(settings.seed).spawn(ISLANDS + 2)
     try:
-        soft, betas = plan(sampler, steps, particles, pilot_rng, budget)
+        soft, betas = plan(kernel, steps, particles, pilot_rng, budget)
     except OverBudget:
         return Beliefs(Stop.TIME_LIMIT, 0)
-    run = partial(_run_island, sampler, soft, betas, particles // ISLANDS, resample)
+    run = partial(_run_island, kernel, soft, betas, particles // ISLANDS, resample)
     islands = [island for island in on_threads(run, rngs, budget) if island]
     if len(islands) < 2:
         return Beliefs(Stop.TIME_LIMIT, 0)
@@ -97,7 +89,7 @@ def anneal(
     cut_short = len(islands) < ISLANDS or len(betas) - 1 < steps
     if result.log_z is not None and result.marginals is not None and result.stop is not Stop.NOT_MIXED:
         try:
-            scouts = opposed_modes(sampler, result.marginals, SCOUTS, scout_rng, budget)
+            scouts = opposed_modes(kernel, result.marginals, SCOUTS, scout_rng, budget)
             starts = zip(scouts, scout_rng.spawn(len(scouts)), strict=True)
             paths = on_threads(partial(_weigh_backwards, soft, betas), starts, budget)
         except OverBudget:

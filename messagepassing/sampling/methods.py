@@ -7,7 +7,7 @@ import numpy as np
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.sampling.ais import PARTICLES, anneal
+from messagepassing.sampling.ais import anneal
 from messagepassing.sampling.auxiliary import Auxiliary
 from messagepassing.sampling.chains import CHAINS, run_chains
 from messagepassing.sampling.gibbs import Gibbs
@@ -38,7 +38,7 @@ def ais(
     settings: Settings,
     *,
     sampler: str = "gibbs",
-    particles: int = PARTICLES,
+    particles: int = 128,
     resample: bool = False,
     confidence: float = 0.99,
 ) -> Beliefs:
@@ -48,6 +48,5 @@ def ais(
     best_entries = maxima(graph.layout, graph.theta)
     if best_entries.min(initial=graph.constant) == -np.inf:
         return Beliefs(Stop.NO_START, 0)
-    kernel = SAMPLERS[sampler](graph)
-    beliefs = anneal(kernel, settings, particles=particles, resample=resample, confidence=confidence)
+    beliefs = anneal(SAMPLERS[sampler](graph), settings, particles, resample, confidence)
     return replace(beliefs, details={"sampler": sampler, **beliefs.details})

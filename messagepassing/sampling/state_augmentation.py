@@ -10,7 +10,6 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from numpy.random import Generator
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget, OverBudget
@@ -43,7 +42,6 @@ class Copies:
     def __init__(self, graph: FactorGraph, maximised: Bools, count: int) -> None:
         layout, summed = graph.layout, ~maximised
         self.graph = graph
-        self.maximised = maximised
         self.count = count
         numbers = np.argsort(np.argsort(summed, kind="stable"))
         renamed = numbers + np.outer(np.arange(count), summed) * summed.sum()
@@ -83,35 +81,26 @@ def annealed_mmap(
         raise InputError(f"copies and particles must each be from 1 to {MAX_COPIES:,}")
     if copies > room:
         raise InputError(f"memory has room for {room} copies of this model, not {copies}")
-    budget = settings.budget.fraction(SEARCH_SHARE)
-    rng = np.random.default_rng(settings.seed)
-    query = split.maximised.variables
-    # With zeros no particle may end up possible, so one possible answer is kept in hand.
-    answers = [feasible_point(graph, rng, budget)[query]] if graph.has_zeros else []
-
-    gammas = np.append(FIRST_COPY, np.arange(1, copies)[:, None] + (LATER_COPY if resample else 1.0))
-    work = particles * np.ceil(gammas).sum() * Gibbs(graph).sweep_cost
-    sweeps = settings.iterations or int(np.clip(DEFAULT_WORK // work, *DEFAULT_SWEEPS))
-    soft = softened(graph, ZERO_PENALTY) if graph.has_zeros else graph
-    found, steps = _anneal(Copies(soft, query, 1), gammas, sweeps, particles, resample, rng, budget)
-    assignments = np.full((len(answers) + len(found), layout.variable_count), -1)
-    assignments[:, query] = [*answers, *found]
-    stop = Stop.ITERATION_LIMIT if steps == len(gammas) else Stop.TIME_LIMIT
+    found, stop, steps = _anneal(split, copies, particles, resample)
+    assignments = np.full((len(found), layout.variable_count), -1)
+    assignments[:, split.maximised.variables] = found
     distinct = {assignment.tobytes(): assignment for assignment in assignments}
     return best_of(split, distinct.values(), stop, steps)
 
 
-def _anneal(
-    copies: Copies,
-    gammas: Floats,
-    sweeps: int,
-    particles: int,
-    resample: bool,
-    rng: Generator,
-    budget: Budget,
-) -> tuple[Ints, int]:
-    """Each particle's last x and its most visited x at the last γ, and the number of steps made."""
-    graph, query = copies.graph, copies.maximised
+def _anneal(split: Split, last_gamma: int, particles: int, resample: bool) -> tuple[Ints, Stop, int]:
+    """Candidates for x (each particle's last, and its most visited at the last γ), and the steps made."""
+    graph, settings, query = split.graph, split.settings, split.maximised.variables
+    budget = settings.budget.fraction(SEARCH_SHARE)
+    rng = np.random.default_rng(settings.seed)
+    # With zeros no particle may end up possible, so one possible answer is kept in hand.
+    answers = [feasible_point(graph, rng, budget)[query]] if graph.has_zeros else []
+    gammas = np.append(FIRST_COPY, np.arange(1, last_gamma)[:, None] + (LATER_COPY if resample else 1.0))
+    work = particles * np.ceil(gammas).sum() * Gibbs(graph).sweep_cost
+    sweeps = settings.iterations or int(np.clip(DEFAULT_WORK // work, *DEFAULT_SWEEPS))
+    soft = softened(graph, ZERO_PENALTY) if graph.has_zeros else graph
+
+    copies = Copies(soft, query, 1)
     rngs = rng.spawn(particles)
     counts = graph.layout.cardinalities[~query]
     states = modes = rng.integers(copies.at(0).layout.cardinalities, size=(particles, len(query)))
@@ -124,7 +113,7 @@ def _anneal(
                 # Weights need an exact sample of the copy at its weight of 0. A plain chain repeats the last.
                 last = states[:, states.shape[1] - len(counts) :]
                 states = np.hstack([states, rng.integers(counts, size=last.shape) if resample else last])
-                copies = Copies(graph, query, copies.count + 1)
+                copies = Copies(soft, query, copies.count + 1)
             target = copies.at(gamma)
             if resample:
                 before = copies.at(previous)
@@ -135,7 +124,8 @@ def _anneal(
             advance = partial(_most_visited, Gibbs(target), np.ones(sweeps))
             modes = np.array(on_threads(advance, zip(states, rngs, strict=True), budget))
             steps += 1
-    return np.vstack([states[:, : query.sum()], modes[:, : query.sum()]]), steps
+    stop = Stop.ITERATION_LIMIT if steps == len(gammas) else Stop.TIME_LIMIT
+    return np.vstack([*answers, states[:, : query.sum()], modes[:, : query.sum()]]), stop, steps
 
 
 def _most_visited(sampler: Gibbs, betas: Floats, particle: Chain, budget: Budget) -> Ints:

@@ -12,9 +12,8 @@ import numpy as np
 
 from messagepassing.arrays import Floats, flattened
 from messagepassing.inference import Beliefs
-from messagepassing.sampling.ais import anneal
 from messagepassing.sampling.chains import run_chains
-from messagepassing.sampling.methods import SAMPLERS
+from messagepassing.sampling.methods import SAMPLERS, ais
 from polytope.crosschecks.case import INFEASIBLE, Case, Pair, number, shared
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged, finding, identity
 from polytope.crosschecks.markov import check_samples
@@ -81,7 +80,7 @@ def chains_against_marginals(name: str, case: Case) -> Check:
 def annealing_against_certified_sum(case: Case) -> Check:
     certified = _certified(case)
     interval = case.graph.constant + np.array([[certified.lower], [certified.upper]])
-    result = anneal(SAMPLERS["gibbs"](case.graph), case.settings(iterations=STEPS), confidence=1 - ERROR_RATE)
+    result = ais(case.graph, case.settings(iterations=STEPS), confidence=1 - ERROR_RATE)
     if result.log_z is None:
         raise Skip(f"annealing gave no estimate ({result.stop})")
     rounding = ROUNDING * (1 + abs(result.log_z))

@@ -97,7 +97,8 @@ def test_a_spin_glass_is_within_a_tenth():
 
 def test_annealing_matchings_counts_derangements():
     sampler = ChainFlipping.of(np.where(np.eye(6), np.inf, 0))
-    assert math.exp(anneal(sampler, Settings(iterations=300)).log_z) == pytest.approx(265, rel=0.05)
+    beliefs = anneal(sampler, Settings(iterations=300), particles=128, resample=False, confidence=0.99)
+    assert math.exp(beliefs.log_z) == pytest.approx(265, rel=0.05)
 
 
 @pytest.mark.parametrize("options", [{"particles": 12}, {"confidence": 1}, {"sampler": "slice"}])

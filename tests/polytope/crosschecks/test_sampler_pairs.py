@@ -70,12 +70,12 @@ def test_a_wide_interval_confirms_nothing(monkeypatch, below):
 def test_the_difference_is_the_distance_from_the_truth(monkeypatch, error, is_finding):
     model = generators.spin_glass(2)
     widen(monkeypatch, 0.004, 0.004)
-    anneal = sampler_pairs.anneal
+    ais = sampler_pairs.ais
 
     def off(*arguments, **options):
-        return replace(anneal(*arguments, **options), log_z=reference.value(model) - error)
+        return replace(ais(*arguments, **options), log_z=reference.value(model) - error)
 
-    monkeypatch.setattr(sampler_pairs, "anneal", off)
+    monkeypatch.setattr(sampler_pairs, "ais", off)
     (check,) = crosscheck(model, only="ais vs", time_limit=600).checks
     assert check.difference == pytest.approx(error)
     assert check.finding == is_finding
@@ -98,7 +98,7 @@ def test_chains_that_zeros_keep_apart_fail_nothing():
 
 
 @pytest.mark.parametrize("stop", [Stop.NOT_MIXED, Stop.TIME_LIMIT, Stop.ITERATION_LIMIT])
-@pytest.mark.parametrize(("function", "pair"), [("anneal", "ais vs"), ("run_chains", "gibbs vs certified")])
+@pytest.mark.parametrize(("function", "pair"), [("ais", "ais vs"), ("run_chains", "gibbs vs certified")])
 def test_an_estimate_with_no_standard_error_passes_nothing(monkeypatch, function, pair, stop):
     sample = getattr(sampler_pairs, function)
 
