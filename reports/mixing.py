@@ -9,7 +9,7 @@ import numpy as np
 from messagepassing import FactorGraph, Settings, generators
 from messagepassing.elimination import exact
 from messagepassing.sampling import Auxiliary, ChainFlipping, Gibbs, Swaps, SwendsenWang
-from messagepassing.sampling.diagnostics import autocorrelation_time, trace_r_hat
+from messagepassing.sampling.chains import autocorrelation_time, trace_r_hat
 from messagepassing.sampling.methods import ais
 from reports.common import save_figure, save_table
 

@@ -1,4 +1,4 @@
-"""Marginals from several chains, with the diagnostics that say how far to trust them."""
+"""Marginals from several chains, with diagnostics, which can refute mixing but never prove it."""
 
 import math
 from dataclasses import dataclass
@@ -11,7 +11,6 @@ from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.sampling.diagnostics import autocorrelation_time, r_hat, trace_r_hat
 from messagepassing.sampling.sampler import Chain, Sampler
 from messagepassing.sampling.scouts import opposed_modes
 from messagepassing.threads import on_threads
@@ -30,6 +29,7 @@ SCOUT_REACH = 0.02  # a scout has returned within this of every marginal, plus 2
 SWEEPS_BEFORE_STOPPING = 2048
 MAX_SWEEPS = 2**24
 BYTES_PER_NUMBER = 64  # for each score and each count, with the diagnostics' temporaries
+ROUNDING = 1e-12  # relative differences in a trace below this are not variation
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,3 +163,42 @@ def _run_halves(sampler: Sampler, half: int, chain: Chain, budget: Budget) -> tu
     state, rng = chain
     first, second = (sampler.advance(state, np.ones(half), rng, budget) for _ in range(2))
     return np.array([first.scores, second.scores]), np.array([first.visits, second.visits]) / half
+
+
+def r_hat(means: Floats, variances: Floats, length: int) -> Floats:
+    """√((within + between) / within), from the mean and plain variance of each run along axis 0.
+
+    With the halves of each chain as runs this is split R-hat (Gelman and others 2013). It is 1 for a
+    constant, and infinite where runs that never move disagree.
+    """
+    within = variances.mean(axis=0) * length / (length - 1)
+    pooled = variances.mean(axis=0) + means.var(axis=0, ddof=1)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.where(pooled == 0, 1.0, np.sqrt(pooled / within))
+
+
+def trace_r_hat(traces: Floats) -> float:
+    """R-hat of one quantity, with a row for each run."""
+    centred = _centred(traces)
+    return float(r_hat(centred.mean(axis=1), centred.var(axis=1), traces.shape[1]))
+
+
+def autocorrelation_time(traces: Floats) -> float:
+    """τ = 1 + 2 Σ_t ρ(t), with a row for each chain: τ steps are worth one independent sample.
+
+    The sum is Geyer's (1992) initial monotone sequence. Correlations are about the mean of all chains, so
+    chains that disagree give a τ near their length.
+    """
+    centred, length = _centred(traces), traces.shape[1]
+    if not centred.any():
+        return 1.0
+    spectrum = np.abs(np.fft.rfft(centred, 2 * length)) ** 2
+    covariances = np.fft.irfft(spectrum.mean(axis=0))[: length - length % 2]
+    pairs = (covariances / covariances[0]).reshape(-1, 2).sum(axis=1)
+    return max(float(2 * np.minimum.accumulate(pairs).clip(min=0).sum() - 1), 1 / length)
+
+
+def _centred(traces: Floats) -> Floats:
+    if np.ptp(traces) <= ROUNDING * np.abs(traces).max():
+        return np.zeros(traces.shape)
+    return traces - traces.mean()

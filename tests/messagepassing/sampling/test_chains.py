@@ -8,7 +8,7 @@ from scipy.signal import lfilter
 from messagepassing import Budget, FactorGraph, InputError, Model, Settings, generators
 from messagepassing.inference import Stop
 from messagepassing.sampling import Gibbs, sample_matchings
-from messagepassing.sampling.diagnostics import autocorrelation_time, trace_r_hat
+from messagepassing.sampling.chains import autocorrelation_time, trace_r_hat
 from messagepassing.sampling.methods import ais, auxiliary, gibbs, swendsen_wang
 from tests import reference
 from tests.reference import graph_of
