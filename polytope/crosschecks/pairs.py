@@ -16,11 +16,11 @@ from messagepassing.inference import Settings
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.penalties import without_penalties
 from messagepassing.threads import one_blas_thread
-from polytope.crosschecks import map_pairs, marginal_map_pairs, partition_pairs, sampler_pairs
+from polytope.crosschecks import map_pairs, partition_pairs, sampler_pairs
 from polytope.crosschecks.case import INFEASIBLE, Case
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged
 
-PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | marginal_map_pairs.PAIRS | sampler_pairs.PAIRS
+PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | sampler_pairs.PAIRS
 DEFAULT_TIME_LIMIT = 15.0
 SHARES = 8  # a pair may take this many equal shares of the time left, since most need far less than one
 

@@ -10,10 +10,10 @@ from messagepassing.inference import Beliefs, Stop
 from messagepassing.methods import method_named
 from polytope import crosscheck
 from polytope.cli import run
-from polytope.crosschecks import case, map_pairs, marginal_map_pairs, partition_pairs
+from polytope.crosschecks import case, map_pairs, partition_pairs
 from tests import reference
 
-DETERMINISTIC = [*map_pairs.PAIRS, *partition_pairs.PAIRS, *marginal_map_pairs.PAIRS]
+DETERMINISTIC = [*map_pairs.PAIRS, *partition_pairs.PAIRS]
 MODEL = generators.grid(2, 3, states=3, tables="random", coupling=0.7)
 
 
@@ -90,7 +90,7 @@ def test_the_smallest_model_on_which_hybrid_is_not_stationary():
     model = Model.from_tables([2, 2], [((0, 1), [[3, 1], [1, 2]])])
     assert messagepassing.infer(model, "hybrid", query=[0]).marginals[1] == pytest.approx([3 / 5, 2 / 5])
     assert reference.marginals(model, {0: 0})[1] == pytest.approx([3 / 4, 1 / 4])
-    checks = crosscheck(model, query=[0], only=list(marginal_map_pairs.PAIRS)).checks
+    checks = crosscheck(model, query=[0], only="hybrid vs").checks
     assert [(check.passed, check.finding) for check in checks] == [(True, True), (True, False), (True, False)]
 
 
