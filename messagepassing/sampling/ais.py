@@ -25,9 +25,8 @@ from messagepassing.budget import Budget, OverBudget, clock
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.sampling.chains import LOOSEST_TOLERANCE
+from messagepassing.sampling.chains import LOOSEST_TOLERANCE, opposed_modes
 from messagepassing.sampling.sampler import Chain, Sampler
-from messagepassing.sampling.scouts import opposed_modes
 from messagepassing.tables import finite, maxima, minima, spreads
 from messagepassing.threads import on_threads
 

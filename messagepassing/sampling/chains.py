@@ -1,8 +1,13 @@
-"""Marginals from several chains, with diagnostics, which can refute mixing but never prove it."""
+"""Marginals from several chains, with diagnostics, which can refute mixing but never prove it.
+
+Runs from random starts can all fall into the mode with the widest basin, and then agree on a wrong answer.
+So scouts start in modes of positive weight that are opposed to the estimate, to see whether it missed one.
+"""
 
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import cycle, islice
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +17,6 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.sampling.sampler import Chain, Sampler
-from messagepassing.sampling.scouts import opposed_modes
 from messagepassing.threads import on_threads
 
 CHAINS = 4
@@ -26,6 +30,9 @@ MIN_SWEEPS = 8
 SCOUTS = (8, 64)  # the least and the most
 FIRST_SCOUT_SWEEPS = 16
 SCOUT_REACH = 0.02  # a scout has returned within this of every marginal, plus 2 deviations of a half chain
+FORCE = 1e9  # in nats
+PULLS = (FORCE, 0.1, 30.0, 4.0)  # from one that overrides the model to one that only breaks its ties
+RARE = 0.01  # states below this probability are about equally likely aims
 SWEEPS_BEFORE_STOPPING = 2048
 MAX_SWEEPS = 2**24
 BYTES_PER_NUMBER = 64  # for each score and each count, with the diagnostics' temporaries
@@ -127,6 +134,31 @@ def _stopping_rule(settings: Settings, sweep_cost: int) -> tuple[int, int, float
     if settings.iterations:
         return limit, limit, LOOSEST_TOLERANCE
     return limit, SWEEPS_BEFORE_STOPPING, TOLERANCE
+
+
+def opposed_modes(
+    sampler: Sampler, marginals: Floats, count: int, rng: Generator, budget: Budget
+) -> list[Ints]:
+    """About `count` starts for scouts. Each variable aims at a state that the estimate finds rare.
+
+    By turns, all variables are pulled to their aims, or one is held at its aim and the couplings alone
+    place the others. The second finds ordered modes, however their states are numbered. One more scout
+    seeks the best assignment among all the rare states, which random aims miss where states are many.
+    """
+    layout, unary = sampler.graph.layout, sampler.graph.unary
+    if not layout.variable_count:
+        return []
+    states = [sampler.mode(unary - FORCE * (marginals > RARE), rng, budget)]
+    for pull in islice(cycle(PULLS), count // 2):
+        rarity = rng.gumbel(size=len(unary)) - np.log(marginals + RARE)
+        aims = layout.state_offsets[:-1] + layout.best_states(np.where(unary > -np.inf, rarity, -np.inf))
+        pulled = unary.copy()
+        pulled[aims] += pull
+        held = np.where(unary > -np.inf, 0.0, -np.inf)
+        held[rng.choice(aims)] += FORCE
+        budget.require()
+        states += [sampler.mode(pulled, rng, budget), sampler.mode(held, rng, budget)]
+    return [state for state in states if state is not None]
 
 
 def _stray(
