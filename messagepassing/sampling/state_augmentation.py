@@ -31,7 +31,7 @@ DEFAULT_SWEEPS = (2, 100)  # the least and the most at each γ
 FIRST_COPY = np.geomspace(0.02, 1, 40)
 LATER_COPY = np.geomspace(0.05, 1, 6)
 COPIES = PARTICLES = 8  # by default; fewer copies if memory is short
-MAX_COPIES = MAX_PARTICLES = 4096
+MAX_COUNT = 4096  # of copies, and of particles
 ZERO_PENALTY = 16.0  # in nats
 BYTES_PER_ENTRY = 200
 
@@ -74,11 +74,11 @@ def annealed_mmap(
     split = Split(graph, settings)
     layout = graph.layout
     particles = (PARTICLES if resample else 1) if particles is None else particles
-    bytes_per_copy = 1 + BYTES_PER_ENTRY * layout.entry_count + 8 * abs(particles) * layout.state_count
+    if not 1 <= particles <= MAX_COUNT or (copies is not None and not 1 <= copies <= MAX_COUNT):
+        raise InputError(f"copies and particles must each be from 1 to {MAX_COUNT:,}")
+    bytes_per_copy = 1 + BYTES_PER_ENTRY * layout.entry_count + 8 * particles * layout.state_count
     room = settings.budget.memory // bytes_per_copy
     copies = max(1, min(COPIES, room)) if copies is None else copies
-    if not (1 <= copies <= MAX_COPIES and 1 <= particles <= MAX_PARTICLES):
-        raise InputError(f"copies and particles must each be from 1 to {MAX_COPIES:,}")
     if copies > room:
         raise InputError(f"memory has room for {room} copies of this model, not {copies}")
     found, stop, steps = _anneal(split, copies, particles, resample)
