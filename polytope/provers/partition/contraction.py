@@ -84,10 +84,8 @@ class Planner:
         return Costs(step, slowdown * speed.entry, slowdown * product)
 
 
-def follow(
-    tree: ContractionTree, problem: Problem, marginals: bool, ahead: float = 1, *, whole: bool = False
-) -> Bound:
-    """Contract along the tree, conditioning where memory is short or, unless `whole`, where that saves time.
+def follow(tree: ContractionTree, problem: Problem, marginals: bool, ahead: float = 1) -> Bound:
+    """Contract along the tree, conditioning where memory is short.
 
     Raises OverBudget, without starting, if there is no time for `ahead` sums like this one.
     """
@@ -97,12 +95,9 @@ def follow(
     if tree.seconds * ahead > budget.seconds_left:
         raise OverBudget("the exact sum would take too long")
     segment = segment_for(tree, marginals, budget)
-    mapping = _mapping_seconds(tree, marginals)
-    left, right = tree.traversal.steps.T
-    if not problem.layout.variable_count:
-        return contract(problem, left, right, marginals, 1)
-    if segment and (whole or mapping < tuning.NEGLIGIBLE_MAPPING_SECONDS):
-        return contract(problem, left, right, marginals, segment)
+    if segment or not problem.layout.variable_count:
+        left, right = tree.traversal.steps.T
+        return contract(problem, left, right, marginals, segment or 1)
     budget.require(_least_memory(tree) / tuning.CONTRACTION_MEMORY_SHARE)
     split = condition(problem, tree.heaviest_variable())
     count = split.junction.count
@@ -110,11 +105,7 @@ def follow(
     bounds = []
     for state in range(count):
         rest = tidy(part(split, state))
-        smaller = restricted(tree, rest, problem)
-        saved = mapping - _mapping_seconds(smaller, marginals)
-        if segment and state == 0 and count * smaller.seconds - tree.seconds > saved:
-            return contract(problem, left, right, marginals, segment)
-        bounds.append(follow(smaller, rest, marginals, ahead * (count - state)))
+        bounds.append(follow(restricted(tree, rest, problem), rest, marginals, ahead * (count - state)))
     return join(*bounds)
 
 
@@ -136,9 +127,3 @@ def segment_for(tree: ContractionTree, marginals: bool, budget: Budget) -> int |
 
 def _least_memory(tree: ContractionTree) -> int:
     return ENTRY_BYTES * (tree.layout.entry_count + 1) + TABLE_BYTES * (tree.layout.factor_count + 1)
-
-
-def _mapping_seconds(tree: ContractionTree, marginals: bool) -> float:
-    """What it costs to touch its memory for the first time. A later sum of the same size reuses it."""
-    entries = tree.traversal.peak + marginals * tree.traversal.sizes.sum()
-    return tuning.CONTRACTION_SLOWDOWN * speeds().fresh_entry * entries

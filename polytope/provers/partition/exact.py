@@ -70,7 +70,7 @@ class ExactSum:
             self.planner = Planner(self.problem.graph, True)
             return self.run(budget, longest)
         with suppress(OverBudget):
-            bound = follow(tree, last, self.marginals, whole=bool(carried))
+            bound = follow(tree, last, self.marginals)
             if bound.upper > -math.inf:
                 for stage in reversed(carried):
                     bound = carry_back(stage.under(budget), bound)

@@ -160,8 +160,7 @@ def clique_with_leaves(size, leaves):
 
 
 @pytest.mark.parametrize("memory", [4 * 10**9, 7 * 10**6])
-def test_marginals_come_back_to_summed_out_leaves_when_conditioning_looks_better(monkeypatch, memory):
-    monkeypatch.setattr(contraction, "_mapping_seconds", lambda tree, _: tree.nodes.sizes.max() / 10**4)
+def test_marginals_come_back_to_summed_out_leaves_whatever_the_memory(memory):
     model = clique_with_leaves(16, 120)
     root = posed(model, memory=memory)
     assert_holds(exact_sum(root, marginals=True).about(root.origin), model, 1e-9)
