@@ -30,10 +30,6 @@ class Planner:
         self._rounds = 0
         self._spent = 0.0
 
-    @property
-    def seconds(self) -> float:
-        return self.tree.seconds if self.tree else math.inf
-
     def search(self, budget: Budget, limit: float = math.inf) -> None:
         """Search for as long as it pays, and for about `limit` seconds at most."""
         allowance = budget.within(min(limit, tuning.TREE_SEARCH_LIMIT * budget.seconds_left))
@@ -50,8 +46,8 @@ class Planner:
         if self.tree is None:
             steps = tuning.CONTRACTION_STEP_CALLS * speeds().call * self.graph.layout.factor_count
             return self._rounds == 0 and steps < seconds_left
-        affordable = self._spent < tuning.TREE_SEARCH_SHARE * self.seconds * self.uses
-        in_reach = self.seconds < seconds_left * tuning.TREE_SEARCH_REACH ** (1 / self._rounds)
+        affordable = self._spent < tuning.TREE_SEARCH_SHARE * self.tree.seconds * self.uses
+        in_reach = self.tree.seconds < seconds_left * tuning.TREE_SEARCH_REACH ** (1 / self._rounds)
         return self.tree.has_large_tables and affordable and in_reach
 
     def _improve(self, allowance: Budget, budget: Budget) -> None:

@@ -50,9 +50,9 @@ class ExactSum:
         """The smallest form from which all that is asked for lifts by itself."""
         return self.stages[0]
 
-    @property
-    def seconds(self) -> float:
-        return 0.0 if self.stages[-1].graph.constant == -math.inf else self.planner.seconds
+    def is_hopeless(self, budget: Budget) -> bool:
+        seconds = self.planner.tree.seconds if self.planner.tree else math.inf
+        return seconds > tuning.HOPELESS_SUM * budget.seconds_left
 
     def run(self, budget: Budget, longest: float = math.inf) -> Bound | None:
         """Sum unless that would pass `longest` seconds or the budget. Planning may take half as long."""

@@ -35,7 +35,7 @@ def prove_sum(ledger: Ledger) -> None:
 
     # A rough bound and an estimate come first, so that there is an answer whatever is cut off later.
     rough = budget.fraction(tuning.ROUGH_BOUND_SHARE)
-    if _hopeless(plan, budget):
+    if plan.is_hopeless(budget):
         rough = rough.within(tuning.BRIEF_ROUGH_BOUND_SECONDS)
     mini_buckets.bound_sum(ledger, plan.problem, rough, quick=True)
     if ledger.answered:
@@ -46,10 +46,6 @@ def prove_sum(ledger: Ledger) -> None:
         ledger.estimate = replace(beliefs, marginals=None, factor_beliefs=None, messages=None)
     with suppress(OverBudget):
         Scheduler(ledger, [(each, 1.0) for each in _components(ledger, plan)], Policy.IN_ORDER)(budget)
-
-
-def _hopeless(plan: ExactSum, budget: Budget) -> bool:
-    return plan.seconds > tuning.HOPELESS_SUM * budget.seconds_left
 
 
 def _components(ledger: Ledger, plan: ExactSum) -> list[Prover]:
@@ -93,7 +89,7 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
     problem = ledger.problem if plan.marginals else plan.problem
     ancestors = without_barren(problem.under(turn.fraction(tuning.VALUE_ALONE_SHARE)))
     smaller = ancestors.layout.variable_count < problem.layout.variable_count
-    if (smaller or (plan.marginals and not _hopeless(plan, turn))) and (bound := exact_sum(ancestors)):
+    if (smaller or (plan.marginals and not plan.is_hopeless(turn))) and (bound := exact_sum(ancestors)):
         ledger.offer(bound, EXACT)
 
     def by_reweighting(share: Budget) -> bool:
