@@ -15,8 +15,7 @@ from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.contraction import segment_for
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
-from polytope.provers.partition.restricted_sums import estimate, narrow
-from polytope.provers.partition.walk_rounds import SelfAvoidingWalks
+from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
 from polytope.provers.presolve import component_labels
 from polytope.provers.scheduler import Policy, Prover, Scheduler
 

@@ -15,9 +15,9 @@ from messagepassing.model import Model
 from polytope.proof.verdict import Question, pose
 from polytope.provers import mini_buckets
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition import contraction, exact_sum, prove_sum, restricted_sums, strategy, warm_up
+from polytope.provers.partition import contraction, exact_sum, prove_sum, strategy, warm_up
 from polytope.provers.partition.exact import without_barren
-from polytope.provers.partition.walk_rounds import SelfAvoidingWalks
+from polytope.provers.partition.marginals import SelfAvoidingWalks, bound_each_state, sum_likely_states
 from tests import reference
 from tests.polytope.proof import recipes
 
@@ -134,14 +134,14 @@ def test_likely_states_bound_every_marginal_of_a_peaked_model():
     model = generators.complete(7, states=6, tables="random", field=12)
     ledger = Ledger(posed(model))
     ledger.offer(exact_sum(ledger.problem), "ln Z alone")
-    restricted_sums.sum_likely_states(ledger, Budget())
+    sum_likely_states(ledger, Budget())
     assert_holds(ledger.interval, model, 1e-6)
 
 
 def test_restricted_sums_bound_one_marginal_after_another():
     model = generators.complete(6, coupling=2)
     ledger = Ledger(posed(model))
-    restricted_sums.bound_each_state(ledger, Budget())
+    bound_each_state(ledger, Budget())
     assert_holds(ledger.interval, model, 1e-5)
 
 
