@@ -11,8 +11,7 @@ from messagepassing.marginalmap import Split, neighbourhood_step
 from messagepassing.model import Model
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
-from polytope.provers.marginal_map.portfolio import Methods
-from polytope.provers.marginal_map.witnesses import Witnesses
+from polytope.provers.marginal_map.portfolio import Methods, Witnesses
 from tests import reference
 from tests.polytope.proof.recipes import assert_true, random_question
 

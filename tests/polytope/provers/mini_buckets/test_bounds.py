@@ -16,7 +16,7 @@ from messagepassing.model import Model
 from polytope.proof.checking import certify, check
 from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
-from polytope.provers.marginal_map.witnesses import Witnesses
+from polytope.provers.marginal_map.portfolio import Witnesses
 from polytope.provers.mini_buckets import bound_sum, maximum_rounds, rounds, warm_up
 from polytope.provers.mini_buckets.checked_elimination import checked
 from polytope.provers.mini_buckets.sums import SumRounds, mean_field_bound, reverse_holder
