@@ -117,29 +117,21 @@ class Rounds:
         steps = [elimination.buckets[step] for step in elimination.inexact or []]
         node_bytes = 4 * len(steps) + 2 * BYTES_PER_CHILD * max((step.states for step in steps), default=1)
         widest = min(MAX_WIDTH, max(1, (problem.budget.memory - elimination.size) // (2 * node_bytes)))
-        upper = elimination.upper
         while not (self.finished or self.ledger.done):
-            narrower = self._width
             affordable = share.seconds_left / self._seconds_per_width
-            wanted: float = tuning.SEARCH_WIDENING * narrower
+            wanted: float = tuning.SEARCH_WIDENING * self._width
             if affordable <= tuning.ROUND_GROWTH * wanted:  # it is the last, so it takes all the time
                 wanted = affordable
             width = int(min(widest, max(tuning.FIRST_SEARCH_WIDTH, wanted)))
-            if width < tuning.LEAST_SEARCH_WIDENING * narrower:
+            if width < tuning.LEAST_SEARCH_WIDENING * self._width:
                 break
             try:
-                before, upper = upper, self._search_once(problem, elimination, width)
+                self._search_once(problem, elimination, width)
             except OverBudget:
                 return True
-            # The bound falls about as the log of the width. If that will close the gap soon, keep going.
-            longer = problem.budget.within(tuning.ROUND_MATCHING_SHARE * self.seconds)
-            reach = max(longer.seconds_left / self._seconds_per_width / width, 1)
-            widenings = math.log(reach, max(width / (narrower or 1), 2))
-            if upper - self.ledger.lower < (before - upper) * widenings:
-                share = longer
         return tuning.LEAST_SEARCH_WIDENING * self._width > widest
 
-    def _search_once(self, problem: Problem, elimination: Elimination, width: int) -> float:
+    def _search_once(self, problem: Problem, elimination: Elimination, width: int) -> None:
         self._width = width
         cutoff = self.ledger.cutoff
         began = clock()
@@ -150,7 +142,6 @@ class Rounds:
         if result.hint is not None:
             self._report(problem, elimination, result.lower, result.hint)
         self.finished = not result.crowded
-        return result.upper
 
     def _report(self, problem: Problem, elimination: Elimination, value: float, partial: Ints) -> None:
         if self.found and value > self.ledger.lower:
@@ -166,7 +157,7 @@ def completed(elimination: Elimination, partial: Ints) -> Ints:
             scores = np.zeros(bucket.states)
             for table in bucket.inputs:
                 later_states = tuple(states[other] for other in table.steps[1:])
-                scores += table.values.T[later_states[::-1]]
+                scores += table.values[:, *later_states]
             assignment[bucket.variable] = states[step] = int(np.argmax(scores))
     return assignment
 
