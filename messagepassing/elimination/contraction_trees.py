@@ -22,7 +22,7 @@ from messagepassing.layout import Layout
 SPARE_LEGS = 8
 STEPS_PER_POLL = 1000
 MOVES_PER_CALL, LEAST_CALLS = 400_000, 8  # the best tree so far is noted after each call
-IN_TOP, IN_B, KEPT = 1, 2, 4  # marks on variables
+MULTIPLIER, INCREMENT = 6364136223846793005, 1442695040888963407  # Knuth's generator: use its high bits
 
 Steps = Sequence[tuple[int, int]]  # the two tables that each step multiplies
 
@@ -163,17 +163,15 @@ class ContractionTree:
         best = self
         tree = replace(self, nodes=deepcopy(self.nodes))
         rng = np.random.default_rng(seed)
-        rotations = _Rotations(
-            movable=self.nodes.children.min(axis=1) >= self.layout.variable_count,
-            states=self.layout.cardinalities.astype(float),
-            marks=np.zeros(self.layout.variable_count, np.uint8),
-            legs=np.empty(2 * self.nodes.legs.shape[1], np.int64),
-        )
+        # A leaf stays, and so does a step that only absorbs a variable's own table.
+        movable = self.nodes.children.min(axis=1) >= self.layout.variable_count
         calls = min(len(heats), LEAST_CALLS + len(heats) * len(self.nodes.sizes) // MOVES_PER_CALL)
         for some in np.array_split(heats, calls):
             if budget.spent:
                 break
-            _rotate(tree.nodes, self.costs, rotations, some, int(rng.integers(2**62)))
+            _rotate(
+                tree.nodes, self.costs, movable, self.layout.cardinalities, some, int(rng.integers(2**62))
+            )
             if tree.seconds < best.seconds:
                 best = replace(tree, nodes=deepcopy(tree.nodes))
         return best
@@ -211,25 +209,18 @@ def _traverse(children: Ints, sizes: Floats, peaks: Floats, order: Ints, pending
             peaks[node] = max(peaks[a], sizes[a] + peaks[b], sizes[a] + sizes[b] + sizes[node])
 
 
-class _Rotations(NamedTuple):
-    movable: Bools  # neither a leaf, nor a step that only absorbs a variable's own table
-    states: Floats
-    marks: np.ndarray  # by variable; all 0 between moves
-    legs: Ints  # of the node that is tried
-
-
 @kernel
-def _rotate(nodes: Nodes, costs: Costs, rotations: _Rotations, heats: Floats, seed: int) -> None:
+def _rotate(nodes: Nodes, costs: Costs, movable: Bools, states: Ints, heats: Floats, seed: int) -> None:
     """At each node ((a, b), c), try ((a, c), b). A cost r times the old is taken with chance r^(−1/heat)."""
     children, legs, widths, sizes, products = nodes
-    movable, states, marks, new_legs = rotations
+    new_legs = np.empty(2 * legs.shape[1], np.int64)
+    in_top, in_b, in_new = np.zeros((3, len(states)), np.int64)  # the last move that saw each variable there
+    move = 0
     for heat in heats:
         for top in range(len(children)):
             if not movable[top]:
                 continue
-            seed = (
-                seed * 6364136223846793005 + 1442695040888963407
-            )  # Knuth's generator; its high bits are used
+            seed = seed * MULTIPLIER + INCREMENT
             side, inner = (seed >> 62) & 1, (seed >> 61) & 1
             if not movable[children[top, side]]:
                 side = 1 - side
@@ -237,27 +228,23 @@ def _rotate(nodes: Nodes, costs: Costs, rotations: _Rotations, heats: Floats, se
             if not movable[middle]:
                 continue
             a, b = children[middle, inner], children[middle, 1 - inner]
+            move += 1
             for leg in range(widths[top]):
-                marks[legs[top, leg]] = IN_TOP
+                in_top[legs[top, leg]] = move
             for leg in range(widths[b]):
-                marks[legs[b, leg]] |= IN_B
+                in_b[legs[b, leg]] = move
             width, size, below, above = 0, 1.0, 1.0, sizes[b]
             for leg in range(widths[a] + widths[c]):
                 variable = legs[a, leg] if leg < widths[a] else legs[c, leg - widths[a]]
-                mark = marks[variable]
-                if mark == 0:  # the new step sums it out, so a has it, and c again
+                if in_top[variable] < move and in_b[variable] < move:  # summed out, so both a and c have it
                     below *= states[variable] if leg < widths[a] else 1.0
-                elif not mark & KEPT:
+                elif in_new[variable] < move:
                     new_legs[width] = variable
-                    marks[variable] |= KEPT
+                    in_new[variable] = move
                     width += 1
                     size *= states[variable]
-                    above *= 1.0 if mark & IN_B else states[variable]
+                    above *= 1.0 if in_b[variable] == move else states[variable]
             below *= size
-            for leg in range(widths[top]):
-                marks[legs[top, leg]] = 0
-            for leg in range(widths[b]):
-                marks[legs[b, leg]] = 0
             old = costs.entry * sizes[middle] + costs.product * (products[middle] + products[top])
             new = costs.entry * size + costs.product * (below + above)
             chance = (((seed >> 30) & 0xFFFFFF) + 1) / 2.0**24
