@@ -179,34 +179,27 @@ class ContractionTree:
     @cached_property
     def traversal(self) -> Traversal:
         """The steps, depth first with the hungrier child first (Liu 1986)."""
-        children, sizes = self.nodes.children.copy(), self.nodes.sizes
+        children, sizes = self.nodes.children.tolist(), self.nodes.sizes.tolist()
         peaks = sizes.copy()
-        order = np.empty(self.layout.factor_count, np.int64)
-        _traverse(children, sizes, peaks, order, np.empty(len(children), np.int64))
-        numbers = np.arange(len(children))
-        numbers[order] = np.sort(order)
-        return Traversal(numbers[children[order]], sizes[order], float(peaks[-1]))
-
-
-@kernel
-def _traverse(children: Ints, sizes: Floats, peaks: Floats, order: Ints, pending: Ints) -> None:
-    """List the steps with each after its children, put the hungrier children first, and list them again."""
-    for _ in range(2):
-        pending[0] = len(children) - 1
-        height = 1
-        for place in range(len(order) - 1, -1, -1):
-            height -= 1
-            order[place] = pending[height]
-            for child in children[order[place]]:
-                if children[child, 0] >= 0:
-                    pending[height] = child
-                    height += 1
-        for node in order:
-            a, b = children[node, 0], children[node, 1]
-            if peaks[b] - sizes[b] > peaks[a] - sizes[a]:
-                a, b = b, a
-            children[node, 0], children[node, 1] = a, b
+        for node in _depth_first(children):
+            children[node].sort(key=lambda child: sizes[child] - peaks[child])
+            a, b = children[node]
             peaks[node] = max(peaks[a], sizes[a] + peaks[b], sizes[a] + sizes[b] + sizes[node])
+        order = _depth_first(children)
+        numbers = np.arange(len(children))
+        numbers[order] = sorted(order)
+        return Traversal(numbers[np.array(children)[order]], self.nodes.sizes[order], peaks[-1])
+
+
+def _depth_first(children: list[list[int]]) -> list[int]:
+    """The steps, each after those under its first child and then those under its second."""
+    order, pending = [], [len(children) - 1]
+    while pending:
+        node = pending.pop()
+        if children[node][0] >= 0:
+            order.append(node)
+            pending += children[node]
+    return order[::-1]
 
 
 @kernel

@@ -13,7 +13,6 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition.contraction import segment_for
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
 from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
 from polytope.provers.presolve import component_labels
@@ -116,4 +115,4 @@ def warm_up() -> None:
     graph = FactorGraph.of(generators.grid(16))[0]
     bp(graph, Settings(1))  # its kernel for large binary models
     tree = ContractionTree.of_order(graph.layout, np.arange(16 * 16), Costs(1.0, 1.0, 1.0), Budget())
-    segment_for(tree.annealed(np.ones(1), 0, Budget()), False, Budget())
+    tree.annealed(np.ones(1), 0, Budget())
