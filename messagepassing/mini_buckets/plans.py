@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -45,26 +46,19 @@ class Plan(Buckets):
 def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget) -> Plan:
     """Mini-buckets of at most `limit` entries, or of one table that is larger already."""
     states = layout.cardinalities[order].tolist()
-    match_counts = np.zeros(len(order), np.int64)
-    shift_counts: list[int] = []
-    shifts: list[list[int]] = []
-    places: list[int] = []  # of each shift's mini-bucket within its step
+    matches: dict[Scope, set[int]] = {}  # in order of their steps, each of which is its scope's least
 
     def divide(step: int, tables: dict[int, Scope]) -> Groups:
         parts, groups = _partition(tables, states, limit)
-        for scope, members in _matches(parts, states).items():
-            match_counts[step] += 1
-            shift_counts.append(len(members))
-            shifts.extend([sorted(scope)] * len(members))
-            places.extend(sorted(members))
+        matches.update(_matches(parts, states))
         return groups
 
     buckets = walk_buckets(layout, order, budget, limit=limit, divide=divide)
-    shift_steps = _ints(step for scope in shifts for step in scope)
-    tables = buckets.layout.extended(_ints(map(len, shifts)), order[shift_steps])
+    shifts = [sorted(scope) for scope, members in matches.items() for _ in members]
+    homes = _ints(buckets.firsts[min(scope)] + place for scope in matches for place in sorted(matches[scope]))
+    tables = buckets.layout.extended(_ints(map(len, shifts)), order[_ints(chain.from_iterable(shifts))])
     sent = buckets.layout.only(buckets.messages)
     joints = np.insert(sent.scope_variables, sent.scope_offsets[:-1], order[buckets.steps])
-    step_firsts = np.repeat(np.repeat(buckets.firsts[:-1], match_counts), _ints(shift_counts))
 
     exact = [*(np.diff(buckets.firsts) == 1), True]
     receivers = np.append(buckets.steps, len(order))[buckets.homes[buckets.messages]]
@@ -75,9 +69,9 @@ def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget) -> P
         order,
         buckets.firsts,
         buckets.messages,
-        homes=np.append(buckets.homes, step_firsts + _ints(places)),
-        step_matches=offsets_of(match_counts),
-        match_shifts=len(buckets.homes) + offsets_of(_ints(shift_counts)),
+        homes=np.append(buckets.homes, homes),
+        step_matches=np.searchsorted(_ints(map(min, matches)), np.arange(len(order) + 1)),
+        match_shifts=len(buckets.homes) + offsets_of(_ints(map(len, matches.values()))),
         exact=np.array(exact[:-1], bool),
     )
 
