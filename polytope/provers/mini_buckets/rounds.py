@@ -7,8 +7,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.mini_buckets.plans import Plan
-from messagepassing.mini_buckets.sizing import LARGEST_LIMIT, Sizing
+from messagepassing.mini_buckets.plans import LARGEST_LIMIT, Plan, Sizing
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.penalties import least_penalty
 from messagepassing.speeds import speeds

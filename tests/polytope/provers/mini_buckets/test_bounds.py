@@ -8,9 +8,8 @@ from messagepassing import generators
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination import elimination_order, measure_order
 from messagepassing.elimination.structured_mean_field import StructuredMeanField, cut_set
-from messagepassing.mini_buckets import sizing, weighted_mini_buckets
-from messagepassing.mini_buckets.plans import plan_buckets
-from messagepassing.mini_buckets.sizing import depth_first
+from messagepassing.mini_buckets import plans, weighted_mini_buckets
+from messagepassing.mini_buckets.plans import depth_first, plan_buckets
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.model import Model
 from polytope.proof.checking import certify, check
@@ -154,9 +153,9 @@ def test_search_solves_a_dense_model_too_wide_for_memory_and_keeps_within_it():
 
 
 def test_random_models_with_tiny_tables_and_narrow_searches(monkeypatch):
-    monkeypatch.setattr(sizing, "LARGEST_LIMIT", 4)
+    monkeypatch.setattr(plans, "LARGEST_LIMIT", 4)
     monkeypatch.setattr(rounds, "LARGEST_LIMIT", 4)
-    monkeypatch.setattr(sizing.Sizing, "allows_exact", lambda *_: False)
+    monkeypatch.setattr(plans.Sizing, "allows_exact", lambda *_: False)
     labels = []
     for seed in reference.cases(60, 2000):
         monkeypatch.setattr(rounds, "MAX_WIDTH", [1, 3, 1000][seed // 3 % 3])
