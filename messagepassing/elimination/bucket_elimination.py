@@ -101,10 +101,9 @@ def eliminate(
     sweep(0, forwards=True)
     constants = tables.table_offsets[:-1][tables.sizes == 1]
     value = graph.constant + math.fsum(state.values[constants].tolist())
-    details = {"largest_table": tree.order.largest, "total_entries": tree.order.total}
     log_z = value if state.summed == count else None
     if value == -math.inf:
-        return Beliefs(Stop.CONTRADICTION, 1, log_z=log_z, value=value, details=details)
+        return Beliefs(Stop.CONTRADICTION, 1, log_z=log_z, value=value)
     _decode(state)
     if marginals:
         state.beliefs[constants] = 1.0
@@ -118,7 +117,6 @@ def eliminate(
         assignment=None if maximised is None else np.where(maximised, state.states, -1),
         value=value,
         factor_beliefs=factor_beliefs if marginals else None,
-        details=details,
     )
 
 
