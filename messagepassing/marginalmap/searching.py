@@ -141,9 +141,10 @@ def _climb(split: Split, assignment: Ints | None, limit: int) -> Beliefs:
         while assignment is not None:
             posterior = split.expectation(assignment)
             answer = _answer(split, assignment, posterior)
-            if posterior.factor_beliefs is None or _value(answer) <= _value(best):
+            reached = max(values, default=-math.inf)
+            if posterior.factor_beliefs is None or answer.value is None or answer.value <= reached:
                 break
-            values.append(_value(answer))
+            values.append(answer.value)
             best = replace(answer, iterations=len(values), details={**answer.details, "values": values})
             if len(values) >= limit or split.settings.budget.spent:
                 return replace(best, stop=Stop.ITERATION_LIMIT)
@@ -168,10 +169,6 @@ def _answer(split: Split, assignment: Ints, posterior: Beliefs) -> Beliefs:
     )
 
 
-def _value(answer: Beliefs) -> float:
-    return -math.inf if answer.value is None else answer.value
-
-
 def _rank(answer: Beliefs) -> tuple[bool, float]:
     """A value from belief propagation that did not converge can be anything, so it ranks below the others."""
-    return answer.details.get("settled_value", False), _value(answer)
+    return answer.details.get("settled_value", False), -math.inf if answer.value is None else answer.value

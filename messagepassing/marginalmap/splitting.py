@@ -134,11 +134,7 @@ class Split:
 
     def details(self, posterior: Beliefs) -> dict[str, bool]:
         """How far the value from an E-step can be trusted."""
-        return {"exact_value": self.sums_exactly, "settled_value": posterior.converged}
-
-    @property
-    def sums_exactly(self) -> bool:
-        return self._summing.tree is not None
+        return {"exact_value": self._summing.tree is not None, "settled_value": posterior.converged}
 
     @cached_property
     def _summing(self) -> Solver:
