@@ -163,15 +163,14 @@ class ContractionTree:
         best = self
         tree = replace(self, nodes=deepcopy(self.nodes))
         rng = np.random.default_rng(seed)
+        states = self.layout.cardinalities
         # A leaf stays, and so does a step that only absorbs a variable's own table.
         movable = self.nodes.children.min(axis=1) >= self.layout.variable_count
         calls = min(len(heats), LEAST_CALLS + len(heats) * len(self.nodes.sizes) // MOVES_PER_CALL)
         for some in np.array_split(heats, calls):
             if budget.spent:
                 break
-            _rotate(
-                tree.nodes, self.costs, movable, self.layout.cardinalities, some, int(rng.integers(2**62))
-            )
+            _rotate(tree.nodes, self.costs, movable, states, some, int(rng.integers(2**62)))
             if tree.seconds < best.seconds:
                 best = replace(tree, nodes=deepcopy(tree.nodes))
         return best

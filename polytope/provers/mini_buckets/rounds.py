@@ -156,7 +156,7 @@ def completed(elimination: Elimination, partial: Ints) -> Ints:
             scores = np.zeros(bucket.states)
             for table in bucket.inputs:
                 later_states = tuple(states[other] for other in table.steps[1:])
-                scores += table.values[:, *later_states]
+                scores += table.values.T[later_states[::-1]]  # fixes every axis but the first
             assignment[bucket.variable] = states[step] = int(np.argmax(scores))
     return assignment
 
