@@ -59,6 +59,7 @@ class Engine:
         is_max = np.zeros(layout.variable_count, bool) if maximised is None else np.array(maximised)
         updates.fill_cells(self.stars, structure_of(layout), is_max, selective)
         self._turns = 0
+        self._pending = np.where(self.is_outer, 0.0, np.inf)
         self._divisors = np.repeat(np.where(self.is_outer, counting, 1.0), layout.sizes)
         scaled = theta / self._divisors
         span = 2 * maxima(layout, np.abs(finite(scaled))).sum()  # no message on a tree spans more
@@ -160,15 +161,6 @@ class Engine:
         order = order[~self.is_outer[order]]
         costs = np.bincount(self.children, self.layout.sizes[self.parents] + WORK_PER_ARC, count)
         return in_runs(order, costs[order], STEPS_PER_CALL)
-
-    @cached_property
-    def _pending(self) -> Floats:
-        leaves = 1 << len(self.is_outer).bit_length()
-        tree = np.zeros(2 * leaves)
-        nodes = leaves + np.flatnonzero(~self.is_outer)
-        for height in range(leaves.bit_length()):
-            tree[nodes >> height] = np.inf
-        return tree
 
 
 def checked_messages(messages: Floats, offsets: Ints) -> Floats:

@@ -11,6 +11,7 @@ A reduction sums entries into cells, and takes the maximum over the cells that s
 A state gets −inf only when the zeros rule it out, and keeps it.
 """
 
+import heapq
 from typing import NamedTuple
 
 import numpy as np
@@ -100,29 +101,25 @@ def update_most_pending(
 ) -> None:
     """Residual scheduling (Elidan, McGraw and Koller 2006), until `work` arcs are done or none is pending.
 
-    `pending` is a binary tree of maxima. Its leaves hold the largest change near each star since its update.
+    `pending` holds the largest change near each star since its update.
     """
-    leaves = len(pending) // 2
-    while work > 0 and pending[1] > 0:
-        node = 1
-        while node < leaves:
-            node = 2 * node + (pending[2 * node + 1] > pending[2 * node])
-        region = node - leaves
+    queue = [(-pending[region], region) for region in range(len(pending)) if pending[region] > 0]
+    heapq.heapify(queue)
+    while work > 0 and queue:
+        key, region = heapq.heappop(queue)
+        if -key != pending[region]:  # the star was queued again with a larger change
+            continue
         _update_star(stars, state, region, damping, True)
-        pending[node] = 0.0
-        while node > 1:
-            node //= 2
-            pending[node] = max(pending[2 * node], pending[2 * node + 1])
+        pending[region] = 0.0
         work -= max(1, stars.star_offsets[region + 1] - stars.star_offsets[region])
-        for place in range(stars.star_offsets[region], stars.star_offsets[region + 1]):
-            arc = stars.star_arcs[place]
+        for arc in stars.star_arcs[stars.star_offsets[region] : stars.star_offsets[region + 1]]:
             parent = stars.parents[arc]
             for other in range(stars.arc_offsets[parent], stars.arc_offsets[parent + 1]):
-                node = leaves + stars.children[other]
+                neighbour = stars.children[other]
                 change = state.changes[arc] * (damping if other == arc else 1)
-                while node > 0 and pending[node] < change:
-                    pending[node] = change
-                    node //= 2
+                if change > pending[neighbour]:
+                    pending[neighbour] = change
+                    heapq.heappush(queue, (-change, neighbour))
 
 
 @subroutine
