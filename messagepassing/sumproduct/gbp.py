@@ -37,11 +37,7 @@ class RegionBeliefs(Beliefs):
     """`messages` follow `regions.outer_arcs`. A run that could not start or go on has no beliefs."""
 
     regions: RegionGraph = field(kw_only=True)
-    log_region_beliefs: Floats | None = None
-
-    @property
-    def region_beliefs(self) -> Floats | None:
-        return None if self.log_region_beliefs is None else np.exp(self.log_region_beliefs)
+    region_beliefs: Floats | None = None
 
 
 def gbp(
@@ -135,18 +131,19 @@ class _Solver:
         regions, progress, logs = self.regions, self.progress, self._final_logs()
         if logs is None or regions.graph.constant == -math.inf:
             return RegionBeliefs(Stop.CONTRADICTION, progress.iterations, log_z=-math.inf, regions=regions)
-        factor_beliefs = regions.factor_beliefs(np.exp(logs))
+        beliefs = np.exp(logs)
+        factor_beliefs = regions.factor_beliefs(beliefs)
         used_newton = self.landing is not None
         details.update(regions=regions.layout.factor_count, damping=progress.damping, newton=used_newton)
         return RegionBeliefs(
             *progress.outcome,
-            log_z=regions.graph.constant + self._value(np.exp(logs)),
+            log_z=regions.graph.constant + self._value(beliefs),
             marginals=factor_beliefs[: regions.layout.state_count],
             factor_beliefs=factor_beliefs,
             messages=self.engine.messages,
             details=details,
             regions=regions,
-            log_region_beliefs=logs,
+            region_beliefs=beliefs,
         )
 
     def _final_logs(self) -> Floats | None:
