@@ -24,7 +24,7 @@ from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph
 from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.sumproduct.gbp import double_loop
-from messagepassing.sumproduct.trw_dual import TrwDual
+from messagepassing.sumproduct.trw import TrwDual
 from messagepassing.tables import finite, slacks
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope import programs

@@ -11,7 +11,7 @@ from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
 from messagepassing.regions import greedy_cover
-from messagepassing.sumproduct.trw_dual import TrwDual
+from messagepassing.sumproduct.trw import TrwDual
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import factorwise

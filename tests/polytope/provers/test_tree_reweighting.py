@@ -5,8 +5,7 @@ import pytest
 
 from messagepassing import Budget, FactorGraph, generators
 from messagepassing.regions import greedy_cover
-from messagepassing.sumproduct.forest_passes import ForestPasses
-from messagepassing.sumproduct.trw_dual import TrwDual
+from messagepassing.sumproduct.trw import ForestPasses, TrwDual
 from polytope import programs
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
