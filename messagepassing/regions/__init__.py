@@ -8,7 +8,6 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
         "constructions": ["bethe", "cluster_graph", "convex", "from_regions", "kikuchi", "repair"],
         "forests": ["Forests", "greedy_cover"],
         "specs": ["RegionSpec", "region_graph"],
-        "structure": ["RegionGraph"],
-        "validity": ["faults"],
+        "structure": ["RegionGraph", "faults"],
     },
 )

@@ -12,8 +12,7 @@ from messagepassing.formats import PathLike
 from messagepassing.formats.files import read_text
 from messagepassing.graph import FactorGraph
 from messagepassing.regions import constructions
-from messagepassing.regions.structure import RegionGraph
-from messagepassing.regions.validity import faults
+from messagepassing.regions.structure import RegionGraph, faults
 from messagepassing.validation import MAX_ENTRIES, has_too_many_entries
 
 RegionSpec = RegionGraph | PathLike
