@@ -30,7 +30,7 @@ def local_program(
 def cycle_program(
     model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
 ) -> Program:
-    """The local program with every cycle inequality, as `cycle_polytope` states them."""
+    """The local program with every cycle inequality."""
     return replace(local_program(model, evidence, budget=budget), all_cycles=True)
 
 

@@ -15,7 +15,6 @@ from messagepassing.cycles import Cycles
 from messagepassing.cycles.pool import CutPool
 from messagepassing.penalties import SLACK_RATIO, thresholds
 from polytope.programs.cutting import cutting_planes, simplex_cycles
-from polytope.programs.cycle_polytope import projection_of
 from polytope.programs.solutions import Named, ProgramSolution, Termination
 
 if TYPE_CHECKING:
@@ -70,7 +69,7 @@ def solve(program: Program, budget: Budget, cycles: Cycles | None) -> ProgramSol
 def _with_all_cycles(program: Program, budget: Budget, cycles: Cycles | None) -> ProgramSolution:
     if not program.all_cycles:
         return _as_stated(program, budget)
-    projection = projection_of(program.regions)
+    projection = program.projection
     projection.require_room(budget)
     program = replace(program, all_cycles=False)
     is_linear = _scaled(program, 1.0).is_lp()
