@@ -33,6 +33,7 @@ from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termin
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Bound, Problem
+from polytope.proof.rules.entropy import sum_all
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import meet
@@ -159,8 +160,8 @@ def _solved(name: str, root: Problem, spec: RegionSpec, budget: Budget) -> Resul
         solution, bound, regions = _regional(problem, spec, budget)
     else:
         solution, bound, regions = _reweighted(problem, name == "trw-cycle", budget)
-    if solution.status is Termination.INFEASIBLE:
-        bound = _contradiction(problem, budget)
+    if solution.status is Termination.INFEASIBLE:  # then no assignment is possible, and Z = 0
+        bound = partition.exact_sum(sum_all(problem), budget=budget)
     return solution, bound, regions
 
 
@@ -194,17 +195,6 @@ def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
     problem = shift(add_factors(problem, added.arities, added.scope_variables), homes, own, -moved)
     arcs = np.append(homes, factors[regions.parents]), np.append(own, factors[regions.children])
     return propagate(problem, UNTIL_STABLE, *arcs), factors
-
-
-def _contradiction(problem: Problem, budget: Budget) -> Bound | None:
-    """Prove that no assignment is possible: the zeros show it, or do once spread over a junction tree."""
-    if (bound := factorwise(problem)).upper == -math.inf:
-        return bound
-    try:
-        regions = region_graph(problem.graph, "junction-tree", budget)
-        return factorwise(_onto(regions, problem.under(budget))[0])
-    except (InputError, OverBudget):
-        return None
 
 
 def _reweighted(problem: Problem, all_cycles: bool, budget: Budget) -> Result:
