@@ -15,6 +15,7 @@ from messagepassing.regions.constructions import bethe
 from messagepassing.regions.structure import RegionGraph
 
 NEGLIGIBLE = 1e-9  # as a counting number
+FLOW_OPTIONS = {"presolve": False, "primal_feasibility_tolerance": NEGLIGIBLE / 10}
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,17 +71,11 @@ def split_entropy(regions: RegionGraph, budget: Budget | None = None) -> Entropy
     flows = unit[:, regions.parents] - unit[:, regions.children]  # what each arc's weight adds to each κ
     conditional = np.zeros(len(regions.parents))
     if len(conditional) and regions.counting.min() < 0:
-        result = optimize.linprog(
-            np.append(conditional, np.ones(count)),
-            sparse.hstack([flows, -unit]),
-            regions.counting,
-            method="highs-ipm",  # ten times faster than the simplex method on these flows
-            options={
-                "time_limit": budget.seconds_left,
-                "presolve": False,
-                "primal_feasibility_tolerance": NEGLIGIBLE / 10,
-            },
-        )
+        costs = np.append(conditional, np.ones(count))
+        matrix = sparse.hstack([flows, -unit])
+        options = {**FLOW_OPTIONS, "time_limit": budget.seconds_left}
+        # The interior-point method is ten times faster than the simplex method on these flows.
+        result = optimize.linprog(costs, matrix, regions.counting, method="highs-ipm", options=options)
         if not result.success:  # the program is feasible and bounded, so only the time limit stops it
             budget.stop()
             raise OverBudget("the time ran out")

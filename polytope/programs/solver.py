@@ -88,9 +88,8 @@ def _with_all_cycles(program: Program, budget: Budget, cycles: Cycles | None) ->
         return replace(solution, cuts=cuts)
 
     violation = LINEAR_VIOLATION if is_linear else CONIC_VIOLATION
-    return cutting_planes(
-        solve_with, projection, CutPool().plus(cycles or Cycles.joined()), violation, budget
-    )
+    first_cuts = CutPool().plus(cycles or Cycles.joined())
+    return cutting_planes(solve_with, projection, first_cuts, violation, budget)
 
 
 def _scaled(program: Program, scale: float) -> cp.Problem:
@@ -115,10 +114,9 @@ def _as_stated(program: Program, budget: Budget) -> ProgramSolution:
         if status in (Termination.OPTIMAL, Termination.INACCURATE):
             # cvxpy's own value is −inf once rounding makes a belief negative, so take the solver's.
             value = scale * float(problem.solution.opt_val)
-            duals = Named(
-                (scale * np.asarray(each.dual_value) for each in program.constraints), program.stated
-            )
-            solution = ProgramSolution(status, value, np.maximum(program.beliefs.value, 0), duals)
+            beliefs = np.maximum(program.beliefs.value, 0)
+            duals = [scale * np.asarray(each.dual_value) for each in program.constraints]
+            solution = ProgramSolution(status, value, beliefs, Named(duals, program.stated))
         if status in (Termination.OPTIMAL, Termination.UNFINISHED):
             return replace(solution, status=status)
     return solution
