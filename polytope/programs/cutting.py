@@ -15,7 +15,6 @@ from messagepassing.cycles.pool import CutPool
 from polytope.programs.solutions import ProgramSolution, Termination
 
 VIOLATION = 1e-6
-LEAST_FALL = 1e-9  # relative
 SolveWith = Callable[[CutPool], ProgramSolution]
 
 
@@ -30,17 +29,16 @@ def cutting_planes(
             return solution if solution.finished else replace(best, status=solution.status)
         best = replace(solution, rounds=best.rounds + 1)
         cut = projection.cut_probabilities(solution.beliefs)
-        cuts = best.cuts.plus(violated_cycles(projection.network, cut, tolerance, budget=budget))
+        cuts = cuts.plus(violated_cycles(projection.network, cut, tolerance, budget=budget))
         if len(cuts) == len(best.cuts) and not budget.spent:
             return best
     return replace(best, status=Termination.UNFINISHED)
 
 
 def simplex_cycles(consistency: Consistency, costs: Floats, support: Bools, budget: Budget) -> Cycles:
-    """The inequalities that max costs · b over the cycle polytope needs, or those found in the time.
+    """Inequalities enough for max costs · b over the cycle polytope, or those found in the time.
 
-    highspy keeps its basis between rounds, where cvxpy would start each from nothing. Slack inequalities
-    are dropped only after the optimum fell, so the rounds cannot repeat.
+    highspy keeps its basis between rounds, where cvxpy would start each from nothing.
     """
     projection = ProjectionGraph(consistency.layout)
     highs = quiet_highs()
@@ -48,7 +46,6 @@ def simplex_cycles(consistency: Consistency, costs: Floats, support: Bools, budg
     highs.changeColsCost(len(costs), np.arange(len(costs)), -costs)
     add_rows(highs, consistency.matrix, consistency.right_side, consistency.right_side)
     first_cut = highs.getNumRow()
-    optima = [np.inf]
 
     def solve_with(cuts: CutPool) -> ProgramSolution:
         if len(added := cuts.cycles[np.arange(highs.getNumRow() - first_cut, len(cuts))]):
@@ -57,12 +54,7 @@ def simplex_cycles(consistency: Consistency, costs: Floats, support: Bools, budg
         if not run_highs(highs, budget):
             return ProgramSolution(Termination.UNFINISHED)
         beliefs = np.array(highs.getSolution().col_value)
-        optima.append(-highs.getObjectiveValue())
-        if optima[-2] - optima[-1] > LEAST_FALL * (1 + abs(optima[-1])):
-            is_slack = cuts.cycles.slacks(projection.cut_probabilities(beliefs)) > VIOLATION
-            highs.deleteRows(is_slack.sum(), first_cut + np.flatnonzero(is_slack))
-            cuts = cuts[~is_slack]
-        return ProgramSolution(Termination.OPTIMAL, optima[-1], beliefs, cuts=cuts)
+        return ProgramSolution(Termination.OPTIMAL, -highs.getObjectiveValue(), beliefs, cuts=cuts)
 
     return cutting_planes(solve_with, projection, CutPool(), VIOLATION, budget).cycles
 
