@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from messagepassing.budget import Budget, clock
-from messagepassing.maxcut.contract_and_anneal import BestCut
+from messagepassing.maxcut.contraction import BestCut
 from messagepassing.maxcut.cycle_relaxation import CycleRelaxation
 from messagepassing.maxcut.symmetric_form import SymmetricForm
 from polytope.proof.derivation import Bound, Problem

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 from messagepassing import generators
 from messagepassing.budget import Budget
 from messagepassing.cycles import Network
-from messagepassing.maxcut.contract_and_anneal import crossed
-from messagepassing.maxcut.contraction import MaxCut
+from messagepassing.maxcut.contraction import MaxCut, crossed
 from messagepassing.maxcut.symmetric_form import SymmetricForm
 from tests.reference import graph_of, joint
 
@@ -31,8 +30,8 @@ def test_contracting_keeps_values_and_crossing_loses_none(seed):
     links, cut = rng.permutation(40)[:14], network.cut_by(first)
     roots, sides = maxcut.merged(links, cut)
     small, groups = maxcut.contracted(roots, sides)
-    flips = rng.random(small.network.node_count) < 0.5
+    flips = rng.random(small.layout.variable_count) < 0.5
     assert (network.cut_by(sides ^ flips[groups]) == cut)[links].all()
-    assert small.value(flips) == pytest.approx(maxcut.value(sides ^ flips[groups]))
-    child = crossed(maxcut, first, second, rng, Budget())
+    assert small.score(flips) == pytest.approx(maxcut.value(sides ^ flips[groups]))
+    child = crossed(maxcut, first, second, Budget())
     assert maxcut.value(child) >= max(maxcut.value(first), maxcut.value(second)) - 1e-12
