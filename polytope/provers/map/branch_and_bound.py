@@ -70,13 +70,13 @@ class BranchAndBound:
         self._ledger = ledger
         self._name = name
         self._allowance = min(allowance, tuning.MOST_TREE_PROOF_BYTES)
-        self.root = _TreeNode(root.bound)
-        self.branchings = 0
+        self._root = _TreeNode(root.bound)
+        self._branchings = 0
         self._open: list[tuple[float, int, _TreeNode, Leaf]] = []
         self._arrivals = itertools.count()  # breaks ties in the heap
         self._taken = self._open_bytes = self._proof_bytes = 0
         self._changed = threading.Condition()
-        self._push(self.root, root)
+        self._push(self._root, root)
 
     def __call__(self, turn: Budget, branchings: float = math.inf) -> bool:
         """Expand leaves on every thread of the turn, while the tree has fewer than so many branchings."""
@@ -96,14 +96,14 @@ class BranchAndBound:
                 self._replace(node, leaf, expansion)
             if expansion.assignment is not None:
                 ledger.offer_assignment(ledger.problem, expansion.assignment, f"rounding in {self._name}")
-            label = expansion.label or f"{self._name} on {self.branchings + 1:,} leaves"
-            ledger.offer(self.root.bound, label)
+            label = expansion.label or f"{self._name} on {self._branchings + 1:,} leaves"
+            ledger.offer(self._root.bound, label)
 
     def _take(self, turn: Budget, branchings: float) -> tuple[_TreeNode, Leaf] | None:
         """The leaf with the highest bound, once there is one; None if the work or the time is over."""
         with self._changed:
             while (self._open or self._taken) and not (turn.spent or self._ledger.closed):
-                if self.branchings >= branchings or self._proof_bytes > self._allowance:
+                if self._branchings >= branchings or self._proof_bytes > self._allowance:
                     break
                 turn.require_memory(self._open_bytes + self._proof_bytes)
                 if self._open:
@@ -126,7 +126,7 @@ class BranchAndBound:
             for bound in [expansion.bound, *(child.bound for child in children)]:
                 self._proof_bytes += _bytes_between(bound.step, leaf.problem.step)
             if children:
-                self.branchings += 1
+                self._branchings += 1
                 node.children = [_TreeNode(child.bound, node) for child in children]
                 for child_node, child in zip(node.children, children, strict=True):
                     self._push(child_node, child)

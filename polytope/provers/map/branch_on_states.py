@@ -12,34 +12,15 @@ from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, part
 from polytope.provers import tuning
+from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
 from polytope.provers.map.local_relaxation import descend
-from polytope.provers.map.reducing import LeafIncumbent, Reduced, reduce
+from polytope.provers.map.reducing import LeafIncumbent, reduce
 from polytope.provers.presolve import tidy
-from polytope.provers.scheduler import overtime
 
 
-class BranchOnStates:
-    """A prover, whose tree starts again when other provers have overtaken it."""
-
-    def __init__(self, reduced: Reduced, allowance: float) -> None:
-        self._reduced = reduced
-        self._allowance = allowance
-        self._tree: BranchAndBound | None = None
-
-    def __call__(self, turn: Budget) -> bool:
-        ledger = self._reduced.ledger
-        root = _leaf(ledger.problem, self._reduced.problem)
-        if self._tree is None or self._overtaken(self._tree, root):
-            self._tree = BranchAndBound(ledger, root, "branch and bound", self._allowance)
-        affordable = tuning.LEAST_TREE_ENTRIES // (1 + root.problem.layout.entry_count)
-        self._tree(overtime(ledger, turn), branchings=min(tuning.LEAST_TREE_BRANCHINGS, affordable))
-        return self._tree(turn)
-
-    def _overtaken(self, tree: BranchAndBound, root: Leaf) -> bool:
-        lower = self._reduced.ledger.lower
-        gap = tree.root.bound.upper - lower
-        return not tree.branchings or root.bound.upper - lower < tuning.TREE_RESTART_SHARE * gap < math.inf
+def branch_on_states(ledger: Ledger, problem: Problem, allowance: float) -> BranchAndBound:
+    return BranchAndBound(ledger, _leaf(ledger.problem, problem), "branch and bound", allowance)
 
 
 def _expand(posed: Problem, leaf: Leaf, cutoff: float, _: Budget) -> Expansion:

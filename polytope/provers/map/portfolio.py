@@ -20,7 +20,7 @@ from polytope.proof.verdict import Question, pose
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut
-from polytope.provers.map.branch_on_states import BranchOnStates
+from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import descend, tighten_with_clusters
 from polytope.provers.map.primal_heuristics import round_strictly, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
@@ -94,7 +94,8 @@ class _MapPortfolio:
             yield self._cutting, tuning.BRANCH_AND_CUT_WEIGHT
         if not self._cutting or problem.graph.has_zeros:
             smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
-            yield BranchOnStates(reduced, self._allowance), tuning.BRANCH_ON_STATES_WEIGHT * smallness
+            tree = branch_on_states(ledger, problem, self._allowance)
+            yield tree, tuning.BRANCH_ON_STATES_WEIGHT * smallness
             yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
             yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs

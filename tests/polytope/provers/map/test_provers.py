@@ -21,7 +21,7 @@ from polytope.proof.rules.squares import add_squares
 from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.map import prove_maximum
-from polytope.provers.map.branch_on_states import BranchOnStates
+from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import tighten_with_clusters
 from polytope.provers.map.primal_heuristics import seek_assignments
 from polytope.provers.map.reducing import Reduced, without_dominated
@@ -31,7 +31,7 @@ from tests import reference
 
 MAP = Question("map")
 PROVERS = {
-    "branching": lambda reduced: BranchOnStates(reduced, math.inf),
+    "branching": lambda reduced: branch_on_states(reduced.ledger, reduced.problem, math.inf),
     "tightening": lambda reduced: functools.partial(tighten_with_clusters, reduced),
     "squaring": lambda reduced: SumOfSquares(reduced.ledger, reduced.problem),
     "improvement": lambda reduced: functools.partial(seek_assignments, reduced, itertools.count(1)),
@@ -110,14 +110,14 @@ def test_extreme_logs_give_an_interval_round_the_optimum(scale):
 def test_branching_says_when_memory_ends_it():
     ledger = ledger_of(generators.complete(12, states=3, tables="random"))
     with pytest.raises(OverBudget):
-        BranchOnStates(Reduced(ledger, ledger.problem), math.inf)(ledger.budget.within(memory=100_000))
+        branch_on_states(ledger, ledger.problem, math.inf)(ledger.budget.within(memory=100_000))
     assert ledger.budget.shortage.is_set()
 
 
 def test_branching_on_two_threads_finds_the_optimum():
     model = generators.complete(9, states=3, tables="random")
     ledger = ledger_of(model)
-    BranchOnStates(Reduced(ledger, ledger.problem), math.inf)(ledger.budget.within(threads=2))
+    branch_on_states(ledger, ledger.problem, math.inf)(ledger.budget.within(threads=2))
     assert ledger.closed
     assert ledger.lower == pytest.approx(reference.joint(model).max())
 
