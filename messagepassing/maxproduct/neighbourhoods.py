@@ -15,7 +15,7 @@ STATES_EACH = 8  # about so many of a variable's states take part
 TIE_BREAK = 1e-11
 
 
-def best_within(graph: FactorGraph, kept: Bools, budget: Budget, seed: int = 0) -> Ints | None:
+def _best_within(graph: FactorGraph, kept: Bools, budget: Budget, seed: int) -> Ints | None:
     """The best assignment over the kept states, a random one of any ties; None if that is too much work."""
     narrow, way_back = graph.restricted(kept, drop_fixed=True)
     order = elimination_order(narrow.layout, seed=seed, tries=1, budget=budget, widest=LOG_WORK)
@@ -45,7 +45,7 @@ def neighbourhood_search(
         free = _neighbourhood(layout, int(size), rng, budget)[layout.state_variables]
         sampled = rng.random(layout.state_count) * layout.cardinalities[layout.state_variables] < STATES_EACH
         kept = states_allowed(layout, assignment) | (free & sampled)
-        found = best_within(graph, kept, budget, int(rng.integers(2**31)))
+        found = _best_within(graph, kept, budget, int(rng.integers(2**31)))
         size = float(np.clip(size * (SHRINKAGE if found is None else GROWTH), 1, layout.variable_count))
         if found is not None and (score := graph.score(found)) >= value:
             assignment, value = found, score

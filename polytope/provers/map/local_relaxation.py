@@ -15,7 +15,7 @@ from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, shift
 from polytope.provers import tuning
-from polytope.provers.map.primal_heuristics import round_beliefs, round_tables
+from polytope.provers.map.primal_heuristics import round_tables
 from polytope.provers.map.reducing import Incumbent, Reduced, reduce
 from polytope.provers.scheduler import overtime
 
@@ -34,7 +34,7 @@ def descend(
             break
     with contextlib.suppress(OverBudget):
         for fall, latest, pdhg in islice(descent.rounds(), rounds):
-            round_beliefs(incumbent, problem, latest.reparameterised(), pdhg.beliefs, budget)
+            round_tables(incumbent, problem, latest.reparameterised(), budget)
             stalled = max(fall, abs(latest.value - pdhg.value)) < tuning.PDHG_SETTLED_SHARE * descent.gap
             if (stalled and pdhg.infeasibility < tuning.PDHG_SETTLED_INFEASIBILITY) or descent.prunable:
                 break

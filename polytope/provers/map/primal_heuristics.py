@@ -5,12 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Ints
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
-from messagepassing.maxproduct.neighbourhoods import best_within
-from messagepassing.tables import maxima, slacks
+from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
@@ -21,19 +20,6 @@ def round_tables(
     incumbent: Incumbent, problem: Problem, tables: FactorGraph, budget: Budget, seed: int = 0
 ) -> None:
     _polish(incumbent, problem, decode(tables, budget, seed, restarts=2 + seed), budget)
-
-
-def round_beliefs(
-    incumbent: Incumbent, problem: Problem, tables: FactorGraph, beliefs: Floats, budget: Budget
-) -> None:
-    """The best assignment among the states that the relaxation believes in, or failing that a greedy one."""
-    layout = problem.layout
-    believed = beliefs >= tuning.BELIEF_SUPPORT_SHARE * maxima(layout, beliefs)[layout.entry_factors]
-    found = best_within(problem.graph, believed[: layout.state_count], budget)
-    if found is not None and problem.graph.score(found) > -math.inf:
-        _polish(incumbent, problem, found, budget)
-    else:
-        round_tables(incumbent, problem, tables, budget)
 
 
 def round_strictly(ledger: Ledger, problem: Problem, budget: Budget, seed: int = 0) -> None:
