@@ -12,7 +12,6 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.consistency import Consistency
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.maxproduct.arcs import WideIndices
 from messagepassing.maxproduct.dual import Dual
@@ -21,7 +20,7 @@ from messagepassing.tables import maxima, slacks, spreads
 
 BYTES_PER_STEP = 100
 FIRST_SHARE = 0.15  # of the entries, in the first round
-FIRST_WEIGHT = 0.3  # the ratio of dual to primal steps, over the typical spread of a variable's table
+FIRST_WEIGHT = 0.3  # the ratio of dual to primal steps, over the median spread of a table
 FIRST_ITERATIONS, GROWTH, MOST_ITERATIONS = 30, 1.35, 3000  # of a round
 POLISHING_SWEEPS = 8
 REACH = 0.8  # entries take part whose reduced cost is within so many of the last round's largest moves
@@ -63,7 +62,8 @@ class PrimalDual:
         self._levels = np.repeat(maxima(layout, dual.tables), layout.sizes)
         positive = slack[~best & (slack < dual.spread)]
         self._reach = float(np.quantile(positive, FIRST_SHARE)) if len(positive) else 1.0
-        self._weight = FIRST_WEIGHT * _typical_spread(dual.graph)
+        spread = spreads(layout, dual.graph.theta)
+        self._weight = FIRST_WEIGHT * (float(np.median(spread[spread > 0])) if spread.any() else 1.0)
         self._round = float(FIRST_ITERATIONS)
         self.iterations = 0
         self.infeasibility = np.inf
@@ -122,14 +122,6 @@ class PrimalDual:
         offsets = offsets_of(self._column_lengths[active])
         columns = Columns(offsets.view(np.uint64), renumbered.view(np.uint64), self._signs[cells])
         return columns, np.flatnonzero(lengths), lengths[lengths > 0]
-
-
-def _typical_spread(graph: FactorGraph) -> float:
-    spread = spreads(graph.layout, graph.theta)
-    for some in (spread[: graph.layout.variable_count], spread):
-        if some.any():
-            return float(np.median(some[some > 0]))
-    return 1.0
 
 
 def _starting_at(start: Floats, constants: Floats, steps: Floats) -> Iterates:

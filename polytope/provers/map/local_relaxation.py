@@ -1,7 +1,6 @@
 """Bounds from the local relaxation: pass messages while that pays, and tighten it with clusters."""
 
 import contextlib
-import math
 from itertools import islice
 
 from messagepassing.arrays import Floats
@@ -10,7 +9,6 @@ from messagepassing.maxproduct.cluster_pursuit import pursue_clusters
 from messagepassing.maxproduct.descent import DualDescent
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.scopes import nested_arcs
-from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.shifts import add_factors, shift
@@ -36,7 +34,7 @@ def descend(
         for fall, latest, pdhg in islice(descent.rounds(), rounds):
             round_tables(incumbent, problem, latest.reparameterised(), budget)
             stalled = max(fall, abs(latest.value - pdhg.value)) < tuning.PDHG_SETTLED_SHARE * descent.gap
-            if (stalled and pdhg.infeasibility < tuning.PDHG_SETTLED_INFEASIBILITY) or descent.prunable:
+            if stalled and pdhg.infeasibility < tuning.PDHG_SETTLED_INFEASIBILITY:
                 break
     dual = descent.dual
     return shift(problem, dual.parents, dual.children, dual.messages), descent.beliefs
@@ -73,8 +71,3 @@ class _DescentToCutoff(DualDescent):
     @property
     def gap(self) -> float:
         return min(self.dual.value - self._incumbent.cutoff, self.dual.spread + 1)
-
-    @property
-    def prunable(self) -> bool:
-        slack = slacks(self.dual.graph.layout, self.dual.tables)
-        return bool((slack <= self.gap).sum() < tuning.PRUNABLE_ENTRY_SHARE * (slack < math.inf).sum())

@@ -7,10 +7,8 @@ import numpy as np
 
 from messagepassing.arrays import Ints
 from messagepassing.maxproduct.dead_end_elimination import dominated_states
-from messagepassing.scopes import nested_arcs
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import dominate, prune
-from polytope.proof.rules.shifts import propagate
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy
@@ -50,9 +48,6 @@ def reduce(incumbent: Incumbent, problem: Problem) -> Problem:
     """Prune against the cutoff, then drop dominated states and cheap variables while that pays."""
     if incumbent.cutoff > -math.inf:
         problem = tidy(prune(problem, incumbent.cutoff))
-    if not problem.graph.is_pairwise and problem.graph.has_zeros:
-        arcs = nested_arcs(problem.layout, problem.budget)
-        problem = propagate(problem, tuning.NESTED_PROPAGATION_ROUNDS, *arcs)
     few_states = math.inf
     while problem.layout.state_count < few_states and problem.graph.constant > -math.inf:
         problem.budget.require()
