@@ -14,23 +14,20 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy
 
 
+@dataclass(eq=False)
 class LeafIncumbent:
     """Takes the place of the ledger of `problem` inside a leaf, which knows only a cutoff."""
 
+    problem: Problem
+    cutoff: float
+    assignment: Ints | None = None  # the best that has beaten the cutoff
     closed = False
-
-    def __init__(self, problem: Problem, cutoff: float) -> None:
-        self.problem = problem
-        self.cutoff = cutoff
-        self.assignment: Ints | None = None
-        self._score = -math.inf
 
     def offer_assignment(self, problem: Problem, assignment: Ints, label: str) -> None:
         assignment = problem.assignment_in(self.problem, assignment)
         score = self.problem.graph.score(assignment)
-        if score > self._score:
-            self.assignment, self._score = assignment, score
-            self.cutoff = max(self.cutoff, score)
+        if score > self.cutoff:
+            self.assignment, self.cutoff = assignment, score
 
 
 Incumbent = Ledger | LeafIncumbent
