@@ -126,9 +126,3 @@ def transfer(arcs: Arcs, tables: Floats, messages: Floats, arc: int, amounts: Fl
 def transfer_all(arcs: Arcs, tables: Floats, messages: Floats, amounts: Floats) -> None:
     for arc in range(len(arcs.advances)):
         transfer(arcs, tables, messages, arc, amounts[arcs.message_offsets[arc] :])
-
-
-@kernel
-def all_max_marginals(arcs: Arcs, tables: Floats, result: Floats) -> None:
-    for arc in range(len(arcs.advances)):
-        max_marginal(arcs, tables, arc, result[arcs.message_offsets[arc] :])

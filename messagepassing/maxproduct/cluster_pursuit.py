@@ -11,9 +11,9 @@ from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles, ProjectionGraph, frustrated_cycles, violated_cycles
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
-from messagepassing.maxproduct.dual import Dual
+from messagepassing.maxproduct.dual import MESSAGE_LIMIT, Dual
 from messagepassing.scopes import inclusions, joined, missing
-from messagepassing.tables import maxima, slacks
+from messagepassing.tables import maxima, minima, slacks, spreads
 
 DECIDED = 0.98  # a variable with a belief this high takes no part in new clusters
 GROWTH = 0.3  # each kind of cluster may add this share to the work of a sweep
@@ -28,11 +28,6 @@ MOST_CANDIDATES = 3_000_000
 CANDIDATES_PER_RUN, ENTRIES_PER_RUN = 200_000, 1_000_000  # between polls of the budget
 BYTES_PER_TRIAL = 50
 BYTES_PER_LINK = 500  # of a cycle, while its triangles are listed and merged
-
-
-def with_clusters(graph: FactorGraph, clusters: Layout) -> FactorGraph:
-    theta = np.pad(graph.theta, (0, clusters.entry_count))
-    return FactorGraph(joined(graph.layout, clusters), theta, graph.constant)
 
 
 def pursue_clusters(graph: FactorGraph, beliefs: Floats, budget: Budget) -> Layout:
@@ -113,7 +108,7 @@ def grown_clusters(layout: Layout, bases: Ints, allowed: Bools) -> Layout:
     return missing(layout, Layout(layout.cardinalities, offsets_of(grown.arities + 1), variables))
 
 
-def cluster_gains(graph: FactorGraph, beliefs: Floats, clusters: Layout, budget: Budget) -> Floats:
+def cluster_gains(graph: FactorGraph, beliefs: Floats, clusters: Layout) -> Floats:
     """How much each cluster would lower the bound, were it the only one added.
 
     One step on it gains Σ_f max θ_f − max Σ_f θ_f over the couplings f inside it. Ties often make that 0.
@@ -122,18 +117,20 @@ def cluster_gains(graph: FactorGraph, beliefs: Floats, clusters: Layout, budget:
     layout = graph.layout
     couplings = np.arange(layout.variable_count, layout.factor_count)
     inside, holders = inclusions(layout.only(couplings), clusters, limited=False)
-    order = np.argsort(holders, kind="stable")
-    holders, children = holders[order], couplings[inside[order]]
-    slack = slacks(layout, graph.theta)
-    entries = layout.entries_of(children)
-    extended = with_clusters(FactorGraph(layout, -slack), clusters)
-    dual = Dual(extended, budget, (layout.factor_count + holders, children))
-    dual.move(slack[entries])
-    losses = np.minimum(-dual.max_marginals(), dual.spread + 1) - np.minimum(slack[entries], dual.spread)
-    expected = np.bincount(owners_of(layout.sizes[children]), beliefs[entries] * losses, len(children))
-    gains = np.zeros(clusters.factor_count)
-    np.maximum.at(gains, holders, expected)
-    return gains - maxima(clusters, dual.tables[layout.entry_count :])
+    children = couplings[inside]
+    above, below, places = joined(clusters, layout).arc_entries(holders, clusters.factor_count + children)
+    below = below - clusters.entry_count
+    arcs = owners_of(layout.sizes[children])  # of each entry below
+    spread = spreads(layout, graph.theta).sum()
+    slack = np.minimum(slacks(layout, graph.theta)[below], MESSAGE_LIMIT * (1 + spread))
+    totals = np.bincount(above, slack[places], clusters.entry_count)
+    least = minima(clusters, totals)
+    least_given = np.full(len(below), np.inf)
+    np.minimum.at(least_given, places, totals[above])
+    losses = np.minimum(least_given - least[holders[arcs]], spread + 1) - np.minimum(slack, spread)
+    expected = np.zeros(clusters.factor_count)
+    np.maximum.at(expected, holders, np.bincount(arcs, beliefs[below] * losses, len(children)))
+    return least + expected
 
 
 def _by_gain(graph: FactorGraph, beliefs: Floats, effort: float, budget: Budget) -> Layout:
@@ -144,7 +141,7 @@ def _by_gain(graph: FactorGraph, beliefs: Floats, effort: float, budget: Budget)
     for run in in_runs(np.arange(len(gains)), work, max(ENTRIES_PER_RUN, graph.layout.entry_count)):
         if budget.spent:
             break
-        gains[run] = cluster_gains(graph, beliefs, candidates.only(run), budget)
+        gains[run] = cluster_gains(graph, beliefs, candidates.only(run))
     order = np.argsort(-gains / np.sqrt(work))
     return candidates.only(order[gains[order] > LEAST_GAIN])
 

@@ -9,7 +9,7 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints, offsets_of
 from messagepassing.budget import Budget
 from messagepassing.graph import FactorGraph
-from messagepassing.maxproduct.arcs import all_max_marginals, arcs_of, transfer_all
+from messagepassing.maxproduct.arcs import arcs_of, transfer_all
 from messagepassing.maxproduct.mplp import sweep_parents
 from messagepassing.maxproduct.trws import SweepOrder, sequential_order, sweep_children
 from messagepassing.polling import polled_calls
@@ -54,12 +54,6 @@ class Dual:
         other = copy.copy(self)
         other.tables, other.messages = self.tables.copy(), self.messages.copy()
         return other
-
-    def max_marginals(self) -> Floats:
-        """Each arc's parent maximised down to its child, less its largest entry; laid out as `messages`."""
-        result = np.empty_like(self.messages)
-        all_max_marginals(self._arcs, self.tables, result)
-        return result
 
     def move(self, amounts: Floats) -> None:
         """Add to the messages, as far as their limit allows."""

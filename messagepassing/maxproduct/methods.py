@@ -10,13 +10,13 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.layout import Layout
 from messagepassing.maxproduct.annealing import local_search
-from messagepassing.maxproduct.cluster_pursuit import across_frustrated, across_violated, with_clusters
+from messagepassing.maxproduct.cluster_pursuit import across_frustrated, across_violated
 from messagepassing.maxproduct.decoding import decode
 from messagepassing.maxproduct.descent import DualDescent
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.pdhg import BYTES_PER_STEP
 from messagepassing.penalties import without_penalties
-from messagepassing.scopes import nested_arcs
+from messagepassing.scopes import joined, nested_arcs
 
 SWEEPS, ITERATIONS = 10_000, 100_000  # the default limits of coordinate descent and of PDHG
 BATCH = 20  # sweeps between tests of convergence
@@ -63,7 +63,9 @@ class _DescentToTolerance(DualDescent):
 
     def add_clusters(self, clusters: Layout) -> None:
         self.settings.budget.require_memory(BYTES_PER_STEP * clusters.entry_count)
-        graph = with_clusters(self.dual.reparameterised(), clusters)
+        old = self.dual.reparameterised()
+        theta = np.pad(old.theta, (0, clusters.entry_count))
+        graph = FactorGraph(joined(old.layout, clusters), theta, old.constant)
         self.dual = Dual(graph, self.settings.budget, nested_arcs(graph.layout))
         self.beliefs = None
         self.residual = np.inf

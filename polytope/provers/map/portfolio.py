@@ -144,7 +144,7 @@ def warm_up() -> None:
     mini_buckets.warm_up()
     elimination.warm_up()
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
-    PrimalDual(Dual(problem.graph, problem.budget)).advance().max_marginals()
+    PrimalDual(Dual(problem.graph, problem.budget)).advance()
     local_search(problem.graph, decode(without_dominated(problem).graph))
     model = generators.complete(5, frustration=1.0, distribution="constant")
     frustrated = pose(model, Question("map"), Budget())

@@ -35,10 +35,10 @@ def test_the_same_clusters_are_chosen_in_short_runs(monkeypatch):
 def test_scoring_ends_with_the_run_in_which_the_budget_is_stopped(monkeypatch):
     budget, score, scored = Budget(), cluster_pursuit.cluster_gains, []
 
-    def score_and_stop(graph, beliefs, clusters, budget):
+    def score_and_stop(graph, beliefs, clusters):
         scored.append(clusters.factor_count)
         budget.stop()
-        return score(graph, beliefs, clusters, budget)
+        return score(graph, beliefs, clusters)
 
     monkeypatch.setattr(cluster_pursuit, "cluster_gains", score_and_stop)
     monkeypatch.setattr(cluster_pursuit, "ENTRIES_PER_RUN", 1)

@@ -143,4 +143,4 @@ def test_a_cluster_gains_what_its_frustration_costs():
     graph = FactorGraph.of(model)[0]
     scopes = grown_clusters(graph.layout, np.arange(4, 9), np.ones(4, bool))
     assert scopes.scopes() == [[0, 1, 2], [1, 2, 3]]
-    assert cluster_gains(graph, np.zeros(len(graph.theta)), scopes, Budget()) == pytest.approx([1, 0])
+    assert cluster_gains(graph, np.zeros(len(graph.theta)), scopes) == pytest.approx([1, 0])
