@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, outer_sums, owners_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
 from messagepassing.kernels import kernel, subroutine
 from messagepassing.layout import Layout
+from messagepassing.scopes import slots_holding
 
-WideIndices = NDArray[
-    np.uint64
-]  # unsigned, which spares the test for a negative index and lets loops vectorise
+# Unsigned, which spares the test for a negative index and lets loops vectorise.
+WideIndices = NDArray[np.uint64]
 
 
 class Arcs(NamedTuple):
@@ -31,28 +31,25 @@ class Arcs(NamedTuple):
 
 def arcs_of(layout: Layout, parents: Ints, children: Ints, limit: float) -> Arcs:
     """Scopes must ascend, as they do in a `FactorGraph`."""
-    slots, child_slots = layout.slots_of(parents), layout.slots_of(children)
-    arities, variables = layout.arities[parents], layout.scope_variables[slots]
+    arities, variables = layout.arities[parents], layout.scope_variables[layout.slots_of(parents)]
     slot_arcs, lasts = owners_of(arities), offsets_of(arities)[1:] - 1
-    wanted = owners_of(layout.arities[children]) * layout.variable_count + layout.scope_variables[child_slots]
-    weights = np.zeros(len(slots), np.int64)
-    matching = np.searchsorted(slot_arcs * layout.variable_count + variables, wanted)
-    weights[matching] = layout.strides[child_slots]
+    child_slots = slots_holding(layout, children[slot_arcs], variables)
+    in_child = child_slots >= 0
+    advances = in_child[lasts]
 
-    advances = weights[lasts] > 0
-    unlike_last = offsets_of((weights > 0) != advances[slot_arcs])
+    # A block spans the last slots that are all in the child, or all outside it. The outer slots number it.
+    unlike_last = offsets_of(in_child != advances[slot_arcs])
     is_outer = unlike_last[lasts + 1][slot_arcs] > unlike_last[:-1]
     outer_arities = np.bincount(slot_arcs[is_outer], minlength=len(parents))
-    counts = layout.cardinalities[variables[is_outer]]
-    places = outer_sums(outer_arities, counts, np.repeat(weights[is_outer], counts) * ranges(0, counts))
-    lengths = layout.strides[layout.scope_offsets[parents] + outer_arities - 1]
+    blocks = Layout(layout.cardinalities, offsets_of(outer_arities), variables[is_outer])
+    strides = np.where(in_child, layout.strides[child_slots], 0)[is_outer]
     return Arcs(
         layout.table_offsets[parents].view(np.uint64),
         layout.table_offsets[children].view(np.uint64),
         offsets_of(layout.sizes[children]).view(np.uint64),
-        offsets_of(layout.sizes[parents] // lengths).view(np.uint64),
-        places.view(np.uint64),
-        lengths.view(np.uint64),
+        offsets_of(blocks.sizes).view(np.uint64),
+        blocks.weighted_states(np.arange(len(parents)), strides).view(np.uint64),
+        (layout.sizes[parents] // blocks.sizes).view(np.uint64),
         advances,
         limit,
     )
