@@ -21,10 +21,14 @@ from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.map.branch_on_states import branch_on_states
-from polytope.provers.map.local_relaxation import descend, tighten_with_clusters
+from polytope.provers.map.local_relaxation import (
+    SumOfSquares,
+    descend,
+    suits_semidefinite,
+    tighten_with_clusters,
+)
 from polytope.provers.map.primal_heuristics import round_strictly, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
-from polytope.provers.map.semidefinite import SumOfSquares, suits_semidefinite
 from polytope.provers.presolve import component_labels, presolve
 from polytope.provers.scheduler import Policy, Prover, Scheduler, Weighted, overtime
 

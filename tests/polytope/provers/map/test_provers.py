@@ -22,10 +22,9 @@ from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.map import prove_maximum
 from polytope.provers.map.branch_on_states import branch_on_states
-from polytope.provers.map.local_relaxation import tighten_with_clusters
+from polytope.provers.map.local_relaxation import SumOfSquares, tighten_with_clusters
 from polytope.provers.map.primal_heuristics import seek_assignments
 from polytope.provers.map.reducing import Reduced, without_dominated
-from polytope.provers.map.semidefinite import SumOfSquares
 from polytope.provers.presolve import tidy
 from tests import reference
 
