@@ -49,7 +49,8 @@ class MaxCut:
         layout, factors = merge_scopes(np.full(count, 2), np.full(len(between), 2), ends[between].ravel())
         gains = np.where(self.network.cut_by(sides), -self.weights, self.weights)
         weights = np.bincount(factors, gains[between])[count:]
-        theta = np.append(np.zeros(2 * count), np.outer(weights, [0, 1, 1, 0]))
+        theta = np.zeros(layout.entry_count)
+        theta[2 * count :] = np.outer(weights, [0, 1, 1, 0]).ravel()
         return FactorGraph(layout, theta, self.value(sides)), groups
 
 

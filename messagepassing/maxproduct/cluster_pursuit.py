@@ -123,7 +123,7 @@ def cluster_gains(graph: FactorGraph, beliefs: Floats, clusters: Layout) -> Floa
     arcs = owners_of(layout.sizes[children])  # of each entry below
     spread = spreads(layout, graph.theta).sum()
     slack = np.minimum(slacks(layout, graph.theta)[below], MESSAGE_LIMIT * (1 + spread))
-    totals = np.bincount(above, slack[places], clusters.entry_count)
+    totals = np.bincount(above, slack[places], clusters.entry_count).astype(np.float64)
     least = minima(clusters, totals)
     least_given = np.full(len(below), np.inf)
     np.minimum.at(least_given, places, totals[above])

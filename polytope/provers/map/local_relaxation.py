@@ -1,4 +1,4 @@
-"""Bounds from the local relaxation: pass messages while that pays, and tighten it with clusters or squares."""
+"""Bounds from the local relaxation: pass messages while that pays, and add clusters or squares."""
 
 import contextlib
 import math
