@@ -5,9 +5,9 @@ import math
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Ints
 from messagepassing.budget import Budget
-from messagepassing.tables import slacks
+from messagepassing.tables import margins, slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, part
@@ -44,28 +44,21 @@ def _leaf(posed: Problem, problem: Problem) -> Leaf:
 
 
 def _choice(problem: Problem, gap: float) -> tuple[int, Ints]:
-    """The best state against the rest, of a variable with a close contender, much at stake and few states."""
-    layout, starts = problem.layout, problem.layout.state_offsets[:-1]
-    closeness, stakes = _state_scores(problem, gap)
-    ranked = np.lexsort((-stakes, -closeness.round(1), layout.state_variables))
-    best, contenders = ranked[starts] - starts, ranked[starts + 1]
-    expected_stakes = np.add.reduceat(closeness * stakes, starts) / np.add.reduceat(closeness, starts)
-    variable = int(np.argmax(closeness[contenders] * expected_stakes / layout.cardinalities))
-    return variable, (np.arange(layout.cardinalities[variable]) != best[variable]).astype(np.int64)
+    """The best state against the rest, of a variable with a close contender, much at stake and few states.
 
-
-def _state_scores(problem: Problem, gap: float) -> tuple[Floats, Floats]:
-    """For each state, how near it is to the best, from 0 to 1, and its couplings' mean losses added up.
-
-    An entry's loss is its slack as a share of the gap, and at most 1.
+    An entry's loss is its slack as a share of the gap, and at most 1. A state is certain to lose its own,
+    and the least that agrees with it in each coupling. A variable's stake is the sum of its tables' means.
     """
-    layout, states = problem.layout, problem.layout.state_count
+    layout = problem.layout
     slack = slacks(layout, problem.graph.theta)
     losses = np.minimum(slack / min(gap, 1 + slack.sum(where=slack < math.inf)), 1.0)
     above, below, places = layout.arc_entries(*problem.graph.arcs)
     least_losses = np.ones(len(below))
     np.minimum.at(least_losses, places, losses[above])
-    certain_losses = np.minimum(losses[:states] + np.bincount(below, least_losses, states), 1.0)
-    mean_losses = np.bincount(places, losses[above]) / np.bincount(places)
-    stakes = np.bincount(below, mean_losses, states).astype(np.float64)
-    return np.exp(-certain_losses / tuning.CONTENDER_LOSS_SHARE), stakes
+    certain_losses = losses[: layout.state_count] + np.bincount(below, least_losses, layout.state_count)
+    closeness = np.exp(-np.minimum(margins(layout, -certain_losses), 1.0) / tuning.CONTENDER_LOSS_SHARE)
+    mean_losses = np.bincount(layout.entry_factors, losses) / layout.sizes
+    stakes = np.bincount(layout.scope_variables, mean_losses[layout.slot_factors])
+    variable = int(np.argmax(closeness * stakes / layout.cardinalities))
+    best = layout.best_states(-certain_losses)[variable]
+    return variable, (np.arange(layout.cardinalities[variable]) != best).astype(np.int64)
