@@ -3,6 +3,7 @@
 From a relaxed cut, the search contracts the links that the relaxation is sure of, and anneals what is left.
 """
 
+import itertools
 import threading
 from dataclasses import dataclass
 
@@ -61,18 +62,18 @@ class BestCut:
         self.maxcut = maxcut
         self.sides = np.zeros(maxcut.network.node_count, bool)
         self.value = -np.inf  # until the first search
-        self._tries = 0
+        self._attempts = itertools.count()
         self._lock = threading.Lock()
 
     def improve(self, cut: Floats, budget: Budget) -> bool:
         """Search once near a relaxed solution, cross the result with the best cut, and say if that gained."""
         maxcut = self.maxcut
-        doubt = DOUBTS[self._tries % len(DOUBTS)]
-        self._tries += 1
+        attempt = next(self._attempts)
+        doubt = DOUBTS[attempt % len(DOUBTS)]
         doubts = np.minimum(cut, 1 - cut)
         sure = np.flatnonzero(doubts < doubt)
         roots, sides = maxcut.merged(sure[np.argsort(doubts[sure])], cut > 0.5)
-        sides = _annealed(maxcut, roots, sides, max(EFFORT * len(cut), MIN_VISITS), budget, self._tries)
+        sides = _annealed(maxcut, roots, sides, max(EFFORT * len(cut), MIN_VISITS), budget, attempt)
         sides = _annealed(maxcut, np.arange(len(sides)), sides, 0, budget)  # now each node may flip alone
         sides = crossed(maxcut, sides, self.sides, budget)
         value = maxcut.value(sides)

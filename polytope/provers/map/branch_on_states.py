@@ -55,7 +55,8 @@ def _choice(problem: Problem, gap: float) -> tuple[int, Ints]:
     above, below, places = layout.arc_entries(*problem.graph.arcs)
     least_losses = np.ones(len(below))
     np.minimum.at(least_losses, places, losses[above])
-    certain_losses = losses[: layout.state_count] + np.bincount(below, least_losses, layout.state_count)
+    certain_losses = losses[: layout.state_count].copy()
+    np.add.at(certain_losses, below, least_losses)
     closeness = np.exp(-np.minimum(margins(layout, -certain_losses), 1.0) / tuning.CONTENDER_LOSS_SHARE)
     mean_losses = np.bincount(layout.entry_factors, losses) / layout.sizes
     stakes = np.bincount(layout.scope_variables, mean_losses[layout.slot_factors])
