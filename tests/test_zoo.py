@@ -8,7 +8,7 @@ import pytest
 import polytope
 from messagepassing.methods import METHODS, NEED_A_QUERY
 from polytope import testing
-from polytope.testing import traits
+from polytope.testing.zoo import traits_of
 from tests import reference
 
 EXACT_ON_TREES = {
@@ -24,8 +24,8 @@ EXACT_ON_TREES = {
 }
 SAMPLERS = {name for name, home in METHODS.items() if home.startswith("sampling")}
 NEEDS = {
-    "auxiliary": (traits.pairwise, traits.no_zeros),
-    "swendsen-wang": (traits.pairwise, traits.no_zeros, traits.binary),
+    "auxiliary": {"pairwise", "no_zeros"},
+    "swendsen-wang": {"pairwise", "no_zeros", "binary"},
 }
 
 
@@ -66,11 +66,11 @@ def test_exact(polytope_model, polytope_evidence, polytope_query):
 def test_infer(polytope_model, polytope_query, evidence, method):
     """What each method promises of its estimates, and that none is NaN or breaks the evidence."""
     model, query = polytope_model, polytope_query if method in NEED_A_QUERY else None
-    if not all(trait(model) for trait in NEEDS.get(method, ())):
+    if not traits_of(model).issuperset(NEEDS.get(method, ())):
         pytest.skip(f"{method} is not for such models")
     iterations = 8 if method in SAMPLERS else None
     result = polytope.infer(model, method, evidence=evidence, query=query, iterations=iterations)
-    is_exact = method == "exact" or (method in EXACT_ON_TREES and traits.trees(model))
+    is_exact = method == "exact" or (method in EXACT_ON_TREES and "trees" in traits_of(model))
     maximised = query or range(len(model.cardinalities))
     log_z, best = reference.value(model, (), evidence), reference.value(model, maximised, evidence)
     assert not any(
