@@ -1,4 +1,4 @@
-"""Rules that make a problem smaller: fewer states, or fewer variables."""
+"""Rules that make a problem smaller: fewer states, couplings or variables."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from messagepassing.arrays import Bools, Ints, offsets_of, owners_of
 from messagepassing.layout import Layout
 from messagepassing.restriction import Restriction, restrict, states_allowed
 from polytope.proof.derivation import Interval, Problem, require, rule
-from polytope.proof.rounding import Balls, accumulate, reduce_runs
+from polytope.proof.rounding import Balls, accumulate, reduce_runs, sum_down, sum_up
 from polytope.proof.rules.shifts import require_room, with_scopes
 
 
@@ -59,6 +59,22 @@ def fix(problem: Problem, assignment: Ints) -> Problem:
 
     tables = restricted_tables(problem.tables, restriction)
     return problem.child(tables, lift, restriction.new, maximised, restriction.assignment, (witness,))
+
+
+@rule
+def flatten(problem: Problem, chosen: Bools) -> Problem:
+    """Drop the chosen couplings. Each adds to V at least its least entry, and at most its greatest."""
+    layout, starts = problem.layout, problem.layout.table_offsets[:-1]
+    require(len(chosen) == layout.factor_count, "each factor needs a flag")
+    require(not chosen[: layout.variable_count].any(), "a variable's own table is chosen")
+    least = sum_down(np.minimum.reduceat(problem.entries.lows(), starts)[chosen])
+    most = sum_up(np.maximum.reduceat(problem.entries.highs(), starts)[chosen])
+    others = np.flatnonzero(~chosen)
+    return problem.child(
+        Balls.joined(problem.entries.at(layout.entries_of(others)), problem.constant),
+        lambda interval: Interval(sum_down([interval.lower, least]), sum_up([interval.upper, most])),
+        layout.only(others),
+    )
 
 
 @rule

@@ -11,6 +11,7 @@ from polytope.proof.rounding import Balls, accumulate
 
 BYTES_PER_TERM = 96  # the temporary arrays behind one added term
 MAX_LOG2_SIZE = 40  # of a table, so that sizes and their sums fit an int64
+BITS = np.uint64(1) << np.arange(64, dtype=np.uint64)
 
 
 def require_room(budget: Budget, layout: Layout, factors: Ints) -> None:
@@ -98,3 +99,33 @@ def propagate(
         if np.count_nonzero(zero) == known:
             break
     return problem.child(without(problem, np.flatnonzero(zero)), Interval.unchanged)
+
+
+@rule
+def probe(problem: Problem, states: Ints) -> Problem:
+    """Assume each of the flat states in turn and spread zeros; zero it if some variable has no state left.
+
+    Each bit of a word follows one assumption, and is set for whatever that has not ruled out.
+    """
+    layout, starts = problem.layout, problem.layout.state_offsets[:-1]
+    require_indices(states, layout.state_count, "a state")
+    above, below, places = arc_entries(problem, *problem.graph.arcs)
+    possible, beneath = problem.graph.theta > -np.inf, below[places]
+    for first in range(0, len(states), len(BITS)):
+        assumed = states[first : first + len(BITS)]
+        bits, alive = BITS[: len(assumed)], np.where(possible, ~np.uint64(0), np.uint64(0))
+        for bit, state, variable in zip(bits, assumed, layout.state_variables[assumed], strict=True):
+            own = np.arange(starts[variable], starts[variable] + layout.cardinalities[variable])
+            alive[own[own != state]] &= ~bit
+        surviving, settled = ~np.uint64(0), False
+        while not settled:
+            problem.budget.require()
+            before = alive[: layout.state_count] & surviving
+            supported = np.zeros(len(below), np.uint64)
+            np.bitwise_and.at(alive, above, alive[beneath])
+            np.bitwise_or.at(supported, places, alive[above])
+            np.bitwise_and.at(alive, below, supported)
+            surviving = np.bitwise_and.reduce(np.bitwise_or.reduceat(alive[: layout.state_count], starts))
+            settled = np.array_equal(before, alive[: layout.state_count] & surviving)
+        possible[assumed[(bits & surviving) == 0]] = False
+    return problem.child(without(problem, np.flatnonzero(~possible)), Interval.unchanged)

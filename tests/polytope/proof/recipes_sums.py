@@ -5,8 +5,9 @@ import numpy as np
 from polytope.proof.rules.contraction import contract
 from polytope.proof.rules.marginals import carry_back, condition, confine, sum_out
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.pruning import flatten, probe
+from polytope.proof.rules.reductions import flatten
 from polytope.proof.rules.self_avoiding_walk_tree import localise
+from polytope.proof.rules.shifts import probe
 from polytope.proof.rules.splits import join, part
 from polytope.provers.presolve import independent
 from tests.polytope.proof import recipes

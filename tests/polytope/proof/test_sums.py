@@ -12,7 +12,7 @@ from polytope.proof.derivation import Rejected
 from polytope.proof.rules import self_avoiding_walk_tree, tensors
 from polytope.proof.rules.contraction import contract
 from polytope.proof.rules.marginals import carry_back, sum_out
-from polytope.proof.rules.pruning import probe
+from polytope.proof.rules.shifts import probe
 from polytope.proof.verdict import Question, conclude, pose
 from tests import reference
 from tests.polytope.proof import recipes, recipes_sums
