@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from polytope.proof.rules.mixtures import mixture
-from polytope.proof.rules.splits import join, part
+from polytope.proof.rules.splits import join, mixture, part
 from tests.polytope.proof import recipes
 
 

@@ -7,8 +7,7 @@ import pytest
 from messagepassing import Budget, Model
 from polytope.proof.derivation import Rejected
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.mixtures import mixture
-from polytope.proof.rules.splits import join, part
+from polytope.proof.rules.splits import join, mixture, part
 from polytope.proof.verdict import Question, pose
 from tests.polytope.proof.recipes import exactly
 
