@@ -15,9 +15,8 @@ from messagepassing.sumproduct.trw import TrwDual
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.mixtures import mixture
 from polytope.proof.rules.shifts import shift
-from polytope.proof.rules.splits import join, part
+from polytope.proof.rules.splits import join, mixture, part
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy

@@ -12,8 +12,8 @@ from messagepassing.tables import maxima, minima
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.marginals import carry_back, sum_out
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.pruning import flatten, probe
-from polytope.proof.rules.reductions import eliminate
+from polytope.proof.rules.reductions import eliminate, flatten
+from polytope.proof.rules.shifts import probe
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.contraction import Planner, follow, segment_for
