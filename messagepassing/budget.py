@@ -7,10 +7,12 @@ import os
 import re
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from messagepassing.errors import InputError
 
+STEPS_PER_CALL = 5_000_000
 DEFAULT_MEMORY = 4 * 10**9
 MAX_THREADS = 1024
 
@@ -119,3 +121,12 @@ class Budget:
         if size > self.memory:
             self.shortage.set()
             raise OverBudget(f"it needs {size / 1e6:,.3f} MB, over the limit of {self.memory / 1e6:,.3f} MB")
+
+
+def polled_calls(sweeps: int, steps_each: int, budget: Budget) -> Iterator[range]:
+    """The sweeps of each call in turn. There is no further call once the budget is spent."""
+    most = 1 + STEPS_PER_CALL // (1 + steps_each)
+    for first in range(0, sweeps, most):
+        yield range(first, min(first + most, sweeps))
+        if budget.spent:
+            return

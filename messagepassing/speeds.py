@@ -1,7 +1,6 @@
 """How fast this machine is. Costs elsewhere are counts of these operations, so no timing is written down."""
 
 import functools
-import mmap
 import time
 import timeit
 from collections.abc import Callable
@@ -24,7 +23,6 @@ class Speeds(NamedTuple):
     entry: float  # an entry fetched through an index, and added to another
     exponential: float  # the exponential of an entry, and its logarithm
     product: float  # a·b + c, within a matrix product
-    fresh_entry: float  # the first write to an entry of new memory
 
 
 @functools.cache
@@ -41,7 +39,6 @@ def speeds() -> Speeds:
         entry=gathering / ENTRIES,
         exponential=_seconds(lambda: np.log(np.exp(values, results), results)) / ENTRIES,
         product=_seconds(lambda: matrix @ matrix, 8) / SIDE**3,
-        fresh_entry=_seconds(lambda: np.frombuffer(mmap.mmap(-1, 8 * ENTRIES)).fill(0)) / ENTRIES,
     )
 
 

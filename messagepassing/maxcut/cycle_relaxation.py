@@ -18,13 +18,11 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from messagepassing.arrays import Floats, Indices
-from messagepassing.budget import Budget
-from messagepassing.cycles.inequalities import Cycles
-from messagepassing.cycles.pool import CutPool
+from messagepassing.budget import Budget, polled_calls
+from messagepassing.cycles.inequalities import CutPool, Cycles
 from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
 from messagepassing.kernels import kernel
 from messagepassing.maxcut.contraction import MaxCut
-from messagepassing.polling import polled_calls
 
 STEP, MAX_STEP = 3.0, 1e9  # the range of τ, times a typical weight
 ADAPT = 0.3  # τ aims at this multiple of how far the point moves for each unit that the multipliers do

@@ -3,8 +3,7 @@
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.cycles.inequalities import Cycles
-from messagepassing.cycles.pool import CutPool
+from messagepassing.cycles.inequalities import CutPool, Cycles
 from messagepassing.cycles.projection import ProjectionGraph
 from messagepassing.graph import FactorGraph
 from messagepassing.maxcut.contraction import MaxCut

@@ -7,12 +7,11 @@ from typing import Self
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, offsets_of
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, polled_calls
 from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct.arcs import arcs_of, transfer_all
 from messagepassing.maxproduct.mplp import sweep_parents
 from messagepassing.maxproduct.trws import SweepOrder, sequential_order, sweep_children
-from messagepassing.polling import polled_calls
 from messagepassing.tables import maxima, slacks, spreads
 
 MESSAGE_LIMIT = 1e3  # the largest message, over the whole spread of the model's scores

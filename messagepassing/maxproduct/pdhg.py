@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.budget import polled_calls
 from messagepassing.consistency import Consistency
 from messagepassing.kernels import kernel
 from messagepassing.maxproduct.arcs import WideIndices
 from messagepassing.maxproduct.dual import Dual
-from messagepassing.polling import polled_calls
 from messagepassing.tables import maxima, slacks, spreads
 
 BYTES_PER_STEP = 100

@@ -12,12 +12,11 @@ operand), which `moment_matching.perform` runs.
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of
-from messagepassing.budget import Budget
+from messagepassing.budget import STEPS_PER_CALL, Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import structure_of
 from messagepassing.mini_buckets import moment_matching as matching
 from messagepassing.mini_buckets.plans import Plan
-from messagepassing.polling import STEPS_PER_CALL
 
 LEAST_WEIGHT = 0.05  # as a share of an equal weight
 

@@ -10,10 +10,9 @@ from numpy.random import Generator
 
 from messagepassing import marginalmap, maxproduct
 from messagepassing.arrays import Floats, Indices, Ints
-from messagepassing.budget import Budget
+from messagepassing.budget import STEPS_PER_CALL, Budget
 from messagepassing.graph import FactorGraph
 from messagepassing.kernels import subroutine
-from messagepassing.polling import STEPS_PER_CALL
 
 Chain = tuple[Ints, Generator]  # a state, and the randomness that moves it
 

@@ -20,7 +20,7 @@ from messagepassing.budget import Budget
 from messagepassing.connectivity import breadth_first
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import ProjectionGraph, nearby_cycles
-from messagepassing.cycles.pool import CutPool
+from messagepassing.cycles.inequalities import CutPool
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings

@@ -14,8 +14,7 @@ from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim,
 from polytope.output.wording import infeasibility, rounded
 from polytope.proof.verdict import Status, Verdict
 from polytope.provers.solution import Progress, Solution
-from polytope.provers.solving import solve
-from polytope.provers.tasks import prover_for
+from polytope.provers.solving import prover_for, solve
 
 GAP_SHARES = (0.5, 0.001)  # of the tolerance; the second is for a claim whose error is close to it
 SIDE_SHARE = 0.1  # of the time, for work that the verdict may not need

@@ -11,7 +11,7 @@ from messagepassing.arrays import Bools, Floats
 from messagepassing.budget import Budget
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
-from messagepassing.cycles.pool import CutPool
+from messagepassing.cycles.inequalities import CutPool
 from polytope.programs.solutions import ProgramSolution, Termination
 
 VIOLATION = 1e-6

@@ -8,8 +8,7 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from messagepassing.arrays import Floats
-from messagepassing.cycles.inequalities import Cycles
-from messagepassing.cycles.pool import CutPool
+from messagepassing.cycles.inequalities import CutPool, Cycles
 
 Item = TypeVar("Item")
 SMALLEST_BELIEF = 1e-14  # a solver's beliefs are noise below this

@@ -12,7 +12,7 @@ import numpy as np
 
 from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles
-from messagepassing.cycles.pool import CutPool
+from messagepassing.cycles.inequalities import CutPool
 from messagepassing.penalties import SLACK_RATIO, thresholds
 from polytope.programs.cutting import cutting_planes, simplex_cycles
 from polytope.programs.solutions import Named, ProgramSolution, Termination

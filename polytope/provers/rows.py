@@ -20,8 +20,7 @@ from polytope.provers.partition.contraction import Planner, follow, restricted
 from polytope.provers.partition.exact import EXACT
 from polytope.provers.presolve import tidy
 from polytope.provers.solution import Ending, Solution, solution_of
-from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask, solve
-from polytope.provers.tasks import prover_for
+from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask, prover_for, solve
 
 
 def solve_rows(

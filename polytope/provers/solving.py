@@ -7,7 +7,9 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 
@@ -30,8 +32,14 @@ from polytope.proof.verdict import Question, Status, Verdict, conclude, pose, re
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
-from polytope.provers.tasks import Search, prover_for
 
+Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
+SEARCHES = {  # task: package, function
+    "map": ("map", "prove_maximum"),
+    "pr": ("partition", "prove_sum"),
+    "mar": ("partition", "prove_sum"),
+    "mmap": ("marginal_map", "prove_mixed"),
+}
 DEFAULT_TIME_LIMIT = 60.0
 
 
@@ -180,3 +188,19 @@ def _write_answer(path: PathLike, solution: Solution) -> None:
         return
     if solution.status is Status.BOUNDED:
         notices.warning("%s holds an estimate, which may miss %s", path, error)
+
+
+def prover_for(task: str) -> tuple[Search, float]:
+    """The search, and the seconds of `clock` that went into warming it up."""
+    from messagepassing.kernels import cache_folder, load_numba
+
+    name, function = SEARCHES[task]
+    package = import_module(f"polytope.provers.{name}")
+    search = getattr(package, function)
+    began = clock()
+    load_numba()
+    if (folder := cache_folder()) and not (folder / name).exists():
+        package.warm_up()  # compile all that it can reach now, so that no later run stalls on a kernel
+        with suppress(OSError):
+            (folder / name).touch()
+    return search, clock() - began

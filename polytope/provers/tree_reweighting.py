@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.cycles.pool import CutPool
+from messagepassing.cycles.inequalities import CutPool
 from messagepassing.cycles.projection import MAX_LINKS, ProjectionGraph
 from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.graph import FactorGraph

@@ -6,9 +6,7 @@ UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its tim
 
 # The ledger
 SCORE_ROUNDING = 1e-13  # relative; an assignment that gains no more is not worth checking
-LATTICE_MARGIN = (
-    1e-3  # of the spacing; a cutoff stays so far below the next possible score, clear of rounding
-)
+LATTICE_MARGIN = 1e-3  # of the spacing; it keeps a cutoff below the next possible score, clear of rounding
 
 # Presolving
 PROPAGATION_ROUNDS = 200  # zeros spread one factor a round; longer chains are left to the provers
@@ -62,9 +60,6 @@ CUT_LEAF_BYTES_PER_ITEM = 12  # of an open leaf's pool
 CUT_LEAF_BYTES_PER_ENTRY = 24  # of its tables, with their radii and its relaxed cut
 
 # MAP: map/branch_on_states.py
-TREE_RESTART_SHARE = 0.7  # of a tree's gap: if the reduced problem alone leaves less, a new tree does better
-LEAST_TREE_BRANCHINGS = 8  # the first few seldom lower the bound, so a tree is not judged before so many
-LEAST_TREE_ENTRIES = 250_000  # or before its branchings have covered so many entries, on a large problem
 CONTENDER_LOSS_SHARE = 0.03  # of the gap: a state within about so much of the best is worth branching on
 LEAF_BYTES_PER_ENTRY = 120  # the tables, their radii and the cached arrays of their layout
 
@@ -74,10 +69,14 @@ TRWS_STALL_SHARE = 0.25  # of the gap: after a batch that closes less, PDHG or a
 PDHG_ROUNDS = 10  # rounds grow in length, so more would crowd out the other provers
 PDHG_SETTLED_SHARE = 0.02  # of the gap: PDHG is not worth another round if it promises less
 PDHG_SETTLED_INFEASIBILITY = 0.05  # beliefs that disagree by more make that promise unreliable
-PRUNABLE_ENTRY_SHARE = 0.3  # with no more of the entries within the gap, pruning gains more than PDHG
+SQUARE_COEFFICIENT_BITS = 14  # finer than ADMM's own accuracy, and short in a certificate
+LEAST_ADMM_ITERATIONS = 40  # before these the multiplier is not worth checking
+ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking the squares, and passing messages on them
+PDHG_ROUNDS_AFTER_SQUARES = 2  # the squares have done most of the work
+MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, and cannot be interrupted
+LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters do better
 
 # MAP: map/primal_heuristics.py
-BELIEF_SUPPORT_SHARE = 0.02  # of a variable's largest belief: few states exceed it, so they can be searched
 STRICT_ROUNDING_PASSES = 3  # a stricter pass than these seldom finds a possible assignment
 STRICT_ROUNDING_RATIO = 5.0  # each pass divides the slack allowed by this, so the three span two decades
 FIRST_ANNEALING_SWEEPS = 300  # attempt k has k times as many, so that early attempts are quick
@@ -85,15 +84,6 @@ FIRST_NEIGHBOURHOOD_STEPS = 10  # these grow in the same way, and for the same r
 
 # MAP: map/reducing.py
 REDUCTION_REPEAT_SHARE = 0.95  # of the states: after a pass that leaves more, another would not pay
-NESTED_PROPAGATION_ROUNDS = 10  # between clusters a round is dear, and the first few find most zeros
-
-# MAP: map/semidefinite.py
-SQUARE_COEFFICIENT_BITS = 14  # finer than ADMM's own accuracy, and short in a certificate
-LEAST_ADMM_ITERATIONS = 40  # before these the multiplier is not worth checking
-ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking the squares, and passing messages on them
-PDHG_ROUNDS_AFTER_SQUARES = 2  # the squares have done most of the work
-MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, and cannot be interrupted
-LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters do better
 
 # ln Z and marginals: partition/strategy.py
 HOPELESS_SUM = 100  # a sum that takes this many times the time left will not come within it
@@ -119,7 +109,6 @@ FIRST_TREE_SWEEPS = 100  # about as dear as finding the order; each round double
 MOST_TREE_SWEEPS = 6400  # beyond this, fresh orders gain more than slower cooling
 TREE_HEATS = (0.5, 0.25, 0.7)  # rounds start from each in turn, since no one heat suits all graphs
 LAST_TREE_HEAT = 0.04  # hardly any dearer rotation is taken at this heat
-NEGLIGIBLE_MAPPING_SECONDS = 0.2  # conditioning to save less would cost more in planning
 
 # ln Z and marginals: partition/exact.py
 SHORT_SUM_SECONDS = 2.0  # a sum that is quicker is tried with no rough bound to fall back on
@@ -132,11 +121,9 @@ CARRY_BACK_BYTES = 150  # kept for each entry of each problem that variables wer
 FLAT_TABLE_SPREAD = 1e-4  # in logs: rows of probabilities printed to five digits sum to 1 within this
 PROBE_PASSES = 10  # over the entries for each state, until its zeros have spread
 
-# ln Z and marginals: partition/restricted_sums.py
+# ln Z and marginals: partition/marginals.py
 RARE_STATE_ODDS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # each sum keeps more states, until one is too slow
 LEAST_RESTRICTED_SUM_SECONDS = 0.05  # good bounds on some variables beat useless ones on all
-
-# ln Z and marginals: partition/walk_rounds.py
 FIRST_WALK_THRESHOLD = 0.1  # hardly past the neighbours, so that every variable soon has some bound
 WALK_DEEPENING = 3.0  # each round divides the threshold by this, and takes about this much longer
 WALK_TRIAL_SHARE = 0.2  # of their time: enough to tell whether the couplings are too strong for walks
@@ -181,8 +168,6 @@ MMAP_CANDIDATE_SHARE = 0.1  # of the time left, as are those below; several meth
 MMAP_MAXIMUM_SHARE = 0.7  # MAP cannot be resumed, so it gets one long run where its bound could win
 MMAP_REFINING_SHARE = 0.5  # a candidate is worth only as much as its sum is proved to be
 MMAP_REWEIGHTING_SHARE = 0.35  # the mini-buckets that follow on its tables gain more
-
-# Marginal MAP: marginal_map/witnesses.py
 NEW_CANDIDATE_SHARE = 0.3  # of the time left, for its exact sum; better candidates may follow
 
 # Tree reweighting: tree_reweighting.py
@@ -205,9 +190,7 @@ TRW_WEIGHT_UNITS = 2**40  # the mixture rule takes whole shares; with so many, r
 RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
 RELAX_HEAD_START_SHARE = 0.3  # of the time, for the dual, which proves a bound even if Clarabel times out
 RELAX_POLISHING_ITERATIONS = 100  # of L-BFGS; enough to make up for the conic solver's rough duals
-RELAX_VIOLATIONS = [
-    10 ** (-k / 3) for k in range(3, 13)
-]  # the worst first, since those cure many of the lesser
+RELAX_VIOLATIONS = [10 ** (-k / 3) for k in range(3, 13)]  # the worst first, which cure many lesser ones
 RELAX_SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
 RELAX_UNMOVED_SHARE = 1e-13  # of each slack stays in its factor, to outweigh the rounding of a penalty
 RELAX_LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this

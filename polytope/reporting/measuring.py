@@ -24,7 +24,7 @@ from polytope.proof.certificate import Certificate
 from polytope.proof.derivation import Interval
 from polytope.proof.verdict import Marginals, status_of
 from polytope.provers.solution import Solution
-from polytope.provers.tasks import prover_for
+from polytope.provers.solving import prover_for
 from polytope.reporting.results import Accuracy, Comparison, Ladder, Moment, Rung, Study, Variable, is_tight
 from polytope.reporting.sentences import model_finding
 from polytope.reporting.stages import KIKUCHI_METHODS, METHODS, NoResult, Stages
