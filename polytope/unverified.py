@@ -1,6 +1,5 @@
 """The commands that prove nothing, and so live in `messagepassing`."""
 
-from messagepassing.formats import convert
-from messagepassing.methods import infer
+from messagepassing import convert, infer
 
 __all__ = ["convert", "infer"]

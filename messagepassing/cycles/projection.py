@@ -14,10 +14,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
-from messagepassing.budget import Budget
 from messagepassing.cycles.inequalities import Cycles, Network
-from messagepassing.layout import Layout
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

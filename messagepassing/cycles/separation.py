@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import Budget
 from messagepassing.cycles.inequalities import Adjacency, Cycles, Network
 from messagepassing.kernels import kernel, subroutine
 

@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Beliefs, Budget, FactorGraph, InputError, Model, OverBudget, Settings, Stop
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import STEPS_PER_CALL, Budget, OverBudget
+from messagepassing.budget import STEPS_PER_CALL
 from messagepassing.elimination.junction_trees import BucketTree, bucket_tree
 from messagepassing.elimination.orders import elimination_order
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.kernels import kernel, subroutine
-from messagepassing.model import Model
 
 BLOCK = 2048  # a clique's table is formed this many entries at a time, and never held whole
 TRIES = 30

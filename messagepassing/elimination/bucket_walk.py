@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
-from messagepassing.budget import Budget
 from messagepassing.kernels import kernel, subroutine
-from messagepassing.layout import Layout
 
 Scope = frozenset[int]  # of steps
 Groups = list[list[int]]  # of tables

@@ -13,11 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import Budget
 from messagepassing.elimination.bucket_walk import walk_buckets
 from messagepassing.kernels import kernel
-from messagepassing.layout import Layout
 
 SPARE_LEGS = 8
 STEPS_PER_POLL = 1000

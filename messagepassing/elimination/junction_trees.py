@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget, Layout
 from messagepassing.arrays import Ints, frozen, offsets_of
-from messagepassing.budget import Budget
 from messagepassing.elimination.bucket_walk import Buckets, walk_buckets
 from messagepassing.elimination.orders import Order
-from messagepassing.layout import Layout
 
 
 class BucketTree(NamedTuple):

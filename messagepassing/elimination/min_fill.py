@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import Budget
 from messagepassing.kernels import kernel, subroutine
 
 TOO_WIDE, LAST = 1e6, 1e7  # added to a key; any fill within the limit is smaller

@@ -6,12 +6,11 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, frozen
-from messagepassing.budget import Budget
 from messagepassing.connectivity import relation
 from messagepassing.elimination.min_fill import min_fill
 from messagepassing.kernels import find_root, kernel
-from messagepassing.layout import Layout
 
 WIDEST = 64.0  # min-fill gives up at tables of 2^WIDEST entries
 NOISES = (0.0, 0.3, 1.0)  # successive tries perturb the fills by up to these shares

@@ -4,13 +4,12 @@ import math
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph, Layout
 from messagepassing.arrays import Bools, Floats, Ints, frozen, in_runs
-from messagepassing.budget import STEPS_PER_CALL, Budget, clock
+from messagepassing.budget import STEPS_PER_CALL, clock
 from messagepassing.elimination import bucket_tree, eliminate, measure_order
 from messagepassing.elimination.bucket_walk import Groups, Scope, walk_buckets
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import structure_of
-from messagepassing.layout import Layout
 from messagepassing.marginalmap.splitting import Subgraph
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.mean_field import product_beliefs, update_marginals

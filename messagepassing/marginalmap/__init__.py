@@ -2,12 +2,4 @@
 
 import lazy_loader
 
-__getattr__, __dir__, __all__ = lazy_loader.attach(
-    __name__,
-    submod_attrs={
-        "hybrids": ["hybrid", "hybrid_trw", "max_decoding", "mixed_product", "sum_decoding"],
-        "neighbourhood_search": ["neighbourhood_step"],
-        "searching": ["beam", "best_of", "em", "feasible_point"],
-        "splitting": ["Split"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -5,12 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from messagepassing import Beliefs, FactorGraph, OverBudget, Settings, Stop
 from messagepassing.arrays import Floats
-from messagepassing.budget import OverBudget
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.marginalmap.splitting import Split, query_of
-from messagepassing.regions.forests import bethe_numbers, greedy_cover
+from messagepassing.regions import greedy_cover
+from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.bp import bp, decoded, decoded_beliefs, max_product, propagate
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Iteration

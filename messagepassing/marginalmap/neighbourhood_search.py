@@ -4,10 +4,10 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
+from messagepassing import Layout
 from messagepassing.arrays import Bools, Ints
 from messagepassing.elimination import elimination_order
 from messagepassing.elimination.structured_mean_field import StructuredMeanField, cut_set
-from messagepassing.layout import Layout
 from messagepassing.marginalmap.splitting import Split, Subgraph
 
 CELLS = (30, 150)  # the range of the mean number of variables in a cell

@@ -8,12 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing import maxproduct
+from messagepassing import Beliefs, Budget, FactorGraph, InputError, OverBudget, Settings, Stop, maxproduct
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.marginalmap.splitting import Solver, Split
 from messagepassing.restriction import states_allowed
 

@@ -7,12 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from messagepassing import elimination
+from messagepassing import Beliefs, FactorGraph, InputError, Layout, Settings, elimination
 from messagepassing.arrays import Bools, Floats, Ints, ranges
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings
-from messagepassing.layout import Layout
 from messagepassing.restriction import merge_scopes, states_allowed
 from messagepassing.sumproduct.bp import bp, max_product
 

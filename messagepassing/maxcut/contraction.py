@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import Budget
-from messagepassing.cycles.inequalities import Network
-from messagepassing.graph import FactorGraph
+from messagepassing.cycles import Network
 from messagepassing.kernels import find_root, kernel
-from messagepassing.maxproduct.annealing import anneal
+from messagepassing.maxproduct import anneal
 from messagepassing.restriction import merge_scopes
 
 DOUBTS = (0.0, 0.15, 0.02, 0.3, 0.08, 0.45)  # a link nearer than this to 0 or 1 is contracted; each in turn

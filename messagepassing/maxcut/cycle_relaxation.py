@@ -17,10 +17,12 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from messagepassing import Budget
 from messagepassing.arrays import Floats, Indices
-from messagepassing.budget import Budget, polled_calls
-from messagepassing.cycles.inequalities import CutPool, Cycles
-from messagepassing.cycles.separation import NEARBY, UNLIMITED, nearby_cycles
+from messagepassing.budget import polled_calls
+from messagepassing.cycles import Cycles, nearby_cycles
+from messagepassing.cycles.inequalities import CutPool
+from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.kernels import kernel
 from messagepassing.maxcut.contraction import MaxCut
 

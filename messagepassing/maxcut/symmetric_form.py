@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from messagepassing import FactorGraph
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.cycles.inequalities import CutPool, Cycles
-from messagepassing.cycles.projection import ProjectionGraph
-from messagepassing.graph import FactorGraph
+from messagepassing.cycles import Cycles, ProjectionGraph
+from messagepassing.cycles.inequalities import CutPool
 from messagepassing.maxcut.contraction import MaxCut
 from messagepassing.tables import maxima, minima
 

@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph, Layout
 from messagepassing.arrays import Floats, Ints, ranges
-from messagepassing.budget import Budget, polled_calls
-from messagepassing.graph import FactorGraph
+from messagepassing.budget import polled_calls
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
-from messagepassing.layout import Layout
 from messagepassing.tables import margins, spreads
 
 GREEDY_SWEEPS = 100

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from messagepassing import Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
 from messagepassing.kernels import kernel, subroutine
-from messagepassing.layout import Layout
 from messagepassing.scopes import slots_holding
 
 # Unsigned, which spares the test for a negative index and lets loops vectorise.

@@ -6,11 +6,9 @@ scopes of clusters that the layout lacks, the most promising first.
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph, Layout
 from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of, owners_of, ranges
-from messagepassing.budget import Budget
 from messagepassing.cycles import Cycles, ProjectionGraph, frustrated_cycles, violated_cycles
-from messagepassing.graph import FactorGraph
-from messagepassing.layout import Layout
 from messagepassing.maxproduct.dual import MESSAGE_LIMIT, Dual
 from messagepassing.scopes import inclusions, joined, missing
 from messagepassing.tables import maxima, minima, slacks, spreads

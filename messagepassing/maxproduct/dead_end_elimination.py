@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from messagepassing import FactorGraph
 from messagepassing.arrays import Floats, Ints
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 
 RIVALS = 4  # each state is held against so many of its variable's best

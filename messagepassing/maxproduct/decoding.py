@@ -4,11 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph, Layout
 from messagepassing.arrays import Bools, Floats, Ints, ranges
-from messagepassing.budget import Budget
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
-from messagepassing.layout import Layout
 from messagepassing.tables import margins, minima
 
 FIRST_FAILURES = 50  # dead ends allowed in the first attempt

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Floats, Ints, offsets_of
-from messagepassing.budget import Budget, polled_calls
-from messagepassing.graph import FactorGraph
+from messagepassing.budget import polled_calls
 from messagepassing.maxproduct.arcs import arcs_of, transfer_all
 from messagepassing.maxproduct.mplp import sweep_parents
 from messagepassing.maxproduct.trws import SweepOrder, sequential_order, sweep_children

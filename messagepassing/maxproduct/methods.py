@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.layout import Layout
+from messagepassing import Beliefs, FactorGraph, Layout, Settings, Stop
 from messagepassing.maxproduct.annealing import local_search
 from messagepassing.maxproduct.cluster_pursuit import across_frustrated, across_violated
 from messagepassing.maxproduct.decoding import decode

@@ -2,11 +2,9 @@
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph, Layout, OverBudget
 from messagepassing.arrays import Bools, Ints
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
-from messagepassing.graph import FactorGraph
-from messagepassing.layout import Layout
 from messagepassing.restriction import states_allowed
 
 LOG_WORK = 19  # log2 of the entries that one elimination may visit

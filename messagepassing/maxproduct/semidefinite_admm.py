@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Floats, ranges
-from messagepassing.budget import Budget, clock
-from messagepassing.graph import FactorGraph
+from messagepassing.budget import clock
 from messagepassing.tables import slacks
 
 PENALTY = 0.25  # ADMM's, over the size of the costs

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.kernels import kernel
-from messagepassing.layout import Layout
 from messagepassing.maxproduct.arcs import Arcs, max_marginal, share_of_child, transfer
 
 

@@ -7,11 +7,10 @@ from itertools import chain
 
 import numpy as np
 
+from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
-from messagepassing.budget import Budget
 from messagepassing.elimination import Order, elimination_order, measure_order
 from messagepassing.elimination.bucket_walk import Buckets, Groups, Scope, walk_buckets
-from messagepassing.layout import Layout
 
 CANDIDATES = 24  # a table looks for room, and a mini-bucket for partners, among this many mini-buckets
 PARTNERS = 3

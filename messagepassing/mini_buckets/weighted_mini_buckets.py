@@ -11,9 +11,9 @@ operand), which `moment_matching.perform` runs.
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of
-from messagepassing.budget import STEPS_PER_CALL, Budget
-from messagepassing.graph import FactorGraph
+from messagepassing.budget import STEPS_PER_CALL
 from messagepassing.kernels import structure_of
 from messagepassing.mini_buckets import moment_matching as matching
 from messagepassing.mini_buckets.plans import Plan

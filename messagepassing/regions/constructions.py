@@ -7,12 +7,8 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing import elimination, scopes
+from messagepassing import Budget, FactorGraph, InputError, Layout, elimination, scopes
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.layout import Layout
 from messagepassing.regions.forests import bethe_numbers
 from messagepassing.regions.structure import RegionGraph, ancestry, moebius_numbers
 from messagepassing.validation import MAX_ENTRIES

@@ -7,12 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph, InputError, Layout, OverBudget
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import find_root, kernel
-from messagepassing.layout import Layout
 from messagepassing.tables import spreads
 
 

@@ -5,12 +5,10 @@ import os
 import re
 from typing import Any
 
-from messagepassing import scopes
-from messagepassing.budget import Budget
-from messagepassing.errors import InputError, blaming, quoted
+from messagepassing import Budget, FactorGraph, InputError, scopes
+from messagepassing.errors import blaming, quoted
 from messagepassing.formats import PathLike
 from messagepassing.formats.files import read_text
-from messagepassing.graph import FactorGraph
 from messagepassing.regions import constructions
 from messagepassing.regions.structure import RegionGraph, faults
 from messagepassing.validation import MAX_ENTRIES, has_too_many_entries

@@ -7,11 +7,9 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 
+from messagepassing import FactorGraph, InputError, Layout
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.connectivity import components, relation
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.layout import Layout
 from messagepassing.scopes import joined, pairs_of, slots_holding
 
 TOLERANCE = 1e-9  # on a sum of counting numbers

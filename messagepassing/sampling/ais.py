@@ -20,11 +20,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from messagepassing import Beliefs, Budget, FactorGraph, InputError, OverBudget, Settings, Stop
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing.budget import clock
 from messagepassing.sampling.chains import LOOSEST_TOLERANCE, opposed_modes
 from messagepassing.sampling.sampler import Chain, Sampler
 from messagepassing.tables import finite, maxima, minima, spreads

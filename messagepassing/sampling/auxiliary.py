@@ -8,9 +8,8 @@ active, and 0 where it is not. Given u, x follows the variables' own tables, sub
 import numpy as np
 from numpy.random import Generator
 
+from messagepassing import FactorGraph, InputError
 from messagepassing.arrays import Floats
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.sampling.sampler import Pairs, Sampler, Sweeps, draw, edge_score, record
 from messagepassing.tables import minima

@@ -12,10 +12,8 @@ from itertools import cycle, islice
 import numpy as np
 from numpy.random import Generator
 
+from messagepassing import Beliefs, Budget, InputError, OverBudget, Settings, Stop
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.errors import InputError
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.sampling.sampler import Chain, Sampler
 from messagepassing.threads import on_threads
 

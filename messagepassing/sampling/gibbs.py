@@ -5,10 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Bools, Floats, Indices, Ints
-from messagepassing.budget import Budget
 from messagepassing.connectivity import components
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import Structure, kernel, structure_of
 from messagepassing.sampling.sampler import Sampler, Sweeps, draw
 

@@ -12,12 +12,9 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
+from messagepassing import Beliefs, Budget, FactorGraph, InputError, Settings, Stop
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.kernels import kernel
 from messagepassing.sampling.chains import CHAINS, run_chains
 from messagepassing.sampling.sampler import Pairs, Sampler, Sweeps, record

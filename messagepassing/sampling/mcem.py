@@ -5,13 +5,9 @@ from contextlib import suppress
 import numpy as np
 from numpy.random import Generator
 
+from messagepassing import Beliefs, Budget, FactorGraph, InputError, OverBudget, Settings, Stop
 from messagepassing.arrays import Ints
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.marginalmap.searching import best_of, feasible_point
-from messagepassing.marginalmap.splitting import Split
+from messagepassing.marginalmap import Split, best_of, feasible_point
 from messagepassing.sampling.gibbs import Gibbs
 
 ITERATIONS = 20

@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
+from messagepassing import Beliefs, FactorGraph, InputError, Settings, Stop
 from messagepassing.sampling.ais import anneal
 from messagepassing.sampling.auxiliary import Auxiliary
 from messagepassing.sampling.chains import CHAINS, run_chains

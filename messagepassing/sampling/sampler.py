@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from messagepassing import marginalmap, maxproduct
+from messagepassing import Budget, FactorGraph, marginalmap, maxproduct
 from messagepassing.arrays import Floats, Indices, Ints
-from messagepassing.budget import STEPS_PER_CALL, Budget
-from messagepassing.graph import FactorGraph
+from messagepassing.budget import STEPS_PER_CALL
 from messagepassing.kernels import subroutine
 
 Chain = tuple[Ints, Generator]  # a state, and the randomness that moves it

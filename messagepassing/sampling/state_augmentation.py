@@ -11,14 +11,9 @@ from itertools import pairwise
 
 import numpy as np
 
+from messagepassing import Beliefs, Budget, FactorGraph, InputError, Layout, OverBudget, Settings, Stop
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
-from messagepassing.layout import Layout
-from messagepassing.marginalmap.searching import best_of, feasible_point
-from messagepassing.marginalmap.splitting import Split
+from messagepassing.marginalmap import Split, best_of, feasible_point
 from messagepassing.restriction import restrict
 from messagepassing.sampling.ais import resampled, softened
 from messagepassing.sampling.gibbs import Gibbs

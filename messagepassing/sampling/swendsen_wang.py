@@ -3,9 +3,8 @@
 import numpy as np
 from numpy.random import Generator
 
+from messagepassing import FactorGraph, InputError
 from messagepassing.arrays import Bools, Floats, Ints, ranges
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import find_root, kernel
 from messagepassing.sampling.auxiliary import require_positive_pairs
 from messagepassing.sampling.sampler import Pairs, Sampler, Sweeps, draw, record

@@ -6,11 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from messagepassing import maxproduct
+from messagepassing import Beliefs, FactorGraph, InputError, Settings, Stop, maxproduct
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Iteration

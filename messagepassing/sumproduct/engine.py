@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from messagepassing import Budget, InputError, Layout
 from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of
-from messagepassing.budget import STEPS_PER_CALL, Budget
+from messagepassing.budget import STEPS_PER_CALL
 from messagepassing.connectivity import breadth_first
-from messagepassing.errors import InputError
 from messagepassing.kernels import structure_of
-from messagepassing.layout import Layout
 from messagepassing.sumproduct import updates
 from messagepassing.tables import finite, maxima, normalised
 from messagepassing.validation import MAX_LOG_MAGNITUDE

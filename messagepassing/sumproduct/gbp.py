@@ -8,15 +8,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from messagepassing import Beliefs, FactorGraph, InputError, OverBudget, Settings, Stop
 from messagepassing.arrays import Floats
-from messagepassing.budget import OverBudget
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.penalties import without_penalties
-from messagepassing.regions.constructions import bethe
-from messagepassing.regions.specs import DEFAULT_REGIONS, RegionSpec, region_graph
-from messagepassing.regions.structure import RegionGraph
+from messagepassing.regions import RegionGraph, RegionSpec, bethe, region_graph
+from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.sumproduct.newton import newton_point

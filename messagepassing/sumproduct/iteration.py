@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from messagepassing.errors import InputError
-from messagepassing.inference import Settings, Stop
+from messagepassing import InputError, Settings, Stop
 
 ITERATIONS = 1000
 TOLERANCE = 1e-9

@@ -4,14 +4,10 @@ import math
 
 import numpy as np
 
-from messagepassing import maxproduct
+from messagepassing import Beliefs, FactorGraph, InputError, Model, Settings, Stop, maxproduct
 from messagepassing.arrays import Floats, Ints, in_runs
 from messagepassing.budget import STEPS_PER_CALL
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
-from messagepassing.model import Model
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp
 from messagepassing.sumproduct.iteration import Iteration

@@ -11,10 +11,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import splu
 
+from messagepassing import Budget, OverBudget
 from messagepassing.arrays import Floats
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.consistency import Consistency
-from messagepassing.regions.structure import RegionGraph
+from messagepassing.regions import RegionGraph
 from messagepassing.speeds import speeds
 from messagepassing.sumproduct.engine import Engine
 from messagepassing.tables import maxima

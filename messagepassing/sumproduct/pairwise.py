@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Floats, Indices, offsets_of
-from messagepassing.budget import Budget
-from messagepassing.graph import FactorGraph
 from messagepassing.kernels import kernel
 from messagepassing.sumproduct.engine import checked_messages
 from messagepassing.tables import maxima, minima

@@ -15,19 +15,15 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # its modules load on use
 
+from messagepassing import Budget, FactorGraph, InputError, Layout, Settings
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
-from messagepassing.budget import Budget
 from messagepassing.connectivity import breadth_first
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import ProjectionGraph, nearby_cycles
 from messagepassing.cycles.inequalities import CutPool
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Settings
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
-from messagepassing.layout import Layout
-from messagepassing.regions.constructions import bethe
-from messagepassing.regions.forests import Forests, checked_forests, greedy_cover, tractable_forest
+from messagepassing.regions import Forests, bethe, greedy_cover
+from messagepassing.regions.forests import checked_forests, tractable_forest
 from messagepassing.sumproduct.gbp import RegionBeliefs, gbp
 from messagepassing.tables import entropies
 from messagepassing.threads import one_blas_thread

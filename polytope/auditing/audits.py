@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from messagepassing.budget import Budget, clock
+from messagepassing import Budget, Evidence, Inference, InputError, Model, Query
+from messagepassing.budget import clock
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
 from messagepassing.formats.observations import listed_query
-from messagepassing.inference import Inference
-from messagepassing.model import Evidence, Model, Query
 from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTables
 from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from messagepassing import Model
 from messagepassing.arrays import Ints, ranges
 from messagepassing.formats.results import LN_10
-from messagepassing.model import Model
 from polytope.auditing.claims import AssignmentClaim, Claim, MarginalsClaim, ModesClaim, ValueClaim
 
 Suspect = tuple[str, Claim]  # a cause, and what would be right if it were the cause

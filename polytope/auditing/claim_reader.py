@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing import Inference, InputError, Model
 from messagepassing.arrays import Floats
-from messagepassing.errors import InputError, blaming
+from messagepassing.errors import blaming
 from messagepassing.formats import Index, PathLike, as_evidence, listed_evidence, read_result
-from messagepassing.inference import Inference
-from messagepassing.model import Model
 from messagepassing.validation import MAX_ENTRIES
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, MarginalsClaim, ValueClaim
 

@@ -9,8 +9,8 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing import Model
 from messagepassing.arrays import Floats, Ints, flattened
-from messagepassing.model import Model
 from messagepassing.validation import first_where
 from polytope.output.wording import QUANTITIES, interval, rounded, states_text
 from polytope.proof.verdict import Verdict

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from messagepassing.budget import Budget
+from messagepassing import Budget
 from polytope.auditing.causes import suspects_for
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, Ruling
 from polytope.output.wording import infeasibility, rounded

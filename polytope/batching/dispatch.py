@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event, Lock
 
-from messagepassing.budget import MAX_THREADS, Budget, available_cores
+from messagepassing import Budget, InputError
+from messagepassing.budget import MAX_THREADS, available_cores
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError
 from messagepassing.formats import PathLike
 from polytope.batching.jobs import RELEASE, Job, Parcel, Paths, Solved, contents_of, plan_jobs
 from polytope.batching.pools import ClusterPool, LocalPool, WorkerLost

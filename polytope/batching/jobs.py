@@ -6,7 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from messagepassing.errors import InputError, notices
+from messagepassing import InputError
+from messagepassing.errors import notices
 from messagepassing.formats import PathLike
 from polytope.output.folders import distinct_names, one_or_many
 

@@ -11,7 +11,8 @@ from queue import Empty, SimpleQueue
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 
-from messagepassing.errors import InputError, notices
+from messagepassing import InputError
+from messagepassing.errors import notices
 from messagepassing.threads import finishes, in_background
 from polytope.batching.jobs import Parcel, Solved
 

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import polytope
-from messagepassing.errors import InputError
-from messagepassing.formats import read
+from messagepassing import InputError, read
 from messagepassing.threads import in_background
 from polytope.batching.jobs import RELEASE, Parcel, Solved
 from polytope.output.serialising import plain

@@ -13,7 +13,8 @@ from io import TextIOWrapper
 
 import click
 
-from messagepassing.errors import InputError, notices
+from messagepassing import InputError
+from messagepassing.errors import notices
 from messagepassing.threads import any_left_behind
 
 COMMANDS = ("solve", "check", "infer", "relax", "crosscheck", "audit", "report", "batch", "convert")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from click import Option
 
 import messagepassing
-from messagepassing.errors import InputError
+from messagepassing import InputError
 from polytope.cli.options import QUESTION, REGIONS, SEED, THREADS, assignments, limits, load, subcommand
 from polytope.cli.output import assignment_text, marginal_lines, question_rows, show, table, time_row
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from click import Argument, Command, Option, Parameter, command
 
 import messagepassing
-from messagepassing.errors import InputError
+from messagepassing import InputError
 
 if TYPE_CHECKING:
     from messagepassing.model import Model

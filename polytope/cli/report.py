@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from click import Argument, Option
 
 import polytope
-from messagepassing.errors import InputError
+from messagepassing import InputError
 from polytope.cli.options import EVIDENCE, assignments, limits, subcommand
 from polytope.cli.output import live_count, show, table
 

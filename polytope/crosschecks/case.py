@@ -8,22 +8,17 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from messagepassing import Beliefs, Budget, FactorGraph, InputError, Model, OverBudget, Settings, Stop
 from messagepassing.arrays import Bools, Floats
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Beliefs, Settings, Stop
 from messagepassing.methods import method_named
-from messagepassing.model import Model
 from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
 from messagepassing.speeds import speeds
 from messagepassing.sumproduct.gbp import RegionBeliefs
 from messagepassing.tables import finite
 from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, Unconverged, finding
-from polytope.programs.concavity import is_acyclic
+from polytope.programs import ProgramSolution, Termination, is_acyclic
 from polytope.programs.room import require_room
-from polytope.programs.solutions import ProgramSolution, Termination
 from polytope.proof.verdict import Question, pose
 from polytope.provers.partition import exact_sum
 

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from messagepassing import Budget, OverBudget
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget, OverBudget
 from polytope.programs.cutting import add_rows, quiet_highs, run_highs
 
 Oracle = Callable[[Floats], tuple[Any, Floats]]  # direction → the farthest vertex: its name, and itself

@@ -6,11 +6,10 @@ from collections import defaultdict
 import numpy as np
 from scipy import sparse
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Floats
-from messagepassing.budget import Budget
-from messagepassing.graph import FactorGraph
 from messagepassing.regions import bethe
-from polytope.programs.concavity import is_acyclic
+from polytope.programs import is_acyclic
 
 ITERATIONS = 200
 SMALLEST = 1e-9  # keeps the iterate positive

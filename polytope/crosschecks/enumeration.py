@@ -5,9 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from messagepassing import InputError, Model
 from messagepassing.arrays import Floats, Ints
-from messagepassing.errors import InputError
-from messagepassing.model import Model
 
 MAX_ASSIGNMENTS = 2**20
 

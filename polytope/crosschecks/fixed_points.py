@@ -7,15 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from messagepassing import Budget, Evidence, FactorGraph, Inference, InputError, Model, OverBudget, Settings
 from messagepassing.arrays import Floats
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Inference, Settings
-from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, region_graph
 from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.gbp import RegionBeliefs, gbp

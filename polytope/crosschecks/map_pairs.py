@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from messagepassing.inference import Beliefs
+from messagepassing import Beliefs
 from polytope import programs
 from polytope.crosschecks.case import Case, Pair, number, shared, solved
 from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, at_least, finding, identity, require

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtr, bdtrc
 
+from messagepassing import InputError
 from messagepassing.arrays import Floats, Ints
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError
 
 MAX_STATES = 4096
 MAX_PATHS = 10**6  # of random choices, out of one state

@@ -6,14 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from messagepassing.budget import Budget, OverBudget
+from messagepassing import Budget, Evidence, FactorGraph, InputError, Model, OverBudget, Query, Settings
 from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Settings
-from messagepassing.model import Evidence, Model, Query
 from messagepassing.penalties import without_penalties
 from messagepassing.threads import one_blas_thread
 from polytope.crosschecks import map_pairs, partition_pairs, sampler_pairs

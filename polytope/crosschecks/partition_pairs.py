@@ -5,10 +5,9 @@ from functools import partial
 
 import numpy as np
 
+from messagepassing import Beliefs, Model
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.consistency import Consistency
-from messagepassing.inference import Beliefs
-from messagepassing.model import Model
 from messagepassing.regions import bethe
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp

@@ -8,14 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from messagepassing import scopes
+from messagepassing import Evidence, FactorGraph, Inference, InputError, Layout, Model, scopes
 from messagepassing.arrays import Bools, Floats, Ints, flattened, offsets_of
 from messagepassing.consistency import Consistency
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Inference
-from messagepassing.layout import Layout
-from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph
 from messagepassing.restriction import Restriction, restrict, states_allowed
 from messagepassing.tables import maxima, slacks

@@ -9,21 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from messagepassing import Budget, Evidence, FactorGraph, InputError, Layout, Model, OverBudget
 from messagepassing.arrays import Bools, Floats, Ints, ranges
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.display import Displayed
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
-from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model
-from messagepassing.graph import FactorGraph
-from messagepassing.layout import Layout
-from messagepassing.model import Evidence, Model
 from messagepassing.restriction import Restriction, restrict
 from polytope.crosschecks.column_generation import Oracle, nearest_mixture
 from polytope.crosschecks.pseudomarginals import Pseudomarginals, kept_apart, marginalised
-from polytope.programs.families import ExponentialFamily
+from polytope.programs import ExponentialFamily
 from polytope.provers.solution import Solution
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, solve
 

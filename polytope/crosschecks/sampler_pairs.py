@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
+from messagepassing import Beliefs
 from messagepassing.arrays import Floats, flattened
-from messagepassing.inference import Beliefs
 from messagepassing.sampling.chains import run_chains
 from messagepassing.sampling.methods import SAMPLERS, ais
 from polytope.crosschecks.case import INFEASIBLE, Case, Pair, number, shared

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import linalg
 
+from messagepassing import Budget, OverBudget
 from messagepassing.arrays import Floats
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.consistency import Consistency
 from messagepassing.regions import RegionGraph
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from messagepassing.errors import InputError
+from messagepassing import InputError
 from messagepassing.formats import require_writable, write_atomically
 from polytope.output.serialising import plain
 

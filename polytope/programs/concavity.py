@@ -6,13 +6,10 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from messagepassing import tables
+from messagepassing import Budget, FactorGraph, OverBudget, tables
 from messagepassing.arrays import Bools, Floats
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.connectivity import components, relation
-from messagepassing.graph import FactorGraph
-from messagepassing.regions.constructions import bethe
-from messagepassing.regions.structure import RegionGraph
+from messagepassing.regions import RegionGraph, bethe
 
 NEGLIGIBLE = 1e-9  # as a counting number
 FLOW_OPTIONS = {"presolve": False, "primal_feasibility_tolerance": NEGLIGIBLE / 10}

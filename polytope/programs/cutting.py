@@ -7,8 +7,8 @@ import highspy
 import numpy as np
 from scipy import sparse
 
+from messagepassing import Budget
 from messagepassing.arrays import Bools, Floats
-from messagepassing.budget import Budget
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.cycles.inequalities import CutPool

@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing import Budget, InputError
 from messagepassing.arrays import Floats
-from messagepassing.budget import Budget
-from messagepassing.errors import InputError
-from messagepassing.regions import bethe
-from messagepassing.regions.structure import RegionGraph
+from messagepassing.regions import RegionGraph, bethe
 from polytope.programs.concavity import EntropySplit, free_energy, split_entropy
 from polytope.programs.families import ExponentialFamily
 from polytope.programs.program import Program

@@ -3,10 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing import FactorGraph, InputError, Model
 from messagepassing.arrays import Floats, frozen
-from messagepassing.errors import InputError
-from messagepassing.graph import FactorGraph
-from messagepassing.model import Model
 
 
 class ExponentialFamily:

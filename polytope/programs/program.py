@@ -12,16 +12,14 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
+from messagepassing import Budget, InputError, Layout, OverBudget
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.connectivity import relation
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, Network, ProjectionGraph
 from messagepassing.elimination import bucket_tree, elimination_order
-from messagepassing.errors import InputError
-from messagepassing.layout import Layout
 from messagepassing.penalties import HARMFUL, SLACK_RATIO
-from messagepassing.regions.structure import RegionGraph
+from messagepassing.regions import RegionGraph
 from messagepassing.tables import maxima
 from polytope.programs import solver
 from polytope.programs.room import BYTES_PER_TERM, require_room

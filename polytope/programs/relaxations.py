@@ -9,10 +9,8 @@ Their optima are ordered: MAP = marginal ≤ cycle ≤ local.
 
 from dataclasses import replace
 
-from messagepassing.budget import Budget
+from messagepassing import Budget, Evidence, FactorGraph, Model
 from messagepassing.formats import PathLike, as_evidence, as_model
-from messagepassing.graph import FactorGraph
-from messagepassing.model import Evidence, Model
 from messagepassing.regions import Forests, bethe, greedy_cover, region_graph
 from polytope.programs.entropies import free_energy_program
 from polytope.programs.program import Program

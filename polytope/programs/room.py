@@ -1,7 +1,7 @@
 """The memory that a program takes."""
 
-from messagepassing.budget import Budget
-from messagepassing.regions.structure import RegionGraph
+from messagepassing import Budget
+from messagepassing.regions import RegionGraph
 
 BYTES_PER_TERM = 2000  # what cvxpy and a solver hold for one non-zero of the constraints
 BYTES_PER_PLACEMENT = 100  # for each factor, at each entry of the region that holds it

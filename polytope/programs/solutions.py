@@ -8,7 +8,8 @@ from enum import StrEnum
 from typing import Any, TypeVar
 
 from messagepassing.arrays import Floats
-from messagepassing.cycles.inequalities import CutPool, Cycles
+from messagepassing.cycles import Cycles
+from messagepassing.cycles.inequalities import CutPool
 
 Item = TypeVar("Item")
 SMALLEST_BELIEF = 1e-14  # a solver's beliefs are noise below this

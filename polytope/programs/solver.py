@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import cvxpy as cp
 import numpy as np
 
-from messagepassing.budget import Budget
+from messagepassing import Budget
 from messagepassing.cycles import Cycles
 from messagepassing.cycles.inequalities import CutPool
 from messagepassing.penalties import SLACK_RATIO, thresholds

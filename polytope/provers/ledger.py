@@ -9,9 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from messagepassing import Beliefs, Budget, OverBudget
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.inference import Beliefs
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.rules.maxima import factorwise, least_score, refute, round_down, score_lattice
 from polytope.proof.rules.reductions import fix

@@ -4,10 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from messagepassing import Layout, OverBudget
 from messagepassing.arrays import Bools, Floats, Ints
-from messagepassing.budget import OverBudget
 from messagepassing.connectivity import components
-from messagepassing.layout import Layout
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.reductions import compact, eliminate
 from polytope.proof.rules.shifts import propagate

@@ -8,19 +8,15 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from messagepassing import Budget, Evidence, FactorGraph, InputError, Model, OverBudget, Settings
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import ProjectionGraph
 from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
 from messagepassing.formats.files import write_nothing
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Settings
 from messagepassing.maxproduct.methods import primal_dual
-from messagepassing.model import Evidence, Model
 from messagepassing.regions import RegionGraph, RegionSpec, bethe, greedy_cover, region_graph
 from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.sumproduct.gbp import double_loop
@@ -28,8 +24,9 @@ from messagepassing.sumproduct.trw import TrwDual
 from messagepassing.tables import finite, slacks
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope import programs
+from polytope.programs import ProgramSolution, Termination
 from polytope.programs.room import require_room
-from polytope.programs.solutions import SMALLEST_BELIEF, ProgramSolution, Termination
+from polytope.programs.solutions import SMALLEST_BELIEF
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Bound, Problem

@@ -8,11 +8,9 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.errors import InputError, blaming
+from messagepassing import Budget, Evidence, FactorGraph, InputError, Model, OverBudget, Query
+from messagepassing.errors import blaming
 from messagepassing.formats import PathLike, as_model, listed_evidence
-from messagepassing.graph import FactorGraph
-from messagepassing.model import Evidence, Model, Query
 from messagepassing.threads import one_blas_thread
 from polytope.proof.verdict import Question, pose, require_gap
 from polytope.provers.ledger import Ledger

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Protocol
 
-from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing import Budget, OverBudget
+from messagepassing.budget import clock
 from messagepassing.threads import on_threads
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from messagepassing import Beliefs, Model
 from messagepassing.arrays import Bools, Floats, flattened
 from messagepassing.display import Displayed
-from messagepassing.inference import Beliefs
-from messagepassing.model import Model
 from messagepassing.restriction import restrict, states_allowed
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify

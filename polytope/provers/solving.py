@@ -13,8 +13,9 @@ from importlib import import_module
 
 import numpy as np
 
-from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.errors import InputError, notices
+from messagepassing import Budget, Evidence, InputError, Model, OverBudget, Query
+from messagepassing.budget import clock
+from messagepassing.errors import notices
 from messagepassing.formats import (
     PathLike,
     as_evidence,
@@ -25,7 +26,6 @@ from messagepassing.formats import (
     write_result,
 )
 from messagepassing.formats.files import write_nothing
-from messagepassing.model import Evidence, Model, Query
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
 from polytope.proof.verdict import Question, Status, Verdict, conclude, pose, require_gap

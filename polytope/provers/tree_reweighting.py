@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing import Budget, FactorGraph, Model, OverBudget
+from messagepassing.budget import clock
+from messagepassing.cycles import ProjectionGraph
 from messagepassing.cycles.inequalities import CutPool
-from messagepassing.cycles.projection import MAX_LINKS, ProjectionGraph
+from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.cycles.separation import NEARBY, UNLIMITED
-from messagepassing.graph import FactorGraph
-from messagepassing.model import Model
 from messagepassing.regions import greedy_cover
 from messagepassing.sumproduct.trw import TrwDual
 from polytope.proof.derivation import Bound, Problem

@@ -10,14 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import polytope
+from messagepassing import Budget, FactorGraph, Inference, Layout, Model, OverBudget
 from messagepassing.arrays import Bools, Floats, Ints, flattened
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.cycles.projection import MAX_LINKS
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Inference
-from messagepassing.layout import Layout
-from messagepassing.model import Model
 from messagepassing.regions.specs import DEFAULT_REGIONS
 from polytope.output.wording import states_text
 from polytope.proof.certificate import Certificate

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.errors import InputError
+from messagepassing import Budget, InputError, OverBudget
+from messagepassing.budget import clock
 from messagepassing.threads import finishes, in_background
 
 SEARCHES = {"MAP": 9.0, "ln Z and marginals": 7.0}

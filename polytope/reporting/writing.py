@@ -11,10 +11,8 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from messagepassing.budget import Budget
-from messagepassing.errors import InputError
+from messagepassing import Budget, Evidence, InputError, Model
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, write_atomically
-from messagepassing.model import Evidence, Model
 from polytope.output.folders import distinct_names, make_folder, one_or_many, write_csv
 from polytope.output.serialising import plain, to_json
 from polytope.output.wording import rounded

@@ -11,10 +11,9 @@ from typing import Any, TypedDict, Unpack
 
 import numpy as np
 
+from messagepassing import Evidence, InputError, Model, Query, write
 from messagepassing.arrays import Floats
-from messagepassing.errors import InputError
-from messagepassing.formats import PathLike, as_evidence, as_model, as_query, write, write_atomically
-from messagepassing.model import Evidence, Model, Query
+from messagepassing.formats import PathLike, as_evidence, as_model, as_query, write_atomically
 from polytope.auditing import Audit, Ruling, audit
 from polytope.auditing.claim_reader import Assignment, MarginalTables
 from polytope.crosschecks import markov

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 from hypothesis import strategies as st
 
+from messagepassing import Model
 from messagepassing.labels import Index
-from messagepassing.model import Model
 from polytope.crosschecks.enumeration import possible_assignments
 
 # Each entry is one choice from a short list, simplest first, which shrinks far faster than a float does.

@@ -6,9 +6,9 @@ from types import MappingProxyType
 
 import numpy as np
 
-from messagepassing import generators
+from messagepassing import Model, generators
 from messagepassing.connectivity import components
-from messagepassing.model import Model, Tables
+from messagepassing.model import Tables
 
 MODERATE_LOG = np.log(1e6)
 

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from messagepassing import Budget
 from messagepassing.arrays import Ints
-from messagepassing.budget import Budget
 from messagepassing.threads import on_threads
 from polytope.proof.derivation import Bound, Problem, Step
 from polytope.proof.rules.splits import join

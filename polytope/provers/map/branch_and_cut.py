@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from messagepassing.budget import Budget, clock
+from messagepassing import Budget
+from messagepassing.budget import clock
 from messagepassing.maxcut.contraction import BestCut
 from messagepassing.maxcut.cycle_relaxation import CycleRelaxation
 from messagepassing.maxcut.symmetric_form import SymmetricForm

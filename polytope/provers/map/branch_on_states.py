@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from messagepassing import Budget
 from messagepassing.arrays import Ints
-from messagepassing.budget import Budget
 from messagepassing.tables import margins, slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise

@@ -6,9 +6,8 @@ from itertools import islice
 
 import numpy as np
 
+from messagepassing import Budget, Layout, OverBudget
 from messagepassing.arrays import Floats
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.layout import Layout
 from messagepassing.maxproduct.cluster_pursuit import pursue_clusters
 from messagepassing.maxproduct.descent import DualDescent
 from messagepassing.maxproduct.dual import Dual

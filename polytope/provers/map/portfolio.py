@@ -8,8 +8,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from messagepassing import elimination, generators
-from messagepassing.budget import Budget, OverBudget
+from messagepassing import Budget, OverBudget, elimination, generators
 from messagepassing.maxproduct import decode, local_search
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.pdhg import PrimalDual

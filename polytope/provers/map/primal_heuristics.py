@@ -5,9 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Ints
-from messagepassing.budget import Budget
-from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
 from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem

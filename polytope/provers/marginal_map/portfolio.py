@@ -6,19 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing import marginalmap
+from messagepassing import Budget, OverBudget, Settings, marginalmap
 from messagepassing.arrays import Ints
-from messagepassing.budget import Budget, OverBudget
-from messagepassing.inference import Settings
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.entropy import maximise, sum_all
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
-from polytope.provers import map as map_provers
-from polytope.provers import partition, tuning
+from polytope.provers import map as map_provers, partition, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.mini_buckets import Rounds, bound_sum
-from polytope.provers.partition.exact import EXACT, exact_sum
+from polytope.provers.partition import exact_sum
+from polytope.provers.partition.exact import EXACT
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler, Weighted
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from messagepassing import Budget, OverBudget
 from messagepassing.arrays import Floats, Ints
-from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing.budget import clock
 from messagepassing.mini_buckets.plans import LARGEST_LIMIT, Plan, Sizing
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.penalties import least_penalty

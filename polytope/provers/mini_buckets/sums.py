@@ -5,13 +5,12 @@ import math
 
 import numpy as np
 
+from messagepassing import Budget, Model, OverBudget
 from messagepassing.arrays import Bools, Ints
-from messagepassing.budget import Budget, OverBudget
 from messagepassing.elimination.structured_mean_field import StructuredMeanField, cut_set, order_among
 from messagepassing.maxproduct import anneal, decode
 from messagepassing.mini_buckets.plans import plan_buckets
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
-from messagepassing.model import Model
 from messagepassing.speeds import speeds
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.entropy import CERTAIN, average

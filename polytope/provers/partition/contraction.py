@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import numpy as np
 
-from messagepassing.budget import Budget, OverBudget, clock
+from messagepassing import Budget, FactorGraph, OverBudget
+from messagepassing.budget import clock
 from messagepassing.elimination import Order, elimination_order
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
-from messagepassing.graph import FactorGraph
 from messagepassing.speeds import speeds
 from messagepassing.tables import spreads
 from polytope.proof.derivation import Bound, Problem

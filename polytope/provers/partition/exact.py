@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from messagepassing.budget import Budget, OverBudget
+from messagepassing import Budget, OverBudget
 from messagepassing.elimination import elimination_order
 from messagepassing.speeds import speeds
 from messagepassing.tables import maxima, minima

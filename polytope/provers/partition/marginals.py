@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from messagepassing.budget import Budget, OverBudget, clock
-from messagepassing.inference import Beliefs, Settings
+from messagepassing import Beliefs, Budget, OverBudget, Settings
+from messagepassing.budget import clock
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.marginals import condition, confine
 from polytope.proof.rules.self_avoiding_walk_tree import LEAST_THRESHOLD, localise

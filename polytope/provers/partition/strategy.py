@@ -6,11 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from messagepassing import elimination, generators
-from messagepassing.budget import Budget, OverBudget
+from messagepassing import Budget, FactorGraph, OverBudget, Settings, elimination, generators
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
-from messagepassing.graph import FactorGraph
-from messagepassing.inference import Settings
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren

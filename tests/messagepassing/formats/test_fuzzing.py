@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from messagepassing import InputError, Model, read
 from messagepassing.formats import as_evidence, as_query, read_result

@@ -6,8 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 from flint import arb, ctx
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from polytope.proof.rounding import LIBRARY_ERROR, Balls, accumulate, log_sum, logs_of, sum_down, sum_up
 

@@ -1,0 +1,10 @@
+from . import generators as generators
+from .adapters import from_pgmax as from_pgmax, from_pgmpy as from_pgmpy, from_pyagrum as from_pyagrum
+from .budget import Budget as Budget, OverBudget as OverBudget
+from .errors import InputError as InputError
+from .formats import convert as convert, read as read, write as write
+from .graph import FactorGraph as FactorGraph
+from .inference import Beliefs as Beliefs, Inference as Inference, Settings as Settings, Stop as Stop
+from .layout import Layout as Layout
+from .methods import infer as infer
+from .model import Evidence as Evidence, Factor as Factor, Model as Model, Query as Query
