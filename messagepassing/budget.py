@@ -1,7 +1,5 @@
 """The time, memory and threads that a computation may use."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
@@ -76,7 +74,7 @@ class Budget:
     @staticmethod
     def of(
         time_limit: float = math.inf, memory: int | str | None = None, threads: int | None = None
-    ) -> Budget:
+    ) -> "Budget":
         """A budget from a user's options, starting now. By default it has every available core."""
         if not time_limit > 0:
             raise InputError(f"the time limit must be above 0 seconds, not {time_limit}")
@@ -85,7 +83,7 @@ class Budget:
         size = DEFAULT_MEMORY if memory is None else bytes_in(str(memory))
         return Budget(clock() + time_limit, size, threads or available_cores())
 
-    def within(self, seconds: float = math.inf, *, memory: int | None = None, threads: int = 0) -> Budget:
+    def within(self, seconds: float = math.inf, *, memory: int | None = None, threads: int = 0) -> "Budget":
         """A part of this budget. It stops when this one does, and can be stopped alone."""
         return replace(
             self,
@@ -95,7 +93,7 @@ class Budget:
             stops=(*self.stops, threading.Event()),
         )
 
-    def fraction(self, share: float) -> Budget:
+    def fraction(self, share: float) -> "Budget":
         """A part of this budget with a share of the time that is left."""
         return self.within(share * self.seconds_left)
 

@@ -1,7 +1,4 @@
-"""The one matrix of consistency constraints, which the convex programs, PDHG and Newton's method share.
-
-SciPy is slow to load and PDHG does without it, so it is imported on use.
-"""
+"""The one matrix of consistency constraints, which the convex programs, PDHG and Newton's method share."""
 
 from __future__ import annotations
 
@@ -10,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from messagepassing.arrays import Bools, Floats, Ints, owners_of
 from messagepassing.connectivity import relation
@@ -17,8 +15,6 @@ from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
     from messagepassing.regions.structure import RegionGraph
 
 
@@ -45,19 +41,19 @@ class Consistency:
         return Consistency(regions.layout, regions.parents, regions.children)
 
     @cached_property
-    def marginalisation(self) -> csr_array:
+    def marginalisation(self) -> scipy.sparse.csr_array:
         """Sums each arc's parent down to its child's scope."""
         matrix = self.agreement.maximum(0)
         matrix.eliminate_zeros()  # older SciPy keeps them, and they would spread a child's NaN
         return matrix
 
     @cached_property
-    def agreement(self) -> csr_array:
+    def agreement(self) -> scipy.sparse.csr_array:
         """The rows of the arcs."""
         return self.matrix[: self._arc_rows]
 
     @cached_property
-    def totals(self) -> csr_array:
+    def totals(self) -> scipy.sparse.csr_array:
         """Sums each factor's entries."""
         owners = self.layout.entry_factors
         return relation(owners, np.arange(len(owners)), self.layout.factor_count, len(owners))
@@ -78,11 +74,10 @@ class Consistency:
         return rows, columns, values
 
     @cached_property
-    def matrix(self) -> csr_array:
-        from scipy.sparse import csr_array
-
+    def matrix(self) -> scipy.sparse.csr_array:
         rows, columns, values = self.nonzeros()
-        return csr_array((values, (rows, columns)), shape=(len(self.right_side), self.layout.entry_count))
+        shape = len(self.right_side), self.layout.entry_count
+        return scipy.sparse.csr_array((values, (rows, columns)), shape=shape)
 
     @cached_property
     def right_side(self) -> Floats:

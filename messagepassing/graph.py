@@ -1,7 +1,5 @@
 """The normal form that every algorithm works on."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +28,7 @@ class FactorGraph:
         frozen(self.theta)
 
     @staticmethod
-    def of(model: Model, evidence: Evidence | None = None) -> tuple[FactorGraph, Restriction]:
+    def of(model: Model, evidence: Evidence | None = None) -> tuple["FactorGraph", Restriction]:
         """The model with evidence applied and equal scopes merged, and the way back to it.
 
         Variables keep their numbers: an observed one has one state and is in no coupling.
@@ -39,7 +37,7 @@ class FactorGraph:
         sums = way_back.add_up(model.log_entries)
         return FactorGraph(way_back.new, sums[:-1], float(sums[-1])), way_back
 
-    def restricted(self, kept: Bools, *, drop_fixed: bool = False) -> tuple[FactorGraph, Restriction]:
+    def restricted(self, kept: Bools, *, drop_fixed: bool = False) -> tuple["FactorGraph", Restriction]:
         """The graph over the kept states, and the way back."""
         way_back = restrict(self.layout, kept, drop_fixed=drop_fixed)
         sums = way_back.add_up(self.theta)

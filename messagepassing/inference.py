@@ -1,7 +1,5 @@
 """The calling convention that all methods share: `method(graph, settings, **options) -> Beliefs`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum

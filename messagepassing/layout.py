@@ -9,8 +9,6 @@ The entry that an assignment x selects in f is table_offsets[f] + Σ_s strides[s
 so the last variable of a scope varies fastest. All arrays are read-only, contiguous int64.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -176,12 +174,12 @@ class Layout:
             self._latest_arcs[key] = found
         return found
 
-    def only(self, factors: Ints) -> Layout:
+    def only(self, factors: Ints) -> "Layout":
         """The layout of these factors alone, on the same variables."""
         variables = self.scope_variables[self.slots_of(factors)]
         return Layout(self.cardinalities, offsets_of(self.arities[factors]), variables)
 
-    def extended(self, arities: Ints, variables: Ints) -> Layout:
+    def extended(self, arities: Ints, variables: Ints) -> "Layout":
         """This layout followed by more factors."""
         offsets = offsets_of(np.concatenate([self.arities, arities]))
         return Layout(self.cardinalities, offsets, np.concatenate([self.scope_variables, variables]))

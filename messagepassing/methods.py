@@ -1,7 +1,5 @@
 """`infer`: run any method by name."""
 
-from __future__ import annotations
-
 import inspect
 import math
 import numbers

@@ -1,7 +1,5 @@
 """A discrete graphical model, exactly as its author gave it."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -54,7 +52,7 @@ class Model:
         log: bool = False,
         variable_names: Iterable[str] | None = None,
         state_names: Iterable[Iterable[str]] | None = None,
-    ) -> Model:
+    ) -> "Model":
         """Build from (scope, table) pairs that hold weights or, with `log`, their natural logs.
 
         A pair may be a batch: scopes of shape (count, arity), with a table for each or one for all.

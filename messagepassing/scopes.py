@@ -3,12 +3,10 @@
 SciPy is slow to load and MAP does without it, so it is imported on use.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from messagepassing.arrays import Bools, Ints, in_runs, offsets_of, owners_of, ranges
 from messagepassing.budget import Budget
@@ -17,9 +15,6 @@ from messagepassing.errors import InputError
 from messagepassing.layout import Layout
 from messagepassing.restriction import merge_scopes
 from messagepassing.validation import MAX_ARITY
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 MAX_CANDIDATES = 3 * 10**7  # variables of the paths or pairs of regions that one step may look at
 CANDIDATES_PER_SLOT = 20  # more for each variable of each set, so that a large sparse model is not refused
@@ -124,7 +119,7 @@ def nested_arcs(layout: Layout, budget: Budget | None = None) -> tuple[Ints, Int
     return np.divmod(np.delete(keys, np.searchsorted(keys, implied)), count)
 
 
-def supersets(family: Layout, budget: Budget | None = None) -> csr_array:
+def supersets(family: Layout, budget: Budget | None = None) -> "scipy.sparse.csr_array":
     """[r, s] is true where set s strictly contains set r."""
     small, large = inclusions(family, family, budget)
     strict = family.arities[small] < family.arities[large]
@@ -136,7 +131,7 @@ def maximal(family: Layout, budget: Budget | None = None) -> Layout:
     return family.only(np.flatnonzero(np.diff(supersets(family, budget).indptr) == 0))
 
 
-def pairs_of(matrix: csr_array) -> tuple[Ints, Ints]:
+def pairs_of(matrix: "scipy.sparse.csr_array") -> tuple[Ints, Ints]:
     rows, columns = matrix.nonzero()
     return rows.astype(np.int64), columns.astype(np.int64)
 
@@ -199,7 +194,7 @@ def _overlapping(family: Layout, budget: Budget) -> tuple[Ints, Ints]:
     return first[first < second], second[first < second]
 
 
-def _incidence(family: Layout, slots: Ints) -> csr_array:
+def _incidence(family: Layout, slots: Ints) -> "scipy.sparse.csr_array":
     variables = family.scope_variables[slots]
     return relation(family.slot_factors[slots], variables, family.factor_count, family.variable_count)
 

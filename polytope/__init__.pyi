@@ -1,14 +1,15 @@
 from . import programs as programs
-from .auditing import audit as audit
-from .batching.dispatch import batch as batch
+from .auditing import Audit as Audit, audit as audit
+from .batching.dispatch import Batch as Batch, batch as batch
 from .crosschecks.fixed_points import certify_fixed_point as certify_fixed_point
-from .crosschecks.pairs import crosscheck as crosscheck
+from .crosschecks.pairs import Check as Check, Crosscheck as Crosscheck, crosscheck as crosscheck
 from .crosschecks.realisability import membership as membership
 from .proof.certificate import Certificate as Certificate
 from .proof.checking import check as check
 from .proof.derivation import Rejected as Rejected
-from .provers.relaxing import relax as relax
+from .proof.verdict import Verdict as Verdict
+from .provers.relaxing import Relaxation as Relaxation, relax as relax
 from .provers.rows import solve_rows as solve_rows
-from .provers.solving import solve as solve
-from .reporting.writing import report as report
+from .provers.solving import Solution as Solution, solve as solve
+from .reporting.writing import Report as Report, report as report
 from .unverified import convert as convert, infer as infer

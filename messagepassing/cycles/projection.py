@@ -5,21 +5,16 @@ factor, and belongs to that factor. The optional ground is a last node that is a
 linked to every other node through that variable's own table.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
+import scipy
 
 from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
 from messagepassing.cycles.inequalities import Cycles, Network
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 ALL_PARTITIONS_UP_TO = 4  # states; beyond it, one state against the rest
 MAX_LINKS = 10**6  # beyond this, callers that can do without cycle inequalities leave them out
@@ -88,15 +83,15 @@ class ProjectionGraph:
             cut ^= _side(counts, np.repeat(self._ranks[nodes], sizes), states)
         return cut
 
-    def rows(self, cycles: Cycles) -> tuple[csr_array, Floats]:
+    def rows(self, cycles: Cycles) -> "tuple[scipy.sparse.csr_array, Floats]":
         """(matrix, least) such that slack = matrix @ beliefs − least, with a belief for each entry."""
-        from scipy.sparse import csr_array
-
         links, renumbered = np.unique(cycles.links, return_inverse=True)
         factors, cut = self.link_factors[links], self.cut_entries(links)
         places = owners_of(self.layout.sizes[factors])[cut], self.layout.entries_of(factors)[cut]
-        cuts = csr_array((np.ones(cut.sum()), places), shape=(len(links), self.layout.entry_count))
-        signs = csr_array(
+        cuts = scipy.sparse.csr_array(
+            (np.ones(cut.sum()), places), shape=(len(links), self.layout.entry_count)
+        )
+        signs = scipy.sparse.csr_array(
             (1.0 - 2.0 * cycles.odd, renumbered, cycles.offsets), shape=(len(cycles), len(links))
         )
         return signs @ cuts, 1.0 - cycles.totals(cycles.odd.astype(np.float64))

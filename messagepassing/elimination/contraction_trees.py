@@ -1,7 +1,5 @@
 """Contraction trees: what one costs, and annealing by rotations (Kalachev, Panteleev and Yung 2021)."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -57,7 +55,7 @@ class ContractionTree:
     costs: Costs
 
     @staticmethod
-    def of(layout: Layout, steps: Steps, costs: Costs, budget: Budget) -> ContractionTree:
+    def of(layout: Layout, steps: Steps, costs: Costs, budget: Budget) -> "ContractionTree":
         states = layout.cardinalities.astype(float).tolist()
         holders = Counter(layout.scope_variables.tolist())
         legs = [*map(set, layout.scopes()), set()]
@@ -78,7 +76,7 @@ class ContractionTree:
         return ContractionTree(layout, nodes, costs)
 
     @staticmethod
-    def of_order(layout: Layout, order: Ints, costs: Costs, budget: Budget) -> ContractionTree:
+    def of_order(layout: Layout, order: Ints, costs: Costs, budget: Budget) -> "ContractionTree":
         """Bucket elimination, after each variable's own table has gone into a factor of that variable."""
         constant = layout.factor_count
         nodes = list(range(constant))  # of each factor and message; −1 once it is absorbed
@@ -107,7 +105,7 @@ class ContractionTree:
         product([constant, *(nodes[table] for table in narrowest_first[ends[-1] :])])
         return ContractionTree.of(layout, steps, costs, budget)
 
-    def restricted(self, layout: Layout, kept: Bools, budget: Budget) -> ContractionTree:
+    def restricted(self, layout: Layout, kept: Bools, budget: Budget) -> "ContractionTree":
         """This tree on a layout that has only the kept variables. It costs no more."""
         numbers = np.where(kept, np.cumsum(kept) - 1, -1).tolist()
         wanted = {tuple(scope): factor for factor, scope in enumerate([*layout.scopes(), []])}
@@ -157,7 +155,7 @@ class ContractionTree:
         weights = np.repeat((sizes / sizes.max()) ** 2, widths)
         return int(np.argmax(np.bincount(legs[used], weights) * (self.layout.cardinalities > 1)))
 
-    def annealed(self, heats: Floats, seed: int, budget: Budget) -> ContractionTree:
+    def annealed(self, heats: Floats, seed: int, budget: Budget) -> "ContractionTree":
         """The best tree met in a sweep of rotations at each heat."""
         best = self
         tree = replace(self, nodes=deepcopy(self.nodes))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
+import scipy
 
 from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, frozen
@@ -122,12 +123,10 @@ def measure_order(layout: Layout, variables: Ints) -> Order:
 
 def _sweep(count: int, pairs: Ints) -> Ints:
     """The reverse Cuthill–McKee order, which crosses a grid diagonal by diagonal, and then the hubs."""
-    from scipy.sparse.csgraph import reverse_cuthill_mckee
-
     degrees = np.bincount(pairs.ravel(), minlength=count)
     hubs = degrees > HUB_DEGREES * degrees[degrees > 0].mean() if len(pairs) else degrees > 0
     a, b = pairs[~hubs[pairs].any(axis=1)].T
-    sweep = reverse_cuthill_mckee(relation(a, b, count)).astype(np.int64)
+    sweep = scipy.sparse.csgraph.reverse_cuthill_mckee(relation(a, b, count)).astype(np.int64)
     return sweep[np.argsort(hubs[sweep], kind="stable")]
 
 

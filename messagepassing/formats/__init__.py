@@ -1,6 +1,5 @@
 """Readers and writers, as `docs/formats.md` describes them. They need only NumPy."""
 
-# These imports are the package's interface.
 from messagepassing.formats.files import PathLike, require_distinct, require_writable, write_atomically
 from messagepassing.formats.models import as_model, convert, read, write
 from messagepassing.formats.observations import as_evidence, as_query, listed_evidence, listed_query

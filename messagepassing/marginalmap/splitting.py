@@ -1,7 +1,5 @@
 """A model split into its summed and its maximised variables, and the two steps of EM between them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -64,7 +62,7 @@ class Subgraph:
     places: Ints  # for each entry of the whole graph, its entry here; one past the end for the constant
 
     @staticmethod
-    def of(whole: Layout, variables: Bools) -> Subgraph:
+    def of(whole: Layout, variables: Bools) -> "Subgraph":
         slots = np.flatnonzero(variables[whole.scope_variables])
         arities = np.bincount(whole.slot_factors[slots], minlength=whole.factor_count)
         numbers = (np.cumsum(variables) - 1)[whole.scope_variables[slots]]

@@ -1,7 +1,5 @@
 """Convex combinations of forests of the factor graph, whose appearance probabilities reweight the entropy."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
@@ -25,7 +23,7 @@ class Forests:
         """ρ: the probability that each coupling is in the forest."""
         return np.einsum("t,tc->c", self.weights, self.members)
 
-    def towards(self, forest: Bools, step: float) -> Forests:
+    def towards(self, forest: Bools, step: float) -> "Forests":
         """(1 − step) times this combination, plus `step` times one forest."""
         weights, same = (1 - step) * self.weights, (self.members == forest).all(axis=1)
         if same.any():

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
@@ -63,11 +64,9 @@ class MatchingSampler(Sampler):
         return self.mode(noise, rng, budget)
 
     def mode(self, unary: Floats, rng: Generator, budget: Budget) -> Ints | None:
-        from scipy.optimize import linear_sum_assignment
-
         order = self.uniform_state(rng)  # so that ties fall at random
         try:
-            return order[linear_sum_assignment(-unary.reshape(self._logs.shape)[:, order])[1]]
+            return order[scipy.optimize.linear_sum_assignment(-unary.reshape(self._logs.shape)[:, order])[1]]
         except ValueError:  # every matching uses a forbidden match
             return None
 

@@ -2,5 +2,3 @@
 
 from polytope.auditing.audits import Audit, audit
 from polytope.auditing.claims import Ruling
-
-__all__ = ["Audit", "Ruling", "audit"]

@@ -1,7 +1,5 @@
 """Where jobs run. Either kind of pool is called from `width` threads, each waiting for one job."""
 
-from __future__ import annotations
-
 import os
 import pickle
 import sys

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import polytope
 from messagepassing import InputError, read
@@ -37,7 +37,7 @@ def work(parcel: Parcel, folder: str) -> Solved:
     """Answer a parcel, whose files are unpacked into `folder`."""
     from polytope.provers.solving import ask
 
-    copies = {}
+    copies: dict[str, Any] = {}
     for role, original in parcel.job.files.items():
         copies[role] = _Copy(Path(folder, f"{role}-{original.name[-NAME_END:]}"), original)
         copies[role].path.write_bytes(parcel.contents[role])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Argument, Option
 
@@ -12,9 +12,6 @@ from polytope.cli import INTERRUPTED
 from polytope.cli.options import GAP, TASK, limits, subcommand
 from polytope.cli.output import live_count, show, table
 from polytope.output.wording import SHOWN
-
-if TYPE_CHECKING:
-    from polytope.batching.dispatch import Batch
 
 FILES = (
     Argument(["models"], type=Path, nargs=-1, required=True, help="Model files, and any *.evid files."),
@@ -45,7 +42,7 @@ def command(models: tuple[Path, ...], evidence: tuple[Path, ...], as_json: bool,
     return INTERRUPTED if result.interrupted else int(result.failed > 0)
 
 
-def _lines(result: "Batch") -> Iterator[str]:
+def _lines(result: "polytope.Batch") -> Iterator[str]:
     counts = Counter(entry.status for entry in result.results)
     verdict = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     yield f"interrupted: {verdict}; run it again to resume" if result.interrupted else verdict

@@ -1,9 +1,7 @@
 """`polytope crosscheck`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Option
 
@@ -11,10 +9,6 @@ import messagepassing
 import polytope
 from polytope.cli.options import QUESTION, SEED, limits, load, subcommand
 from polytope.cli.output import question_rows, show, table
-
-if TYPE_CHECKING:
-    from polytope.crosschecks.checks import Check
-    from polytope.crosschecks.pairs import Crosscheck
 
 EXIT_STATUS = {"passed": 0, "failed": 1, "undecided": 3}
 
@@ -30,13 +24,13 @@ def command(as_json: bool, **given: Any) -> int:
     return EXIT_STATUS[result.verdict]
 
 
-def _kind(check: Check) -> str:
+def _kind(check: "polytope.Check") -> str:
     if not check.passed:
         return "BROKEN"
     return "finding" if check.finding else "agrees"
 
 
-def _lines(model: messagepassing.Model, result: Crosscheck) -> Iterator[str]:
+def _lines(model: "messagepassing.Model", result: "polytope.Crosscheck") -> Iterator[str]:
     kinds = [_kind(check) for check in result.checks]
     yield (
         f"{result.verdict}: {kinds.count('BROKEN')} broken, {kinds.count('agrees')} in agreement, "

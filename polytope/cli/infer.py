@@ -2,18 +2,14 @@
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Option
 
 import messagepassing
-from messagepassing import InputError
+from messagepassing.errors import InputError
 from polytope.cli.options import QUESTION, REGIONS, SEED, THREADS, assignments, limits, load, subcommand
 from polytope.cli.output import assignment_text, marginal_lines, question_rows, show, table, time_row
-
-if TYPE_CHECKING:
-    from messagepassing.inference import Inference
-    from messagepassing.model import Model
 
 METHOD_HELP = """exact; bp, trw, gbp, double-loop, mean-field; max-product, mplp, mplp-cycle, trws,
 primal-dual; gibbs, auxiliary, swendsen-wang, ais; and with --query: hybrid, hybrid-trw, mixed-product, em,
@@ -50,7 +46,7 @@ def _value(text: str) -> Any:
         return text
 
 
-def _lines(model: "Model", result: "Inference") -> Iterator[str]:
+def _lines(model: "messagepassing.Model", result: "messagepassing.Inference") -> Iterator[str]:
     outcome = result.stop if result.converged else f"not converged ({result.stop})"
     yield f"{result.method}: {outcome} after {result.iterations:,} iterations. All figures are estimates."
     figures = {"ln Z": result.log_z, "value": result.value, "dual": result.dual, "residual": result.residual}

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Argument, Command, Option, Parameter, command
 
 import messagepassing
-from messagepassing import InputError
-
-if TYPE_CHECKING:
-    from messagepassing.model import Model
+from messagepassing.errors import InputError
 
 FORMATS = "uai, lg, bif, fg, mc, uai-pgmpy or uai-pyagrum"
 REGION_SPECS = "bethe, loops:K, convex:K, junction-tree or a file"
@@ -57,7 +54,7 @@ def assignments(texts: Sequence[str], option: str) -> dict[str, str]:
 
 def load(
     model_file: Path, format: str | None, evidence: Path | None, observe: Sequence[str], **keywords: Any
-) -> tuple["Model", dict[str, Any]]:
+) -> tuple["messagepassing.Model", dict[str, Any]]:
     """The model, and the keywords for the Python function, with --evidence and --observe joined."""
     from messagepassing.formats import as_evidence, require_distinct
 

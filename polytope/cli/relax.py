@@ -1,20 +1,15 @@
 """`polytope relax`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Option
 
+import messagepassing
 import polytope
 from polytope.cli.options import CERTIFICATE, EVIDENCE, MODEL, REGIONS, limits, load, subcommand
 from polytope.cli.output import question_rows, show, table, time_row
 from polytope.output.wording import QUANTITIES, rounded
-
-if TYPE_CHECKING:
-    from messagepassing.model import Model
-    from polytope.provers.relaxing import Relaxation
 
 FRACTIONAL = 1e-6  # how far below 1 the largest pseudo-marginal must be
 RELAXATION_HELP = "local, cycle or marginal for MAP; trw, trw-cycle or region for ln Z."
@@ -30,7 +25,7 @@ def command(as_json: bool, **given: Any) -> None:
     show(result, as_json, _lines(model, result))
 
 
-def _lines(model: Model, result: Relaxation) -> Iterator[str]:
+def _lines(model: "messagepassing.Model", result: "polytope.Relaxation") -> Iterator[str]:
     if result.status == "infeasible":
         checked = "checked" if result.upper is not None else "not checked"
         yield f"infeasible: no beliefs fit the model's zeros, so every assignment has weight zero ({checked})"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Argument, Option
 
@@ -10,9 +10,6 @@ import polytope
 from messagepassing import InputError
 from polytope.cli.options import EVIDENCE, assignments, limits, subcommand
 from polytope.cli.output import live_count, show, table
-
-if TYPE_CHECKING:
-    from polytope.reporting.results import Report
 
 MODELS = Argument(["models"], type=Path, nargs=-1, required=True, help="Model files. Several are compared.")
 OUTPUT = Option(["--output"], type=Path, required=True, metavar="DIR", help="For index.html and its data.")
@@ -31,7 +28,7 @@ def command(evidence: Path | None, observe: tuple[str, ...], as_json: bool, **ke
     return 1 if result.error or broken else 0
 
 
-def _lines(result: "Report") -> Iterator[str]:
+def _lines(result: "polytope.Report") -> Iterator[str]:
     yield result.finding
     rows = []
     for study in result.models:

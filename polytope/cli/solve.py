@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Option
 
@@ -10,9 +10,6 @@ import polytope
 from polytope.cli.options import CERTIFICATE, GAP, QUESTION, TASK, THREADS, limits, load, subcommand
 from polytope.cli.output import live_bounds, show, time_row, verdict_lines
 from polytope.output.wording import rounded
-
-if TYPE_CHECKING:
-    from polytope.provers.solution import Solution
 
 OUTPUT = Option(["--output"], type=Path, metavar="FILE", help="Write a UAI result file here.")
 
@@ -30,7 +27,7 @@ def command(as_json: bool, **given: Any) -> int:
     return 1 if result.error else 0
 
 
-def _sources(result: "Solution") -> Iterator[tuple[str, str]]:
+def _sources(result: "polytope.Solution") -> Iterator[tuple[str, str]]:
     """What proved the bounds. For an open question, also the best guess and why the search stopped."""
     if result.status == "infeasible":
         yield "proved by", result.upper_from

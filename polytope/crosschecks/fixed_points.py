@@ -175,7 +175,8 @@ class _Examiner:
             point = replace(point, concave=split.concave, unique=point.unique or split.strictly_concave)
             if split.concave and point.consistency <= self.tolerance:
                 solution = programs.free_energy_program(regions, split, budget=budget).solve(budget)
-                point = replace(point, gap=solution.value - point.value if solution.finished else None)
+                if solution.finished and solution.value is not None:
+                    point = replace(point, gap=solution.value - point.value)
             elif not point.unique and max(point.consistency, point.stationarity) <= self.tolerance:
                 point = replace(point, curvature=lagrangian.curvature(budget))
         return replace(point, verdict=_verdict(point, self.tolerance))

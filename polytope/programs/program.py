@@ -1,7 +1,5 @@
 """A cvxpy program over the beliefs of a region graph, to read and extend. `solver` solves it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -49,7 +47,7 @@ class Program:
     all_cycles: bool = False  # whether the beliefs must also meet every cycle inequality
 
     @staticmethod
-    def over(regions: RegionGraph, budget: Budget | None = None) -> Program:
+    def over(regions: RegionGraph, budget: Budget | None = None) -> "Program":
         """max ⟨θ, b⟩ over beliefs b ≥ 0 that sum to 1 in each region, and agree along each arc."""
         budget = budget or Budget()
         require_room(regions, budget)
@@ -101,11 +99,11 @@ class Program:
         objective = np.where(avoided, 0.0, self.costs) @ self.beliefs + self.other_terms
         return cp.Problem(cp.Maximize(objective), [*self.constraints, avoided @ self.beliefs == 0])
 
-    def plus(self, term: cp.Expression | float) -> Program:
+    def plus(self, term: cp.Expression | float) -> "Program":
         """With a concave term added to the objective."""
         return replace(self, other_terms=term + self.other_terms)
 
-    def subject_to(self, *constraints: cp.Constraint, **named: cp.Constraint) -> Program:
+    def subject_to(self, *constraints: cp.Constraint, **named: cp.Constraint) -> "Program":
         """With more constraints. One that is given no name is named by its position."""
         numbered = {str(place): each for place, each in enumerate(constraints, len(self.stated))}
         for name in named:
@@ -208,7 +206,9 @@ def _triangles(network: Network, other_bytes: float, budget: Budget) -> Ints:
     layout = Layout(binary, 2 * np.arange(network.link_count + 1), network.ends.ravel())
     order = elimination_order(layout)
     degrees = order.log_sizes - 1  # nodes are binary, so log2 of a clique's table is its number of nodes
-    budget.require_memory(other_bytes + BYTES_PER_TERM * TERMS_PER_TRIANGLE * (degrees @ (degrees - 1)) / 2)
+    budget.require_memory(
+        other_bytes + BYTES_PER_TERM * TERMS_PER_TRIANGLE * np.dot(degrees, degrees - 1) / 2
+    )
     neighbours = bucket_tree(layout, order).buckets.layout.scopes()[network.link_count :]
     steps = zip(order.variables, neighbours, strict=True)
     triangles = [(node, *pair) for node, others in steps for pair in combinations(others, 2)]

@@ -1,7 +1,5 @@
 """A proof as data: one JSON object, specified in `docs/certificate.md`."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math
@@ -62,7 +60,7 @@ class Certificate:
         write_atomically(path, self.to_bytes())
 
     @staticmethod
-    def from_bytes(data: bytes | bytearray, budget: Budget | None = None) -> Certificate:
+    def from_bytes(data: bytes | bytearray, budget: Budget | None = None) -> "Certificate":
         """Raises Rejected, naming the place, unless the data follow the specification to the letter."""
         budget, place = budget or Budget(), "the file"
         try:
@@ -81,7 +79,7 @@ class Certificate:
         return replace(header, steps=tuple(steps))
 
     @staticmethod
-    def read(path: str | os.PathLike[str], budget: Budget | None = None) -> Certificate:
+    def read(path: str | os.PathLike[str], budget: Budget | None = None) -> "Certificate":
         data = bytearray()
         try:
             with open(path, "rb") as file:  # in chunks, since a pipe has no size and may never end

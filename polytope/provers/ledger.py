@@ -1,7 +1,5 @@
 """The best checked bounds on one problem, which provers on any thread add to."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections import Counter
@@ -154,7 +152,7 @@ class Ledger:
             guess = self.problem.layout.best_states(self.problem.graph.unary)
             self.offer(factorwise(fix(self._untimed, guess)), "each variable's best state")
 
-    def reporting(self, problem: Problem, gap: float | None, label: str = "") -> Ledger:
+    def reporting(self, problem: Problem, gap: float | None, label: str = "") -> "Ledger":
         """A ledger on a derived problem that passes on what it learns."""
 
         def report(source: Ledger, method: str) -> None:
@@ -162,7 +160,7 @@ class Ledger:
 
         return Ledger(problem, gap, report, wants_marginals=self.wants_marginals)
 
-    def split(self, problem: Problem, labels: Ints) -> list[Ledger]:
+    def split(self, problem: Problem, labels: Ints) -> list["Ledger"]:
         """A ledger for each labelled group of components of a derived problem. All report to this one."""
         whole, count = components(problem, labels), int(labels.max()) + 1
         known = self.lower if self.lower > -math.inf else self.upper

@@ -1,7 +1,5 @@
 """`relax`: solve a convex relaxation, and have the checker turn its duals into a bound."""
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """What `solve` returns: the checker's verdict on a ledger, with estimates inside its intervals."""
 
-from __future__ import annotations
-
 import math
 import time
 from dataclasses import dataclass, field

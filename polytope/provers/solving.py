@@ -1,7 +1,5 @@
 """`solve`: run the prover for a task within its limits, and return what the checker proved."""
 
-from __future__ import annotations
-
 import math
 import time
 import warnings

@@ -2,11 +2,12 @@
 
 import contextlib
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing import Budget, OverBudget, Settings, marginalmap
+from messagepassing import Beliefs, Budget, OverBudget, Settings, marginalmap
 from messagepassing.arrays import Ints
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.entropy import maximise, sum_all
@@ -127,7 +128,7 @@ class Methods:
         self.witnesses, self.ledger, self.problem = witnesses, witnesses.ledger, witnesses.problem
         self._relaxed = self.ledger.reporting(maximise(self.problem), self.ledger.gap)
         self._unfrustrated: Rounds | None = None
-        self._heuristics = [
+        self._heuristics: list[tuple[str, Callable[..., Beliefs]]] = [
             ("mixed-product", marginalmap.mixed_product),
             ("hybrid messages", marginalmap.hybrid),
             ("EM", marginalmap.em),
