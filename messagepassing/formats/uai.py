@@ -77,6 +77,7 @@ def _layout(numbers: Numbers) -> Layout:
 
 def _scope_starts(numbers: Numbers, count: int) -> Ints:
     """The word that holds each scope's length. Each depends on the last, but most come in equal runs."""
+    values = numbers.values.data  # a memoryview, whose items are Python's floats
     blocks = []
     for first in range(0, count, SCOPE_BLOCK):
         factors = range(first, min(first + SCOPE_BLOCK, count))
@@ -86,9 +87,12 @@ def _scope_starts(numbers: Numbers, count: int) -> Ints:
             numbers.position += step * len(factors)
         else:
             for factor in factors:
-                starts[factor - first] = numbers.position
-                arity = numbers.count(f"factor {factor}'s number of variables", MAX_ARITY)
-                numbers.skip(arity, "the list of scopes")
+                starts[factor - first] = start = numbers.position
+                if start < len(values) and 0 < _STEPS.get(values[start], 0) <= len(values) - start:
+                    numbers.position += _STEPS[values[start]]
+                else:  # one of these names the fault
+                    arity = numbers.count(f"factor {factor}'s number of variables", MAX_ARITY)
+                    numbers.skip(arity, "the list of scopes")
         blocks.append(starts)
     return flattened(blocks, np.int64)
 
