@@ -100,8 +100,7 @@ class AssignmentClaim(Claim):
     def errors(self, proved: Verdict) -> tuple[Floats, Floats]:
         if proved.upper == -math.inf:
             return np.array([math.inf]), np.array([math.inf])
-        most = _excess([proved.upper], self.worth[0]) if self.worth[0] > -math.inf else np.array([math.inf])
-        return _excess([proved.lower], self.worth[1]), _rounded_up(most)
+        return _excess([proved.lower], self.worth[1]), _rounded_up(_excess([proved.upper], self.worth[0]))
 
     def flaw(self) -> str | None:
         for variable, state in self.evidence.items():
