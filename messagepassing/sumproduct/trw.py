@@ -75,14 +75,35 @@ class TrwDual:
     """A point (δ, λ, w) of the dual: `messages`, the multipliers of `cuts`, and `forests`."""
 
     def __init__(self, graph: FactorGraph, maximised: Bools, forests: Forests) -> None:
-        self.graph, self.maximised, self.forests = graph, maximised, forests
+        layout = graph.layout
+        self.graph, self.maximised = graph, maximised
         self.consistency = Consistency.of(graph)
-        self.projection = ProjectionGraph(graph.layout)
-        self.passes = ForestPasses(graph.layout, maximised, forests)
+        self.projection = ProjectionGraph(layout)
         self.messages = np.zeros(self.consistency.agreement.shape[0])
         self.cuts = CutPool()
-        self.beliefs = np.zeros(graph.layout.entry_count)
+        self.beliefs = np.zeros(layout.entry_count)
         self.reweightings = 0
+        self.structure = structure_of(layout)
+        _, states, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
+        self.work = _PassState(
+            starts=offsets_of(layout.sizes[layout.slot_factors]),
+            states=states[places],
+            temperatures=np.empty(layout.variable_count),
+            conditionals=np.empty(layout.entry_count),
+            incoming=np.empty(layout.state_count),
+            tops=np.empty(layout.state_count),
+            sums=np.empty(layout.state_count),
+        )
+        self._adopt(forests)
+
+    def evaluate(self, theta: Floats, temperature: float) -> tuple[float, Floats]:
+        """Σ_T w_T V(θ_T) with maxima softened, and its gradient: the forests' mean belief in each entry."""
+        scaled, beliefs = theta * self.scales, np.zeros(len(theta))
+        self.work.temperatures[:] = np.where(self.maximised, temperature, 1.0)
+        total = 0.0
+        for weight, schedule in zip(self.forests.weights, self.schedules, strict=True):
+            total += weight * _forest_value(self.structure, self.work, schedule, scaled, weight, beliefs)
+        return total, beliefs * self.scales
 
     def minimise(self, iterations: int, budget: Budget, temperature: float = 1.0) -> float:
         """Lower D over δ and λ, with maxima softened by the temperature, and return its estimate."""
@@ -99,7 +120,7 @@ class TrwDual:
         lowest = np.minimum(graph.theta[graph.theta > -np.inf], 0).sum() - 1
 
         def dual(point: Floats) -> tuple[float, Floats]:
-            value, self.beliefs = self.passes.evaluate(graph.theta + columns @ point, temperature)
+            value, self.beliefs = self.evaluate(graph.theta + columns @ point, temperature)
             return value - float(least @ point), rows @ self.beliefs - least
 
         def poll(intermediate_result: scipy.optimize.OptimizeResult) -> None:
@@ -132,8 +153,13 @@ class TrwDual:
         forest = tractable_forest(self.graph, self.maximised, information[layout.variable_count :])
         self.reweightings += 1
         # The usual step is 2 / (2 + k). Starting shorter keeps most of the first cover.
-        self.forests = self.forests.towards(forest, 2 / (7 + self.reweightings))
-        self.passes = ForestPasses(layout, self.maximised, self.forests)
+        self._adopt(self.forests.towards(forest, 2 / (7 + self.reweightings)))
+
+    def _adopt(self, forests: Forests) -> None:
+        layout = self.graph.layout
+        self.forests = forests
+        self.schedules = [_leaves_first(layout, self.maximised, forest) for forest in forests.members]
+        self.scales = np.append(np.ones(layout.variable_count), 1 / forests.appearance)[layout.entry_factors]
 
 
 class _PassState(NamedTuple):
@@ -146,34 +172,6 @@ class _PassState(NamedTuple):
     incoming: Floats  # for each state: its subtree's value on the way up, its marginal on the way down
     tops: Floats  # for each state: the largest score of the entries that select it
     sums: Floats  # and their total weight, relative to that
-
-
-class ForestPasses:
-    """Exact passes up and down each forest of a convex combination, for its value and its marginals."""
-
-    def __init__(self, layout: Layout, maximised: Bools, forests: Forests) -> None:
-        self.structure, self.maximised, self.weights = structure_of(layout), maximised, forests.weights
-        self.schedules = [_leaves_first(layout, maximised, forest) for forest in forests.members]
-        self.scales = np.append(np.ones(layout.variable_count), 1 / forests.appearance)[layout.entry_factors]
-        _, states, places = layout.arc_entries(layout.slot_factors, layout.scope_variables)
-        self.work = _PassState(
-            starts=offsets_of(layout.sizes[layout.slot_factors]),
-            states=states[places],
-            temperatures=np.empty(layout.variable_count),
-            conditionals=np.empty(layout.entry_count),
-            incoming=np.empty(layout.state_count),
-            tops=np.empty(layout.state_count),
-            sums=np.empty(layout.state_count),
-        )
-
-    def evaluate(self, theta: Floats, temperature: float) -> tuple[float, Floats]:
-        """Σ_T w_T V(θ_T) with maxima softened, and its gradient: the forests' mean belief in each entry."""
-        scaled, beliefs = theta * self.scales, np.zeros(len(theta))
-        self.work.temperatures[:] = np.where(self.maximised, temperature, 1.0)
-        total = 0.0
-        for weight, schedule in zip(self.weights, self.schedules, strict=True):
-            total += weight * _forest_value(self.structure, self.work, schedule, scaled, weight, beliefs)
-        return total, beliefs * self.scales
 
 
 def _leaves_first(layout: Layout, maximised: Bools, forest: Bools) -> Ints:

@@ -5,7 +5,7 @@ import pytest
 
 from messagepassing import Budget, FactorGraph, generators
 from messagepassing.regions import greedy_cover
-from messagepassing.sumproduct.trw import ForestPasses, TrwDual
+from messagepassing.sumproduct.trw import TrwDual
 from polytope import programs
 from polytope.proof.verdict import Question, pose
 from polytope.provers.ledger import Ledger
@@ -52,6 +52,6 @@ def test_the_beliefs_are_the_gradient(seed):
     graph = FactorGraph.of(generators.random_factor_graph(7, 7, states=3, seed=seed))[0]
     rng = np.random.default_rng(seed)
     maximised, direction = rng.random(7) < seed / 4, 1e-6 * rng.normal(size=len(graph.theta))
-    dual = ForestPasses(graph.layout, maximised, greedy_cover(graph, maximised, by_strength=True))
+    dual = TrwDual(graph, maximised, greedy_cover(graph, maximised, by_strength=True))
     rise = dual.evaluate(graph.theta + direction, 0.3)[0] - dual.evaluate(graph.theta - direction, 0.3)[0]
     assert rise == pytest.approx(2 * dual.evaluate(graph.theta, 0.3)[1] @ direction, rel=1e-6)
