@@ -20,11 +20,12 @@ MAX_STEPS = 1000
 def free_energy_program(
     regions: RegionGraph, split: EntropySplit | None = None, *, budget: Budget | None = None
 ) -> Program:
-    """The free energy in entropies and conditional entropies, if the counting numbers make it concave."""
+    """max ⟨θ, b⟩ + Σ_r own_r H(b_r) + Σ_{p→c} conditional_pc H(b_p | b_c), if the split has no deficit."""
     split = split or split_entropy(regions, budget)
     if not split.concave:
         raise InputError("the counting numbers are not provably concave; use maximise_free_energy")
-    return _concave_part(regions, split, budget)
+    program = Program.over(regions, budget)
+    return program.plus(program.entropies(split.own) + program.conditional_entropies(split.conditional))
 
 
 def maximum_entropy_program(family: ExponentialFamily, parameters: ArrayLike) -> Program:
@@ -46,7 +47,8 @@ def maximise_free_energy(
     below it, so the free energy never falls. `start` is the first a, and uniform by default.
     """
     split = split or split_entropy(regions, budget)
-    program = _concave_part(regions, split, budget)
+    concave_part = replace(split, deficit=np.zeros_like(split.deficit))
+    program = free_energy_program(regions, concave_part, budget=budget)
     if split.concave:
         return program.solve(budget)
     entry_regions = regions.layout.entry_factors
@@ -65,9 +67,3 @@ def maximise_free_energy(
         if settled or stalled:
             return replace(best, status=Termination.STATIONARY) if solution.finished else best
     return replace(best, status=Termination.UNFINISHED)
-
-
-def _concave_part(regions: RegionGraph, split: EntropySplit, budget: Budget | None) -> Program:
-    """max ⟨θ, b⟩ + Σ_r own_r H(b_r) + Σ_{p→c} conditional_pc H(b_p | b_c) over consistent beliefs."""
-    program = Program.over(regions, budget)
-    return program.plus(program.entropies(split.own) + program.conditional_entropies(split.conditional))
