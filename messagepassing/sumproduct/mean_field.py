@@ -11,6 +11,7 @@ from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp
 from messagepassing.sumproduct.iteration import Iteration
+from messagepassing.sumproduct.updates import peak_of
 from messagepassing.tables import free_energy
 
 NOISE = 0.01  # the uniform distribution is a saddle point of a symmetric model
@@ -111,14 +112,12 @@ def update_marginals(
                         if weights[entry] > 0:
                             scores[k] += weights[entry] * theta[first + entry]
                         entry += 1
-        peak, total = -np.inf, 0.0
-        for k in range(count):
-            peak = max(peak, scores[k])
-        if peak == -np.inf:
-            continue
+        peak, total = peak_of(scores, count), 0.0
         for k in range(count):
             scores[k] = np.exp(scores[k] - peak)
             total += scores[k]
+        if total == 0:
+            continue
         for k in range(count):
             residual = max(residual, abs(scores[k] / total - marginals[start + k]))
             marginals[start + k] = scores[k] / total

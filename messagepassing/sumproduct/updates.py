@@ -138,7 +138,7 @@ def _update_star(stars: Stars, state: MessageState, region: int, damping: float,
         for k in range(size):
             reduced = state.reduced[offset + k]
             belief[k] += weight * (reduced - state.messages[offset + k]) if reduced > -np.inf else reduced
-    peak = _peak(belief, size)
+    peak = peak_of(belief, size)
     for k in range(size):
         new = (belief[k] - peak) / state.weights[region]
         if new > state.tables[start + k]:
@@ -174,7 +174,7 @@ def _reduce(stars: Stars, state: MessageState, arc: int) -> None:
                 peaks[cell] += np.log(sums[cell])
     for cell in range(count - 1, size - 1, -1):
         peaks[cell - size] = max(peaks[cell - size], peaks[cell])
-    peak = _peak(peaks, size)
+    peak = peak_of(peaks, size)
     for k in range(size):
         state.reduced[offset + k] = peaks[k] - peak
 
@@ -194,7 +194,7 @@ def _send(stars: Stars, state: MessageState, arc: int, start: int, damping: floa
             state.rise[0] = max(state.rise[0], (belief - reduced) / (1 - belief))
         step = (1 - damping) * (belief - reduced)
         moved[k] = state.messages[offset + k] + step if belief > -np.inf else belief
-    peak = _peak(moved, size)
+    peak = peak_of(moved, size)
     change = 0.0
     for k in range(size):
         new = max(moved[k] - peak, state.floor) if moved[k] > -np.inf else moved[k]
@@ -219,7 +219,7 @@ def _spread(stars: Stars, state: MessageState, arc: int) -> None:
 
 
 @subroutine
-def _peak(values: Floats, size: int) -> float:
+def peak_of(values: Floats, size: int) -> float:
     """The largest of the first values, or 0 if they are all −inf."""
     peak = -np.inf
     for k in range(size):
