@@ -72,6 +72,10 @@ class Program:
     def objective(self) -> cp.Expression:
         return self.costs @ self.beliefs + self.other_terms
 
+    @cached_property
+    def is_linear(self) -> bool:
+        return cp.Problem(cp.Maximize(self.objective), list(self.constraints)).is_lp()
+
     @property
     def projection(self) -> ProjectionGraph:
         if self.regions.layout is not self.regions.graph.layout:
@@ -206,9 +210,8 @@ def _triangles(network: Network, other_bytes: float, budget: Budget) -> Ints:
     layout = Layout(binary, 2 * np.arange(network.link_count + 1), network.ends.ravel())
     order = elimination_order(layout)
     degrees = order.log_sizes - 1  # nodes are binary, so log2 of a clique's table is its number of nodes
-    budget.require_memory(
-        other_bytes + BYTES_PER_TERM * TERMS_PER_TRIANGLE * np.dot(degrees, degrees - 1) / 2
-    )
+    count = np.dot(degrees, degrees - 1) / 2
+    budget.require_memory(other_bytes + BYTES_PER_TERM * TERMS_PER_TRIANGLE * count)
     neighbours = bucket_tree(layout, order).buckets.layout.scopes()[network.link_count :]
     steps = zip(order.variables, neighbours, strict=True)
     triangles = [(node, *pair) for node, others in steps for pair in combinations(others, 2)]

@@ -1,11 +1,9 @@
 """What solving a program gives. All of it is a solver's word, and so an estimate."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from messagepassing.arrays import Floats
 from messagepassing.cycles import Cycles
@@ -20,7 +18,7 @@ class Named(tuple[Item, ...]):
 
     by_name: dict[str, Item]
 
-    def __new__(cls, items: Iterable[Item] = (), names: Iterable[str] = ()) -> Named[Item]:
+    def __new__(cls, items: Iterable[Item] = (), names: Iterable[str] = ()) -> Self:
         named = super().__new__(cls, items)
         named.by_name = dict(zip(names, named, strict=False))  # pickle passes no names, and sets them later
         return named

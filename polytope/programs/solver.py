@@ -72,8 +72,7 @@ def _with_all_cycles(program: Program, budget: Budget, cycles: Cycles | None) ->
     projection = program.projection
     projection.require_room(budget)
     program = replace(program, all_cycles=False)
-    is_linear = _scaled(program, 1.0).is_lp()
-    if cycles is None and is_linear and projection.link_count:
+    if cycles is None and program.is_linear and projection.link_count:
         costs = program.costs / _linear_scale(program)
         cycles = simplex_cycles(program.consistency, costs, program.support, budget.fraction(SEARCHING_SHARE))
 
@@ -87,13 +86,9 @@ def _with_all_cycles(program: Program, budget: Budget, cycles: Cycles | None) ->
             cuts = cuts.priced(np.maximum(solution.duals["cycles"], 0))
         return replace(solution, cuts=cuts)
 
-    violation = LINEAR_VIOLATION if is_linear else CONIC_VIOLATION
+    violation = LINEAR_VIOLATION if program.is_linear else CONIC_VIOLATION
     first_cuts = CutPool().plus(cycles or Cycles.joined())
     return cutting_planes(solve_with, projection, first_cuts, violation, budget)
-
-
-def _scaled(program: Program, scale: float) -> cp.Problem:
-    return cp.Problem(cp.Maximize(program.objective / scale), list(program.constraints))
 
 
 def _linear_scale(program: Program) -> float:
@@ -103,9 +98,9 @@ def _linear_scale(program: Program) -> float:
 def _as_stated(program: Program, budget: Budget) -> ProgramSolution:
     """Try each set of options until one finishes, and fall back on a point that one of them reached."""
     scale, attempts = _linear_scale(program), [HIGHS]
-    if not _scaled(program, 1.0).is_lp():
+    if not program.is_linear:
         scale, attempts = max(1.0, scale), CLARABEL_ATTEMPTS
-    problem = _scaled(program, scale)
+    problem = cp.Problem(cp.Maximize(program.objective / scale), list(program.constraints))
     solution = ProgramSolution(Termination.FAILED)
     for options in attempts:
         status = _run(problem, options, budget)
