@@ -22,13 +22,12 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy
 
 
-def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget | None = None) -> Problem:
+def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget) -> Problem:
     """Offer upper bounds until they stop improving or the budget ends.
 
     Returns the problem with the last multipliers and messages applied. Its value is no lower, and since
     its tables are no longer frustrated, mini-buckets may be much tighter on it than on the original.
     """
-    budget = budget or ledger.budget
     try:
         problem = tidy(problem)
         layout = problem.layout

@@ -15,7 +15,7 @@ from tests import reference
 
 def proved(model, query):
     ledger = Ledger(pose(model, Question("mmap", (), query) if query else Question("pr"), Budget()))
-    prove_by_reweighting(ledger, ledger.problem)
+    prove_by_reweighting(ledger, ledger.problem, ledger.budget)
     return ledger.upper
 
 
