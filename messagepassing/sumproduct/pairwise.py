@@ -81,11 +81,9 @@ class PairwiseEngine:
     def sweep(self, damping: float, *, sequential: bool = True) -> float:
         """Update each variable, and return the largest relative change of a message."""
         source = self._messages
-        target = source if sequential else self._spare
-        residual = _sweep((0,) * self._states, self._network, source, target, damping)
         if not sequential:
-            self._messages, self._spare = target, source
-        return residual
+            self._messages, self._spare = self._spare, source
+        return _sweep((0,) * self._states, self._network, source, self._messages, damping)
 
     def beliefs(self) -> Floats:
         layout = self.layout
