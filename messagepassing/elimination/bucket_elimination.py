@@ -1,6 +1,7 @@
 """Bucket elimination (Dechter 1999) in logs: V(Q), a maximiser, and marginals."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -101,19 +102,14 @@ def eliminate(
     if value == -math.inf:
         return Beliefs(Stop.CONTRADICTION, 1, log_z=log_z, value=value)
     _decode(state)
-    if marginals:
-        state.beliefs[constants] = 1.0
-        sweep(state.summed - 1, forwards=False)
-    factor_beliefs = state.beliefs[: layout.entry_count].copy()
-    return Beliefs(
-        Stop.FINISHED,
-        1,
-        log_z=log_z,
-        marginals=factor_beliefs[: layout.state_count] if marginals else None,
-        assignment=None if maximised is None else np.where(maximised, state.states, -1),
-        value=value,
-        factor_beliefs=factor_beliefs if marginals else None,
-    )
+    assignment = None if maximised is None else np.where(maximised, state.states, -1)
+    result = Beliefs(Stop.FINISHED, 1, log_z=log_z, assignment=assignment, value=value)
+    if not marginals:
+        return result
+    state.beliefs[constants] = 1.0
+    sweep(state.summed - 1, forwards=False)
+    beliefs = state.beliefs[: layout.entry_count].copy()
+    return replace(result, marginals=beliefs[: layout.state_count], factor_beliefs=beliefs)
 
 
 def warm_up() -> None:
