@@ -216,15 +216,12 @@ def _decode(state: _Pass) -> None:
     for step in range(len(state.order) - 1, state.summed - 1, -1):
         variable = state.order[step]
         inputs = range(state.input_offsets[step], state.input_offsets[step + 1])
-        best, best_state = -np.inf, 0
-        for candidate in range(state.cardinalities[variable]):
+        scores = np.zeros(state.cardinalities[variable])
+        for candidate in range(len(scores)):
             state.states[variable] = candidate
-            score = 0.0
             for held in inputs:
-                score += state.values[_selected_entry(state, state.inputs[held])]
-            if score > best:
-                best, best_state = score, candidate
-        state.states[variable] = best_state
+                scores[candidate] += state.values[_selected_entry(state, state.inputs[held])]
+        state.states[variable] = np.argmax(scores)
         if len(state.beliefs):
             for held in inputs:
                 state.beliefs[_selected_entry(state, state.inputs[held])] = 1.0
