@@ -8,6 +8,7 @@ each end, so a hub costs nothing until its own turn comes.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from messagepassing import Budget
 from messagepassing.arrays import Bools, Floats, Ints
@@ -17,20 +18,18 @@ TOO_WIDE, LAST = 1e6, 1e7  # added to a key; any fill within the limit is smalle
 MASS_SHARE = 0.02  # among equal fills, the smaller table goes first
 WORK_PER_CALL = 2_000_000
 
-VARIABLE = np.dtype(
-    [
-        ("weight", float),
-        ("mass", float),
-        ("fill", float),
-        ("scale", float),  # its key is scale · fill + offset, which perturbs ties and puts `last` last
-        ("offset", float),
-        ("head", np.int32),  # 2 · edge + side for the first end in its list, or −1
-        ("degree", np.int32),
-        ("stale", bool),  # whether its key is out of date
-        ("gone", bool),
-    ],
-    align=True,
-)
+VARIABLE_FIELDS = [
+    ("weight", float),
+    ("mass", float),
+    ("fill", float),
+    ("scale", float),  # its key is scale · fill + offset, which perturbs ties and puts `last` last
+    ("offset", float),
+    ("head", np.int32),  # 2 · edge + side for the first end in its list, or −1
+    ("degree", np.int32),
+    ("stale", bool),  # whether its key is out of date
+    ("gone", bool),
+]
+VARIABLE = np.dtype(VARIABLE_FIELDS, align=True)
 EDGE = np.dtype([("ends", np.int32, 2), ("following", np.int32, 2), ("chained", np.int32)])
 COUNTS = np.dtype([("listed", np.int64), ("linked", np.int64), ("stale", np.int64), ("gone", np.int64)])
 
@@ -46,13 +45,7 @@ class _Graph(NamedTuple):
 
 
 def min_fill(
-    weights: Floats,
-    pairs: Ints,
-    last: Bools,
-    limit: float,
-    noise: float,
-    rng: np.random.Generator,
-    budget: Budget,
+    weights: Floats, pairs: Ints, last: Bools, limit: float, noise: float, rng: Generator, budget: Budget
 ) -> Ints:
     """The start of an order: it ends when each next table would pass 2^limit entries, or time runs out."""
     count = len(weights)
