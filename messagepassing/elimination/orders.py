@@ -116,8 +116,7 @@ def measure_order(layout: Layout, variables: Ints) -> Order:
     earlier = np.append(earlier, np.arange(count))
     by_rank = np.argsort(ranks[earlier], kind="stable")
     log_sizes, weights = np.zeros(count), np.log2(layout.cardinalities[variables])
-    previous, merged = np.full(count, -1), np.arange(count)
-    _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes, previous, merged)
+    _clique_sizes(earlier[by_rank], later[by_rank], parents, weights, log_sizes)
     return Order(frozen(variables.astype(np.int64)), frozen(log_sizes), frozen(parents), frozen(ranks[:-1]))
 
 
@@ -154,14 +153,13 @@ def _postorder(downwards: Ints, parents: Ints, sizes: Ints, ranks: Ints) -> None
 
 
 @kernel
-def _clique_sizes(
-    earlier: Ints, later: Ints, parents: Ints, weights: Floats, sizes: Floats, previous: Ints, merged: Ints
-) -> None:
+def _clique_sizes(earlier: Ints, later: Ints, parents: Ints, weights: Floats, sizes: Floats) -> None:
     """Weighted column counts (Gilbert, Ng and Peyton 1994), from edges in postorder of their earlier end.
 
     A variable is in the cliques on the paths up from its earlier neighbours. So its weight is added at
     each of them, taken off where successive paths meet and above its own step, and summed over subtrees.
     """
+    previous, merged = np.full(len(parents), -1), np.arange(len(parents))
     for edge in range(len(later)):
         step, top = earlier[edge], later[edge]
         sizes[step] += weights[top]
