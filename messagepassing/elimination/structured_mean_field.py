@@ -69,13 +69,13 @@ class StructuredMeanField:
         cut, rest = self._cut, self._rest
         products = np.empty(cut.layout.entry_count)
         product_beliefs(structure_of(cut.layout), self.chances, products)
-        averaged = rest.expected(self.graph, cut.spread(products))
+        averaged = rest.expected(self.graph, cut, products)
         beliefs = eliminate(averaged, self._tree, self.maximised[rest.variables], True, budget)
         if beliefs.factor_beliefs is None or beliefs.marginals is None or beliefs.value is None:
             return False
         chances = self.chances[self.chances > 0]
         self.value = beliefs.value - float(chances @ np.log(chances))
-        theta = cut.expected(self.graph, rest.spread(beliefs.factor_beliefs)).theta
+        theta = cut.expected(self.graph, rest, beliefs.factor_beliefs).theta
         self._sweep(theta, ~self.maximised[cut.variables], budget)
         if self.maximised.any():
             self._sweep(COLD * theta, self.maximised[cut.variables], budget)

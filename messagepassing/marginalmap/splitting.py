@@ -72,15 +72,12 @@ class Subgraph:
         within = whole.weighted_states(np.arange(whole.factor_count), strides)
         return Subgraph(variables, layout, np.repeat(layout.table_offsets[homes], whole.sizes) + within)
 
-    def expected(self, graph: FactorGraph, weights: Floats) -> FactorGraph:
-        """The graph on this side whose tables add up weights · θ, with 0 · (−inf) = 0."""
+    def expected(self, graph: FactorGraph, other: "Subgraph", beliefs: Floats) -> FactorGraph:
+        """E θ on this side, given a belief in each entry of the other side, with 0 · (−inf) = 0."""
+        weights = np.append(beliefs, 1.0)[other.places]
         used = np.flatnonzero(weights)
         sums = np.bincount(self.places[used], weights[used] * graph.theta[used], self.layout.entry_count + 1)
         return FactorGraph(self.layout, sums[:-1].astype(np.float64), graph.constant + float(sums[-1]))
-
-    def spread(self, beliefs: Floats) -> Floats:
-        """For each entry of the whole graph, the belief in its part on this side."""
-        return np.append(beliefs, 1.0)[self.places]
 
 
 class Split:
@@ -96,7 +93,7 @@ class Split:
         """θ(x, ·): the graph of the summed variables. Its layout is the same for every assignment."""
         chosen = np.zeros(self.maximised.layout.entry_count)
         chosen[self.maximised.layout.selected_entries(assignment[self.maximised.variables])] = 1
-        return self.summed.expected(self.graph, self.maximised.spread(chosen))
+        return self.summed.expected(self.graph, self.maximised, chosen)
 
     def expectation(self, assignment: Ints) -> Beliefs:
         """The E-step: p(z | x) on the summed side, with ln Σ_z exp θ(x, z) as `log_z`."""
@@ -108,7 +105,7 @@ class Split:
         A factor is averaged under the joint posterior of its summed variables. In a pairwise model this is
         equation 17 of Jiang, Rai and Daumé's supplement.
         """
-        return self.maximised.expected(self.graph, self.summed.spread(posterior))
+        return self.maximised.expected(self.graph, self.summed, posterior)
 
     def maximisation(self, posterior: Floats) -> Ints | None:
         """The M-step: the best assignment of `expected(posterior)`; None if that has no possible one."""
