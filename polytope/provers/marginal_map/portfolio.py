@@ -16,8 +16,7 @@ from polytope.proof.rules.reductions import fix
 from polytope.provers import map as map_provers, partition, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.mini_buckets import Rounds, bound_sum
-from polytope.provers.partition import exact_sum
-from polytope.provers.partition.exact import EXACT
+from polytope.provers.partition.exact import EXACT, exact_sum
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler, Weighted
 
