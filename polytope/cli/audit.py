@@ -1,22 +1,17 @@
 """`polytope audit`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from click import Argument, Option
 
+import messagepassing
 import polytope
 from polytope.cli.options import CERTIFICATE, QUESTION, THREADS, limits, load, subcommand
 from polytope.cli.output import assignment_text, live_bounds, question_rows, show, table, time_row
 from polytope.output.wording import QUANTITIES, interval
-
-if TYPE_CHECKING:
-    from messagepassing.model import Model
-    from polytope.auditing import Audit
 
 EXIT_STATUSES = {"confirmed": 0, "refuted": 1, "undecided": 3}
 TOLERANCE_HELP = "The error allowed. [default: half the file's last digit, up to 0.01]"
@@ -35,7 +30,9 @@ def command(as_json: bool, **given: Any) -> int:
     return 1 if result.error else EXIT_STATUSES[result.verdict]
 
 
-def _lines(model: Model, result: Audit, certificate: Path | None) -> Iterator[str]:
+def _lines(
+    model: "messagepassing.Model", result: "polytope.Audit", certificate: Path | None
+) -> Iterator[str]:
     yield f"{result.verdict}: {result.reason}"
     rows = [("likely cause", cause) for cause in result.causes]
     rows += question_rows(model, result.evidence, result.query)

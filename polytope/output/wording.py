@@ -4,10 +4,8 @@ import math
 from collections.abc import Collection, Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from itertools import islice
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from messagepassing.model import Model
+import messagepassing
 
 QUANTITIES = {"map": "MAP value", "pr": "ln Z", "mar": "ln Z", "mmap": "marginal MAP value"}
 SHOWN = 20  # variables listed before the rest is left to --json
@@ -30,7 +28,7 @@ def listed(words: Iterable[str], count: int) -> str:
     return " ".join(islice(words, SHOWN)) + (f" … ({count:,} in all; see --json)" if count > SHOWN else "")
 
 
-def states_text(model: "Model", pairs: Collection[tuple[int, int]]) -> str:
+def states_text(model: "messagepassing.Model", pairs: Collection[tuple[int, int]]) -> str:
     words = (f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in pairs)
     return listed(words, len(pairs))
 
