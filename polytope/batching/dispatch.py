@@ -55,16 +55,10 @@ def batch(
     task = task.lower()
     Question(task, query=() if task == "mmap" or query else None)
     require_gap(gap)
-    limits = Budget.of(time_limit, memory, threads)
+    size = Budget.of(time_limit, memory, threads).memory
     if workers is not None and (scheduler or not 1 <= workers <= MAX_THREADS):
         raise InputError(f"workers counts local processes: from 1 to {MAX_THREADS}, and without a scheduler")
-    options = {
-        "task": task,
-        "time_limit": float(time_limit),
-        "gap": gap,
-        "memory": limits.memory,
-        "threads": threads,
-    }
+    options = {"task": task, "time_limit": float(time_limit), "gap": gap, "memory": size, "threads": threads}
     jobs = plan_jobs(models, () if evidence is None else evidence, own_evidence, task, query)
     records = Records(Path(output), task, jobs)
     pool = ClusterPool(scheduler) if scheduler else LocalPool(workers or max(1, available_cores() // threads))

@@ -68,9 +68,8 @@ def _exchange(process: Popen, folder: str, parcel: Parcel) -> Solved | Exception
 
 
 def _end(process: Popen) -> int:
-    process.kill()
     with suppress(OSError), process:  # which closes its pipes
-        pass
+        process.kill()
     return process.wait()
 
 
