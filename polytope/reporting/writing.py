@@ -99,12 +99,9 @@ def _file(
     """Save a certificate, and return its place in the folder and the command that checks it."""
     place = f"certificates/{name}.{label}.cert"
     certificate.write(folder / place)
-    command = ["polytope", "check"]
-    for path in map(str, (model, folder / place)):
-        command.append(f"./{path}" if path.startswith("-") else path)
-    if format:
-        command += ["--format", format]
-    return place, shlex.join(command)
+    paths = [f"./{path}" if path.startswith("-") else path for path in map(str, (model, folder / place))]
+    options = ["--format", format] if format else []
+    return place, shlex.join(["polytope", "check", *paths, *options])
 
 
 def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
@@ -129,12 +126,9 @@ def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
 
 def _render(report: Report, figures: Sequence[Figures]) -> str:
     """The page, from its template. Everything but the figures is escaped."""
+    loader = PackageLoader("polytope.reporting")
     templates = Environment(
-        loader=PackageLoader("polytope.reporting"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
+        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     templates.filters |= {"bound": _bound, "short": _short, "value": _value, "duration": _duration}
     templates.filters["count"] = "{:,}".format
