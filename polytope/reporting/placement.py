@@ -43,8 +43,7 @@ def place(count: int, pairs: Ints) -> np.ndarray:
     iterations = min(STRESS_WORK // max(total, 1), MAX_STRESS_ITERATIONS // round(len(groups) ** 0.5))
     shapes = [_component(graph[group][:, group], iterations) for group in groups]
     positions = np.full(count, complex(np.nan, np.nan))
-    for group, shape in zip(groups, _shelved(shapes), strict=True):
-        positions[group] = shape
+    positions[np.concatenate(groups)] = np.concatenate(_shelved(shapes))
     return positions
 
 
