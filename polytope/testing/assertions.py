@@ -25,6 +25,7 @@ from polytope.output.wording import QUANTITIES, interval
 
 __tracebackhide__ = True
 
+Source = Model | PathLike
 Observed = Evidence | PathLike | None
 Queried = Query | PathLike | None
 States = tuple[int, ...]  # an assignment
@@ -40,7 +41,7 @@ _temporary_folder = functools.cache(tempfile.mkdtemp)  # one for the whole run
 class _Case:
     """The model and the question of one assertion. A failure describes them, and leaves them on disk."""
 
-    def __init__(self, model: Model | PathLike, evidence: Observed, query: Queried = None) -> None:
+    def __init__(self, model: Source, evidence: Observed, query: Queried = None) -> None:
         self.model = as_model(model)
         self.evidence = as_evidence(self.model, evidence)
         self.query = None if query is None else as_query(self.model, query)
@@ -86,37 +87,37 @@ class Options(TypedDict, total=False):
     diagnose: bool
 
 
-def assert_map(model: Model | PathLike, assignment: Assignment, **options: Unpack[Options]) -> Audit:
+def assert_map(model: Source, assignment: Assignment, **options: Unpack[Options]) -> Audit:
     """The assignment has the greatest weight. Any of several tied optima passes."""
     return _confirmed(model, {"assignment": assignment}, task="map", **options)
 
 
 def assert_marginal_map(
-    model: Model | PathLike, assignment: Assignment, query: Queried = None, **options: Unpack[Options]
+    model: Source, assignment: Assignment, query: Queried = None, **options: Unpack[Options]
 ) -> Audit:
     """The assignment is best once all but `query`, by default its own variables, are summed out."""
     return _confirmed(model, {"assignment": assignment}, task="mmap", query=query, **options)
 
 
-def assert_log_z(model: Model | PathLike, value: float, **options: Unpack[Options]) -> Audit:
+def assert_log_z(model: Source, value: float, **options: Unpack[Options]) -> Audit:
     """`value` is the natural log of the partition function."""
     return _confirmed(model, {"log_z": value}, task="pr", **options)
 
 
 def assert_value(
-    model: Model | PathLike, value: float, task: str, *, query: Queried = None, **options: Unpack[Options]
+    model: Source, value: float, task: str, *, query: Queried = None, **options: Unpack[Options]
 ) -> Audit:
     """`value` is the optimum of `map` or `mmap`, or ln Z for `pr`, as a natural log."""
     return _confirmed(model, {"value": value}, task=task, query=query, **options)
 
 
-def assert_marginals(model: Model | PathLike, marginals: MarginalTables, **options: Unpack[Options]) -> Audit:
+def assert_marginals(model: Source, marginals: MarginalTables, **options: Unpack[Options]) -> Audit:
     """There is a table for each variable, and every probability is right."""
     return _confirmed(model, {"marginals": marginals}, task="mar", **options)
 
 
 def assert_bounds(
-    model: Model | PathLike,
+    model: Source,
     lower: float = -math.inf,
     upper: float = math.inf,
     *,
@@ -130,7 +131,7 @@ def assert_bounds(
 
 
 def assert_fixed_point(
-    model: Model | PathLike, beliefs: Any, *, evidence: Observed = None, **options: Any
+    model: Source, beliefs: Any, *, evidence: Observed = None, **options: Any
 ) -> FixedPoint:
     """The beliefs are a stationary point of the free energy. Options are as for `certify_fixed_point`."""
     case = _Case(model, evidence)
@@ -148,12 +149,7 @@ def assert_fixed_point(
 
 
 def assert_realisable(
-    model: Model | PathLike,
-    beliefs: Any,
-    *,
-    within: str = "marginal",
-    evidence: Observed = None,
-    **options: Any,
+    model: Source, beliefs: Any, *, within: str = "marginal", evidence: Observed = None, **options: Any
 ) -> Membership:
     """Some distribution has these marginals, or they lie `within` the `local` or the `cycle` polytope."""
     if within not in POLYTOPES:
@@ -180,7 +176,7 @@ def assert_realisable(
 
 
 def assert_sampler(
-    model: Model | PathLike,
+    model: Source,
     step: Callable[[States, np.random.Generator], Iterable[int]],
     *,
     evidence: Observed = None,
@@ -214,7 +210,7 @@ def assert_sampler(
 
 
 def assert_kernel(
-    model: Model | PathLike,
+    model: Source,
     step: Callable[[States, Choose], Iterable[int]],
     *,
     evidence: Observed = None,
@@ -251,7 +247,7 @@ def _target(case: _Case) -> tuple[list[States], Floats]:
     return [*map(tuple, rows.tolist())], weights / weights.sum()
 
 
-def _confirmed(model: Model | PathLike, claim: dict[str, Any], **options: Any) -> Audit:
+def _confirmed(model: Source, claim: dict[str, Any], **options: Any) -> Audit:
     """The audit of a claim, which passes only if that confirms it."""
     case = _Case(model, options.pop("evidence", None), options.pop("query", None))
     with case.checking():
