@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, flattened, offsets_of, ranges
 
 
 class Adjacency(NamedTuple):
@@ -63,11 +63,10 @@ class Cycles:
     def joined(*parts: Cycles) -> Cycles:
         if len(parts) == 1:
             return parts[0]
-        return Cycles(
-            np.concatenate([np.zeros(0, np.int64), *(part.lengths for part in parts)]),
-            np.concatenate([np.zeros(0, np.int64), *(part.links for part in parts)]),
-            np.concatenate([np.zeros(0, bool), *(part.odd for part in parts)]),
-        )
+        lengths = flattened((part.lengths for part in parts), np.int64)
+        links = flattened((part.links for part in parts), np.int64)
+        odd = flattened((part.odd for part in parts), bool)
+        return Cycles(lengths, links, odd)
 
     def __len__(self) -> int:
         return len(self.lengths)

@@ -14,6 +14,7 @@ import scipy
 
 from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.connectivity import relation
 from messagepassing.cycles.inequalities import Cycles, Network
 
 ALL_PARTITIONS_UP_TO = 4  # states; beyond it, one state against the rest
@@ -87,13 +88,10 @@ class ProjectionGraph:
         """(matrix, least) such that slack = matrix @ beliefs − least, with a belief for each entry."""
         links, renumbered = np.unique(cycles.links, return_inverse=True)
         factors, cut = self.link_factors[links], self.cut_entries(links)
-        places = owners_of(self.layout.sizes[factors])[cut], self.layout.entries_of(factors)[cut]
-        cuts = scipy.sparse.csr_array(
-            (np.ones(cut.sum()), places), shape=(len(links), self.layout.entry_count)
-        )
-        signs = scipy.sparse.csr_array(
-            (1.0 - 2.0 * cycles.odd, renumbered, cycles.offsets), shape=(len(cycles), len(links))
-        )
+        owners, entries = owners_of(self.layout.sizes[factors]), self.layout.entries_of(factors)
+        cuts = relation(owners[cut], entries[cut], len(links), self.layout.entry_count)
+        shape = len(cycles), len(links)
+        signs = scipy.sparse.csr_array((1.0 - 2.0 * cycles.odd, renumbered, cycles.offsets), shape=shape)
         return signs @ cuts, 1.0 - cycles.totals(cycles.odd.astype(np.float64))
 
     def variables_round(self, cycles: Cycles) -> list[Ints]:

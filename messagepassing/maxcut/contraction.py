@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from messagepassing import Budget, FactorGraph
-from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints, flattened
 from messagepassing.cycles import Network
 from messagepassing.kernels import find_root, kernel
 from messagepassing.maxproduct import anneal
@@ -49,8 +49,7 @@ class MaxCut:
         layout, factors = merge_scopes(np.full(count, 2), np.full(len(between), 2), ends[between].ravel())
         gains = np.where(self.network.cut_by(sides), -self.weights, self.weights)
         weights = np.bincount(factors, gains[between])[count:]
-        theta = np.zeros(layout.entry_count)
-        theta[2 * count :] = np.outer(weights, [0, 1, 1, 0]).ravel()
+        theta = flattened([np.zeros(layout.state_count), np.outer(weights, [0, 1, 1, 0]).ravel()])
         return FactorGraph(layout, theta, self.value(sides)), groups
 
 
