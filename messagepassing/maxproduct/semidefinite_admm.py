@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from messagepassing import Budget, FactorGraph
-from messagepassing.arrays import Floats, ranges
+from messagepassing.arrays import Floats
 from messagepassing.budget import clock
 from messagepassing.tables import slacks
 
@@ -41,15 +41,10 @@ class SemidefiniteAdmm:
         uniform = np.append(1 / layout.cardinalities[layout.state_variables], 1.0)
         self._moments = np.outer(uniform, uniform) * self._ceilings
         self._multipliers = np.zeros_like(self._moments)
-        self._forms = np.zeros((len(uniform), 0))
+        self.forms = np.zeros((0, len(uniform)))  # a row c for each square (c·z)² of the multiplier
         self._seconds_each = 0.0
         self.iterations = 0
         self.finished = False
-
-    @property
-    def forms(self) -> Floats:
-        """A row c for each square (c·z)² of the multiplier."""
-        return self._forms.T * self._scales * math.sqrt(self._penalty)
 
     def advance(self, budget: Budget, until: int = MOST_ITERATIONS) -> None:
         """An eigendecomposition cannot be interrupted, so none is begun that would pass the deadline."""
@@ -64,7 +59,8 @@ class SemidefiniteAdmm:
         """Project onto the cone and then onto the box, and return the size of the step."""
         values, vectors = np.linalg.eigh(self._tangent(self._moments + self._multipliers))
         roots = vectors * np.sqrt(np.abs(values))
-        self._forms, positive = roots[:, values < 0], roots[:, values > 0]
+        negative, positive = roots[:, values < 0], roots[:, values > 0]
+        self.forms = negative.T * self._scales * math.sqrt(self._penalty)
         cone = positive @ positive.T
         before = self._moments
         self._multipliers += STEP * (before - cone)
@@ -85,12 +81,11 @@ def _cost_matrix(graph: FactorGraph) -> Floats:
     layout, states = graph.layout, graph.layout.state_count
     theta = -slacks(layout, graph.theta)
     pairs = np.flatnonzero(layout.arities == 2)
-    scopes = layout.scope_variables[layout.slots_of(pairs)].reshape(-1, 2)
-    firsts, seconds = np.repeat(scopes, layout.sizes[pairs], axis=0).T
-    rows, columns = np.divmod(ranges(0, layout.sizes[pairs]), layout.cardinalities[seconds])
-    places = layout.state_offsets[firsts] + rows, layout.state_offsets[seconds] + columns
+    firsts, seconds = layout.only(pairs).scope_variables.reshape(-1, 2).T
+    rows = layout.entries_of(firsts)[layout.projection(pairs, firsts)]
+    columns = layout.entries_of(seconds)[layout.projection(pairs, seconds)]
     costs = np.zeros((states + 1, states + 1))
-    np.add.at(costs, places, theta[layout.entries_of(pairs)] / 2)
+    np.add.at(costs, (rows, columns), theta[layout.entries_of(pairs)] / 2)
     costs += costs.T
     costs[:-1, :-1][layout.state_variables[:, None] == layout.state_variables] = -np.inf
     np.fill_diagonal(costs[:-1], theta[:states])
