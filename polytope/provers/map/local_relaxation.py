@@ -80,14 +80,6 @@ class _DescentToCutoff(DualDescent):
         return min(self.dual.value - self._incumbent.cutoff, self.dual.spread + 1)
 
 
-def suits_semidefinite(layout: Layout) -> bool:
-    """Whether the matrix is small enough, and the model made mostly of many pairs."""
-    pairs = np.count_nonzero(layout.arities == 2)
-    dense = pairs >= tuning.LEAST_SEMIDEFINITE_DENSITY * layout.variable_count
-    mostly_pairs = pairs > np.count_nonzero(layout.arities > 2)
-    return bool(dense and mostly_pairs) and layout.state_count <= tuning.MOST_SEMIDEFINITE_STATES
-
-
 class SumOfSquares:
     """A prover: run ADMM on the semidefinite relaxation, add its multiplier's squares, and pass messages."""
 
@@ -95,6 +87,14 @@ class SumOfSquares:
         self._ledger = ledger
         self._problem = problem
         self._admm: SemidefiniteAdmm | None = None
+
+    @staticmethod
+    def suits(layout: Layout) -> bool:
+        """Whether the matrix is small enough, and the model made mostly of many pairs."""
+        pairs = np.count_nonzero(layout.arities == 2)
+        dense = pairs >= tuning.LEAST_SEMIDEFINITE_DENSITY * layout.variable_count
+        mostly_pairs = pairs > np.count_nonzero(layout.arities > 2)
+        return bool(dense and mostly_pairs) and layout.state_count <= tuning.MOST_SEMIDEFINITE_STATES
 
     def __call__(self, turn: Budget) -> bool:
         ledger = self._ledger

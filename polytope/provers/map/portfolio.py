@@ -20,12 +20,7 @@ from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.map.branch_on_states import branch_on_states
-from polytope.provers.map.local_relaxation import (
-    SumOfSquares,
-    descend,
-    suits_semidefinite,
-    tighten_with_clusters,
-)
+from polytope.provers.map.local_relaxation import SumOfSquares, descend, tighten_with_clusters
 from polytope.provers.map.primal_heuristics import round_strictly, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
 from polytope.provers.presolve import component_labels, presolve
@@ -102,7 +97,7 @@ class _MapPortfolio:
             yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
             yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
-        if suits_semidefinite(pairs.layout):
+        if SumOfSquares.suits(pairs.layout):
             yield SumOfSquares(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
 
 
