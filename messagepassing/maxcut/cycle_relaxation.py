@@ -75,7 +75,11 @@ class CycleRelaxation:
         cut, multipliers = self.cut, self.pool.multipliers
         self._iterate(budget)
         self._evaluate()
-        self._adapt_step(self.cut - cut, self.pool.multipliers - multipliers)
+        # Lengthen τ while the point creeps under multipliers that have settled, as it does near a tie.
+        moved = np.sqrt(np.square(self.cut - cut).sum())
+        changed = np.sqrt(np.square(self.pool.multipliers - multipliers).sum())
+        factor = 2.0 if ADAPT * moved > self._step * changed else 0.5
+        self._step = min(max(self._step * factor, STEP / self.maxcut.scale), MAX_STEP / self.maxcut.scale)
         self._rounds += 1
         self._history = (*self._history[-MAX_WINDOW:], min((self.bound, *self._history[-1:])))
 
@@ -131,12 +135,6 @@ class CycleRelaxation:
             _sweep(packed, steps, cut, aim, len(call))
         self.cut = np.clip(cut, 0.0, 1.0)
         self.pool = self.pool.priced(packed.multipliers)
-
-    def _adapt_step(self, moved: Floats, changed: Floats) -> None:
-        """Lengthen τ while the point creeps under multipliers that have settled, as it does near a tie."""
-        primal, dual = np.sqrt(np.square(moved).sum()), np.sqrt(np.square(changed).sum())
-        factor = 2.0 if ADAPT * primal > self._step * dual else 0.5
-        self._step = min(max(self._step * factor, STEP / self.maxcut.scale), MAX_STEP / self.maxcut.scale)
 
     def _evaluate(self) -> None:
         cycles, multipliers = self.pool.cycles, self.pool.multipliers

@@ -58,7 +58,9 @@ class _CuttingPlanes:
         at_root = relaxation.free.all()
         window = tuning.ROOT_STALL_ROUNDS if at_root else tuning.LEAF_STALL_ROUNDS
         spacing = tuning.ROOT_ROUNDS_PER_ROUNDING if at_root else tuning.LEAF_ROUNDS_PER_ROUNDING
-        cutoff = max(cutoff, self._own_cutoff())
+        best = self._best.value
+        if best > -math.inf:  # the best cut's own cutoff also ends a search that no witness can close
+            cutoff = max(cutoff, best + max(tolerance(best, self._gap) / 4, self._rounding_error))
         link = None
         while True:
             if self._rounds_until_rounding <= 0:
@@ -84,13 +86,6 @@ class _CuttingPlanes:
             children = self._split(leaf.problem, bound, relaxation, link)
         label = f"{np.count_nonzero(relaxation.pool.multipliers):,} cycle inequalities" if at_root else ""
         return Expansion(bound, children, label=label)
-
-    def _own_cutoff(self) -> float:
-        """That of the best cut, which also ends a search that no witness can close."""
-        value = self._best.value
-        if value == -math.inf:
-            return value
-        return value + max(tolerance(value, self._gap) / 4, self._rounding_error)
 
     def _checked(self, leaf: Leaf, relaxation: CycleRelaxation) -> Bound:
         """Have the checker prove the relaxation's bound, if that is better than the leaf's."""

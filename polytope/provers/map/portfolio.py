@@ -31,17 +31,14 @@ def prove_maximum(ledger: Ledger) -> None:
     """Improve both bounds until the ledger closes, its budget is spent, or no prover can do more."""
     proof_bytes = tuning.TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left
     allowance = max(proof_bytes, tuning.LEAST_TREE_PROOF_BYTES)
-    _MapPortfolio(ledger, presolve(_past_penalties(ledger)), allowance)(ledger.budget)
-
-
-def _past_penalties(ledger: Ledger) -> Problem:
-    """Prune huge penalties against an assignment that avoids them, before they can enter any message."""
     problem = ledger.problem
     strict = without_penalties(problem.graph, ledger.budget)
-    if strict is problem.graph:
-        return problem
-    ledger.offer_assignment(problem, decode(strict, ledger.budget), "decoding")
-    return prune(problem, ledger.cutoff) if ledger.cutoff > -math.inf else problem
+    if strict is not problem.graph:
+        # Prune huge penalties against an assignment that avoids them, before they can enter any message.
+        ledger.offer_assignment(problem, decode(strict, ledger.budget), "decoding")
+        if ledger.cutoff > -math.inf:
+            problem = prune(problem, ledger.cutoff)
+    _MapPortfolio(ledger, presolve(problem), allowance)(ledger.budget)
 
 
 class _MapPortfolio:
