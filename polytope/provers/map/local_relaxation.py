@@ -20,7 +20,7 @@ from polytope.proof.rules.shifts import BYTES_PER_TERM, add_factors, shift
 from polytope.proof.rules.squares import MAX_COEFFICIENT, MAX_EXPONENT, add_squares
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.map.primal_heuristics import round_tables
+from polytope.provers.map.primal_heuristics import round_dual
 from polytope.provers.map.reducing import Incumbent, Reduced, reduce
 from polytope.provers.scheduler import overtime
 
@@ -34,12 +34,12 @@ def descend(
     """
     descent = _DescentToCutoff(incumbent, problem, budget)
     for fall in descent.batches(Dual.trws, tuning.TRWS_SWEEPS_PER_ROUNDING):
-        round_tables(incumbent, problem, descent.dual.reparameterised(), budget)
+        round_dual(incumbent, problem, descent.dual)
         if not fall > tuning.TRWS_STALL_SHARE * descent.gap:
             break
     with contextlib.suppress(OverBudget):
         for fall, latest, pdhg in islice(descent.rounds(), rounds):
-            round_tables(incumbent, problem, latest.reparameterised(), budget)
+            round_dual(incumbent, problem, latest)
             stalled = max(fall, abs(latest.value - pdhg.value)) < tuning.PDHG_SETTLED_SHARE * descent.gap
             if stalled and pdhg.infeasibility < tuning.PDHG_SETTLED_INFEASIBILITY:
                 break

@@ -8,6 +8,7 @@ import numpy as np
 from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Ints
 from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
+from messagepassing.maxproduct.dual import Dual
 from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.provers import tuning
@@ -15,10 +16,8 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.map.reducing import Incumbent, Reduced
 
 
-def round_tables(
-    incumbent: Incumbent, problem: Problem, tables: FactorGraph, budget: Budget, seed: int = 0
-) -> None:
-    _polish(incumbent, problem, decode(tables, budget, seed, restarts=2 + seed), budget)
+def round_dual(incumbent: Incumbent, problem: Problem, dual: Dual) -> None:
+    _polish(incumbent, problem, decode(dual.reparameterised(), dual.budget, restarts=2), dual.budget)
 
 
 def round_strictly(ledger: Ledger, problem: Problem, budget: Budget, seed: int = 0) -> None:
@@ -41,7 +40,7 @@ def seek_assignments(reduced: Reduced, attempts: Iterator[int], turn: Budget) ->
     while not (turn.spent or ledger.closed):
         attempt = next(attempts)
         problem = reduced.problem
-        round_tables(ledger, problem, problem.graph, turn, attempt)
+        _polish(ledger, problem, decode(problem.graph, turn, attempt, restarts=2 + attempt), turn)
         round_strictly(ledger, problem, turn, attempt)
         start = decode(graph, turn, attempt) if ledger.assignment is None else ledger.assignment
         found = anneal(graph, start, tuning.FIRST_ANNEALING_SWEEPS * attempt, turn, attempt)
