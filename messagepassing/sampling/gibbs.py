@@ -43,7 +43,33 @@ class Gibbs(Sampler):
             _gibbs_sweeps(structure_of(layout), self.graph.theta, selected, sweeps, rng)
 
     def irreducible(self, budget: Budget) -> bool | None:
-        return _connected_by_single_changes(self.graph, budget)
+        """Whether changes of one variable at a time connect a feasible graph's assignments. None if unknown.
+
+        Only couplings with zeros matter, and they tie the variables into independent groups. A group is
+        connected if each variable has a safe state, which it can move to whatever the others are: then all
+        assignments lead to the one made of safe states. Other groups are enumerated, where they are small.
+        """
+        graph, _ = self.graph.restricted(self.graph.unary > -np.inf)
+        layout = graph.layout
+        constraints = np.unique(layout.entry_factors[graph.theta == -np.inf])
+        if not len(constraints):
+            return True
+        if budget.spent:
+            return None
+        has_safe_state = np.logical_or.reduceat(_safe_states(graph, constraints), layout.state_offsets[:-1])
+        slots = layout.slots_of(constraints)
+        groups = components(layout.scope_variables[slots], layout.slot_factors[slots], layout.factor_count)
+        variable_groups = groups[: layout.variable_count]
+        log_sizes = np.bincount(variable_groups, np.log2(layout.cardinalities))
+        doubtful = np.unique(variable_groups[~has_safe_state])
+        small = doubtful[log_sizes[doubtful] <= np.log2(MAX_GROUP_ASSIGNMENTS)]
+        for group in small:
+            if budget.spent:
+                return None
+            members = np.flatnonzero(groups == group)
+            if not _is_connected(_possible_assignments(graph, members)):
+                return False
+        return True if len(small) == len(doubtful) else None
 
 
 def _neighbours(graph: FactorGraph) -> Neighbours:
@@ -128,36 +154,6 @@ def _gibbs_sweeps(
         for entry in selected:
             score += theta[np.uint64(entry)]
         sweeps.scores[sweep] = score
-
-
-def _connected_by_single_changes(graph: FactorGraph, budget: Budget) -> bool | None:
-    """Whether changes of one variable at a time connect a feasible graph's assignments. None if not known.
-
-    Only couplings with zeros matter, and they tie the variables into independent groups. A group is connected
-    if each of its variables has a safe state: one that it can always move to, whatever the others are. Then
-    all assignments lead to the one made of safe states. Other groups are enumerated, where they are small.
-    """
-    graph, _ = graph.restricted(graph.unary > -np.inf)
-    layout = graph.layout
-    constraints = np.unique(layout.entry_factors[graph.theta == -np.inf])
-    if not len(constraints):
-        return True
-    if budget.spent:
-        return None
-    has_safe_state = np.logical_or.reduceat(_safe_states(graph, constraints), layout.state_offsets[:-1])
-    slots = layout.slots_of(constraints)
-    groups = components(layout.scope_variables[slots], layout.slot_factors[slots], layout.factor_count)
-    variable_groups = groups[: layout.variable_count]
-    log_sizes = np.bincount(variable_groups, np.log2(layout.cardinalities))
-    doubtful = np.unique(variable_groups[~has_safe_state])
-    small = doubtful[log_sizes[doubtful] <= np.log2(MAX_GROUP_ASSIGNMENTS)]
-    for group in small:
-        if budget.spent:
-            return None
-        members = np.flatnonzero(groups == group)
-        if not _is_connected(_possible_assignments(graph, members)):
-            return False
-    return True if len(small) == len(doubtful) else None
 
 
 def _safe_states(graph: FactorGraph, constraints: Ints) -> Bools:
