@@ -106,7 +106,9 @@ def plan(
     surely_enough = 4 * LEAST_PENALTY + spreads(graph.layout, graph.theta).sum()
     for penalty in np.geomspace(LEAST_PENALTY, surely_enough, PENALTIES):
         soft = type(sampler)(softened(graph, penalty)) if graph.has_zeros else sampler
-        grid = _pilot_grid(soft.graph, pilot_steps)
+        # Even steps while β is too small for any table to matter, and even ratios from there on.
+        scale = spreads(graph.layout, soft.graph.theta).max(initial=1)
+        grid = np.expm1(np.linspace(0, math.log1p(scale), pilot_steps + 1)) / scale
         started = clock()
         states = [soft.uniform_state(rng) for _ in range(PILOT_PARTICLES)]
         scores = np.array([soft.advance(state, grid[1:], rng, budget).scores for state in states])
@@ -125,12 +127,6 @@ def softened(graph: FactorGraph, penalty: float) -> FactorGraph:
     lowest = minima(layout, np.where(is_zero, highest[layout.entry_factors], graph.theta))
     floors = lowest - penalty - math.log(is_zero.sum())
     return FactorGraph(layout, np.where(is_zero, floors[layout.entry_factors], graph.theta), graph.constant)
-
-
-def _pilot_grid(graph: FactorGraph, steps: int) -> Floats:
-    """Even steps while β is too small for any table to matter, and even ratios from there on."""
-    scale = max(1.0, spreads(graph.layout, graph.theta).max(initial=0))
-    return np.expm1(np.linspace(0, math.log1p(scale), steps + 1)) / scale
 
 
 def _even_schedule(grid: Floats, deviations: Floats, steps: int) -> Floats:
@@ -187,21 +183,15 @@ def _run_island(
             stretch = betas[start : start + stride + 1]
             log_weights += [weigh(soft, state, stretch, rng, budget) for state in states]
         log_weights[[target.graph.score(state) == -np.inf for state in states]] = -np.inf
-        marginals = _marginals(target, states, log_weights, math.ceil(steps * SWEEPS_AT_TARGET), rng, budget)
+        # Further sweeps at β = 1 leave the weights valid, so each particle counts many states.
+        sweeps = math.ceil(steps * SWEEPS_AT_TARGET)
+        marginals = np.zeros(target.graph.layout.state_count)
+        for state, share in zip(states, _shares(log_weights), strict=True):
+            if share > 0:
+                marginals += share / sweeps * target.advance(state, np.ones(sweeps), rng, budget).visits
     except OverBudget:
         return None
     return Island(log_weights, marginals, resamplings)
-
-
-def _marginals(
-    sampler: Sampler, states: Ints, log_weights: Floats, sweeps: int, rng: Generator, budget: Budget
-) -> Floats:
-    """Further sweeps at β = 1 leave the weights valid, so each particle counts many states."""
-    marginals = np.zeros(sampler.graph.layout.state_count)
-    for state, share in zip(states, _shares(log_weights), strict=True):
-        if share > 0:
-            marginals += share / sweeps * sampler.advance(state, np.ones(sweeps), rng, budget).visits
-    return marginals
 
 
 def _summary(islands: list[Island], steps: int, confidence: float) -> Beliefs:
