@@ -71,7 +71,14 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
     """
     if not 1 <= chains <= MAX_CHAINS:
         raise InputError(f"the number of chains must be from 1 to {MAX_CHAINS:,}, not {chains}")
-    limit, least_sweeps, tolerance = _stopping_rule(settings, chains * sampler.sweep_cost)
+    affordable = DEFAULT_WORK // (chains * sampler.sweep_cost)
+    limit = settings.iterations or int(np.clip(affordable, *DEFAULT_SWEEPS))
+    if not MIN_SWEEPS <= limit <= MAX_SWEEPS:
+        raise InputError(f"a chain makes from {MIN_SWEEPS} to {MAX_SWEEPS:,} sweeps, not {limit:,}")
+    tolerance = settings.tolerance
+    least_sweeps = limit if settings.iterations and tolerance is None else SWEEPS_BEFORE_STOPPING
+    if tolerance is None:
+        tolerance = LOOSEST_TOLERANCE if settings.iterations else TOLERANCE
     budget = settings.budget
     numbers_per_chain = sampler.graph.layout.state_count + (settings.iterations or 0)
     if BYTES_PER_NUMBER * chains * numbers_per_chain > budget.memory:
@@ -120,18 +127,6 @@ def run_chains(sampler: Sampler, settings: Settings, *, chains: int = CHAINS) ->
         "irreducible": {True: "proved", False: "refuted", None: "unproved"}[irreducible],
     }
     return Beliefs(stop, sweeps, residual, marginals=last.marginals, details=details)
-
-
-def _stopping_rule(settings: Settings, sweep_cost: int) -> tuple[int, int, float]:
-    """The most sweeps of a chain, the least, and the largest standard error that counts as converged."""
-    limit = settings.iterations or int(np.clip(DEFAULT_WORK // sweep_cost, *DEFAULT_SWEEPS))
-    if not MIN_SWEEPS <= limit <= MAX_SWEEPS:
-        raise InputError(f"a chain makes from {MIN_SWEEPS} to {MAX_SWEEPS:,} sweeps, not {limit:,}")
-    if settings.tolerance is not None:
-        return limit, SWEEPS_BEFORE_STOPPING, settings.tolerance
-    if settings.iterations:
-        return limit, limit, LOOSEST_TOLERANCE
-    return limit, SWEEPS_BEFORE_STOPPING, TOLERANCE
 
 
 def opposed_modes(
