@@ -17,13 +17,7 @@ from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.gbp import RegionBeliefs, gbp
 from polytope import programs
 from polytope.crosschecks.contraction import contraction_rate
-from polytope.crosschecks.pseudomarginals import (
-    AGREEMENT,
-    Pseudomarginals,
-    completed,
-    kept_apart,
-    marginalised,
-)
+from polytope.crosschecks.pseudomarginals import Pseudomarginals, completed, kept_apart, marginalised
 from polytope.crosschecks.stationarity import CURVATURE_ACCURACY, UNDERFLOW, Lagrangian
 from polytope.programs.room import require_room
 from polytope.provers.relaxing import Relaxation
@@ -101,11 +95,8 @@ def certify_fixed_point(
         return replace(examiner.examined(_with_graph(own.regions, graph), own.region_beliefs), merged=merges)
 
     def on_merged_factors() -> FixedPoint:
-        for scope, size in given.disagreements.items():
-            if len(scope) > 1 and size > AGREEMENT:
-                raise InputError(f"two tables on the variables {scope} disagree; give one for each scope")
         built = _built(graph, regions or "bethe")
-        return replace(examiner.judged(built, given.on(built.layout)), merged=merges)
+        return replace(examiner.judged(built, given.on_merged_factors(built.layout)), merged=merges)
 
     if is_ours or not merges or regions not in (None, "bethe"):
         return on_merged_factors()

@@ -55,6 +55,13 @@ class Pseudomarginals:
         merged[-1] = 1.0  # the one entry of a table whose variables are all observed
         return merged[merging.targets[~given]]
 
+    def on_merged_factors(self, target: Layout) -> Floats:
+        """As `on(target)`, but the tables given on one scope of two or more variables must agree."""
+        for scope, size in self.disagreements.items():
+            if len(scope) > 1 and size > AGREEMENT:
+                raise InputError(f"two tables on the variables {scope} disagree; give one for each scope")
+        return self.on(target)
+
     def on_own_factors(self, apart: Restriction) -> Floats:
         """As `on(apart.new)`, but the k-th old factor on a scope takes the k-th table given on that scope."""
         factors = apart.old
