@@ -1,10 +1,7 @@
 """The one matrix of consistency constraints, which the convex programs, PDHG and Newton's method share."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -13,9 +10,6 @@ from messagepassing.arrays import Bools, Floats, Ints, owners_of
 from messagepassing.connectivity import relation
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
-
-if TYPE_CHECKING:
-    from messagepassing.regions.structure import RegionGraph
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,29 +25,24 @@ class Consistency:
     children: Ints
 
     @staticmethod
-    def of(graph: FactorGraph) -> Consistency:
+    def of(graph: FactorGraph) -> "Consistency":
         """The local polytope: each coupling agrees with each of its variables."""
         return Consistency(graph.layout, *graph.arcs)
 
-    @staticmethod
-    def of_regions(regions: RegionGraph) -> Consistency:
-        """Each region agrees with each of its children."""
-        return Consistency(regions.layout, regions.parents, regions.children)
-
     @cached_property
-    def marginalisation(self) -> scipy.sparse.csr_array:
+    def marginalisation(self) -> "scipy.sparse.csr_array":
         """Sums each arc's parent down to its child's scope."""
         matrix = self.agreement.maximum(0)
         matrix.eliminate_zeros()  # older SciPy keeps them, and they would spread a child's NaN
         return matrix
 
     @cached_property
-    def agreement(self) -> scipy.sparse.csr_array:
+    def agreement(self) -> "scipy.sparse.csr_array":
         """The rows of the arcs."""
         return self.matrix[: self._arc_rows]
 
     @cached_property
-    def totals(self) -> scipy.sparse.csr_array:
+    def totals(self) -> "scipy.sparse.csr_array":
         """Sums each factor's entries."""
         owners = self.layout.entry_factors
         return relation(owners, np.arange(len(owners)), self.layout.factor_count, len(owners))
@@ -74,7 +63,7 @@ class Consistency:
         return rows, columns, values
 
     @cached_property
-    def matrix(self) -> scipy.sparse.csr_array:
+    def matrix(self) -> "scipy.sparse.csr_array":
         rows, columns, values = self.nonzeros()
         shape = len(self.right_side), self.layout.entry_count
         return scipy.sparse.csr_array((values, (rows, columns)), shape=shape)

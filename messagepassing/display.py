@@ -22,11 +22,8 @@ class Displayed:
 
 
 def _public_fields(result: Any) -> dict[str, Any]:
-    return {
-        field.name: getattr(result, field.name)
-        for field in fields(result)
-        if field.repr and field.metadata.get("json", True)
-    }
+    public = (field.name for field in fields(result) if field.repr and field.metadata.get("json", True))
+    return {name: getattr(result, name) for name in public}
 
 
 def _value(value: Any) -> str:

@@ -37,9 +37,8 @@ class Labels:
         self._by_folded_name = _positions([name.casefold() for name in names])
         self._by_value = _positions([_value(name) for name in names])
         self.are_truths = self._by_folded_name.keys() == _TRUTHS.keys()
-        self._are_shifted = any(
-            _NUMBER.fullmatch(name) and Decimal(name) != k for k, name in enumerate(names)
-        )
+        numbers = ((k, Decimal(name)) for k, name in enumerate(names) if _NUMBER.fullmatch(name))
+        self._are_shifted = any(number != k for k, number in numbers)
 
     def named(self, word: str) -> int | None:
         """The name as written or, where that is unambiguous, in any letter case."""

@@ -37,9 +37,8 @@ def least_penalty(graph: FactorGraph, budget: Budget) -> float:
     """
     layout, slack = graph.layout, slacks(graph.layout, graph.theta)
     for threshold in thresholds(slack):
-        point = maxproduct.decode(
-            FactorGraph(layout, np.where(slack < threshold, graph.theta, -np.inf)), budget
-        )
+        strict = FactorGraph(layout, np.where(slack < threshold, graph.theta, -np.inf))
+        point = maxproduct.decode(strict, budget)
         reach = slack[layout.selected_entries(point)].sum() + np.log(layout.cardinalities).sum() + UNDERFLOW
         least = float(slack.min(initial=np.inf, where=slack >= max(threshold, MARGIN * float(reach))))
         if least < np.inf or budget.spent:

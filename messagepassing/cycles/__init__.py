@@ -1,5 +1,5 @@
 """Cycle inequalities: the graph that they live on, and the searches for violated ones."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from messagepassing.cycles.inequalities import Cycles, Network
+from messagepassing.cycles.projection import ProjectionGraph
+from messagepassing.cycles.separation import frustrated_cycles, nearby_cycles, violated_cycles

@@ -1,5 +1,5 @@
 """Elimination orders, junction trees, and exact inference in unverified floating point."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from messagepassing.elimination.bucket_elimination import eliminate, exact, warm_up
+from messagepassing.elimination.junction_trees import bucket_tree, junction_tree
+from messagepassing.elimination.orders import Order, elimination_order, measure_order

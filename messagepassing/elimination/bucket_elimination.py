@@ -56,17 +56,12 @@ def exact(graph: FactorGraph, settings: Settings) -> Beliefs:
 
 
 def eliminate(
-    graph: FactorGraph,
-    tree: BucketTree,
-    maximised: Bools | None = None,
-    marginals: bool = False,
-    budget: Budget | None = None,
+    graph: FactorGraph, tree: BucketTree, maximised: Bools | None, marginals: bool, budget: Budget
 ) -> Beliefs:
     """V(Q) as `value`, and as `log_z` if nothing is maximised. The order must end with Q.
 
     The marginals, of states and of entries, are those given the maximiser. Raises OverBudget.
     """
-    budget = budget or Budget()
     layout, tables = graph.layout, tree.buckets.layout
     count = layout.variable_count
     budget.require(tree.order.largest / layout.cardinalities.max(initial=1))  # keeps the sizes within int64

@@ -1,8 +1,7 @@
 """Local search for marginal MAP: solve small cells exactly, with mean field on the borders between them."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
+import scipy
 
 from messagepassing import Layout
 from messagepassing.arrays import Bools, Ints
@@ -37,7 +36,8 @@ def _borders(layout: Layout, size: float, rng: np.random.Generator) -> Bools:
     """Variables that separate the cells in which each variable joins the nearest of some random centres."""
     count = layout.variable_count
     a, b = layout.neighbour_pairs().T
-    lengths = csr_array((1 + rng.random(len(a)), (a, b)), (count, count))
+    lengths = scipy.sparse.csr_array((1 + rng.random(len(a)), (a, b)), (count, count))
     centres = rng.permutation(count)[: 1 + int(count / size)]
+    dijkstra = scipy.sparse.csgraph.dijkstra
     cells = dijkstra(lengths, directed=False, indices=centres, min_only=True, return_predecessors=True)[2]
     return np.isin(np.arange(count), np.where(cells[a] > cells[b], a, b)[cells[a] != cells[b]])

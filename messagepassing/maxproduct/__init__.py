@@ -1,5 +1,5 @@
 """MAP by message passing on the dual of the local relaxation, with decoding and local search."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from messagepassing.maxproduct.annealing import anneal, local_search
+from messagepassing.maxproduct.decoding import decode
+from messagepassing.maxproduct.neighbourhoods import neighbourhood_search

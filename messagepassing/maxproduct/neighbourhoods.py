@@ -23,7 +23,7 @@ def _best_within(graph: FactorGraph, kept: Bools, budget: Budget, seed: int) -> 
     everything = np.ones(narrow.layout.variable_count, bool)
     try:
         tree = bucket_tree(narrow.layout, order)
-        found = eliminate(FactorGraph(narrow.layout, narrow.theta + noise), tree, everything, budget=budget)
+        found = eliminate(FactorGraph(narrow.layout, narrow.theta + noise), tree, everything, False, budget)
     except OverBudget:
         return None
     return None if found.assignment is None else way_back.assignment(found.assignment)

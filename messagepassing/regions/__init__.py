@@ -1,5 +1,6 @@
 """Region graphs with counting numbers, and the convex combinations of forests that reweight them."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from messagepassing.regions.constructions import bethe, cluster_graph, convex, from_regions, kikuchi, repair
+from messagepassing.regions.forests import Forests, greedy_cover
+from messagepassing.regions.specs import RegionSpec, region_graph
+from messagepassing.regions.structure import RegionGraph, faults

@@ -36,9 +36,8 @@ def junction_tree(graph: FactorGraph, budget: Budget | None = None) -> RegionGra
     """The cliques and separators of an elimination order. Its free energy is exact."""
     order = elimination.elimination_order(graph.layout, budget=budget)
     if order.log_largest > np.log2(MAX_ENTRIES):  # even the cliques' scopes may not fit in memory
-        raise InputError(
-            f"the model is too wide: the best order found has a table of 2^{order.log_largest:.0f} entries"
-        )
+        largest = f"2^{order.log_largest:.0f}"
+        raise InputError(f"the model is too wide: the best order found has a table of {largest} entries")
     tree = elimination.junction_tree(graph.layout, order)
     lower = np.flatnonzero(tree.parents >= 0)
     edges = np.column_stack([lower, tree.parents[lower]])

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from messagepassing import FactorGraph, InputError, Layout
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.connectivity import components, relation
+from messagepassing.consistency import Consistency
 from messagepassing.scopes import joined, pairs_of, slots_holding
 
 TOLERANCE = 1e-9  # on a sum of counting numbers
@@ -36,8 +37,13 @@ class RegionGraph:
     def scopes(self) -> list[tuple[int, ...]]:
         return list(map(tuple, self.layout.scopes()))
 
+    @property
+    def consistency(self) -> Consistency:
+        """Each region agrees with each of its children."""
+        return Consistency(self.layout, self.parents, self.children)
+
     @cached_property
-    def ancestors(self) -> csr_array:
+    def ancestors(self) -> "scipy.sparse.csr_array":
         """[r, s] is true where arcs lead from s down to r."""
         return ancestry(self.parents, self.children, self.layout.factor_count)
 
@@ -78,7 +84,7 @@ class RegionGraph:
         return self.layout.entries_of(self.homes), both.projection(self.homes, factors)
 
 
-def ancestry(parents: Ints, children: Ints, count: int) -> csr_array:
+def ancestry(parents: Ints, children: Ints, count: int) -> "scipy.sparse.csr_array":
     """The transitive closure of the arcs, with a row for each descendant."""
     closure, size = relation(children, parents, count), -1
     while closure.nnz > size:
@@ -89,7 +95,7 @@ def ancestry(parents: Ints, children: Ints, count: int) -> csr_array:
     return closure
 
 
-def moebius_numbers(ancestors: csr_array) -> Floats:
+def moebius_numbers(ancestors: "scipy.sparse.csr_array") -> Floats:
     """κ_r = 1 − Σ κ_s over the ancestors s of r. Each round settles one more layer."""
     counting = np.ones(ancestors.shape[0])
     while not np.array_equal(counting, following := 1 - ancestors @ counting):

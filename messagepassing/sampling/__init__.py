@@ -1,5 +1,9 @@
 """Markov chain Monte Carlo: samplers, chains with diagnostics, annealing, and routes to marginal MAP."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from messagepassing.sampling.ais import anneal
+from messagepassing.sampling.auxiliary import Auxiliary
+from messagepassing.sampling.gibbs import Gibbs
+from messagepassing.sampling.matchings import ChainFlipping, Swaps, sample_matchings
+from messagepassing.sampling.mcem import monte_carlo_em
+from messagepassing.sampling.state_augmentation import annealed_mmap
+from messagepassing.sampling.swendsen_wang import SwendsenWang

@@ -61,9 +61,8 @@ def anneal(kernel: Sampler, settings: Settings, particles: int, resample: bool, 
     `probable_lower`, which is ln(estimate) + ln(1 − confidence), lies below ln Z with that confidence.
     """
     if not ISLANDS <= particles <= MAX_PARTICLES or particles % ISLANDS:
-        raise InputError(
-            f"particles must be a multiple of {ISLANDS} up to {MAX_PARTICLES:,}, not {particles}"
-        )
+        rule = f"a multiple of {ISLANDS} up to {MAX_PARTICLES:,}"
+        raise InputError(f"particles must be {rule}, not {particles}")
     if not 0 < confidence < 1:
         raise InputError(f"the confidence must lie between 0 and 1, not {confidence}")
     affordable = DEFAULT_WORK // (particles * kernel.sweep_cost)

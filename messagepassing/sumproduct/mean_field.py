@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
-from messagepassing import Beliefs, FactorGraph, InputError, Model, Settings, Stop, maxproduct
+from messagepassing import Beliefs, FactorGraph, InputError, Settings, Stop, maxproduct
 from messagepassing.arrays import Floats, Ints, in_runs
 from messagepassing.budget import STEPS_PER_CALL
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
 from messagepassing.restriction import states_allowed
-from messagepassing.sumproduct.bp import bp
 from messagepassing.sumproduct.iteration import Iteration
 from messagepassing.sumproduct.updates import peak_of
 from messagepassing.tables import free_energy
@@ -50,13 +49,6 @@ def mean_field(graph: FactorGraph, settings: Settings, *, start: Ints | None = N
             return Beliefs(Stop.TIME_LIMIT, 0)
         return Beliefs(Stop.NO_START, progress.iterations, log_z=-math.inf)
     return Beliefs(*progress.outcome, log_z=log_z, marginals=marginals, factor_beliefs=beliefs)
-
-
-def warm_up() -> None:
-    """Compile the kernels that `bp` and `mean_field` use on any model."""
-    graph = FactorGraph.of(Model.from_tables([2, 2], [((0, 1), np.ones((2, 2)))]))[0]
-    bp(graph, Settings())
-    mean_field(graph, Settings())
 
 
 def _first_marginals(graph: FactorGraph, settings: Settings, start: Ints | None) -> Floats:

@@ -7,9 +7,7 @@ They are followed along a primal-dual path, with slacks z and b z = μ → 0, wh
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import reverse_cuthill_mckee
-from scipy.sparse.linalg import splu
+import scipy
 
 from messagepassing import Budget, OverBudget
 from messagepassing.arrays import Floats
@@ -40,7 +38,7 @@ FINAL_SLOPE = 1e-6  # the error is weighted by the beliefs, so it cannot see a t
 class _Equations(NamedTuple):
     """Over the entries that are still possible."""
 
-    matrix: sparse.csr_array
+    matrix: "scipy.sparse.csr_array"
     right_side: Floats
     theta: Floats
     counting: Floats
@@ -95,13 +93,13 @@ def newton_point(engine: Engine, regions: RegionGraph, nearby: bool) -> NewtonPo
     return NewtonPoint(messages, logs, slopes)
 
 
-def _affordable(matrix: sparse.csc_array, budget: Budget) -> bool:
+def _affordable(matrix: "scipy.sparse.csc_array", budget: Budget) -> bool:
     """Whether A Aᵀ can be factorised, going by its envelope in the reverse Cuthill–McKee order."""
     products = np.square(np.diff(matrix.indptr), dtype=float).sum()
     if products > min(MOST_NONZEROS, budget.memory / BYTES_PER_NONZERO):
         return False
     pattern = (abs(matrix) @ abs(matrix).T).tocsr()
-    ranks = np.argsort(reverse_cuthill_mckee(pattern, symmetric_mode=True))
+    ranks = np.argsort(scipy.sparse.csgraph.reverse_cuthill_mckee(pattern, symmetric_mode=True))
     rows, columns = pattern.nonzero()
     reaches = np.zeros(len(ranks))
     np.maximum.at(reaches, rows, (ranks[rows] - ranks[columns]).astype(float))
@@ -151,14 +149,15 @@ def _ascent(
 
 
 def _direction(
-    matrix: sparse.csr_array, inverse: Floats, gradient: Floats, violation: Floats
+    matrix: "scipy.sparse.csr_array", inverse: Floats, gradient: Floats, violation: Floats
 ) -> tuple[Floats, Floats]:
     """Solve Δb = inverse · (gradient + Aᵀ Δλ) and A Δb = violation."""
     sizes = abs(matrix) @ np.abs(inverse)
     scale = np.where(sizes > 0, sizes, 1.0) ** -0.5
-    scaled = sparse.diags_array(scale) @ matrix
-    normal = scaled @ sparse.diags_array(inverse) @ scaled.T + REGULARISATION * sparse.eye_array(len(scale))
+    scaled = scipy.sparse.diags_array(scale) @ matrix
+    ridge = REGULARISATION * scipy.sparse.eye_array(len(scale))
+    normal = scaled @ scipy.sparse.diags_array(inverse) @ scaled.T + ridge
     # The system is indefinite and needs pivoting, and only COLAMD's order bounds the fill under pivoting.
-    factors = splu(normal.tocsc(), "COLAMD", PIVOT_THRESHOLD)
+    factors = scipy.sparse.linalg.splu(normal.tocsc(), "COLAMD", PIVOT_THRESHOLD)
     multiplier_step = scale * factors.solve(scale * (violation - matrix @ (inverse * gradient)))
     return inverse * (gradient + matrix.T @ multiplier_step), multiplier_step

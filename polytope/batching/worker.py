@@ -45,7 +45,7 @@ def work(parcel: Parcel, folder: str) -> Solved:
     options = parcel.options
     if earlier := parcel.earlier:
         # Another version may have read the same files as another question, or meant less by `solved`.
-        question = ask(model, options["task"], **copies)
+        question = ask(model, options["task"], copies.get("evidence"), copies.get("query"))
         proof = Path(folder, "earlier.cert")
         proof.write_bytes(earlier.certificate)
         with suppress(polytope.Rejected):

@@ -9,7 +9,6 @@ import numpy as np
 
 from messagepassing import Budget, Evidence, FactorGraph, Inference, InputError, Model, OverBudget, Settings
 from messagepassing.arrays import Floats
-from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed
 from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.regions import RegionGraph, RegionSpec, region_graph
@@ -178,7 +177,7 @@ class _Examiner:
         Code that converges in probabilities leaves the logs of tiny beliefs unsettled, and at strong
         couplings marginals do not determine the factors' beliefs. Either would fail the test in logs.
         """
-        tables = marginalised(Consistency.of_regions(regions), tables)
+        tables = marginalised(regions.consistency, tables)
         inner = tables[regions.layout.entries_of(regions.outer_arcs[1])]
         settings = Settings(NEARBY_SWEEPS, budget=self.budget.fraction(1 / 2))
         result = gbp(regions.graph, settings, regions=regions, messages=np.log(inner.clip(UNDERFLOW)))

@@ -124,7 +124,7 @@ def completed(regions: RegionGraph, beliefs: Floats) -> Floats | None:
     """Beliefs for all regions. A missing outer one gets the table that is best for the free energy, given
     its children: exp(θ/κ) scaled to their beliefs by iterative proportional fitting. None if that stalls."""
     layout = regions.layout
-    beliefs = marginalised(Consistency.of_regions(regions), beliefs)
+    beliefs = marginalised(regions.consistency, beliefs)
     missing = np.isnan(beliefs[layout.table_offsets[:-1]])
     if not missing.any():
         return beliefs

@@ -206,11 +206,12 @@ class _Candidate:
         layout = self.layout
         order = elimination_order(layout, budget=self.budget, widest=WIDEST_ELIMINATION + 1)
         tree = bucket_tree(layout, order) if order.total <= 2**WIDEST_ELIMINATION else None
+        everything = np.ones(layout.variable_count, bool)
 
         def farthest(direction: Floats) -> tuple[Ints, Floats]:
             if tree is not None:
                 graph = FactorGraph(layout, self._spread(direction))
-                assignment = eliminate(graph, tree, np.ones(layout.variable_count, bool)).assignment
+                assignment = eliminate(graph, tree, everything, False, Budget()).assignment
             else:
                 solution = self._maximised(Model(layout, self._spread(direction), True))
                 if solution.status != "solved":

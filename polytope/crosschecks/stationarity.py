@@ -29,7 +29,7 @@ class Lagrangian:
     def __init__(self, regions: RegionGraph, beliefs: Floats) -> None:
         self.regions = regions
         self.beliefs = beliefs
-        self.constraints = Consistency.of_regions(regions)
+        self.constraints = regions.consistency
         self.held = (beliefs > UNDERFLOW) & (regions.theta > -np.inf)
         self.counting = regions.counting[regions.layout.entry_factors[self.held]]
 

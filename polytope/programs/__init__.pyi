@@ -1,5 +1,4 @@
 from .concavity import (
-    EntropySplit as EntropySplit,
     free_energy as free_energy,
     hybrid_regions as hybrid_regions,
     is_acyclic as is_acyclic,

@@ -51,7 +51,7 @@ class Program:
         """max ⟨θ, b⟩ over beliefs b ≥ 0 that sum to 1 in each region, and agree along each arc."""
         budget = budget or Budget()
         require_room(regions, budget)
-        consistency = Consistency.of_regions(regions)
+        consistency = regions.consistency
         support = consistency.support(regions.theta > -np.inf)
         entries = np.flatnonzero(support)
         free = cp.Variable(max(len(entries), 1), name="beliefs", nonneg=True)

@@ -64,6 +64,7 @@ class Interval(NamedTuple):
 
 Lift = Callable[[Interval], Interval]  # from a problem to its parent
 Decoder = Callable[[Ints], Ints]  # likewise for an assignment, which only provers need
+Combine = Callable[[Sequence[Interval]], Interval]  # from the parts of a split to the whole
 Poll = Callable[..., None]  # as `Budget.require`
 
 
@@ -107,7 +108,7 @@ class Junction:
 
     origin: Origin
     count: int
-    combine: Callable[[Sequence[Interval]], Interval]
+    combine: Combine
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,6 +158,10 @@ class Problem:
         origin = Origin(self.origin, lift, poll=self.origin.poll)
         decoders = (*self.decoders, decode) if decode else self.decoders
         return Problem(graph, frozen(tables.radius), maximised, self.budget, origin, decoders, keeps)
+
+    def parts(self, count: int, make: Callable[[int], Problem], combine: Combine, keeps: tuple) -> Parts:
+        """For rules only: a split of this problem."""
+        return Parts(Junction(self.origin, count, combine), make, keeps)
 
     def bound(self, lower: float, upper: float, marginals: tuple[Floats, Floats] | None = None) -> Bound:
         """For rules only: a bound on this problem."""

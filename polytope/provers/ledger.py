@@ -167,9 +167,8 @@ class Ledger:
         gap = tolerance(known if math.isfinite(known) else 0.0, self.gap) / (2 * count)
         if self.wants_marginals:  # their tolerance does not grow with the value
             gap = min(gap, tolerance(0.0, self.gap) / 2)
-        ledgers = [
-            Ledger(part(whole, index), gap, wants_marginals=self.wants_marginals) for index in range(count)
-        ]
+        parts = (part(whole, index) for index in range(count))
+        ledgers = [Ledger(each, gap, wants_marginals=self.wants_marginals) for each in parts]
         bests = {ledger: ledger.best() for ledger in ledgers}
         reporting = threading.Lock()
 

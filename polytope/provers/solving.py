@@ -14,16 +14,8 @@ import numpy as np
 from messagepassing import Budget, Evidence, InputError, Model, OverBudget, Query
 from messagepassing.budget import clock
 from messagepassing.errors import notices
-from messagepassing.formats import (
-    PathLike,
-    as_evidence,
-    as_model,
-    as_query,
-    require_distinct,
-    require_writable,
-    write_result,
-)
-from messagepassing.formats.files import write_nothing
+from messagepassing.formats import PathLike, as_evidence, as_model, as_query, write_result
+from messagepassing.formats.files import require_distinct, require_writable, write_nothing
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
 from polytope.proof.verdict import Question, Status, Verdict, conclude, pose, require_gap
@@ -114,10 +106,7 @@ def solve(
 
 
 def ask(
-    model: Model,
-    task: str,
-    evidence: Evidence | PathLike | None = None,
-    query: Query | PathLike | None = None,
+    model: Model, task: str, evidence: Evidence | PathLike | None, query: Query | PathLike | None = None
 ) -> Question:
     """A user's task, evidence and query, checked against the model."""
     observed = as_evidence(model, evidence)

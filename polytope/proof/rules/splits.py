@@ -9,16 +9,7 @@ import numpy as np
 
 from messagepassing.arrays import Bools, Ints, offsets_of
 from messagepassing.layout import Layout
-from polytope.proof.derivation import (
-    Bound,
-    Interval,
-    Junction,
-    Parts,
-    Problem,
-    require,
-    require_indices,
-    rule,
-)
+from polytope.proof.derivation import Bound, Interval, Parts, Problem, require, require_indices, rule
 from polytope.proof.rounding import EPSILON, Balls, log_sum, magnitudes, sum_down, sum_up
 from polytope.proof.rules.shifts import BYTES_PER_TERM, without
 
@@ -45,7 +36,7 @@ def branch(problem: Problem, factor: int, labels: Ints) -> Parts:
         excluded = layout.table_offsets[factor] + np.flatnonzero(labels != label)
         return problem.child(without(problem, excluded), Interval.lower_only)
 
-    return Parts(Junction(problem.origin, int(labels.max()) + 1, combine), make, keeps=(labels,))
+    return problem.parts(int(labels.max()) + 1, make, combine, keeps=(labels,))
 
 
 @rule
@@ -84,8 +75,7 @@ def components(problem: Problem, labels: Ints) -> Parts:
             lambda assignment: np.where(inside, np.append(assignment, -1)[numbers], -1),
         )
 
-    junction = Junction(problem.origin, int(labels.max()) + 1, combine)
-    return Parts(junction, make, keeps=(state_labels, factor_labels))
+    return problem.parts(int(labels.max()) + 1, make, combine, keeps=(state_labels, factor_labels))
 
 
 @rule
@@ -118,7 +108,7 @@ def mixture(problem: Problem, shares: Ints, members: Bools) -> Parts:
         tables = Balls.joined(scaled, problem.constant)
         return problem.child(tables, lambda _: Interval(), layout.only(factors))
 
-    return Parts(Junction(problem.origin, len(shares), combine), make, keeps=(scales,))
+    return problem.parts(len(shares), make, combine, keeps=(scales,))
 
 
 def _scaled(entries: Balls, scales: np.ndarray) -> Balls:

@@ -1,5 +1,3 @@
 """The prover for marginal MAP."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from polytope.provers.marginal_map.portfolio import prove_mixed, warm_up

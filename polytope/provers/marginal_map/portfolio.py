@@ -19,6 +19,7 @@ from polytope.provers.mini_buckets import Rounds, bound_sum
 from polytope.provers.partition.exact import EXACT, exact_sum
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler, Weighted
+from polytope.provers.tree_reweighting import prove_by_reweighting
 
 
 def prove_mixed(ledger: Ledger) -> None:
@@ -211,8 +212,6 @@ class Methods:
 
     def reweigh(self, turn: Budget) -> bool:
         """Forests with cycle inequalities; on later turns, mini-buckets on the tables that they leave."""
-        from polytope.provers.tree_reweighting import prove_by_reweighting  # SciPy is slow to load
-
         budget = self.witnesses.untimed(turn)
         if self._unfrustrated:
             return self._unfrustrated.round(budget)

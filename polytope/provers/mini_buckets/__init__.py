@@ -1,5 +1,4 @@
 """Bounds on V(Q) from weighted mini-buckets, search over them, and structured mean field."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from polytope.provers.mini_buckets.rounds import Rounds, maximum_rounds
+from polytope.provers.mini_buckets.sums import bound_sum, warm_up

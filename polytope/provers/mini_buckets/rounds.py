@@ -6,20 +6,19 @@ from collections.abc import Callable
 import numpy as np
 
 from messagepassing import Budget, OverBudget
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats, Ints, owners_of
 from messagepassing.budget import clock
 from messagepassing.mini_buckets.plans import LARGEST_LIMIT, Plan, Sizing
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.penalties import least_penalty
 from messagepassing.speeds import speeds
 from polytope.proof.derivation import Problem
-from polytope.proof.rules.buckets import Elimination
+from polytope.proof.rules.buckets import WHOLE, Elimination, mini_buckets
 from polytope.proof.rules.entropy import neglect
 from polytope.proof.rules.search import BYTES_PER_CHILD, MAX_WIDTH, search
 from polytope.proof.rules.splits import meet
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets.checked_elimination import checked
 
 Found = Callable[[Ints, float, Budget], object]  # hears of maximised states, and a value that they reach
 
@@ -166,3 +165,28 @@ def maximum_rounds(ledger: Ledger, problem: Problem) -> Rounds:
     """Rounds for MAP, which offer their assignments to the ledger."""
     label = "search over mini-buckets"
     return Rounds(ledger, problem, lambda assignment, *_: ledger.offer_assignment(problem, assignment, label))
+
+
+def checked(
+    problem: Problem, plan: Plan, weights: Floats | None = None, shifts: Floats | None = None
+) -> Elimination:
+    """The checker's elimination. The first member of each match gives up what the others gain."""
+    layout, leaders = plan.layout, plan.match_shifts[:-1]
+    gainers = np.setdiff1d(np.arange(plan.first_shift, len(plan.homes)), leaders)
+    losers = leaders[owners_of(np.diff(plan.match_shifts) - 1)]
+    weights = plan.even_weights if weights is None else weights
+    places = layout.entries_of(gainers) - layout.table_offsets[plan.first_shift]
+    shares = np.floor(weights * WHOLE).astype(np.int64)
+    shares[shares == 0] = 1
+    heaviest = np.lexsort((-weights, plan.steps))[plan.firsts[:-1]]
+    shares[heaviest] += WHOLE - np.add.reduceat(shares, plan.firsts[:-1])
+    return mini_buckets(
+        problem,
+        plan.order[plan.steps],
+        shares,
+        plan.homes[: plan.first_shift],
+        np.column_stack([plan.homes[gainers], plan.homes[losers]]).ravel(),
+        layout.arities[gainers],
+        np.argsort(plan.order)[layout.scope_variables[layout.slots_of(gainers)]],
+        np.zeros(len(places)) if shifts is None else shifts[places],
+    )

@@ -20,8 +20,7 @@ from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets.checked_elimination import checked
-from polytope.provers.mini_buckets.rounds import Rounds
+from polytope.provers.mini_buckets.rounds import Rounds, checked
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler
 

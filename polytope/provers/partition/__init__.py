@@ -1,5 +1,4 @@
 """Provers for ln Z and marginals: exact where that is in reach, and bounds that tighten where it is not."""
 
-import lazy_loader
-
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+from polytope.provers.partition.exact import exact_sum
+from polytope.provers.partition.strategy import prove_sum, warm_up

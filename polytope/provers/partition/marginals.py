@@ -7,6 +7,7 @@ import numpy as np
 
 from messagepassing import Beliefs, Budget, OverBudget, Settings
 from messagepassing.budget import clock
+from messagepassing.sumproduct.bp import bp
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.marginals import condition, confine
 from polytope.proof.rules.self_avoiding_walk_tree import LEAST_THRESHOLD, localise
@@ -65,8 +66,6 @@ class SelfAvoidingWalks:
 
 def estimate(problem: Problem, budget: Budget) -> Beliefs | None:
     """Belief propagation's ln Z and marginals."""
-    from messagepassing.sumproduct.bp import bp
-
     with suppress(OverBudget):
         return bp(problem.graph, Settings(budget=budget))
     return None

@@ -1,4 +1,4 @@
-"""The search for `pr` and `mar`: which prover runs when. What only hard models need is imported late."""
+"""The search for `pr` and `mar`: which prover runs when."""
 
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +8,8 @@ import numpy as np
 
 from messagepassing import Budget, FactorGraph, OverBudget, Settings, elimination, generators
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
-from polytope.provers import mini_buckets, tuning
+from messagepassing.sumproduct.bp import bp
+from polytope.provers import mini_buckets, tree_reweighting, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
 from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
@@ -88,10 +89,8 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
         ledger.offer(bound, EXACT)
 
     def by_reweighting(share: Budget) -> bool:
-        from polytope.provers.tree_reweighting import prove_by_reweighting  # SciPy is slow to load
-
         descent = share.fraction(tuning.SUM_REWEIGHTING_SHARE)
-        unfrustrated = prove_by_reweighting(ledger, problem.under(share), descent)
+        unfrustrated = tree_reweighting.prove_by_reweighting(ledger, problem.under(share), descent)
         return mini_buckets.bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
 
     if not plan.marginals:
@@ -103,13 +102,10 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
 
 def warm_up() -> None:
     """Compile every kernel that `prove_sum` can reach."""
-    from messagepassing.sumproduct import mean_field
-    from messagepassing.sumproduct.bp import bp
-    from polytope.provers import tree_reweighting
-
-    for package in (elimination, mean_field, mini_buckets, tree_reweighting):
+    for package in (elimination, mini_buckets, tree_reweighting):
         package.warm_up()
-    graph = FactorGraph.of(generators.grid(16))[0]
-    bp(graph, Settings(1))  # its kernel for large binary models
+    for side in (2, 16):  # large binary models have a kernel of their own
+        graph = FactorGraph.of(generators.grid(side))[0]
+        bp(graph, Settings(1))
     tree = ContractionTree.of_order(graph.layout, np.arange(16 * 16), Costs(1.0, 1.0, 1.0), Budget())
     tree.annealed(np.ones(1), 0, Budget())

@@ -6,7 +6,7 @@ from messagepassing.mini_buckets.plans import plan_buckets
 from polytope.proof.rules.buckets import WHOLE
 from polytope.proof.rules.entropy import CERTAIN, average, maximise, neglect, sum_all
 from polytope.proof.rules.search import search
-from polytope.provers.mini_buckets.checked_elimination import checked
+from polytope.provers.mini_buckets.rounds import checked
 from tests.polytope.proof.recipes import ENDINGS, TRANSFORMATIONS
 
 

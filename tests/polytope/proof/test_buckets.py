@@ -13,7 +13,7 @@ from polytope.proof.rules.entropy import CERTAIN, average, maximise, neglect
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.search import search
 from polytope.proof.verdict import Question, pose
-from polytope.provers.mini_buckets.checked_elimination import checked
+from polytope.provers.mini_buckets.rounds import checked
 from tests import reference
 
 CHAIN = Model.from_tables([2] * 3, [([0, 1], [[1, 2], [3, 4]]), ([0, 2], [[5, 1], [1, 2]])])

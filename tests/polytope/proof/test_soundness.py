@@ -17,7 +17,7 @@ from polytope.proof.derivation import RULES, Rejected
 from polytope.proof.rules.search import search
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import Question, conclude, pose
-from polytope.provers.mini_buckets.checked_elimination import checked
+from polytope.provers.mini_buckets.rounds import checked
 from polytope.provers.partition import exact_sum
 from tests import reference
 from tests.polytope.proof import recipes

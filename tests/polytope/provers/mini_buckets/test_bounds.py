@@ -17,7 +17,7 @@ from polytope.proof.verdict import Question, conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.portfolio import Witnesses
 from polytope.provers.mini_buckets import bound_sum, maximum_rounds, rounds, warm_up
-from polytope.provers.mini_buckets.checked_elimination import checked
+from polytope.provers.mini_buckets.rounds import checked
 from polytope.provers.mini_buckets.sums import SumRounds, mean_field_bound, reverse_holder
 from polytope.provers.scheduler import Policy, Scheduler
 from tests import reference
