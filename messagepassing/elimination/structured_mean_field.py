@@ -1,17 +1,17 @@
 """Structured mean field (Saul and Jordan 1996): a factorised q on a cut set, and the rest exact."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from messagepassing import Budget, FactorGraph, Layout
-from messagepassing.arrays import Bools, Floats, Ints, frozen, in_runs
+from messagepassing.arrays import Bools, Floats, Ints, frozen, in_runs, ranges
 from messagepassing.budget import STEPS_PER_CALL, clock
 from messagepassing.elimination import bucket_tree, eliminate, measure_order
 from messagepassing.elimination.bucket_walk import Groups, Scope, walk_buckets
 from messagepassing.kernels import structure_of
-from messagepassing.marginalmap.splitting import Subgraph
-from messagepassing.restriction import states_allowed
+from messagepassing.restriction import merge_scopes, states_allowed
 from messagepassing.sumproduct.mean_field import product_beliefs, update_marginals
 
 STALL = 1e-3  # a pass that gains less than this share of the gain so far is the last
@@ -38,6 +38,33 @@ def cut_set(layout: Layout, order: Ints, limit: float, budget: Budget, given: Bo
 def order_among(order: Ints, kept: Bools) -> Ints:
     """The order of the kept variables alone, once they are renumbered."""
     return (np.cumsum(kept) - 1)[order[kept[order]]]
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """Some of the variables, renumbered, with each factor's scope cut down to them."""
+
+    variables: Bools
+    layout: Layout
+    places: Ints  # for each entry of the whole graph, its entry here; one past the end for the constant
+
+    @staticmethod
+    def of(whole: Layout, variables: Bools) -> "Subgraph":
+        slots = np.flatnonzero(variables[whole.scope_variables])
+        arities = np.bincount(whole.slot_factors[slots], minlength=whole.factor_count)
+        numbers = (np.cumsum(variables) - 1)[whole.scope_variables[slots]]
+        layout, homes = merge_scopes(whole.cardinalities[variables], arities, numbers)
+        strides = np.zeros(len(whole.scope_variables), np.int64)
+        strides[slots] = layout.strides[ranges(layout.scope_offsets[homes], arities)]
+        within = whole.weighted_states(np.arange(whole.factor_count), strides)
+        return Subgraph(variables, layout, np.repeat(layout.table_offsets[homes], whole.sizes) + within)
+
+    def expected(self, graph: FactorGraph, other: "Subgraph", beliefs: Floats) -> FactorGraph:
+        """E θ on this side, given a belief in each entry of the other side, with 0 · (−inf) = 0."""
+        weights = np.append(beliefs, 1.0)[other.places]
+        used = np.flatnonzero(weights)
+        sums = np.bincount(self.places[used], weights[used] * graph.theta[used], self.layout.entry_count + 1)
+        return FactorGraph(self.layout, sums[:-1].astype(np.float64), graph.constant + float(sums[-1]))
 
 
 class StructuredMeanField:

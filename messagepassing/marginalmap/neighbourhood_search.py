@@ -6,8 +6,8 @@ import scipy
 from messagepassing import Layout
 from messagepassing.arrays import Bools, Ints
 from messagepassing.elimination import elimination_order
-from messagepassing.elimination.structured_mean_field import StructuredMeanField, cut_set
-from messagepassing.marginalmap.splitting import Split, Subgraph
+from messagepassing.elimination.structured_mean_field import StructuredMeanField, Subgraph, cut_set
+from messagepassing.marginalmap.splitting import Split
 
 CELLS = (30, 150)  # the range of the mean number of variables in a cell
 LIMIT = 2**13  # entries of a table

@@ -1,13 +1,13 @@
 """A model split into its summed and its maximised variables, and the two steps of EM between them."""
 
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from messagepassing import Beliefs, FactorGraph, InputError, Layout, Settings, elimination
-from messagepassing.arrays import Bools, Floats, Ints, ranges
-from messagepassing.restriction import merge_scopes, states_allowed
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.elimination.structured_mean_field import Subgraph
+from messagepassing.restriction import states_allowed
 from messagepassing.sumproduct.bp import bp, max_product
 
 EXACT_ENTRIES = 2**22  # by default, a step is exact if its elimination forms no more entries than this
@@ -51,33 +51,6 @@ class Solver:
             return max_product(graph, self.settings).assignment
         everything = np.ones(graph.layout.variable_count, bool)
         return elimination.eliminate(graph, self.tree, everything, False, self.settings.budget).assignment
-
-
-@dataclass(frozen=True, eq=False)
-class Subgraph:
-    """Some of the variables, renumbered, with each factor's scope cut down to them."""
-
-    variables: Bools
-    layout: Layout
-    places: Ints  # for each entry of the whole graph, its entry here; one past the end for the constant
-
-    @staticmethod
-    def of(whole: Layout, variables: Bools) -> "Subgraph":
-        slots = np.flatnonzero(variables[whole.scope_variables])
-        arities = np.bincount(whole.slot_factors[slots], minlength=whole.factor_count)
-        numbers = (np.cumsum(variables) - 1)[whole.scope_variables[slots]]
-        layout, homes = merge_scopes(whole.cardinalities[variables], arities, numbers)
-        strides = np.zeros(len(whole.scope_variables), np.int64)
-        strides[slots] = layout.strides[ranges(layout.scope_offsets[homes], arities)]
-        within = whole.weighted_states(np.arange(whole.factor_count), strides)
-        return Subgraph(variables, layout, np.repeat(layout.table_offsets[homes], whole.sizes) + within)
-
-    def expected(self, graph: FactorGraph, other: "Subgraph", beliefs: Floats) -> FactorGraph:
-        """E θ on this side, given a belief in each entry of the other side, with 0 · (−inf) = 0."""
-        weights = np.append(beliefs, 1.0)[other.places]
-        used = np.flatnonzero(weights)
-        sums = np.bincount(self.places[used], weights[used] * graph.theta[used], self.layout.entry_count + 1)
-        return FactorGraph(self.layout, sums[:-1].astype(np.float64), graph.constant + float(sums[-1]))
 
 
 class Split:
