@@ -7,7 +7,7 @@ from .crosschecks.realisability import membership as membership
 from .proof.certificate import Certificate as Certificate
 from .proof.checking import check as check
 from .proof.derivation import Rejected as Rejected
-from .proof.verdict import Verdict as Verdict
+from .proof.questions import Verdict as Verdict
 from .provers.relaxing import Relaxation as Relaxation, relax as relax
 from .provers.rows import solve_rows as solve_rows
 from .provers.solving import Solution as Solution, solve as solve

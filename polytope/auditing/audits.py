@@ -17,7 +17,7 @@ from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTabl
 from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge
 from polytope.proof.certificate import Certificate
-from polytope.proof.verdict import Marginals
+from polytope.proof.questions import Marginals
 from polytope.provers.solution import Ending, Progress
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 

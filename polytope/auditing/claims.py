@@ -13,7 +13,7 @@ from messagepassing import Model
 from messagepassing.arrays import Floats, Ints, flattened
 from messagepassing.validation import first_where
 from polytope.output.wording import QUANTITIES, interval, rounded, states_text
-from polytope.proof.verdict import Verdict
+from polytope.proof.questions import Verdict
 
 COARSEST_TOLERANCE = 0.01  # the most that a file's rounding can excuse in a confirmed claim
 

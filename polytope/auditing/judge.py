@@ -12,7 +12,7 @@ from messagepassing import Budget
 from polytope.auditing.causes import suspects_for
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, Ruling
 from polytope.output.wording import infeasibility, rounded
-from polytope.proof.verdict import Status, Verdict
+from polytope.proof.questions import Status, Verdict
 from polytope.provers.solution import Progress, Solution
 from polytope.provers.solving import prover_for, solve
 

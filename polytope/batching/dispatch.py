@@ -14,7 +14,8 @@ from messagepassing.formats import PathLike
 from polytope.batching.jobs import RELEASE, Job, Parcel, Paths, Solved, contents_of, plan_jobs
 from polytope.batching.pools import ClusterPool, LocalPool, WorkerLost
 from polytope.batching.records import Entry, Records
-from polytope.proof.verdict import Question, require_gap
+from polytope.proof.questions import Question
+from polytope.proof.verdict import require_gap
 
 SUMMARY_SECONDS = 5.0  # between rewritings of the summary
 

@@ -14,7 +14,7 @@ from polytope.output.wording import QUANTITIES, SHOWN, infeasibility, interval, 
 
 if TYPE_CHECKING:
     from messagepassing.model import Model
-    from polytope.proof.verdict import Verdict
+    from polytope.proof.questions import Verdict
     from polytope.provers.solution import Progress
 
 

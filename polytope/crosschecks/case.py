@@ -19,7 +19,8 @@ from messagepassing.tables import finite
 from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, Unconverged, finding
 from polytope.programs import ProgramSolution, Termination, is_acyclic
 from polytope.programs.room import require_room
-from polytope.proof.verdict import Question, pose
+from polytope.proof.questions import Question
+from polytope.proof.verdict import pose
 from polytope.provers.partition import exact_sum
 
 ORDINARY_COST = 1e3  # a larger cost counts only for its rounding errors, or no other error would show
@@ -99,7 +100,7 @@ class Case:
         problem = pose(self.model, Question("mar"), self.budget)
         if (bound := exact_sum(problem, marginals=True)) is None:
             raise Skip("the exact sum does not fit the time and memory")
-        lower, upper, marginals, _ = bound.about(problem.origin)
+        lower, upper, marginals, *_ = bound.about(problem.origin)
         if upper == -math.inf or marginals is None:
             raise Skip(INFEASIBLE)
         if not self.excess(upper, lower) <= TOLERANCE:

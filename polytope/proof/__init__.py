@@ -3,7 +3,8 @@
 rounding      arithmetic that accounts for its errors
 derivation    problems, bounds, and the `rule` decorator that records each step
 rules/        the inference rules
-verdict       the question asked, and what a bound on it amounts to
+questions     the question asked, its further terms, and the form of its answer
+verdict       the problem that it poses, and what a bound on it amounts to
 certificate   the steps as a file
 checking      replays the steps against a model, and limits the memory that they keep
 """

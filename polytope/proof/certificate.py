@@ -5,19 +5,21 @@ import json
 import math
 import os
 import reprlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+import polytope.proof.rules  # noqa: F401  (registers the rules and the terms)
 from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.formats import Index, write_atomically
 from polytope.proof.derivation import REFUSALS, Rejected, Step, require
-from polytope.proof.verdict import Question
+from polytope.proof.questions import TERMS, Question, Term
 
-FORMAT, VERSION = "polytope-certificate", 1
+FORMAT = "polytope-certificate"
 HEADER_KEYS = ("format", "version", "model", "task", "evidence", "query", "lower", "upper", "steps")
 JSON_TYPES = {dict: "an object", list: "a list", int: "a whole number", str: "a string"}
 MAX_BYTES = 2 * 10**9
@@ -43,18 +45,25 @@ class Certificate:
     lower: float
     upper: float
     steps: tuple[Line, ...] = field(repr=False)
+    claims: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # about the question's terms
 
     def to_bytes(self) -> bytes:
-        head = {
+        question = self.question
+        head: dict[str, Any] = {
             "format": FORMAT,
-            "version": VERSION,
+            "version": 2 if question.terms else 1,
             "model": self.model,
-            **vars(self.question),
-            "lower": self.lower if math.isfinite(self.lower) else str(self.lower),
-            "upper": self.upper if math.isfinite(self.upper) else str(self.upper),
+            "task": question.task,
+            "evidence": question.evidence,
+            "query": question.query,
+            "lower": _written(self.lower),
+            "upper": _written(self.upper),
         }
+        if question.terms:
+            head["claims"] = {name: list(map(_written, ends)) for name, ends in self.claims.items()}
+            head |= {term.KEY: vars(term) for term in question.terms}
         steps = ",\n".join(json.dumps(line._asdict(), default=_pack) for line in self.steps)
-        return f'{json.dumps(head)[:-1]}, "steps": [\n{steps}\n]}}\n'.encode()
+        return f'{json.dumps(head, default=_pack)[:-1]}, "steps": [\n{steps}\n]}}\n'.encode()
 
     def write(self, path: str | os.PathLike[str]) -> None:
         write_atomically(path, self.to_bytes())
@@ -119,13 +128,22 @@ def _object(budget: Budget, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _header(fields: Any) -> Certificate:
     require(_typed(dict, fields).get("format") == FORMAT, "this is not a Polytope certificate")
-    require(_typed(int, fields.get("version")) == VERSION, f"only format version {VERSION} is known")
-    require(fields.keys() == set(HEADER_KEYS), f"its keys must be {', '.join(HEADER_KEYS)}")
+    version = _typed(int, fields.get("version"))
+    require(version in (1, 2), "only format versions 1 and 2 are known")
+    terms = tuple(_term(TERMS[key], fields[key]) for key in sorted(TERMS) if key in fields)
+    require(bool(terms) == (version == 2), "version 2 needs a known term, and version 1 has none")
+    keys = [*HEADER_KEYS, "claims", *(term.KEY for term in terms)] if terms else HEADER_KEYS
+    require(fields.keys() == set(keys), f"its keys must be {', '.join(keys)}")
     pairs = map(_indices, _typed(list, fields["evidence"]))
     evidence = sorted((Index(variable), Index(state)) for variable, state in pairs)
     query = None if fields["query"] is None else tuple(sorted(map(Index, _indices(fields["query"]))))
-    question = Question(fields["task"], tuple(evidence), query)
-    return Certificate(fields["model"], question, _claim(fields["lower"]), _claim(fields["upper"]), ())
+    question = Question(fields["task"], tuple(evidence), query, terms)
+    claims = {name: _ends(ends) for name, ends in _typed(dict, fields.get("claims", {})).items()}
+    return Certificate(fields["model"], question, *_ends([fields["lower"], fields["upper"]]), (), claims)
+
+
+def _term(kind: type[Term], fields: Any) -> Term:
+    return kind(**{name: _unpack(value) for name, value in _typed(dict, fields).items()})
 
 
 def _line(fields: Any) -> Line:
@@ -142,6 +160,15 @@ def _typed(kind: type, value: Any) -> Any:
 
 def _indices(values: Any) -> tuple[int, ...]:
     return tuple(_typed(int, value) for value in _typed(list, values))
+
+
+def _written(end: float) -> float | str:
+    return end if math.isfinite(end) else str(end)
+
+
+def _ends(pair: Any) -> tuple[float, float]:
+    lower, upper = _typed(list, pair)
+    return _claim(lower), _claim(upper)
 
 
 def _claim(value: Any) -> float:

@@ -7,9 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-import polytope.proof.rules  # noqa: F401  (registers the rules)
 from messagepassing.budget import Budget
-from messagepassing.errors import InputError
 from messagepassing.formats import as_model
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
@@ -18,8 +16,9 @@ from messagepassing.restriction import Restriction
 from messagepassing.threads import one_blas_thread
 from polytope.proof.certificate import Certificate, Line, lines_of
 from polytope.proof.derivation import REFUSALS, RULES, Bound, Origin, Parts, Problem, Rejected, require
+from polytope.proof.questions import Question, Verdict
 from polytope.proof.rules.shifts import BYTES_PER_TERM
-from polytope.proof.verdict import Question, Verdict, conclude, pose, require_gap
+from polytope.proof.verdict import conclude, pose, require_gap
 
 CLAIM_MARGIN = 1e-10  # another machine's exp, log and BLAS may differ in the last place
 MAX_SHARE = 3  # of the limit on one step: the tables of a lower and an upper bound, and their problems
@@ -42,7 +41,7 @@ def check(
     require(certificate.model == model.digest, "the header: the certificate belongs to another model")
     try:
         problem = replace(pose(model, certificate.question, budget), origin=Origin(poll=budget.require))
-    except InputError as error:
+    except REFUSALS as error:
         raise Rejected(f"the header: {error}") from error
     with one_blas_thread:  # as in `solve`: the order of BLAS's sums depends on its threads
         conclusion = _replay(problem, certificate.steps)
@@ -50,18 +49,37 @@ def check(
     if not isinstance(conclusion, Bound) or conclusion.origin is not problem.origin:
         raise Rejected(f"{last}: the last step is not a bound on the question")
     verdict = conclude(model, certificate.question, conclusion.interval, gap)
-    claimed, proved = [certificate.lower, certificate.upper], [verdict.lower, verdict.upper]
-    holds = certificate.lower <= verdict.lower and verdict.upper <= certificate.upper
-    require(holds, f"{last}: the certificate claims {claimed}, but its steps prove only {proved}")
+    claim = certificate.lower, certificate.upper
+    _require_claim(f"{last}: the certificate claims", claim, (verdict.lower, verdict.upper))
+    findings = _claimable(conclusion)
+    for name, claim in certificate.claims.items():
+        require(name in findings, f"{last}: the steps prove nothing about {name[:40]!r}")
+        _require_claim(f"{last}: the certificate claims {name} in", claim, findings[name])
     return verdict
+
+
+def _require_claim(what: str, claimed: tuple[float, float], proved: tuple[float, float]) -> None:
+    holds = claimed[0] <= proved[0] and proved[1] <= claimed[1]
+    require(holds, f"{what} {list(claimed)}, but its steps prove only {list(proved)}")
 
 
 def certify(model: Model, verdict: Verdict, conclusion: Bound) -> Certificate:
     """The certificate of a bound on the posed problem, claiming a hair less than its verdict."""
     assert conclusion.step is not None
-    lower, upper = verdict.lower - _margin(verdict.lower), verdict.upper + _margin(verdict.upper)
-    question = Question(verdict.task, verdict.evidence, verdict.query)
-    return Certificate(model.digest, question, lower, upper, lines_of(conclusion.step))
+    question = Question(verdict.task, verdict.evidence, verdict.query, verdict.terms)
+    claim = _widened(verdict.lower, verdict.upper)
+    claims = {name: _widened(*ends) for name, ends in _claimable(conclusion).items()}
+    return Certificate(model.digest, question, *claim, lines_of(conclusion.step), claims)
+
+
+def _claimable(conclusion: Bound) -> dict[str, tuple[float, float]]:
+    """The findings that are single numbers. Arrays, like the marginals, are only recomputed."""
+    findings = conclusion.interval.findings or {}
+    return {name: (float(low), float(high)) for name, (low, high) in findings.items() if not np.ndim(low)}
+
+
+def _widened(lower: float, upper: float) -> tuple[float, float]:
+    return lower - _margin(lower), upper + _margin(upper)
 
 
 def _margin(end: float) -> float:

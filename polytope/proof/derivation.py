@@ -41,6 +41,9 @@ def require_indices(indices: Ints | int, count: int, what: str) -> None:
     require(np.all((indices >= 0) & (indices < count)), f"{what} is out of range")
 
 
+Findings = Mapping[str, tuple[Any, Any]]  # the ends of an interval on each named number, or array of numbers
+
+
 class Interval(NamedTuple):
     """lower ≤ V ≤ upper, for the value V = max over x_Q of ln Σ over the rest of exp θ(x)."""
 
@@ -48,6 +51,7 @@ class Interval(NamedTuple):
     upper: float = math.inf
     marginals: tuple[Floats, Floats] | None = None  # (lows, highs) for each state; only if Q is empty
     assignment: Ints | None = None  # states for all of Q that are worth at least `lower`
+    findings: Findings | None = None  # about the terms of the question, so only on the posed problem
 
     def unchanged(self) -> Interval:
         """The lift when the child has the same θ(x) for every x."""
@@ -66,6 +70,7 @@ Lift = Callable[[Interval], Interval]  # from a problem to its parent
 Decoder = Callable[[Ints], Ints]  # likewise for an assignment, which only provers need
 Combine = Callable[[Sequence[Interval]], Interval]  # from the parts of a split to the whole
 Poll = Callable[..., None]  # as `Budget.require`
+Kind = TypeVar("Kind")
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +127,7 @@ class Problem:
     origin: Origin
     decoders: tuple[Decoder, ...] = ()  # from the posed problem down. No bound depends on them.
     keeps: tuple = ()  # the arrays that its rule made and left in closures; see `checking.Holdings`
+    terms: tuple = ()  # of the question. Only the posed problem has them.
     step: Step | None = None
 
     @property
@@ -168,6 +174,19 @@ class Problem:
         require(lower <= upper and lower < math.inf, "the result is not an interval")
         return Bound(self.origin, Interval(float(lower), float(upper), marginals))
 
+    def term(self, kind: type[Kind]) -> Kind:
+        """For rules only: the question's term of this kind. It also shows that this is the posed problem."""
+        for term in self.terms:
+            if isinstance(term, kind):
+                return term
+        raise Rejected("the step needs the posed problem of a question with another term")
+
+    def finding(self, **findings: tuple[Any, Any]) -> Bound:
+        """For rules only: intervals on numbers that the question's terms define, and nothing about V."""
+        require(self.terms, "a finding must be on the posed problem")
+        require(all(np.all(low <= high) for low, high in findings.values()), "the result is not an interval")
+        return Bound(self.origin, Interval(findings=findings))
+
     def under(self, budget: Budget) -> Problem:
         """The same problem, on which rules keep to another budget. No result depends on the budget."""
         return replace(self, budget=budget)
@@ -209,7 +228,7 @@ class Bound:
         for origin in self.origin.lineage():
             if origin is ancestor:
                 return interval
-            interval = origin.lift(interval._replace(assignment=None))
+            interval = origin.lift(interval._replace(assignment=None, findings=None))
         raise Rejected("a bound is about an unrelated problem")
 
 
@@ -256,7 +275,7 @@ def rule(function: Function) -> Function:
                 require(all(isinstance(p, kind) and p.step for p in new), f"{name} is not a {kind.__name__}")
                 premises += new
             elif value is not None or name not in optional:
-                arguments[name] = _argument(name, value, ARGUMENT_TYPES[kind])
+                arguments[name] = typed_argument(name, value, ARGUMENT_TYPES[kind])
         try:
             with np.errstate(over="raise", invalid="raise", divide="ignore", under="ignore"):
                 result = function(*premises, **arguments)
@@ -268,7 +287,8 @@ def rule(function: Function) -> Function:
     return cast(Function, apply)
 
 
-def _argument(name: str, value: Any, expected: ArgumentType) -> Any:
+def typed_argument(name: str, value: Any, expected: ArgumentType) -> Any:
+    """A finite, read-only copy of an untrusted value."""
     mistyped = f"{name} is not of type {expected.name}"
     if type(value) in (list, int):  # NumPy would read true as 1, and pad all items to the longest string
         item_types = set(map(type, value)) if type(value) is list else {int}

@@ -1,8 +1,7 @@
-"""The question put to a model, and what a bound on it amounts to."""
+"""The problem that a question poses, and what a bound on it amounts to."""
 
 import math
-from dataclasses import dataclass
-from enum import StrEnum
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,53 +12,9 @@ from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
 from messagepassing.restriction import restrict, states_allowed
 from polytope.proof.derivation import Interval, Origin, Problem, Step
+from polytope.proof.questions import Marginals, Question, Status, Verdict
 from polytope.proof.rounding import Balls, logs_of
 from polytope.proof.rules.reductions import restricted_tables
-
-TASKS = ("map", "pr", "mar", "mmap")
-
-
-class Status(StrEnum):
-    SOLVED = "solved"
-    BOUNDED = "bounded"
-    INFEASIBLE = "infeasible"
-
-
-@dataclass(frozen=True)
-class Question:
-    task: str
-    evidence: tuple[tuple[int, int], ...] = ()  # (variable, state)
-    query: tuple[int, ...] | None = None
-
-    def __post_init__(self) -> None:
-        if self.task not in TASKS:
-            raise InputError(f"there is no task {self.task!r}; choose from {', '.join(TASKS)}")
-        if (self.task == "mmap") != (self.query is not None):
-            raise InputError("task mmap needs a query, and no other task takes one")
-        if len(dict(self.evidence)) < len(self.evidence):
-            raise InputError("the evidence lists a variable twice")
-
-
-@dataclass(frozen=True, eq=False)
-class Marginals:
-    """For each variable, bounds on the probability of each of its states."""
-
-    lower: tuple[Floats, ...]
-    upper: tuple[Floats, ...]
-
-
-@dataclass(frozen=True, eq=False)
-class Verdict:
-    """What the checker proved. Values are natural logs; for `mar` they bound ln Z."""
-
-    task: str
-    evidence: tuple[tuple[int, int], ...]
-    query: tuple[int, ...] | None
-    status: Status
-    lower: float
-    upper: float
-    assignment: tuple[int | None, ...] | None  # worth at least `lower`; None for a summed variable
-    marginals: Marginals | None
 
 
 def pose(model: Model, question: Question, budget: Budget) -> Problem:
@@ -70,7 +25,10 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
     tables = restricted_tables(Balls.joined(entries, Balls.exact(np.zeros(1))), restriction)
     graph = FactorGraph(restriction.new, tables.middle[:-1], float(tables.middle[-1]))
     maximised = frozen(_maximised(model, question))
-    return Problem(graph, frozen(tables.radius), maximised, budget, Origin(), step=Step("model", (), {}))
+    problem = Problem(graph, frozen(tables.radius), maximised, budget, Origin(), terms=question.terms)
+    for term in question.terms:
+        problem = term.posed(model, question, problem)
+    return replace(problem, step=Step("model", (), {}))
 
 
 def require_gap(gap: float | None) -> None:
@@ -115,7 +73,12 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
             status = Status.BOUNDED
 
     asked = question.task, question.evidence, question.query
-    return Verdict(*asked, status, interval.lower, interval.upper, assignment, marginals)
+    verdict = Verdict(
+        *asked, status, interval.lower, interval.upper, assignment, marginals, terms=question.terms
+    )
+    for term in question.terms:
+        verdict = term.concluded(model, interval, gap, verdict)
+    return verdict
 
 
 def _maximised(model: Model, question: Question) -> Bools:

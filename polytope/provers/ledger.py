@@ -10,10 +10,11 @@ import numpy as np
 from messagepassing import Beliefs, Budget, OverBudget
 from messagepassing.arrays import Floats, Ints
 from polytope.proof.derivation import Bound, Interval, Problem
+from polytope.proof.questions import Status
 from polytope.proof.rules.maxima import factorwise, least_score, refute, round_down, score_lattice
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import components, join, meet, part
-from polytope.proof.verdict import Status, status_of, tolerance
+from polytope.proof.verdict import status_of, tolerance
 from polytope.provers import tuning
 
 Listener = Callable[["Ledger", str], None]

@@ -12,7 +12,8 @@ from messagepassing import Budget, Evidence, FactorGraph, InputError, Model, Ove
 from messagepassing.errors import blaming
 from messagepassing.formats import PathLike, as_model, listed_evidence
 from messagepassing.threads import one_blas_thread
-from polytope.proof.verdict import Question, pose, require_gap
+from polytope.proof.questions import Question
+from polytope.proof.verdict import pose, require_gap
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.contraction import Planner, follow, restricted
 from polytope.provers.partition.exact import EXACT

@@ -14,7 +14,8 @@ from messagepassing.display import Displayed
 from messagepassing.restriction import restrict, states_allowed
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
-from polytope.proof.verdict import Marginals, Question, Status, Verdict, conclude
+from polytope.proof.questions import Marginals, Question, Status, Verdict
+from polytope.proof.verdict import conclude
 from polytope.provers.ledger import Ledger
 
 

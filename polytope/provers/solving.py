@@ -18,7 +18,8 @@ from messagepassing.formats import PathLike, as_evidence, as_model, as_query, wr
 from messagepassing.formats.files import require_distinct, require_writable, write_nothing
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
-from polytope.proof.verdict import Question, Status, Verdict, conclude, pose, require_gap
+from polytope.proof.questions import Question, Status, Verdict
+from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.solution import Ending, Progress, Solution, solution_of

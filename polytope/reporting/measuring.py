@@ -18,7 +18,8 @@ from messagepassing.regions.specs import DEFAULT_REGIONS
 from polytope.output.wording import states_text
 from polytope.proof.certificate import Certificate
 from polytope.proof.derivation import Interval
-from polytope.proof.verdict import Marginals, status_of
+from polytope.proof.questions import Marginals
+from polytope.proof.verdict import status_of
 from polytope.provers.solution import Solution
 from polytope.provers.solving import prover_for
 from polytope.reporting.results import Accuracy, Comparison, Ladder, Moment, Rung, Study, Variable, is_tight

@@ -162,7 +162,8 @@ def inherit(problem: Problem, bound: Bound) -> Bound:
 @rule
 def meet(problem: Problem, *bounds: Bound) -> Bound:
     """All that several bounds prove of a problem. On a maximum, a lower bound needs a witness."""
-    lower, upper, marginals, assignment = Interval()
+    lower, upper, marginals, assignment, _ = Interval()
+    findings: dict[str, tuple] = {}
     any_maximised = problem.maximised.any()
     for new in (bound.about(problem.origin) for bound in bounds):
         upper = min(upper, new.upper)
@@ -171,4 +172,7 @@ def meet(problem: Problem, *bounds: Bound) -> Bound:
         if new.marginals:
             lows, highs = marginals or new.marginals
             marginals = np.maximum(lows, new.marginals[0]), np.minimum(highs, new.marginals[1])
-    return Bound(problem.origin, Interval(lower, upper, marginals, assignment))
+        for name, (low, high) in (new.findings or {}).items():
+            known = findings.get(name, (low, high))
+            findings[name] = np.maximum(known[0], low), np.minimum(known[1], high)
+    return Bound(problem.origin, Interval(lower, upper, marginals, assignment, findings or None))

@@ -14,8 +14,9 @@ from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.pdhg import PrimalDual
 from messagepassing.penalties import without_penalties
 from polytope.proof.derivation import Problem
+from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise, prune
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut

@@ -13,11 +13,12 @@ from messagepassing.mini_buckets.plans import plan_buckets
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.speeds import speeds
 from polytope.proof.derivation import Bound, Problem
+from polytope.proof.questions import Question
 from polytope.proof.rules.entropy import CERTAIN, average
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import meet
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.mini_buckets.rounds import Rounds, checked

@@ -13,6 +13,7 @@ import numpy as np
 
 from messagepassing.budget import Budget
 from polytope.proof.checking import certify
+from polytope.proof.questions import Question
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import (
     dominate,
@@ -26,9 +27,11 @@ from polytope.proof.rules.maxima import (
 from polytope.proof.rules.reductions import compact, eliminate, fix
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import branch, components, inherit, join, meet, part
-from polytope.proof.verdict import Question, conclude, pose
+from polytope.proof.verdict import conclude, pose
 from polytope.provers.presolve import component_labels
 from tests import reference
+
+FUZZED_ELSEWHERE = set()  # the rules that need a term of the question, and have a fuzzer of their own
 
 
 def shifted(problem, rng):

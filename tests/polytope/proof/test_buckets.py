@@ -8,11 +8,12 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.mini_buckets.plans import plan_buckets
 from messagepassing.model import Model
 from polytope.proof.derivation import Rejected
+from polytope.proof.questions import Question
 from polytope.proof.rules.buckets import WHOLE, mini_buckets
 from polytope.proof.rules.entropy import CERTAIN, average, maximise, neglect
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.search import search
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from polytope.provers.mini_buckets.rounds import checked
 from tests import reference
 

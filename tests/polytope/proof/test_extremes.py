@@ -10,8 +10,9 @@ from flint import arb, ctx
 
 from messagepassing.budget import Budget
 from messagepassing.model import Model
+from polytope.proof.questions import Question
 from polytope.proof.rules import tensors
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from tests import reference
 from tests.polytope.proof import recipes
 

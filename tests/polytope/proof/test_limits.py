@@ -15,11 +15,12 @@ from messagepassing.model import Model
 from polytope.proof.certificate import Certificate, Line
 from polytope.proof.checking import Holdings, check
 from polytope.proof.derivation import Rejected, Step
+from polytope.proof.questions import Question
 from polytope.proof.rules.buckets import WHOLE
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import compact
 from polytope.proof.rules.splits import meet
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from tests import reference
 from tests.polytope.proof import recipes
 

@@ -6,9 +6,10 @@ import pytest
 
 from messagepassing import Budget, Model
 from polytope.proof.derivation import Rejected
+from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import join, mixture, part
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from tests.polytope.proof.recipes import exactly
 
 TRIANGLE = [(0, 1), (0, 2), (1, 2)]

@@ -11,6 +11,7 @@ from messagepassing.model import Model
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify, check
 from polytope.proof.derivation import Rejected
+from polytope.proof.questions import Question
 from polytope.proof.rules.contraction import contract
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import (
@@ -25,7 +26,7 @@ from polytope.proof.rules.maxima import (
 from polytope.proof.rules.reductions import compact, eliminate, fix
 from polytope.proof.rules.shifts import add_factors, propagate
 from polytope.proof.rules.splits import branch, components, inherit, join, meet, part
-from polytope.proof.verdict import Question, conclude, pose
+from polytope.proof.verdict import conclude, pose
 
 CUT = np.array([[0.0, 1.0], [1.0, 0.0]])
 TRIANGLE = Model.from_tables([2, 2, 2], [([[0, 1], [0, 2], [1, 2]], CUT)], log=True)

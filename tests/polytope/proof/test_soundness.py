@@ -14,9 +14,10 @@ from messagepassing.model import Model
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify, check
 from polytope.proof.derivation import RULES, Rejected
+from polytope.proof.questions import Question
 from polytope.proof.rules.search import search
 from polytope.proof.rules.splits import meet
-from polytope.proof.verdict import Question, conclude, pose
+from polytope.proof.verdict import conclude, pose
 from polytope.provers.mini_buckets.rounds import checked
 from polytope.provers.partition import exact_sum
 from tests import reference
@@ -58,7 +59,7 @@ def test_random_proofs_are_true_and_replay_to_the_same_verdict():
         assert (replayed.lower, replayed.upper) == (verdict.lower, verdict.upper)
         assert replayed.assignment == verdict.assignment
         used |= {line.rule for line in certificate.steps}
-    assert used | {"round_down"} == set(RULES), "each rule needs a recipe"
+    assert used | {"round_down"} | recipes.FUZZED_ELSEWHERE == set(RULES), "each rule needs a recipe"
 
 
 @pytest.mark.parametrize("task_seed", range(4))

@@ -12,11 +12,12 @@ import pytest
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import check
 from polytope.proof.derivation import ARGUMENT_TYPES, RULES, Bound, Problem
+from polytope.proof.questions import Question
 from polytope.proof.rounding import EPSILON
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.reductions import eliminate, fix
 from polytope.proof.rules.shifts import shift
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from tests.polytope.proof.test_format import step, text
 from tests.polytope.proof.test_rules import CYCLE, TRIANGLE, posed
 

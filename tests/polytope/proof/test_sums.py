@@ -9,11 +9,12 @@ from messagepassing import generators
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.model import Model
 from polytope.proof.derivation import Rejected
+from polytope.proof.questions import Question
 from polytope.proof.rules import self_avoiding_walk_tree, tensors
 from polytope.proof.rules.contraction import contract
 from polytope.proof.rules.marginals import carry_back, sum_out
 from polytope.proof.rules.shifts import probe
-from polytope.proof.verdict import Question, conclude, pose
+from polytope.proof.verdict import conclude, pose
 from tests import reference
 from tests.polytope.proof import recipes, recipes_sums
 

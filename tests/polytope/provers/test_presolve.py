@@ -4,8 +4,9 @@ import pytest
 from messagepassing import generators
 from messagepassing.budget import Budget
 from messagepassing.model import Model
+from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.verdict import Question, pose
+from polytope.proof.verdict import pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import component_labels, presolve
 from tests import reference

@@ -4,7 +4,8 @@ import pytest
 
 from messagepassing import generators
 from messagepassing.budget import Budget
-from polytope.proof.verdict import Question, pose
+from polytope.proof.questions import Question
+from polytope.proof.verdict import pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.scheduler import Policy, Scheduler
 

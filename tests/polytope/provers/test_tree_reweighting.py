@@ -7,7 +7,8 @@ from messagepassing import Budget, FactorGraph, generators
 from messagepassing.regions import greedy_cover
 from messagepassing.sumproduct.trw import TrwDual
 from polytope import programs
-from polytope.proof.verdict import Question, pose
+from polytope.proof.questions import Question
+from polytope.proof.verdict import pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.tree_reweighting import prove_by_reweighting, warm_up
 from tests import reference

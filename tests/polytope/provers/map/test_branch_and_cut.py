@@ -9,8 +9,9 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.maxcut.cycle_relaxation import CycleRelaxation
 from messagepassing.model import Model
 from polytope.proof.checking import certify, check
+from polytope.proof.questions import Question, Status
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.verdict import Question, Status, conclude, pose
+from polytope.proof.verdict import conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.presolve import tidy

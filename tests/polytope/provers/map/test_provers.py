@@ -16,9 +16,10 @@ from messagepassing.budget import Budget, OverBudget
 from messagepassing.model import Model
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Rejected
+from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.squares import add_squares
-from polytope.proof.verdict import Question, conclude, pose
+from polytope.proof.verdict import conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.map import prove_maximum
 from polytope.provers.map.branch_on_states import branch_on_states

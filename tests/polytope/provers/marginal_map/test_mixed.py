@@ -9,7 +9,8 @@ from messagepassing.budget import Budget
 from messagepassing.inference import Settings
 from messagepassing.marginalmap import Split, neighbourhood_step
 from messagepassing.model import Model
-from polytope.proof.verdict import Question, pose
+from polytope.proof.questions import Question
+from polytope.proof.verdict import pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.portfolio import Methods, Witnesses
 from tests import reference

@@ -13,7 +13,8 @@ from messagepassing.mini_buckets.plans import depth_first, plan_buckets
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.model import Model
 from polytope.proof.checking import certify, check
-from polytope.proof.verdict import Question, conclude, pose
+from polytope.proof.questions import Question
+from polytope.proof.verdict import conclude, pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.portfolio import Witnesses
 from polytope.provers.mini_buckets import bound_sum, maximum_rounds, rounds, warm_up

@@ -12,7 +12,8 @@ from messagepassing.elimination.contraction_trees import ContractionTree, Costs
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Settings
 from messagepassing.model import Model
-from polytope.proof.verdict import Question, pose
+from polytope.proof.questions import Question
+from polytope.proof.verdict import pose
 from polytope.provers import mini_buckets
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition import contraction, exact_sum, prove_sum, strategy, warm_up
