@@ -93,7 +93,7 @@ class ClusterPool:
     def run(self, parcel: Parcel, cancelled: Callable[[], bool]) -> Solved:
         from distributed import KilledWorker
 
-        def job(packed: bytes) -> Solved:
+        def job(packed: bytes) -> "Solved":  # quoted, or the class would travel with the function
             """A nested function travels as code, so the scheduler can unpack it without Polytope."""
             from polytope.batching.pools import run_on_dask_worker
 
