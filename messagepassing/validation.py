@@ -17,13 +17,16 @@ def first_where(mask: Bools) -> int | None:
     return int(mask.argmax()) if mask.any() else None
 
 
-def check_layout(layout: Layout) -> None:
-    if fault := layout_fault(layout):
+def check_layout(layout: Layout, *, shared: bool = False) -> None:
+    if fault := layout_fault(layout, shared=shared):
         raise InputError(fault[1])
 
 
-def layout_fault(layout: Layout) -> tuple[int | None, str] | None:
-    """The first fault, if there is one: the factor that it lies in, if any, and the cause."""
+def layout_fault(layout: Layout, *, shared: bool = False) -> tuple[int | None, str] | None:
+    """The first fault, if there is one: the factor that it lies in, if any, and the cause.
+
+    Tables that are `shared` are not written out, so the limit on entries does not apply to them.
+    """
     cardinalities, variables = layout.cardinalities, layout.scope_variables
     if (variable := first_where(cardinalities < 1)) is not None:
         return None, f"variable {variable}: it needs at least one state, not {cardinalities[variable]}"
@@ -39,7 +42,7 @@ def layout_fault(layout: Layout) -> tuple[int | None, str] | None:
     if (repeat := first_where(keys[1:] == keys[:-1])) is not None:
         factor, variable = divmod(int(keys[repeat]), layout.variable_count)
         return factor, f"factor {factor}: its scope lists variable {variable} twice"
-    if has_too_many_entries(layout):
+    if not shared and has_too_many_entries(layout):
         return None, f"the tables have more than {MAX_ENTRIES:,} entries in all, which is the limit"
     return None
 
@@ -60,12 +63,14 @@ def are_entries(values: Floats, *, log: bool = False) -> Bools:
 def check_entries(layout: Layout, entries: Floats, is_log: bool) -> None:
     if entries.dtype != np.float64 or entries.shape != (layout.entry_count,):
         raise InputError(f"the scopes need a flat array of {layout.entry_count} doubles")
-    if is_log:
-        rule = f"a log-weight must be -inf or lie within ±{MAX_LOG_MAGNITUDE:g}"
-    else:
-        rule = "a weight must be finite and not negative"
     if (entry := first_where(~are_entries(entries, log=is_log))) is not None:
-        raise InputError(f"{entry_name(layout, entry)}: {rule}, but this is {entries[entry]}")
+        raise InputError(f"{entry_name(layout, entry)}: {entry_fault(entries[entry], is_log)}")
+
+
+def entry_fault(value: float, is_log: bool) -> str:
+    if is_log:
+        return f"a log-weight must be -inf or lie within ±{MAX_LOG_MAGNITUDE:g}, but this is {value}"
+    return f"a weight must be finite and not negative, but this is {value}"
 
 
 def entry_name(layout: Layout, entry: int) -> str:
