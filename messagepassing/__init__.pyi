@@ -4,6 +4,7 @@ from .budget import Budget as Budget, OverBudget as OverBudget
 from .errors import InputError as InputError
 from .formats import convert as convert, read as read, write as write
 from .graph import FactorGraph as FactorGraph
+from .images import from_image as from_image
 from .inference import Beliefs as Beliefs, Inference as Inference, Settings as Settings, Stop as Stop
 from .layout import Layout as Layout
 from .methods import infer as infer

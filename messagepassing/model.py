@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Bools, Floats, Ints, flattened, frozen, offsets_of
+from messagepassing.batches import Batch, ExpandedOnUse, SharedTables, check_shapes, stored
 from messagepassing.errors import InputError
 from messagepassing.labels import Labels, is_integer
 from messagepassing.layout import Layout
@@ -17,7 +18,7 @@ from messagepassing.validation import check_entries, check_layout, check_names, 
 
 Evidence = Mapping[Any, Any]  # variable → state, each by label or by index
 Query = Iterable[int | str]
-Tables = Iterable[tuple[ArrayLike, ArrayLike]]
+Tables = Iterable[tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]]
 _shared_labels = lru_cache(maxsize=4096)(Labels)  # many variables have the same states
 
 
@@ -31,17 +32,21 @@ class Model:
     """The weight of an assignment is the product of one entry from each table.
 
     `entries` are the doubles as given: natural logs if `is_log`, and otherwise weights.
+    If they are given as `SharedTables`, they are written out only when something reads them.
     """
 
     layout: Layout
-    entries: Floats
-    is_log: bool
+    entries: ExpandedOnUse = ExpandedOnUse()  # noqa: RUF009  (a descriptor, not a default)
+    is_log: bool  # type: ignore[misc]
     variable_names: tuple[str, ...] | None = None
     state_names: tuple[tuple[str, ...], ...] | None = None
 
     def __post_init__(self) -> None:
-        check_layout(self.layout)
-        check_entries(self.layout, frozen(self.entries), self.is_log)
+        check_layout(self.layout, shared=self.shared is not None)
+        if self.shared:
+            self.shared.check(self.layout, self.is_log)
+        else:
+            check_entries(self.layout, frozen(self.entries), self.is_log)
         check_names(self.layout, self.variable_names, self.state_names)
 
     @staticmethod
@@ -56,23 +61,21 @@ class Model:
         """Build from (scope, table) pairs that hold weights or, with `log`, their natural logs.
 
         A pair may be a batch: scopes of shape (count, arity), with a table for each or one for all.
+        One for all is stored once. With `log`, (scopes, table, scales) multiplies it by a scale for each.
         """
-        batches = [_batch(scopes, table) for scopes, table in tables]
+        batches = [_batch(*item) for item in tables]
         counts = _whole_numbers(cardinalities, "cardinalities").ravel()
-        arities = flattened((np.full(len(scopes), scopes.shape[1]) for scopes, _ in batches), np.int64)
-        variables = flattened((scopes.ravel() for scopes, _ in batches), np.int64)
+        arities = flattened((np.full(len(scopes), scopes.shape[1]) for scopes, _, _ in batches), np.int64)
+        variables = flattened((scopes.ravel() for scopes, _, _ in batches), np.int64)
         layout = Layout(counts, offsets_of(arities), variables)
-        check_layout(layout)
+        check_layout(layout, shared=any(batch.is_shared for batch in batches))
         factor = 0
-        for scopes, table in batches:
-            shapes = layout.cardinalities[scopes]
-            if (wrong := first_where((shapes != table.shape[1:]).any(axis=1))) is not None:
-                cause = f"its table has shape {table.shape[1:]}, not {tuple(shapes[wrong].tolist())}"
-                raise InputError(f"factor {factor + wrong}: {cause}")
-            factor += len(scopes)
+        for batch in batches:
+            check_shapes(batch, counts, factor)
+            factor += len(batch.scopes)
         return Model(
             layout,
-            flattened(table.ravel() for _, table in batches),
+            stored(batches),
             log,
             None if variable_names is None else tuple(map(str, variable_names)),
             None if state_names is None else tuple(tuple(map(str, names)) for names in state_names),
@@ -84,6 +87,12 @@ class Model:
     @property
     def cardinalities(self) -> Ints:
         return self.layout.cardinalities
+
+    @property
+    def shared(self) -> SharedTables | None:
+        """The tables as they are stored, if some factors share one."""
+        tables = vars(self)["entries"]
+        return tables if isinstance(tables, SharedTables) else None
 
     @cached_property
     def factors(self) -> tuple[Factor, ...]:
@@ -104,7 +113,8 @@ class Model:
         header = np.array([self.is_log, layout.variable_count, layout.factor_count])
         for integers in (header, layout.cardinalities, layout.arities, layout.scope_variables):
             digest.update(integers.astype("<i8").data)
-        digest.update((self.entries + 0.0).astype("<f8", copy=False).data)  # adding 0 turns −0 into 0
+        for block in self.shared.blocks() if self.shared else [self.entries]:
+            digest.update((block + 0.0).astype("<f8", copy=False).data)  # adding 0 turns −0 into 0
         return digest.hexdigest()
 
     def variable_name(self, variable: int) -> str:
@@ -163,14 +173,14 @@ def _whole_numbers(values: ArrayLike, what: str) -> Ints:
     return array.astype(np.int64)
 
 
-def _batch(scopes: ArrayLike, tables: ArrayLike) -> tuple[Ints, Floats]:
+def _batch(scopes: ArrayLike, tables: ArrayLike, scales: ArrayLike | None = None) -> Batch:
     rows = np.atleast_2d(_whole_numbers(scopes, "scopes"))
     values = np.asarray(tables, np.float64)
     if rows.ndim == 2 and values.ndim == rows.shape[1]:
-        values = np.broadcast_to(values, (len(rows), *values.shape))
-    if rows.ndim != 2 or values.ndim != rows.shape[1] + 1 or len(values) != len(rows):
+        values = values[None]
+    elif rows.ndim != 2 or values.ndim != rows.shape[1] + 1 or len(values) != len(rows):
         raise InputError(f"scopes of shape {np.shape(scopes)} do not fit tables of shape {np.shape(tables)}")
-    return rows, values
+    return Batch(rows, values, None if scales is None else np.atleast_1d(np.asarray(scales, np.float64)))
 
 
 def _indices(values: Collection[Any]) -> np.ndarray:
