@@ -17,6 +17,7 @@ from messagepassing.speeds import speeds
 from messagepassing.sumproduct.gbp import RegionBeliefs
 from messagepassing.tables import finite
 from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, Unconverged, finding
+from polytope.crosschecks.reuse import Reused
 from polytope.programs import ProgramSolution, Termination, is_acyclic
 from polytope.programs.room import require_room
 from polytope.proof.questions import Question
@@ -59,6 +60,7 @@ class Case:
     seed: int = 0
     budget: Budget = field(default_factory=Budget)
     known: dict[object, Any] = field(default_factory=dict)
+    reused: Reused = field(default_factory=Reused)
 
     def settings(self, iterations: int | None = None) -> Settings:
         return Settings(iterations, seed=self.seed, budget=self.budget)
@@ -82,7 +84,7 @@ class Case:
             raise Skip(f"{method} did not converge in time")
         if not result.converged:
             note = f"it did not converge in {result.iterations:,} iterations"
-            raise Unconverged(finding(number(result.residual), note))
+            raise Unconverged(finding(math.nan, note))  # it has no answer whose distance could be given
         return result, beliefs
 
     @cached_property
@@ -97,6 +99,8 @@ class Case:
 
         The marginals are the middles of intervals, of which `residual` is the largest radius.
         """
+        if self.reused.exact is not None:
+            return self.reused.exact
         problem = pose(self.model, Question("mar"), self.budget)
         if (bound := exact_sum(problem, marginals=True)) is None:
             raise Skip("the exact sum does not fit the time and memory")
@@ -112,6 +116,8 @@ class Case:
     @shared
     def best(self) -> float:
         """The MAP value."""
+        if self.reused.best is not None:
+            return self.reused.best
         return self.eliminated(np.ones(self.graph.layout.variable_count, bool))
 
     def eliminated(self, maximised: Bools | None) -> float:

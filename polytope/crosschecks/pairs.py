@@ -1,20 +1,25 @@
 """`crosscheck`: run every pair that applies to a model."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from messagepassing import Budget, Evidence, FactorGraph, InputError, Model, OverBudget, Query, Settings
+from messagepassing.arrays import Bools
 from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed
 from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.penalties import without_penalties
+from messagepassing.restriction import states_allowed
 from messagepassing.threads import one_blas_thread
 from polytope.crosschecks import map_pairs, partition_pairs, sampler_pairs
 from polytope.crosschecks.case import INFEASIBLE, Case
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged
+from polytope.crosschecks.reuse import require_same_question, reused
+from polytope.provers.relaxing import Relaxation
+from polytope.provers.solution import Solution
 
 PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | sampler_pairs.PAIRS
 DEFAULT_TIME_LIMIT = 15.0
@@ -47,8 +52,12 @@ def crosscheck(
     time_limit: float = DEFAULT_TIME_LIMIT,
     memory: int | str | None = None,
     seed: int = 0,
+    reuse: Sequence[Solution | Relaxation] = (),
 ) -> Crosscheck:
-    """Hold each method against an independent route. `only` picks pairs by words in their names."""
+    """Hold each method against an independent route. `only` picks pairs by words in their names.
+
+    `reuse` holds results of `solve` and `relax` on this model and evidence, which are then not found again.
+    """
     model = as_model(model)
     names = _chosen(only)
     started = time.perf_counter()
@@ -57,8 +66,13 @@ def crosscheck(
     queried = None if query is None else as_query(model, query)
     maximised = None if queried is None else model.queried(queried)
     settings = Settings(seed=seed, maximised=maximised)
-    graph = _possible(without_penalties(FactorGraph.of(model, observed)[0], budget))
-    case = None if graph is None else Case(graph, settings.maximised, settings.seed)
+    require_same_question(reuse, model, observed)
+    case = None
+    if possible := _possible(without_penalties(FactorGraph.of(model, observed)[0], budget)):
+        graph, kept = possible
+        states = states_allowed(model.layout, model.observed_states(observed))
+        states[np.flatnonzero(states)] = kept
+        case = Case(graph, settings.maximised, settings.seed, reused=reused(reuse, graph, states))
     checks, skipped = [], []
     verdict = "undecided"
     with one_blas_thread:
@@ -91,10 +105,10 @@ def _chosen(only: Iterable[str] | None) -> list[str]:
     return [name for name in PAIRS if any(word in name for word in words)]
 
 
-def _possible(graph: FactorGraph) -> FactorGraph | None:
-    """The graph without the states that its zeros rule out, or None if they rule out everything."""
+def _possible(graph: FactorGraph) -> tuple[FactorGraph, Bools] | None:
+    """The graph over the states that its zeros leave, and which those are; None if they leave nothing."""
     layout = graph.layout
     kept = Consistency.of(graph).support(graph.theta > -np.inf)[: layout.state_count]
     if graph.constant == -np.inf or not np.logical_or.reduceat(kept, layout.state_offsets[:-1]).all():
         return None
-    return graph if kept.all() else graph.restricted(kept)[0]
+    return graph if kept.all() else graph.restricted(kept)[0], kept

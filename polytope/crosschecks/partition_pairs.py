@@ -37,7 +37,8 @@ def elimination_against_enumeration(case: Case) -> Check:
     scores = free.constant + possible_assignments(Model(free.layout, free.theta, True), {})[1]
     best = scores.max(initial=-np.inf)
     log_z = np.logaddexp.reduce(scores)
-    values = [(case.best, best), (case.eliminated(None), log_z), (case.exact.log_z, log_z)]
+    maximum = case.eliminated(np.ones(layout.variable_count, bool))
+    values = [(maximum, best), (case.eliminated(None), log_z), (case.exact.log_z, log_z)]
     error = np.max([abs(case.excess(found, listed)) for found, listed in values])
     return identity(error, f"ln Z {log_z:.8g}, MAP {best:.8g}")
 
@@ -112,14 +113,22 @@ def bp_against_other_starts(case: Case) -> Check:
     return identity(distance, f"{len(points)} starts reach one fixed point", BELIEF_TOLERANCE)
 
 
-def reweighted_against_exact(case: Case) -> Check:
-    """ln Z ≤ the tree-reweighted optimum with cycle inequalities ≤ that without."""
-    log_z = case.exact.log_z
+def _reweighted_optima(case: Case) -> tuple[float | None, float | None, int]:
+    """The optimum without cycle inequalities, that with them, and their number."""
+    if {"trw", "trw-cycle"} <= (known := case.reused.relaxations).keys():
+        return known["trw"].value, known["trw-cycle"].value, known["trw-cycle"].inequalities
     program = programs.free_energy_program(case.regions("trw"), budget=case.budget)
     plain = solved(program.solve(case.budget)).value
     tightened = replace(program, all_cycles=True).solve(case.budget)
     value = solved(tightened).value if tightened.value is None else tightened.value
-    note = f"trw {plain:.8g}, with {len(tightened.cycles):,} cycle inequalities {value:.8g}, ln Z {log_z:.8g}"
+    return plain, value, len(tightened.cycles)
+
+
+def reweighted_against_exact(case: Case) -> Check:
+    """ln Z ≤ the tree-reweighted optimum with cycle inequalities ≤ that without."""
+    log_z = case.exact.log_z
+    plain, value, count = _reweighted_optima(case)
+    note = f"trw {plain:.8g}, with {count:,} cycle inequalities {value:.8g}, ln Z {log_z:.8g}"
     require(case.excess(value, plain), note)
     return at_least(case.excess(value, log_z), note, "the bound is loose", tight=case.is_forest)
 

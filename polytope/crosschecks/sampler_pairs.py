@@ -32,6 +32,8 @@ ROUNDING = 1e-9
 @shared
 def _certified(case: Case) -> Solution:
     """Proved intervals for the marginals, and for ln Z less the graph's constant."""
+    if case.reused.sums is not None:
+        return case.reused.sums
     seconds = max(case.budget.seconds_left / 2, 0.01)
     solution = solve(case.model, "mar", time_limit=seconds, memory=case.budget.memory, threads=1)
     if solution.interrupted:
