@@ -10,16 +10,18 @@ import cvxpy as cp
 import numpy as np
 from scipy import sparse
 
-from messagepassing import Budget, InputError, Layout, OverBudget
+from messagepassing import Budget, Evidence, FactorGraph, InputError, Layout, Model, OverBudget
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.connectivity import relation
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, Network, ProjectionGraph
 from messagepassing.elimination import bucket_tree, elimination_order
+from messagepassing.formats import PathLike, as_evidence, as_model
 from messagepassing.penalties import HARMFUL, SLACK_RATIO
 from messagepassing.regions import RegionGraph
 from messagepassing.tables import maxima
 from polytope.programs import solver
+from polytope.programs.extensions import Extension, NotProvable, ProgramSource
 from polytope.programs.room import BYTES_PER_TERM, require_room
 from polytope.programs.solutions import Named, ProgramSolution
 
@@ -45,6 +47,7 @@ class Program:
     stated: dict[str, cp.Constraint]  # all the constraints but the cycle inequalities
     memory: int  # the bytes that `constraints` may take
     all_cycles: bool = False  # whether the beliefs must also meet every cycle inequality
+    source: ProgramSource | None = None  # what a solution's `upper` is about
 
     @staticmethod
     def over(regions: RegionGraph, budget: Budget | None = None) -> "Program":
@@ -117,7 +120,22 @@ class Program:
 
     def solve(self, budget: Budget | None = None, cycles: Cycles | None = None) -> ProgramSolution:
         """The optimum of `problem`. Cycle inequalities are added as they are needed, after `cycles`."""
-        return solver.solve(self, budget or Budget(memory=self.memory), cycles)
+        budget = budget or Budget(memory=self.memory)
+        seconds = budget.seconds_left
+        solution = solver.solve(self, budget, cycles)
+        try:
+            return replace(solution, extension=Extension.of(self, seconds, budget.memory))
+        except NotProvable as reason:
+            return replace(solution, extension=str(reason))
+
+    def relaxing(
+        self, name: str, model: Model | FactorGraph | PathLike, evidence: Evidence | PathLike | None
+    ) -> "Program":
+        """Known as the relaxation of the model that `relax` calls `name`. No certificate is about a graph."""
+        if isinstance(model, FactorGraph):
+            return self
+        model = as_model(model)
+        return replace(self, source=ProgramSource(name, model, dict(as_evidence(model, evidence)), self))
 
     def marginal(self, *variables: int) -> cp.Expression:
         """The belief over variables that share a region, with an axis for each."""

@@ -1,13 +1,21 @@
-"""What solving a program gives. All of it is a solver's word, and so an estimate."""
+"""What solving a program gives: a solver's word, and a bound that the checker proves from it."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Self, TypeVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from messagepassing.arrays import Floats
 from messagepassing.cycles import Cycles
 from messagepassing.cycles.inequalities import CutPool
+from polytope.output.wording import QUANTITIES
+
+if TYPE_CHECKING:
+    from polytope.programs.extensions import Extension
+    from polytope.proof.certificate import Certificate
 
 Item = TypeVar("Item")
 SMALLEST_BELIEF = 1e-14  # a solver's beliefs are noise below this
@@ -40,9 +48,18 @@ class Termination(StrEnum):
         return self in (Termination.OPTIMAL, Termination.STATIONARY, Termination.INFEASIBLE)
 
 
+class ProgramProof(NamedTuple):
+    upper: float | None
+    certificate: Certificate | None
+    note: str
+
+
 @dataclass(frozen=True, eq=False)
 class ProgramSolution:
-    """`value` is −inf if the program is infeasible, and None if the solver reached no point."""
+    """`value` is an estimate: −inf if the program is infeasible, and None if the solver reached no point.
+
+    `upper` and `certificate` are proved when first asked for, which takes about as long as solving did.
+    """
 
     status: Termination
     value: float | None = None
@@ -50,6 +67,40 @@ class ProgramSolution:
     duals: Named[Floats] = field(default=Named(), repr=False)  # for each constraint, by position or by name
     cuts: CutPool = field(default_factory=CutPool, repr=False)  # the cycle inequalities that were added
     rounds: int = 1  # the number of programs solved
+    extension: Extension | str = field(default="no rule bounds this program", repr=False)  # or why none
+
+    @property
+    def upper(self) -> float | None:
+        """A checked bound on the MAP value, or ln Z, of the assignments that meet the added constraints."""
+        return self._proof.upper
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """The proof of `upper`, which states the constraints."""
+        return self._proof.certificate
+
+    @property
+    def note(self) -> str:
+        """What `upper` bounds, or why there is only an estimate."""
+        return self._proof.note
+
+    @cached_property
+    def _proof(self) -> ProgramProof:
+        # Both load cvxpy. The provers also import this package, and this is the one call back up to them.
+        from polytope.programs.extensions import NotProvable
+        from polytope.provers.constraining import prove_extension
+
+        try:
+            if isinstance(self.extension, str):
+                raise NotProvable(self.extension)
+            verdict, certificate = prove_extension(self.extension, self)
+        except NotProvable as reason:
+            return ProgramProof(None, None, f"the value is an estimate, and no bound is proved: {reason}")
+        over = " over the assignments that meet the added constraints" if verdict.terms else ""
+        note = (
+            f"the value is an estimate, and upper is a checked bound on the {QUANTITIES[verdict.task]}{over}"
+        )
+        return ProgramProof(verdict.upper, certificate, note)
 
     @property
     def finished(self) -> bool:
