@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from polytope.proof.questions import Verdict
     from polytope.provers.solution import Progress
 
+CONSTRAINT_END = 200  # characters shown at each end of a long constraint
+
 
 def show(result: Any, as_json: bool, lines: Iterable[str]) -> None:
     """Print a result as JSON or as lines, in which users' names cannot act as terminal codes."""
@@ -54,6 +56,17 @@ def question_rows(
     return rows
 
 
+def _constraint_rows(constraints: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for constraint in constraints[:SHOWN]:
+        long = len(constraint) > 2 * CONSTRAINT_END
+        yield (
+            "subject to",
+            f"{constraint[:CONSTRAINT_END]} … {constraint[-CONSTRAINT_END:]}" if long else constraint,
+        )
+    if len(constraints) > SHOWN:
+        yield "subject to", f"… ({len(constraints):,} in all; see --json)"
+
+
 def marginal_lines(model: Model, cells: Callable[[int, int], Sequence[str]]) -> Iterator[str]:
     """A row for each state of the first variables, with the given cells."""
     rows = []
@@ -68,12 +81,19 @@ def marginal_lines(model: Model, cells: Callable[[int, int], Sequence[str]]) -> 
 
 def verdict_lines(model: Model, verdict: Verdict, *details: tuple[str, str]) -> Iterator[str]:
     """The status and the interval, then the details, then the answer."""
-    details = (*question_rows(model, verdict.evidence, verdict.query), *details)
+    constraints = getattr(verdict, "constraints", ())
+    details = (
+        *question_rows(model, verdict.evidence, verdict.query),
+        *_constraint_rows(constraints),
+        *details,
+    )
     if verdict.status == "infeasible":
-        yield f"infeasible: {infeasibility(bool(verdict.evidence))}"
+        under = "under the constraints, " if constraints else ""
+        yield f"infeasible: {under}{infeasibility(bool(verdict.evidence))}"
         yield from table(details)
         return
-    yield f"{verdict.status}: {QUANTITIES[verdict.task]} in {interval(verdict.lower, verdict.upper)}"
+    quantity = QUANTITIES[verdict.task] + (" under the constraints" if constraints else "")
+    yield f"{verdict.status}: {quantity} in {interval(verdict.lower, verdict.upper)}"
     rows = [("gap", f"{verdict.upper - verdict.lower:.3g}"), *details]
     if verdict.assignment is not None:
         rows.append(("assignment", assignment_text(model, verdict.assignment) or "no variable"))

@@ -64,6 +64,12 @@ def logs_of(weights: Floats) -> Balls:
     return Balls(logs, 2 * LIBRARY_ERROR * magnitudes(logs))
 
 
+def products(balls: Balls, factors: Floats | float) -> Balls:
+    """Finite balls times exact numbers. EPSILON is twice what rounding needs; 2^−1070 covers underflow."""
+    middle, radius = balls.middle * factors, balls.radius * np.abs(factors)
+    return Balls(middle, radius + EPSILON * (np.abs(middle) + 2 * radius) + 2.0**-1070)
+
+
 def accumulate(size: int, targets: Ints, terms: Balls) -> Balls:
     """For each of `size` places, the sum of the terms that target it.
 

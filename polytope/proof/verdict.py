@@ -57,7 +57,7 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
     observed = model.observed_states(dict(question.evidence))
     maximised = _maximised(model, question)
     if maximised.any() and interval.assignment is None:
-        interval = interval.upper_only()
+        interval = Interval(upper=interval.upper, findings=interval.findings)
     status = status_of(interval, gap)
 
     assignment = None
