@@ -10,6 +10,7 @@ from messagepassing.arrays import Bools, Floats, Ints, frozen, ranges
 from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Model
 from messagepassing.restriction import Restriction, restrict, states_allowed
+from messagepassing.structured import StructuredModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +29,25 @@ class FactorGraph:
         frozen(self.theta)
 
     @staticmethod
-    def of(model: Model, evidence: Evidence | None = None) -> tuple["FactorGraph", Restriction]:
+    def of(
+        model: Model, evidence: Evidence | None = None, *, summing: bool = False
+    ) -> tuple["FactorGraph", Restriction]:
         """The model with evidence applied and equal scopes merged, and the way back to it.
 
         Variables keep their numbers: an observed one has one state and is in no coupling.
+        Structured factors add helper variables at the end, which the way back leaves out. A large noisy-OR's
+        helpers must be summed, so it is refused unless the caller says that it is `summing` them.
         """
-        way_back = restrict(model.layout, states_allowed(model.layout, model.observed_states(evidence)))
-        sums = way_back.add_up(model.log_entries)
+        observed = model.observed_states(evidence)
+        way_back: Restriction
+        if isinstance(model, StructuredModel):
+            decomposition = model.decomposition(summing)
+            if not summing:
+                decomposition.require_maximisable(observed)
+            way_back, logs = decomposition.restricted(observed), decomposition.log_entries
+        else:
+            way_back, logs = restrict(model.layout, states_allowed(model.layout, observed)), model.log_entries
+        sums = way_back.add_up(logs)
         return FactorGraph(way_back.new, sums[:-1], float(sums[-1])), way_back
 
     def restricted(self, kept: Bools, *, drop_fixed: bool = False) -> tuple["FactorGraph", Restriction]:

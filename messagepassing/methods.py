@@ -14,6 +14,7 @@ from messagepassing.formats import PathLike, as_evidence, as_model, as_query
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Inference, Settings
 from messagepassing.model import Evidence, Model, Query
+from messagepassing.structured import StructuredModel
 
 METHODS = {  # name: the module that has a function of that name
     "exact": "elimination",
@@ -30,6 +31,7 @@ METHODS = {  # name: the module that has a function of that name
 }
 NEED_A_QUERY = {"monte-carlo-em", "annealed-mmap"}
 NEED_A_QUERY |= {name for name, home in METHODS.items() if home == "marginalmap"}
+MAXIMISING = {"max-product"} | {name for name, home in METHODS.items() if home.startswith("maxproduct.")}
 SCALARS = {bool: bool, float: numbers.Real, int: numbers.Integral, str: str}
 
 
@@ -61,7 +63,9 @@ def infer(
     observed = as_evidence(model, evidence)
     queried = None if query is None else as_query(model, query)
     maximised = None if queried is None else model.queried(queried)
-    graph, way_back = FactorGraph.of(model, observed)
+    graph, way_back = FactorGraph.of(model, observed, summing=method not in MAXIMISING)
+    if maximised is not None and isinstance(model, StructuredModel):
+        maximised = model.decomposition(summing=True).maximised(maximised)
     try:
         beliefs = function(graph, Settings(iterations, tolerance, seed, maximised, budget), **options)
     except OverBudget as error:

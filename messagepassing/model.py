@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,13 +12,14 @@ from numpy.typing import ArrayLike
 from messagepassing.arrays import Bools, Floats, Ints, flattened, frozen, offsets_of
 from messagepassing.batches import Batch, ExpandedOnUse, SharedTables, check_shapes, stored
 from messagepassing.errors import InputError
+from messagepassing.factors import StructuredFactor
 from messagepassing.labels import Labels, is_integer
 from messagepassing.layout import Layout
 from messagepassing.validation import check_entries, check_layout, check_names, first_where
 
 Evidence = Mapping[Any, Any]  # variable → state, each by label or by index
 Query = Iterable[int | str]
-Tables = Iterable[tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike]]
+Tables = Iterable[tuple[ArrayLike, ArrayLike] | tuple[ArrayLike, ArrayLike, ArrayLike] | StructuredFactor]
 _shared_labels = lru_cache(maxsize=4096)(Labels)  # many variables have the same states
 
 
@@ -40,6 +41,7 @@ class Model:
     is_log: bool  # type: ignore[misc]
     variable_names: tuple[str, ...] | None = None
     state_names: tuple[tuple[str, ...], ...] | None = None
+    structured: ClassVar[tuple[StructuredFactor, ...]] = ()  # only a `StructuredModel` has any
 
     def __post_init__(self) -> None:
         check_layout(self.layout, shared=self.shared is not None)
@@ -62,8 +64,11 @@ class Model:
 
         A pair may be a batch: scopes of shape (count, arity), with a table for each or one for all.
         One for all is stored once. With `log`, (scopes, table, scales) multiplies it by a scale for each.
+        An item may also be one of the structured factors in `messagepassing.factors`.
         """
-        batches = [_batch(*item) for item in tables]
+        items = list(tables)
+        structured = [item for item in items if isinstance(item, StructuredFactor)]
+        batches = [_batch(*item) for item in items if not isinstance(item, StructuredFactor)]
         counts = _whole_numbers(cardinalities, "cardinalities").ravel()
         arities = flattened((np.full(len(scopes), scopes.shape[1]) for scopes, _, _ in batches), np.int64)
         variables = flattened((scopes.ravel() for scopes, _, _ in batches), np.int64)
@@ -73,13 +78,22 @@ class Model:
         for batch in batches:
             check_shapes(batch, counts, factor)
             factor += len(batch.scopes)
-        return Model(
+        model = Model(
             layout,
             stored(batches),
             log,
             None if variable_names is None else tuple(map(str, variable_names)),
             None if state_names is None else tuple(tuple(map(str, names)) for names in state_names),
         )
+        if not structured:
+            return model
+        from messagepassing.structured import StructuredModel  # a subclass of this one
+
+        return StructuredModel(model, structured)
+
+    def tabulated(self) -> "Model":
+        """The model with each structured factor written out as a table, which may round its weights."""
+        return self
 
     def __repr__(self) -> str:
         return f"<Model of {self.layout.variable_count} variables and {self.layout.factor_count} factors>"

@@ -10,22 +10,33 @@ from messagepassing.budget import Budget
 from messagepassing.errors import InputError
 from messagepassing.graph import FactorGraph
 from messagepassing.model import Model
-from messagepassing.restriction import restrict, states_allowed
+from messagepassing.restriction import Restriction, restrict, states_allowed
+from messagepassing.structured import StructuredModel
 from polytope.proof.derivation import Interval, Origin, Problem, Step
 from polytope.proof.questions import Marginals, Question, Status, Verdict
 from polytope.proof.rounding import Balls, logs_of
 from polytope.proof.rules.reductions import restricted_tables
+from polytope.proof.structured import decomposed_entries
 
 
 def pose(model: Model, question: Question, budget: Budget) -> Problem:
-    """The problem that every proof starts from: the model in normal form, with the evidence applied."""
+    """The problem that every proof starts from: the model in normal form, with the evidence applied.
+
+    The helper variables of structured factors follow the model's own, and `conclude` leaves them out.
+    """
     observed = model.observed_states(dict(question.evidence))
-    restriction = restrict(model.layout, states_allowed(model.layout, observed))
-    entries = Balls.exact(model.entries) if model.is_log else logs_of(model.entries)
+    maximised = _maximised(model, question)
+    restriction: Restriction
+    if isinstance(model, StructuredModel):
+        decomposition = model.decomposition(summing=question.task != "map")
+        restriction, entries = decomposition.restricted(observed), decomposed_entries(decomposition)
+        maximised = decomposition.maximised(maximised)
+    else:
+        restriction = restrict(model.layout, states_allowed(model.layout, observed))
+        entries = Balls.exact(model.entries) if model.is_log else logs_of(model.entries)
     tables = restricted_tables(Balls.joined(entries, Balls.exact(np.zeros(1))), restriction)
     graph = FactorGraph(restriction.new, tables.middle[:-1], float(tables.middle[-1]))
-    maximised = frozen(_maximised(model, question))
-    problem = Problem(graph, frozen(tables.radius), maximised, budget, Origin(), terms=question.terms)
+    problem = Problem(graph, frozen(tables.radius), frozen(maximised), budget, Origin(), terms=question.terms)
     for term in question.terms:
         problem = term.posed(model, question, problem)
     return replace(problem, step=Step("model", (), {}))
@@ -62,7 +73,8 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
 
     assignment = None
     if question.task in ("map", "mmap") and interval.lower > -math.inf:
-        states = np.where(observed >= 0, observed, 0 if interval.assignment is None else interval.assignment)
+        witness = 0 if interval.assignment is None else interval.assignment[: len(observed)]
+        states = np.where(observed >= 0, observed, witness)
         assignment = tuple(np.where(maximised, states, None).tolist())  # type: ignore[call-overload]
 
     marginals = None
@@ -90,7 +102,7 @@ def _marginals_of_model(model: Model, observed: Ints, interval: Interval) -> tup
     allowed = states_allowed(model.layout, observed)
     lows, highs = np.zeros(len(allowed)), allowed.astype(float)
     if interval.marginals:
-        lows[allowed], highs[allowed] = np.clip(interval.marginals, 0, 1)
+        lows[allowed], highs[allowed] = np.clip(interval.marginals, 0, 1)[:, : allowed.sum()]
     certain = allowed & ((observed >= 0) | (model.cardinalities == 1))[model.layout.state_variables]
     lows[certain] = highs[certain] = 1
     return frozen(lows), frozen(highs)

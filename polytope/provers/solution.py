@@ -119,7 +119,7 @@ def _estimated_marginals(
     lows, highs = flattened(bounds.lower), flattened(bounds.upper)
     inside = (lows + highs) / 2
     if beliefs and beliefs.marginals is not None:
-        inside[allowed] = beliefs.marginals
+        inside[allowed] = beliefs.marginals[: allowed.sum()]
     inside = np.clip(inside, lows, highs)
 
     def totals(values: Floats) -> Floats:
@@ -133,6 +133,8 @@ def _estimated_marginals(
 
 def _zero_factor(model: Model, allowed: Bools) -> str | None:
     """Names a factor that alone makes the model infeasible, if there is one."""
+    if model.structured:
+        return None
     layout = model.layout
     sources = restrict(layout, allowed).sources
     possible = np.zeros(layout.factor_count, bool)

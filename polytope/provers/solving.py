@@ -23,6 +23,7 @@ from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
+from polytope.provers.structured import offer_assignment_of_model, search_for
 
 Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
 SEARCHES = {  # task: package, function
@@ -65,7 +66,7 @@ def solve(
     question = ask(model, task, evidence, query)
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
-    search, warming = prover_for(question.task)
+    search, warming = prover_for(search_for(model, question))
     budget = replace(budget, deadline=budget.deadline + warming)
     began += warming
     history: list[Progress] = []
@@ -151,7 +152,9 @@ def _offer_start(model: Model, question: Question, ledger: Ledger, start: Sequen
         raise InputError("`start` is for task map, and needs a state for each variable")
     states = model.observed_states(dict(enumerate(start)))
     observed = model.observed_states(dict(question.evidence))
-    ledger.offer_assignment(ledger.problem, np.where(observed >= 0, 0, states), "the given assignment")
+    offer_assignment_of_model(
+        model, ledger, np.where(observed >= 0, observed, states), "the given assignment"
+    )
 
 
 def _write_answer(path: PathLike, solution: Solution) -> None:
