@@ -1,0 +1,129 @@
+"""Close a narrow problem by one step of the checker, with no kernel, thread or portfolio."""
+
+import heapq
+import math
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from messagepassing import Layout, OverBudget
+from messagepassing.arrays import Bools, Ints, flattened, offsets_of, ranges
+from polytope.proof.derivation import Bound, Interval, Problem
+from polytope.proof.questions import Status
+from polytope.proof.rules.elimination import eliminate_all
+from polytope.proof.verdict import status_of, tolerance
+from polytope.provers import tuning
+
+DIRECT = "elimination"
+
+
+def direct_bound(problem: Problem, marginals: bool, gap: float | None) -> Bound | None:
+    """The answer, if bucket elimination is quick and its rounding leaves the gap closed."""
+    share = problem.budget.fraction(tuning.DIRECT_SHARE)
+    share = replace(share, shortage=threading.Event())  # the search may well need less memory
+    groups = _ordered_groups(problem)
+    if groups is None:
+        return None
+    order = flattened((group.ravel() for group in groups), np.int64)
+    copies, widths = np.array([group.shape for group in groups], np.int64).reshape(-1, 2).T
+    with suppress(OverBudget):
+        bound = eliminate_all(problem.under(share), order, widths, copies, marginals)
+        return bound if is_closed(bound.interval, gap) else None
+    return None
+
+
+def is_closed(interval: Interval, gap: float | None) -> bool:
+    lows, highs = interval.marginals or (0.0, 0.0)
+    narrow = np.all(highs - lows <= tolerance(0.0, gap))
+    return bool(narrow) and status_of(interval, gap) is not Status.BOUNDED
+
+
+def min_size_order(
+    states: list[int], last: list[bool], scopes: list[list[int]], most: float
+) -> tuple[list[int], int] | None:
+    """Eliminate the variable with the smallest bucket, over and over, and those marked `last` at the end.
+
+    Returns the order and the entries in all its buckets, or None as soon as those pass `most`.
+    """
+    neighbours = [{variable} for variable in range(len(states))]  # each is among its own
+    for scope in scopes:
+        for variable in scope:
+            neighbours[variable].update(scope)
+
+    def key(variable: int) -> tuple[bool, int, int]:
+        return last[variable], math.prod(map(states.__getitem__, neighbours[variable])), variable
+
+    keys = {variable: key(variable) for variable in range(len(states))}
+    heap = sorted(keys.values())
+    order, entries = [], 0
+    while keys:
+        _, size, variable = least = heapq.heappop(heap)
+        if keys.get(variable) != least:
+            continue
+        entries += size
+        if entries > most:
+            return None
+        order.append(variable)
+        del keys[variable]
+        for other in neighbours[variable] - {variable}:
+            neighbours[other] |= neighbours[variable]
+            neighbours[other].remove(variable)
+            keys[other] = key(other)
+            heapq.heappush(heap, keys[other])
+    return order, entries
+
+
+def _ordered_groups(problem: Problem) -> list[Ints] | None:
+    """For each group, its variables in their order, in a row for each copy. None if that is too much work."""
+    layout, count = problem.layout, problem.layout.variable_count
+    if count > tuning.DIRECT_VARIABLES:
+        groups = alike_components(layout, problem.maximised)
+    elif layout.entry_count <= tuning.DIRECT_ENTRIES:
+        groups = [(np.arange(count)[None], layout.scopes())] if count else []
+    else:
+        return None
+    if groups is None:
+        return None
+    spare = tuning.DIRECT_ENTRIES + tuning.DIRECT_ENTRIES_PER_COPY * sum(len(each) - 1 for each, _ in groups)
+    ordered = []
+    for variables, scopes in groups:
+        states, last = layout.cardinalities[variables[0]].tolist(), problem.maximised[variables[0]].tolist()
+        found = min_size_order(states, last, scopes, min(spare / len(variables), tuning.DIRECT_ENTRIES))
+        if found is None or problem.budget.spent:
+            return None
+        ordered.append(variables[:, found[0]])
+        spare -= found[1] * len(variables)
+    return ordered
+
+
+def alike_components(layout: Layout, maximised: Bools) -> list[tuple[Ints, list[list[int]]]] | None:
+    """The components that differ only in their entries: their variables, and the scopes that they share."""
+    from messagepassing.connectivity import components  # it loads SciPy
+
+    firsts = layout.scope_variables[layout.scope_offsets[:-1]]
+    labels = components(firsts[layout.slot_factors], layout.scope_variables, layout.variable_count)
+    sizes = np.bincount(labels)
+    if sizes.max() > tuning.DIRECT_VARIABLES:
+        return None
+    members, starts = np.argsort(labels, kind="stable"), offsets_of(sizes)
+    places = ranges(0, sizes)[np.argsort(members)]
+    slots = layout.slots_of(np.argsort(labels[firsts], kind="stable"))
+    variables = layout.scope_variables[slots]
+    opens_scope = variables == firsts[layout.slot_factors[slots]]
+    features = [places[variables], opens_scope, layout.cardinalities[variables], maximised[variables]]
+    shapes = np.column_stack(features).astype(np.int32)
+    ends = offsets_of(np.bincount(labels[variables])).tolist()
+    alike: dict[bytes, list[int]] = {}
+    for label, (start, end) in enumerate(pairwise(ends)):
+        alike.setdefault(shapes[start:end].tobytes(), []).append(label)
+    if sum(sizes[copies[0]] for copies in alike.values()) > tuning.DIRECT_DISTINCT_VARIABLES:
+        return None
+    groups = []
+    for copies in alike.values():
+        own, opens = shapes[ends[copies[0]] : ends[copies[0] + 1], :2].T
+        scopes = [scope.tolist() for scope in np.split(own, np.flatnonzero(opens)[1:])]
+        groups.append((members[starts[copies][:, None] + np.arange(sizes[copies[0]])], scopes))
+    return groups
