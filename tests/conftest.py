@@ -1,4 +1,25 @@
 import signal
 
+import pytest
+
 # A shell starts a background job with Ctrl-C ignored, and the tests that send one would then wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+# These test the searches, or what `solve` does with one, on models so small that it would start none.
+SEARCH_TESTS = (
+    "provers/map/",
+    "provers/marginal_map/",
+    "provers/mini_buckets/",
+    "provers/partition/",
+    "provers/test_solving.py",
+    "auditing/test_auditing.py",
+    "batching/test_batch.py",
+    "reporting/test_report.py",
+    "test_second_checker.py",
+)
+
+
+@pytest.fixture(autouse=True)
+def _searching(request, monkeypatch):
+    if any(part in request.path.as_posix() for part in SEARCH_TESTS):
+        monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_: None)

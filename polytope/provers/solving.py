@@ -21,6 +21,7 @@ from polytope.output.wording import rounded
 from polytope.proof.questions import Question, Status, Verdict
 from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
+from polytope.provers.direct import DIRECT, direct_bound
 from polytope.provers.ledger import Ledger
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.structured import offer_assignment_of_model, search_for
@@ -66,7 +67,9 @@ def solve(
     question = ask(model, task, evidence, query)
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
-    search, warming = prover_for(search_for(model, question))
+    problem = pose(model, question, budget)
+    direct = direct_bound(problem, question.task == "mar", gap)
+    search, warming = (None, 0.0) if direct else prover_for(search_for(model, question))
     budget = replace(budget, deadline=budget.deadline + warming)
     began += warming
     history: list[Progress] = []
@@ -86,10 +89,12 @@ def solve(
         if ledger.answered or heard:
             budget.stop()
 
-    ledger = Ledger(pose(model, question, budget), gap, record, wants_marginals=question.task == "mar")
+    ledger = Ledger(problem.under(budget), gap, record, wants_marginals=question.task == "mar")
     if start is not None:
         _offer_start(model, question, ledger, start)
-    stop, fault = _supervise(search, ledger)
+    if direct:
+        ledger.offer(direct, DIRECT)
+    stop, fault = _supervise(search, ledger) if search else (Ending.ANSWERED, None)
     match heard:
         case [Exception() as error, *_]:
             stop, fault = Ending.ERROR, error

@@ -4,6 +4,13 @@
 FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and the certificate to be written
 UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its time left had none for another
 
+# Answers without a search: direct.py
+DIRECT_SHARE = 0.5  # of the time left; if the machine is so slow, the search still gets the rest
+DIRECT_ENTRIES = 2**20  # in all buckets: 10 ms, past which planned contraction or a relaxation is quicker
+DIRECT_ENTRIES_PER_COPY = 20_000  # more for each further component of a shape, which a search takes singly
+DIRECT_VARIABLES = 1000  # of a component; on a longer one, vectorised rounds beat a step for each variable
+DIRECT_DISTINCT_VARIABLES = 20_000  # in one component of each shape, which takes a second or two
+
 # The ledger
 SCORE_ROUNDING = 1e-13  # relative; an assignment that gains no more is not worth checking
 LATTICE_MARGIN = 1e-3  # of the spacing; it keeps a cutoff below the next possible score, clear of rounding
