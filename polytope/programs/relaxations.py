@@ -22,21 +22,25 @@ def local_program(
     model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
 ) -> Program:
     """max ⟨θ, b⟩ over beliefs in which each factor agrees with each of its variables."""
-    return Program.over(bethe(as_graph(model, evidence)), budget)
+    return Program.over(bethe(as_graph(model, evidence)), budget).relaxing("local", model, evidence)
 
 
 def cycle_program(
     model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
 ) -> Program:
     """The local program with every cycle inequality."""
-    return replace(local_program(model, evidence, budget=budget), all_cycles=True)
+    return replace(local_program(model, evidence, budget=budget), all_cycles=True).relaxing(
+        "cycle", model, evidence
+    )
 
 
 def marginal_program(
     model: Source, evidence: Evidence | PathLike | None = None, *, budget: Budget | None = None
 ) -> Program:
     """max ⟨θ, b⟩ over the marginal polytope, written as consistency on a junction tree."""
-    return Program.over(region_graph(as_graph(model, evidence), "junction-tree", budget), budget)
+    return Program.over(region_graph(as_graph(model, evidence), "junction-tree", budget), budget).relaxing(
+        "marginal", model, evidence
+    )
 
 
 def reweighted_program(
@@ -50,7 +54,9 @@ def reweighted_program(
     """max ⟨θ, b⟩ + Σ_v H(b_v) − Σ_f ρ_f I(b_f) ≥ ln Z, over the local or the cycle polytope."""
     graph = as_graph(model, evidence)
     regions = bethe(graph, (forests or greedy_cover(graph)).appearance)
-    return replace(free_energy_program(regions, budget=budget), all_cycles=cycles)
+    return replace(free_energy_program(regions, budget=budget), all_cycles=cycles).relaxing(
+        "trw-cycle" if cycles else "trw", model, evidence
+    )
 
 
 def as_graph(source: Source, evidence: Evidence | PathLike | None) -> FactorGraph:

@@ -105,8 +105,8 @@ def test_running_out_of_time_is_a_status(name):
 
 
 def test_bad_requests_are_refused():
-    with pytest.raises(InputError, match="no relaxation 'sdp'"):
-        polytope.relax(generators.grid(2), "sdp")
+    with pytest.raises(InputError, match="no relaxation 'lasserre'"):
+        polytope.relax(generators.grid(2), "lasserre")
     with pytest.raises(InputError, match="regions go with"):
         polytope.relax(generators.grid(2), "trw", regions="bethe")
     with pytest.raises(InputError, match="too large for the relaxation `marginal`"):
@@ -177,16 +177,16 @@ def test_evidence_is_resolved_once_where_labels_are_numbers(tmp_path, capsys):
 
 
 def test_ctrl_c_keeps_a_checked_bound(monkeypatch, tmp_path):
-    solved = relaxing._solved
+    solved = relaxing.solved
 
-    def interrupted(name, root, regions, budget):
+    def interrupted(request, root, budget):
         time.sleep(0.2)
         _thread.interrupt_main()
         while not budget.spent:
             time.sleep(0.001)
-        return solved(name, root, regions, budget)
+        return solved(request, root, budget)
 
-    monkeypatch.setattr(relaxing, "_solved", interrupted)
+    monkeypatch.setattr(relaxing, "solved", interrupted)
     model = generators.spin_glass(3)
     result = polytope.relax(model, "cycle", certificate=tmp_path / "proof")
     assert (result.status, result.interrupted) == ("unfinished", True)

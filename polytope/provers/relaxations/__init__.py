@@ -1,0 +1,1 @@
+"""The provers behind `relax`. `table` lists them."""
