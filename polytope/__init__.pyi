@@ -8,6 +8,7 @@ from .proof.certificate import Certificate as Certificate
 from .proof.checking import check as check
 from .proof.derivation import Rejected as Rejected
 from .proof.questions import Verdict as Verdict
+from .provers.gaps import Gap as Gap, relaxation_gap as relaxation_gap
 from .provers.relaxing import Relaxation as Relaxation, relax as relax
 from .provers.rows import solve_rows as solve_rows
 from .provers.solving import Solution as Solution, solve as solve

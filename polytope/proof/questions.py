@@ -31,7 +31,8 @@ class Term:
     KEY: ClassVar[str]
 
     def __init_subclass__(cls) -> None:
-        TERMS[cls.KEY] = cls
+        if "KEY" in vars(cls):  # else it is a base for several kinds
+            TERMS[cls.KEY] = cls
 
     def __post_init__(self) -> None:
         types = get_type_hints(type(self))
