@@ -6,6 +6,8 @@ from html import escape
 from itertools import islice
 from typing import Any
 
+from messagepassing.model import Model
+
 SHOWN_ITEMS = 12
 LEFT = 'style="text-align:left;vertical-align:top"'
 VERDICT_FIELDS = ("finding", "verdict", "status", "stop")
@@ -19,6 +21,18 @@ class Displayed:
         verdicts = [getattr(self, name) for name in VERDICT_FIELDS if hasattr(self, name)]
         title = ": ".join([type(self).__name__, *map(str, verdicts[:1])])
         return f"<div><strong>{escape(title)}</strong>{_value(self)}</div>"
+
+
+def named_states(model: Model, assignment: Sequence[int | None] | None) -> dict[Any, Any] | None:
+    """The variables that have a state, and their states. Where the model has no names, indices stand in."""
+    if assignment is None:
+        return None
+    variables, states = model.variable_names, model.state_names
+    return {
+        variables[variable] if variables else variable: states[variable][state] if states else state
+        for variable, state in enumerate(assignment)
+        if state is not None
+    }
 
 
 def _public_fields(result: Any) -> dict[str, Any]:

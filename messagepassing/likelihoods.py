@@ -1,0 +1,87 @@
+"""Soft evidence: a weight for each state of some variables, which multiplies the model."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from messagepassing.arrays import Floats, flattened, frozen
+from messagepassing.errors import InputError, blaming
+from messagepassing.formats import PathLike, as_model
+from messagepassing.model import Model
+
+Likelihoods = Mapping[Any, Any]  # variable → a weight for each state, listed in order or by state
+MAX_LIKELIHOOD = 1e150  # the largest number that a certificate holds
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class WeightedModel(Model):
+    """The factors of `prior`, followed by one for each likelihood.
+
+    Methods read it like any model. The checker takes it apart again, so that a certificate
+    is bound to `prior` and states the likelihoods.
+    """
+
+    prior: Model
+    likelihood: dict[int, Floats]
+
+
+def weighted(model: Model | PathLike, likelihood: Likelihoods | None) -> Model:
+    """The model under soft evidence. It is how a function that takes `evidence` takes `likelihood` too."""
+    model = as_model(model)
+    vectors = as_likelihood(model, likelihood)
+    if not vectors:
+        return model
+    weights = flattened(vectors.values())
+    with np.errstate(divide="ignore"):
+        entries = np.append(model.entries, np.log(weights) if model.is_log else weights)
+    layout = model.layout.extended(np.ones(len(vectors), np.int64), np.array(list(vectors), np.int64))
+    names = model.variable_names, model.state_names
+    return WeightedModel(layout, entries, model.is_log, *names, prior=model, likelihood=vectors)
+
+
+def prior_of(model: Model) -> Model:
+    """The user's own model."""
+    return model.prior if isinstance(model, WeightedModel) else model
+
+
+def likelihood_of(model: Model) -> dict[int, Floats] | None:
+    return model.likelihood if isinstance(model, WeightedModel) else None
+
+
+def as_likelihood(model: Model, likelihood: Likelihoods | None) -> dict[int, Floats]:
+    """Variable → weights, in ascending order. Each variable is an `Index`. Nothing is normalised."""
+    if likelihood is None:
+        return {}
+    if not isinstance(likelihood, Mapping):
+        raise InputError(
+            f"a likelihood must map variables to a weight for each state, not {likelihood!r:.60}"
+        )
+    vectors: dict[int, Floats] = {}
+    for key, given in likelihood.items():
+        with blaming("the likelihood"):
+            variable = model.variable_index(key)
+        with blaming(f"the likelihood of {model.variable_name(variable)}"):
+            if variable in vectors:
+                raise InputError("it is given twice")
+            vectors[variable] = _weights(model, variable, given)
+    return dict(sorted(vectors.items()))
+
+
+def _weights(model: Model, variable: int, given: Any) -> Floats:
+    count = int(model.cardinalities[variable])
+    if hasattr(given, "items"):  # a mapping, or a pandas Series
+        by_state = {model.state_index(variable, state): weight for state, weight in given.items()}
+        if not len(by_state) == len(given) == count:
+            raise InputError(f"it must name each of the {count} states once")
+        given = [by_state[state] for state in range(count)]
+    try:
+        weights = np.array(given, np.float64)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"it must list numbers, not {given!r:.60}") from error
+    if weights.shape != (count,):
+        raise InputError(f"it needs {count} weights, one for each state, not {weights.tolist()!r:.60}")
+    if not np.all((weights >= 0) & (weights <= MAX_LIKELIHOOD)):
+        raise InputError(f"each weight must lie between 0 and {MAX_LIKELIHOOD:g}")
+    return frozen(weights)

@@ -1,0 +1,58 @@
+"""The term for soft evidence."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints, flattened, offsets_of, owners_of, ranges
+from messagepassing.labels import Index
+from messagepassing.likelihoods import WeightedModel
+from messagepassing.model import Model
+from polytope.proof.derivation import Interval, Problem, require, require_indices
+from polytope.proof.questions import Question, Term, Verdict, reposed
+from polytope.proof.rounding import logs_of
+from polytope.proof.rules.shifts import with_terms
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood(Term):
+    """θ(x) gains ln λ_v(x_v) for each listed variable v. `weights` holds each λ_v in turn."""
+
+    KEY: ClassVar[str] = "likelihood"
+    variables: Ints
+    weights: Floats
+
+    @staticmethod
+    def of(vectors: dict[int, Floats]) -> "Likelihood":
+        return Likelihood(np.array(list(vectors), np.int64), flattened(vectors.values()))
+
+    def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
+        counts = self._validated_counts(model)
+        variables, states = self.variables[owners_of(counts)], ranges(0, counts)
+        observed = model.observed_states(dict(question.evidence))[variables]
+        allowed = np.flatnonzero((observed < 0) | (observed == states))
+        layout = problem.layout
+        is_free = layout.cardinalities[variables] > 1  # any other variable's weight goes to the constant
+        targets = np.where(is_free, layout.state_offsets[variables] + states, layout.entry_count)
+        return reposed(problem, with_terms(problem, targets[allowed], logs_of(self.weights[allowed])))
+
+    def _validated_counts(self, model: Model) -> Ints:
+        require_indices(self.variables, len(model.cardinalities), "a likelihood's variable")
+        require(len(self.variables) and np.all(np.diff(self.variables) > 0), "the variables must ascend")
+        counts = model.cardinalities[self.variables]
+        require(len(self.weights) == counts.sum(), "each state needs a likelihood")
+        require(np.all(self.weights >= 0), "a likelihood is negative")
+        return counts
+
+    def concluded(self, model: Model, interval: Interval, gap: float | None, verdict: Verdict) -> Verdict:
+        vectors = np.split(self.weights, offsets_of(model.cardinalities[self.variables])[1:-1])
+        return replace(verdict, likelihood=dict(zip(map(Index, self.variables), vectors, strict=True)))
+
+
+def stated(model: Model, question: Question) -> tuple[Model, Question]:
+    """The user's own model, and the question with any likelihoods that were multiplied into that."""
+    if not isinstance(model, WeightedModel):
+        return model, question
+    others = tuple(term for term in question.terms if not isinstance(term, Likelihood))
+    return model.prior, replace(question, terms=others).with_terms(Likelihood.of(model.likelihood))
