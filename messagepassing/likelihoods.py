@@ -16,7 +16,7 @@ MAX_LIKELIHOOD = 1e150  # the largest number that a certificate holds
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class WeightedModel(Model):
+class WeightedModel(Model):  # type: ignore[misc]
     """The factors of `prior`, followed by one for each likelihood.
 
     Methods read it like any model. The checker takes it apart again, so that a certificate
