@@ -1,7 +1,6 @@
 """Soft evidence: a weight for each state of some variables, which multiplies the model."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,44 +9,46 @@ from messagepassing.arrays import Floats, flattened, frozen
 from messagepassing.errors import InputError, blaming
 from messagepassing.formats import PathLike, as_model
 from messagepassing.model import Model
+from messagepassing.structured import StructuredModel
 
 Likelihoods = Mapping[Any, Any]  # variable → a weight for each state, listed in order or by state
 MAX_LIKELIHOOD = 1e150  # the largest number that a certificate holds
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class WeightedModel(Model):  # type: ignore[misc]
-    """The factors of `prior`, followed by one for each likelihood.
-
-    Methods read it like any model. The checker takes it apart again, so that a certificate
-    is bound to `prior` and states the likelihoods.
-    """
-
-    prior: Model
-    likelihood: dict[int, Floats]
-
-
 def weighted(model: Model | PathLike, likelihood: Likelihoods | None) -> Model:
-    """The model under soft evidence. It is how a function that takes `evidence` takes `likelihood` too."""
+    """The model with a further table for each likelihood. Whatever takes `evidence` takes these this way.
+
+    Methods read it like any model. It remembers what it was made of, and the checker takes it apart again,
+    so that a certificate is bound to the user's own model and states the likelihoods.
+    """
     model = as_model(model)
     vectors = as_likelihood(model, likelihood)
     if not vectors:
         return model
+    if isinstance(model, StructuredModel):
+        product: Model = StructuredModel(_with_tables(model.tables, vectors), model.structured)
+    else:
+        product = _with_tables(model, vectors)
+    vars(product).update(prior=model, likelihood=vectors)
+    return product
+
+
+def _with_tables(model: Model, vectors: dict[int, Floats]) -> Model:
     weights = flattened(vectors.values())
     with np.errstate(divide="ignore"):
         entries = np.append(model.entries, np.log(weights) if model.is_log else weights)
     layout = model.layout.extended(np.ones(len(vectors), np.int64), np.array(list(vectors), np.int64))
-    names = model.variable_names, model.state_names
-    return WeightedModel(layout, entries, model.is_log, *names, prior=model, likelihood=vectors)
+    return Model(layout, entries, model.is_log, model.variable_names, model.state_names)
 
 
 def prior_of(model: Model) -> Model:
-    """The user's own model."""
-    return model.prior if isinstance(model, WeightedModel) else model
+    """The model that `weighted` made this one from, or else the model itself."""
+    return vars(model).get("prior", model)
 
 
 def likelihood_of(model: Model) -> dict[int, Floats] | None:
-    return model.likelihood if isinstance(model, WeightedModel) else None
+    """What `weighted` multiplied into the model, if it made it."""
+    return vars(model).get("likelihood")
 
 
 def as_likelihood(model: Model, likelihood: Likelihoods | None) -> dict[int, Floats]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints, flattened, offsets_of, owners_of, ranges
 from messagepassing.labels import Index
-from messagepassing.likelihoods import WeightedModel
+from messagepassing.likelihoods import likelihood_of, prior_of
 from messagepassing.model import Model
 from polytope.proof.derivation import Interval, Problem, require, require_indices
 from polytope.proof.questions import Question, Term, Verdict, reposed
@@ -52,7 +52,14 @@ class Likelihood(Term):
 
 def stated(model: Model, question: Question) -> tuple[Model, Question]:
     """The user's own model, and the question with any likelihoods that were multiplied into that."""
-    if not isinstance(model, WeightedModel):
+    vectors = likelihood_of(model)
+    if vectors is None:
         return model, question
-    others = tuple(term for term in question.terms if not isinstance(term, Likelihood))
-    return model.prior, replace(question, terms=others).with_terms(Likelihood.of(model.likelihood))
+    others = tuple(term for term in question.terms if term.KEY != Likelihood.KEY)
+    return prior_of(model), replace(question, terms=others).with_terms(Likelihood.of(vectors))
+
+
+def require_no_other_term(question: Question, term: Term) -> None:
+    """For a term that goes only with those that reweight the model."""
+    others = {other.KEY for other in question.terms} - {term.KEY, Likelihood.KEY, "unary"}
+    require(not others, f"the term {term.KEY} does not go with {', '.join(sorted(others))}")

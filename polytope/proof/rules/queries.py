@@ -16,7 +16,7 @@ from messagepassing.validation import MAX_ARITY
 from polytope.proof.derivation import Interval, Problem, require, require_indices
 from polytope.proof.questions import Marginal, Question, Term, Verdict, reposed
 from polytope.proof.rounding import Balls
-from polytope.proof.rules.likelihoods import Likelihood
+from polytope.proof.rules.likelihoods import require_no_other_term
 from polytope.proof.rules.reductions import restricted_tables
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
@@ -66,8 +66,7 @@ class MarginalQuery(Term):
 
     def _validate(self, model: Model, question: Question, problem: Problem) -> None:
         require(question.task == "mar", "only task mar has marginals")
-        alone = all(isinstance(term, Likelihood | MarginalQuery) for term in question.terms)
-        require(alone, "chosen marginals go with no other term than a likelihood")
+        require_no_other_term(question, self)
         require(np.all((self.arities > 0) & (self.arities <= MAX_ARITY)), "an arity is out of range")
         require(self.arities.sum() == len(self.variables) > 0, "the arities do not fit")
         require_indices(self.variables, len(model.cardinalities), "a queried variable")
