@@ -35,7 +35,7 @@ class _Copy:
 
 def work(parcel: Parcel, folder: str) -> Solved:
     """Answer a parcel, whose files are unpacked into `folder`."""
-    from polytope.provers.solving import ask
+    from polytope.provers.asking import ask
 
     copies: dict[str, Any] = {}
     for role, original in parcel.job.files.items():

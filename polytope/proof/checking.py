@@ -11,6 +11,7 @@ from messagepassing.budget import Budget
 from messagepassing.formats import as_model
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
+from messagepassing.likelihoods import prior_of
 from messagepassing.model import Model
 from messagepassing.restriction import Restriction
 from messagepassing.threads import one_blas_thread
@@ -69,7 +70,7 @@ def certify(model: Model, verdict: Verdict, conclusion: Bound) -> Certificate:
     question = Question(verdict.task, verdict.evidence, verdict.query, verdict.terms)
     claim = _widened(verdict.lower, verdict.upper)
     claims = {name: _widened(*ends) for name, ends in _claimable(conclusion).items()}
-    return Certificate(model.digest, question, *claim, lines_of(conclusion.step), claims)
+    return Certificate(prior_of(model).digest, question, *claim, lines_of(conclusion.step), claims)
 
 
 def _claimable(conclusion: Bound) -> dict[str, tuple[float, float]]:

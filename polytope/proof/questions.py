@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import ClassVar, get_type_hints
+from typing import Any, ClassVar, get_type_hints
+
+import numpy as np
 
 from messagepassing.arrays import Floats
+from messagepassing.display import named_states
 from messagepassing.errors import InputError
+from messagepassing.formats import listed_query
+from messagepassing.layout import Layout
 from messagepassing.model import Model
 from polytope.proof.derivation import ARGUMENT_TYPES, Interval, Problem, require, typed_argument
+from polytope.proof.rounding import Balls
 
 TASKS = ("map", "pr", "mar", "mmap")
+OPTIONAL = {"optional": True}  # of a field that only some questions fill; JSON leaves it out of the others
 
 
 class Status(StrEnum):
@@ -54,6 +61,14 @@ class Term:
 TERMS: dict[str, type[Term]] = {}
 
 
+def reposed(problem: Problem, tables: Balls, layout: Layout | None = None) -> Problem:
+    """For `Term.posed`: the posed problem with other tables. Any further variables are summed."""
+    further = (layout or problem.layout).variable_count - problem.layout.variable_count
+    maximised = np.append(problem.maximised, np.zeros(further, bool))
+    changed = problem.child(tables, Interval.unchanged, layout, maximised)
+    return replace(changed, origin=problem.origin, terms=problem.terms)
+
+
 @dataclass(frozen=True)
 class Question:
     task: str
@@ -65,9 +80,13 @@ class Question:
         if self.task not in TASKS:
             raise InputError(f"there is no task {self.task!r}; choose from {', '.join(TASKS)}")
         if (self.task == "mmap") != (self.query is not None):
-            raise InputError("task mmap needs a query, and no other task takes one")
+            raise InputError("task mmap needs a query, and apart from mar no other task takes one")
         if len(dict(self.evidence)) < len(self.evidence):
             raise InputError("the evidence lists a variable twice")
+
+    def with_terms(self, *terms: Term) -> Question:
+        """With more terms. They are posed in the order of their keys, as when a certificate is read."""
+        return replace(self, terms=tuple(sorted((*self.terms, *terms), key=lambda term: term.KEY)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,6 +95,21 @@ class Marginals:
 
     lower: tuple[Floats, ...]
     upper: tuple[Floats, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """Bounds on the probability of each joint state of some variables, with an axis for each."""
+
+    variables: tuple[int, ...]
+    lower: Floats
+    upper: Floats
+    estimate: Floats | None = None  # inside the bounds; `solve` gives one, and `check` none
+
+    def transposed(self, variables: tuple[int, ...]) -> Marginal:
+        axes = [self.variables.index(variable) for variable in variables]
+        estimate = None if self.estimate is None else self.estimate.transpose(axes)
+        return Marginal(variables, self.lower.transpose(axes), self.upper.transpose(axes), estimate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,3 +125,28 @@ class Verdict:
     assignment: tuple[int | None, ...] | None  # worth at least `lower`; None for a summed variable
     marginals: Marginals | None
     terms: tuple[Term, ...] = field(default=(), kw_only=True, repr=False, metadata={"json": False})
+    model: Model = field(kw_only=True, repr=False, metadata={"json": False})
+    likelihood: dict[int, Floats] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    # The marginals that were asked for, and unless the question is infeasible, bounds on each.
+    scopes: tuple[tuple[int, ...], ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    queried: tuple[Marginal, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+
+    @property
+    def named_assignment(self) -> dict[Any, Any] | None:
+        """Variable → state, by name where the model has names. It can be given back as evidence."""
+        return named_states(self.model, self.assignment)
+
+    def marginal(self, *variables: object) -> Marginal:
+        """The marginal of one variable, or the joint one of several, with the axes in the order given."""
+        scope = tuple(listed_query(self.model, variables))  # type: ignore[arg-type]
+        if self.marginals is None:
+            cause = (
+                "the question is infeasible" if self.task == "mar" else f"the task was {self.task}, not mar"
+            )
+            raise InputError(f"there are no marginals: {cause}")
+        for asked in self.queried or ():
+            if set(asked.variables) == set(scope):
+                return asked.transposed(scope)
+        if len(scope) == 1 and (self.scopes is None or any(scope[0] in each for each in self.scopes)):
+            return Marginal(scope, **{name: ends[scope[0]] for name, ends in vars(self.marginals).items()})
+        raise InputError(f"this marginal was not asked for; give query=[{variables!r}]")

@@ -15,6 +15,7 @@ from messagepassing.structured import StructuredModel
 from polytope.proof.derivation import Interval, Origin, Problem, Step
 from polytope.proof.questions import Marginals, Question, Status, Verdict
 from polytope.proof.rounding import Balls, logs_of
+from polytope.proof.rules.likelihoods import stated
 from polytope.proof.rules.reductions import restricted_tables
 from polytope.proof.structured import decomposed_entries
 
@@ -24,6 +25,7 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
 
     The helper variables of structured factors follow the model's own, and `conclude` leaves them out.
     """
+    model, question = stated(model, question)
     observed = model.observed_states(dict(question.evidence))
     maximised = _maximised(model, question)
     restriction: Restriction
@@ -65,6 +67,7 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
 
     The status covers all that was asked: `mar` is solved only if no marginal is wider than the gap.
     """
+    model, question = stated(model, question)
     observed = model.observed_states(dict(question.evidence))
     maximised = _maximised(model, question)
     if maximised.any() and interval.assignment is None:
@@ -77,20 +80,28 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
         states = np.where(observed >= 0, observed, witness)
         assignment = tuple(np.where(maximised, states, None).tolist())  # type: ignore[call-overload]
 
-    marginals = None
+    marginals, width = None, 0.0
     if question.task == "mar" and status is not Status.INFEASIBLE:
         lows, highs = _marginals_of_model(model, observed, interval)
         marginals = Marginals(model.layout.per_variable(lows), model.layout.per_variable(highs))
-        if np.any(highs - lows > tolerance(0.0, gap)):
-            status = Status.BOUNDED
+        width = (highs - lows).max(initial=0)
 
     asked = question.task, question.evidence, question.query
     verdict = Verdict(
-        *asked, status, interval.lower, interval.upper, assignment, marginals, terms=question.terms
+        *asked,
+        status,
+        interval.lower,
+        interval.upper,
+        assignment,
+        marginals,
+        terms=question.terms,
+        model=model,
     )
     for term in question.terms:
         verdict = term.concluded(model, interval, gap, verdict)
-    return verdict
+    if verdict.queried:
+        width = max((marginal.upper - marginal.lower).max() for marginal in verdict.queried)
+    return replace(verdict, status=Status.BOUNDED) if width > tolerance(0.0, gap) else verdict
 
 
 def _maximised(model: Model, question: Question) -> Bools:

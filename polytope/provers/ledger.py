@@ -12,6 +12,7 @@ from messagepassing.arrays import Floats, Ints
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.questions import Status
 from polytope.proof.rules.maxima import factorwise, least_score, refute, round_down, score_lattice
+from polytope.proof.rules.queries import wanted_variables
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import components, join, meet, part
 from polytope.proof.verdict import status_of, tolerance
@@ -32,6 +33,7 @@ class Ledger:
         wants_marginals: bool = False,
     ) -> None:
         self.problem, self.gap, self.wants_marginals = problem, gap, wants_marginals
+        self.wanted = wanted_variables(problem)  # whose marginals count, if any are wanted
         self._improvements = Counter[int]()  # by thread
         self.interval = Interval()
         self.lower_label = self.upper_label = ""
@@ -87,7 +89,7 @@ class Ledger:
         layout = self.problem.layout
         lows, highs = self.interval.marginals or (0.0, np.ones(layout.state_count))
         widths = np.maximum.reduceat(highs - lows, layout.state_offsets[:-1])
-        return np.where(layout.cardinalities > 1, widths, 0.0)
+        return np.where(self.wanted & (layout.cardinalities > 1), widths, 0.0)
 
     @property
     def open_variables(self) -> Ints:

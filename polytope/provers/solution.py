@@ -16,6 +16,7 @@ from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.questions import Marginals, Question, Status, Verdict
 from polytope.proof.verdict import conclude
+from polytope.provers.estimates import estimated_queries, fitted
 from polytope.provers.ledger import Ledger
 
 
@@ -85,6 +86,8 @@ def solution_of(
     proved: dict[str, Any] = vars(verdict).copy()
     if verdict.marginals:
         proved["marginals"] = _estimated_marginals(model, allowed, verdict.marginals, ledger.estimate)
+    if verdict.queried:
+        proved["queried"] = estimated_queries(verdict, proved["marginals"].estimate, ledger.estimate)
     zero_factor = _zero_factor(model, allowed) if verdict.status is Status.INFEASIBLE else None
     return Solution(
         **proved,
@@ -120,14 +123,7 @@ def _estimated_marginals(
     inside = (lows + highs) / 2
     if beliefs and beliefs.marginals is not None:
         inside[allowed] = beliefs.marginals[: allowed.sum()]
-    inside = np.clip(inside, lows, highs)
-
-    def totals(values: Floats) -> Floats:
-        return np.add.reduceat(values, layout.state_offsets[:-1])[layout.state_variables]
-
-    missing = 1 - totals(inside)
-    room = np.where(missing > 0, highs - inside, inside - lows)
-    inside = np.clip(inside + missing * room / np.maximum(totals(room), 1e-300), lows, highs)
+    inside = fitted(inside, lows, highs, layout.state_offsets)
     return EstimatedMarginals(bounds.lower, bounds.upper, layout.per_variable(inside))
 
 

@@ -11,16 +11,18 @@ from importlib import import_module
 
 import numpy as np
 
-from messagepassing import Budget, Evidence, InputError, Model, OverBudget, Query
+from messagepassing import Budget, Evidence, InputError, Model, OverBudget
 from messagepassing.budget import clock
 from messagepassing.errors import notices
-from messagepassing.formats import PathLike, as_evidence, as_model, as_query, write_result
+from messagepassing.formats import PathLike, as_model, write_result
 from messagepassing.formats.files import require_distinct, require_writable, write_nothing
+from messagepassing.likelihoods import Likelihoods
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
 from polytope.proof.questions import Question, Status, Verdict
 from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
+from polytope.provers.asking import Scopes, ask
 from polytope.provers.direct import DIRECT, direct_bound
 from polytope.provers.ledger import Ledger
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
@@ -41,7 +43,8 @@ def solve(
     task: str = "map",
     *,
     evidence: Evidence | PathLike | None = None,
-    query: Query | PathLike | None = None,
+    likelihood: Likelihoods | None = None,
+    query: Scopes | PathLike | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
     gap: float | None = None,
     memory: int | str | None = None,
@@ -54,6 +57,8 @@ def solve(
 ) -> Solution:
     """Answer `map`, `pr`, `mar` or `mmap` with an interval that the checker proved.
 
+    `likelihood` is soft evidence: a weight for each state of some variables. For `mar`, `query` lists the
+    marginals that are wanted, with a tuple for a joint one.
     The search ends when the gap closes, at the time limit, on Ctrl-C, or once `until` accepts what is
     proved so far. `start` is a known assignment for `map` to begin from.
     `certificate` and `output` name files for the proof and for a UAI result.
@@ -64,7 +69,7 @@ def solve(
     require_gap(gap)
     model = as_model(model)
     started = time.perf_counter()
-    question = ask(model, task, evidence, query)
+    question = ask(model, task, evidence, query, likelihood=likelihood)
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
     problem = pose(model, question, budget)
@@ -110,15 +115,6 @@ def solve(
     if fault:
         warnings.warn(f"the search stopped early: {fault!r}", RuntimeWarning, stacklevel=2, source=fault)
     return solution
-
-
-def ask(
-    model: Model, task: str, evidence: Evidence | PathLike | None, query: Query | PathLike | None = None
-) -> Question:
-    """A user's task, evidence and query, checked against the model."""
-    observed = as_evidence(model, evidence)
-    queried = None if query is None else as_query(model, query)
-    return Question(task.lower(), tuple(sorted(observed.items())), queried)
 
 
 def _supervise(search: Search, ledger: Ledger) -> tuple[Ending, BaseException | None]:
