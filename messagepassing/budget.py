@@ -12,6 +12,8 @@ from messagepassing.errors import InputError
 
 STEPS_PER_CALL = 5_000_000
 DEFAULT_MEMORY = 4 * 10**9
+BYTES_PER_ENTRY = 100  # the working copies of a model's own tables
+FREE_ENTRIES = 10**6  # the copies of so few take less than Python and its libraries, and are not counted
 MAX_THREADS = 1024
 
 
@@ -113,6 +115,13 @@ class Budget:
         if self.spent:
             raise OverBudget("the time ran out")
         self.require_memory(size)
+
+    def require_tables(self, entries: int) -> None:
+        """Refuse a model whose working copies would not fit, before any is made."""
+        size = BYTES_PER_ENTRY * entries
+        if entries > FREE_ENTRIES and size > self.memory:
+            need = f"{size / 1e6:,.0f} MB to work on, over the memory limit of {self.memory / 1e6:,.0f} MB"
+            raise InputError(f"the model's tables have {entries:,} entries, which need {need}")
 
     def require_memory(self, size: float) -> None:
         """Raise OverBudget unless there is room for `size` bytes, whether or not there is time left."""

@@ -17,6 +17,8 @@ import numpy as np
 
 from messagepassing.arrays import Ints, frozen, offsets_of, outer_sums, owners_of, ranges
 
+REMEMBERED_TERMS = 2**20  # the indices of larger sets of arcs would outweigh the tables themselves
+
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -171,7 +173,8 @@ class Layout:
             places = frozen(self.projection(parents, children))
             found = frozen(self.entries_of(parents)), frozen(self.entries_of(children)), places
             self._latest_arcs.clear()
-            self._latest_arcs[key] = found
+            if len(places) <= REMEMBERED_TERMS:
+                self._latest_arcs[key] = found
         return found
 
     def only(self, factors: Ints) -> "Layout":

@@ -1,6 +1,7 @@
 """Keep some states of each variable, and bring the factors to normal form. Indices only, no arithmetic."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,11 @@ class Restriction:
         full = self.first_states.copy()
         full[self.variables] = np.where(restricted < 0, -1, flat - self.old.state_offsets[self.variables])
         return full
+
+    @property
+    def decoder(self) -> Callable[[Ints], Ints]:
+        """`assignment`, which keeps nothing alive that is as large as the tables."""
+        return replace(self, sources=np.zeros(0, np.int64), targets=np.zeros(0, np.int64)).assignment
 
     def marginals(self, restricted: Floats) -> Floats:
         """Flat marginals in the old terms."""

@@ -55,7 +55,7 @@ class Balls(NamedTuple):
 
 def magnitudes(values: Floats) -> Floats:
     """|value|, with 0 for −inf."""
-    return np.where(values == -np.inf, 0.0, np.abs(values))
+    return np.abs(values, out=np.zeros(np.shape(values)), where=values != -np.inf)
 
 
 def logs_of(weights: Floats) -> Balls:
@@ -70,25 +70,51 @@ def products(balls: Balls, factors: Floats | float) -> Balls:
     return Balls(middle, radius + EPSILON * (np.abs(middle) + 2 * radius) + 2.0**-1070)
 
 
-def accumulate(size: int, targets: Ints, terms: Balls) -> Balls:
-    """For each of `size` places, the sum of the terms that target it.
+class RunningSums:
+    """A sum at each of `size` places, to which terms are added in any number of blocks.
 
     Adding k doubles in any order errs by less than (k − 1)·EPSILON·Σ|term|, with nearly a factor of
     two to spare for the roundings in this formula. Whole numbers below 2^53 add up exactly.
     """
 
-    def add(values: Floats | None) -> Floats:
-        return np.bincount(targets, values, size).astype(np.float64, copy=False)
+    def __init__(self, size: int) -> None:
+        self._sums = Balls(np.zeros(size), np.zeros(size))
+        self._scale = np.zeros(size)
+        self._counts = np.zeros(size)
+        self._whole = True
 
-    sums, additions = add(terms.middle), np.maximum(add(None) - 1, 0)
-    scale = add(np.abs(terms.middle))
-    scale[sums == -np.inf] = 0
-    if are_whole(terms.middle):
-        scale[scale < 2.0**53] = 0
-    radius = add(terms.radius)
-    radius += additions * EPSILON * (scale + 2 * radius)
-    radius[sums == -np.inf] = 0
-    return Balls(sums, radius)
+    def add(self, targets: Ints | slice, terms: Balls) -> None:
+        totals = self._sums.middle, self._sums.radius, self._scale, self._counts
+        addends: list[Floats | float] = [terms.middle, terms.radius, np.abs(terms.middle), 1.0]
+        for total, values in zip(totals, addends, strict=True):
+            if isinstance(targets, slice):
+                total[targets] += values
+            else:
+                np.add.at(total, targets, values)
+        self._whole = self._whole and are_whole(terms.middle)
+
+    def finished(self) -> Balls:
+        """The sums. It works in place, so nothing may be added afterwards."""
+        sums, radius = self._sums
+        scale, additions = self._scale, self._counts
+        zero = sums == -np.inf
+        scale[zero] = 0
+        if self._whole:
+            scale[scale < 2.0**53] = 0
+        additions -= additions > 0
+        additions *= EPSILON
+        scale += 2 * radius
+        additions *= scale
+        radius += additions
+        radius[zero] = 0
+        return self._sums
+
+
+def accumulate(size: int, targets: Ints, terms: Balls) -> Balls:
+    """For each of `size` places, the sum of the terms that target it."""
+    sums = RunningSums(size)
+    sums.add(targets, terms)
+    return sums.finished()
 
 
 def are_whole(values: Floats) -> bool:

@@ -34,6 +34,7 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
         restriction, entries = decomposition.restricted(observed), decomposed_entries(decomposition)
         maximised = decomposition.maximised(maximised)
     else:
+        budget.require_tables(model.layout.entry_count)
         restriction = restrict(model.layout, states_allowed(model.layout, observed))
         entries = Balls.exact(model.entries) if model.is_log else logs_of(model.entries)
     tables = restricted_tables(Balls.joined(entries, Balls.exact(np.zeros(1))), restriction)

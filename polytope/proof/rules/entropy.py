@@ -46,7 +46,7 @@ def average(problem: Problem, shares: Ints) -> Problem:
     constant = restriction.new.entry_count
     tables = accumulate(constant + 1, np.append(targets[used], np.full(len(uncertain) + 1, constant)), terms)
     maximised = problem.maximised[restriction.variables]
-    return problem.child(tables, Interval.lower_only, restriction.new, maximised, restriction.assignment)
+    return problem.child(tables, Interval.lower_only, restriction.new, maximised, restriction.decoder)
 
 
 def _validated_averaged(problem: Problem, shares: Ints) -> Bools:

@@ -7,7 +7,7 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
 from polytope.proof.derivation import Bound, Interval, Problem, require, require_indices, rule
 from polytope.proof.rounding import Balls, accumulate, are_whole, magnitudes, reduce_runs, sum_down, sum_up
-from polytope.proof.rules.shifts import BYTES_PER_TERM, arc_entries, without
+from polytope.proof.rules.shifts import BYTES_PER_TERM, arc_runs, without
 
 SLACK_ERROR = 2.0**-20  # the relative error of a sum of up to 2^30 rounded, non-negative terms
 
@@ -43,18 +43,20 @@ def prune(problem: Problem, threshold: float) -> Problem:
     room = sum_up(np.concatenate([tops, problem.constant.highs(), [-threshold]]))
     least_losses = _losses(problem, highs, tops) * (1 - SLACK_ERROR)
     maximised = np.logical_and.reduceat(problem.maximised[layout.scope_variables], layout.scope_offsets[:-1])
-    hopeless = (least_losses > room) & maximised[layout.entry_factors]
+    hopeless = (least_losses > room) & np.repeat(maximised, layout.sizes)
     tables = without(problem, np.flatnonzero(hopeless))
     return problem.child(tables, lambda interval: Interval(interval.lower, max(interval.upper, threshold)))
 
 
 def _losses(problem: Problem, highs: Floats, tops: Floats) -> Floats:
-    slack = np.where(tops > -np.inf, tops, 0)[problem.layout.entry_factors] - highs
-    above, below, places = arc_entries(problem, *problem.graph.arcs)
-    least = np.full(len(below), np.inf)
-    np.minimum.at(least, places, slack[above])
-    of_states = np.bincount(above, slack[below[places]], len(slack))
-    return slack + of_states + np.bincount(below, least, len(slack))
+    slack = np.repeat(np.where(tops > -np.inf, tops, 0), problem.layout.sizes) - highs
+    of_others = np.zeros(len(slack))
+    for above, below, places in arc_runs(problem, *problem.graph.arcs):
+        least = np.full(len(below), np.inf)
+        np.minimum.at(least, places, slack[above])
+        np.add.at(of_others, above, slack[below[places]])
+        np.add.at(of_others, below, least)
+    return np.add(slack, of_others, out=slack)
 
 
 @rule
@@ -117,11 +119,11 @@ def score_lattice(problem: Problem) -> tuple[int, int] | None:
         return None
     theta = np.where(tables.middle > -np.inf, tables.middle, 0).astype(np.int64)
     firsts = theta[layout.table_offsets]
-    theta = theta[:-1] - firsts[layout.entry_factors]
-    above, below, places = arc_entries(problem, *problem.graph.arcs)
-    alone = theta[above[np.unique(places, return_index=True)[1]]]
-    np.add.at(theta, below, alone)
-    np.subtract.at(theta, above, alone[places])
+    theta = theta[:-1] - np.repeat(firsts[:-1], layout.sizes)
+    for above, below, places in arc_runs(problem, *problem.graph.arcs):
+        alone = theta[above[np.unique(places, return_index=True)[1]]]
+        np.add.at(theta, below, alone)
+        np.subtract.at(theta, above, alone[places])
     return int(firsts.sum()), int(np.gcd.reduce(theta)) or 1
 
 

@@ -9,15 +9,18 @@ from messagepassing.arrays import Bools, Ints, offsets_of, owners_of
 from messagepassing.layout import Layout
 from messagepassing.restriction import Restriction, restrict, states_allowed
 from polytope.proof.derivation import Interval, Problem, require, rule
-from polytope.proof.rounding import Balls, accumulate, reduce_runs, sum_down, sum_up
-from polytope.proof.rules.shifts import require_room, with_scopes
+from polytope.proof.rounding import Balls, RunningSums, accumulate, reduce_runs, sum_down, sum_up
+from polytope.proof.rules.shifts import RUN_TERMS, require_room, with_scopes
 
 
 def restricted_tables(tables: Balls, restriction: Restriction) -> Balls:
     """Entries followed by a constant, merged as the restriction says."""
-    constant = restriction.new.entry_count
-    terms = tables.at(np.append(restriction.sources, -1))
-    return accumulate(constant + 1, np.append(restriction.targets, constant), terms)
+    sums = RunningSums(restriction.new.entry_count + 1)
+    for start in range(0, len(restriction.sources), RUN_TERMS):
+        run = slice(start, start + RUN_TERMS)
+        sums.add(restriction.targets[run], tables.at(restriction.sources[run]))
+    sums.add(slice(-1, None), tables.at(slice(-1, None)))
+    return sums.finished()
 
 
 @rule
@@ -38,7 +41,7 @@ def compact(problem: Problem) -> Problem:
 
     tables = restricted_tables(problem.tables, restriction)
     maximised = problem.maximised[restriction.variables]
-    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment, (kept, states))
+    return problem.child(tables, lift, restriction.new, maximised, restriction.decoder, (kept, states))
 
 
 @rule
@@ -58,7 +61,7 @@ def fix(problem: Problem, assignment: Ints) -> Problem:
         return Interval(interval.lower, assignment=None if maximised.any() else witness)
 
     tables = restricted_tables(problem.tables, restriction)
-    return problem.child(tables, lift, restriction.new, maximised, restriction.assignment, (witness,))
+    return problem.child(tables, lift, restriction.new, maximised, restriction.decoder, (witness,))
 
 
 @rule
@@ -125,6 +128,7 @@ def eliminated(problem: Problem, chosen: Bools) -> tuple[Problem, EliminationRec
     rest = layout.only(others).extended(arities - 1, members[~chosen[members]])
     rest = replace(rest, cardinalities=np.where(chosen, 1, layout.cardinalities))
     restriction = restrict(rest, np.ones(rest.state_count, bool), drop_fixed=True)
+    decode = restriction.decoder
     copied = layout.entries_of(others)
     tables = Balls.joined(problem.entries.at(copied), messages, problem.constant)
     child = problem.child(
@@ -132,7 +136,7 @@ def eliminated(problem: Problem, chosen: Bools) -> tuple[Problem, EliminationRec
         lambda interval: Interval(interval.lower, interval.upper),
         restriction.new,
         problem.maximised[restriction.variables],
-        lambda assignment: graph.best_responses(restriction.assignment(assignment), variables),
+        lambda assignment: graph.best_responses(decode(assignment), variables),
     )
     return child, EliminationRecord(problem, joint, messages, runs, targets, sources, copied, restriction)
 

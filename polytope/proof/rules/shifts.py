@@ -1,17 +1,23 @@
 """Rules that leave θ(x) as it is for every x."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, owners_of
+from messagepassing.arrays import Floats, Ints, in_runs, owners_of
 from messagepassing.budget import Budget
-from messagepassing.layout import Layout
+from messagepassing.layout import REMEMBERED_TERMS, Layout
 from messagepassing.validation import MAX_ARITY
 from polytope.proof.derivation import Interval, Problem, Rejected, require, require_indices, rule
-from polytope.proof.rounding import Balls, accumulate
+from polytope.proof.rounding import Balls, RunningSums
 
 BYTES_PER_TERM = 96  # the temporary arrays behind one added term
+BYTES_PER_HELD_TERM = 24  # its three indices
+RUN_TERMS = 2**17  # of each run of a larger step
 MAX_LOG2_SIZE = 40  # of a table, so that sizes and their sums fit an int64
 BITS = np.uint64(1) << np.arange(64, dtype=np.uint64)
+
+ArcEntries = tuple[Ints, Ints, Ints]
 
 
 def require_room(budget: Budget, layout: Layout, factors: Ints) -> None:
@@ -19,23 +25,58 @@ def require_room(budget: Budget, layout: Layout, factors: Ints) -> None:
     budget.require(BYTES_PER_TERM * np.maximum(layout.sizes, layout.arities)[factors].sum(dtype=float))
 
 
-def arc_entries(problem: Problem, parents: Ints, children: Ints) -> tuple[Ints, Ints, Ints]:
+def arc_entries(problem: Problem, parents: Ints, children: Ints) -> ArcEntries:
     """The arcs' parent entries, their child entries, and for each of the former its place in the latter."""
-    layout = problem.layout
-    require(len(parents) == len(children), "each arc needs a parent and a child")
-    require_indices(np.append(parents, children), layout.factor_count, "a factor")
-    require(np.all(layout.arities[children] <= layout.arities[parents]), "a child is wider than its parent")
-    require_room(problem.budget, layout, parents)
+    _validate_arcs(problem.layout, parents, children)
+    require_room(problem.budget, problem.layout, parents)
     try:
-        return layout.arc_entries(parents, children)
+        return problem.layout.arc_entries(parents, children)
     except ValueError as error:
         raise Rejected(str(error)) from error
 
 
+def arc_runs(problem: Problem, parents: Ints, children: Ints) -> Iterator[ArcEntries]:
+    """`arc_entries` for one run of the arcs after another, so that those of a large model are never held."""
+    _validate_arcs(problem.layout, parents, children)
+    sizes = np.maximum(problem.layout.sizes, problem.layout.arities)[parents]
+    if sizes.sum(dtype=float) <= REMEMBERED_TERMS:
+        yield arc_entries(problem, parents, children)
+        return
+    for arcs in in_runs(np.arange(len(parents)), sizes, RUN_TERMS):
+        yield arc_entries(problem, parents[arcs], children[arcs])
+
+
+def _held_runs(problem: Problem, parents: Ints, children: Ints) -> list[ArcEntries]:
+    """All the runs at once. If there are many, their indices take 32 bits where those suffice."""
+    _validate_arcs(problem.layout, parents, children)
+    terms = problem.layout.sizes[parents].sum(dtype=float)
+    problem.budget.require(BYTES_PER_HELD_TERM * terms)
+    runs = arc_runs(problem, parents, children)
+    if terms <= REMEMBERED_TERMS or terms + problem.layout.entry_count >= 2**31:
+        return list(runs)
+    kind: type = np.int32
+    return [(above.astype(kind), below.astype(kind), places.astype(kind)) for above, below, places in runs]
+
+
+def _validate_arcs(layout: Layout, parents: Ints, children: Ints) -> None:
+    require(len(parents) == len(children), "each arc needs a parent and a child")
+    require_indices(np.append(parents, children), layout.factor_count, "a factor")
+    require(np.all(layout.arities[children] <= layout.arities[parents]), "a child is wider than its parent")
+
+
+def _sums_from(problem: Problem) -> RunningSums:
+    """Sums that start from the problem's entries, followed by its constant."""
+    sums = RunningSums(problem.layout.entry_count + 1)
+    sums.add(slice(-1), problem.entries)
+    sums.add(slice(-1, None), problem.constant)
+    return sums
+
+
 def with_terms(problem: Problem, targets: Ints, terms: Balls) -> Balls:
     """The problem's tables with each term added at its target; the one past the entries is the constant."""
-    size = problem.layout.entry_count + 1
-    return accumulate(size, np.append(np.arange(size), targets), Balls.joined(problem.tables, terms))
+    sums = _sums_from(problem)
+    sums.add(targets, terms)
+    return sums.finished()
 
 
 def with_scopes(problem: Problem, arities: Ints, variables: Ints) -> Layout:
@@ -50,10 +91,15 @@ def with_scopes(problem: Problem, arities: Ints, variables: Ints) -> Layout:
 @rule
 def shift(problem: Problem, parents: Ints, children: Ints, messages: Floats) -> Problem:
     """θ_child += δ and θ_parent −= δ along each arc, where `messages` holds each arc's table δ in turn."""
-    above, below, places = arc_entries(problem, parents, children)
-    require(len(messages) == len(below), f"the arcs need {len(below)} message entries")
-    terms = Balls.exact(np.append(messages, -messages[places]))
-    return problem.child(with_terms(problem, np.append(below, above), terms), Interval.unchanged)
+    _validate_arcs(problem.layout, parents, children)
+    needed = problem.layout.sizes[children].sum(dtype=float)
+    require(len(messages) == needed, f"the arcs need {needed:.0f} message entries")
+    sums = _sums_from(problem)
+    sums.add(problem.layout.entries_of(children), Balls.exact(messages))
+    for above, below, places in arc_runs(problem, parents, children):
+        sums.add(above, Balls.exact(-messages[places]))
+        messages = messages[len(below) :]
+    return problem.child(sums.finished(), Interval.unchanged)
 
 
 @rule
@@ -87,15 +133,19 @@ def propagate(
     require((parents is None) == (children is None), "parents and children must be given together")
     if parents is None or children is None:
         parents, children = problem.graph.arcs
-    above, below, places = arc_entries(problem, parents, children)
-    zero, beneath = problem.graph.theta == -np.inf, below[places]
+    runs = _held_runs(problem, parents, children)
+    zero = problem.graph.theta == -np.inf
     for _ in range(rounds):
         problem.budget.require()
         known = np.count_nonzero(zero)
-        zero[above[zero[beneath]]] = True
-        supported = np.zeros(len(below), bool)
-        supported[places[~zero[above]]] = True
-        zero[below[~supported]] = True
+        before = zero.copy()
+        for above, below, places in runs:
+            zero[above[before[below][places]]] = True
+        before = zero.copy()
+        for above, below, places in runs:
+            supported = np.zeros(len(below), bool)
+            supported[places[~before[above]]] = True
+            zero[below[~supported]] = True
         if np.count_nonzero(zero) == known:
             break
     return problem.child(without(problem, np.flatnonzero(zero)), Interval.unchanged)

@@ -1,0 +1,69 @@
+"""Large steps work in runs. That changes no result, and keeps the working copies small."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import polytope
+from messagepassing import Budget, InputError, Model, generators
+from polytope.proof.questions import Question
+from polytope.proof.rules import reductions, shifts
+from polytope.proof.rules.maxima import factorwise, prune, score_lattice
+from polytope.proof.verdict import pose
+from tests import reference
+
+
+def derived(model, seed):
+    """Every problem on the way through the rules that work in runs."""
+    root = pose(model, Question("map"), Budget())
+    yield root
+    parents, children = root.graph.arcs
+    messages = np.random.default_rng(seed).normal(size=root.layout.sizes[children].sum())
+    problem = shifts.shift(root, parents, children, messages)
+    yield problem
+    problem = prune(problem, max(factorwise(problem).upper, -1e6) - 4)
+    yield problem
+    for rounds in (1, 5):
+        yield shifts.propagate(problem, rounds)
+    yield reductions.compact(problem)
+
+
+@pytest.mark.parametrize("seed", reference.cases(30, 500))
+def test_runs_give_the_same_doubles_as_one_pass(seed, monkeypatch):
+    model = reference.random_model(seed)
+    whole = Model(model.layout, np.random.default_rng(seed).integers(3, size=len(model.entries)) * 2.0, True)
+
+    def results():
+        tables = [np.array(problem.tables).tolist() for problem in derived(model, seed)]
+        return tables, score_lattice(pose(whole, Question("map"), Budget()))
+
+    expected = results()
+    monkeypatch.setattr(shifts, "REMEMBERED_TERMS", 0)
+    monkeypatch.setattr(shifts, "RUN_TERMS", 3)
+    monkeypatch.setattr(reductions, "RUN_TERMS", 3)
+    assert results() == expected
+
+
+@pytest.fixture(scope="module")
+def large():
+    return generators.grid(50, states=16, tables="random")
+
+
+def test_working_copies_take_under_100_bytes_an_entry(large):
+    tracemalloc.start()
+    try:
+        root = pose(large, Question("map"), Budget())
+        parents, children = root.graph.arcs
+        shifted = shifts.shift(root, parents, children, np.ones(root.layout.sizes[children].sum()))
+        prune(shifted, 0.0)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 100 * large.layout.entry_count
+
+
+@pytest.mark.parametrize(("command", "argument"), [("solve", "map"), ("infer", "bp"), ("relax", "local")])
+def test_a_model_whose_copies_pass_the_memory_limit_is_refused(large, command, argument):
+    with pytest.raises(InputError, match=r"1,294,400 entries, which need 129 MB"):
+        getattr(polytope, command)(large, argument, memory="100MB")
