@@ -1,26 +1,99 @@
-"""How results look in a notebook: a verdict, then a table of fields. All text is escaped."""
+"""Results as text, with names. A command, `print` and a notebook all show the same lines."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass
 from html import escape
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from messagepassing.model import Model
+from messagepassing.errors import printable
 
-SHOWN_ITEMS = 12
-LEFT = 'style="text-align:left;vertical-align:top"'
+if TYPE_CHECKING:
+    from messagepassing.model import Model
+
+Row = tuple[str, str]
+SHOWN = 20  # variables listed before the rest is left to --json
+SHOWN_ITEMS = 12  # of a field that holds a list
 VERDICT_FIELDS = ("finding", "verdict", "status", "stop")
 
 
 class Displayed:
-    """Inherit this to give a result dataclass its notebook display."""
+    """Inherit this to have `print` and a notebook show a result's `lines`."""
+
+    def lines(self) -> Iterator[str]:
+        """Unless a result words them itself: its verdict, then the fields that JSON has."""
+        verdicts = [getattr(self, name) for name in VERDICT_FIELDS if hasattr(self, name)]
+        yield ": ".join([type(self).__name__, *map(str, verdicts[:1])])
+        yield from table((name.replace("_", " "), _text(value)) for name, value in _public_fields(self))
+
+    def __str__(self) -> str:
+        return "\n".join(map(printable, self.lines()))
 
     def _repr_html_(self) -> str:
-        """Long lists are cut short, and fields that JSON leaves out are left out."""
-        verdicts = [getattr(self, name) for name in VERDICT_FIELDS if hasattr(self, name)]
-        title = ": ".join([type(self).__name__, *map(str, verdicts[:1])])
-        return f"<div><strong>{escape(title)}</strong>{_value(self)}</div>"
+        return f"<pre>{escape(str(self))}</pre>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+def table(rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Indented, aligned columns."""
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def listed(words: Iterable[str], count: int) -> str:
+    return " ".join(islice(words, SHOWN)) + (f" … ({count:,} in all; see --json)" if count > SHOWN else "")
+
+
+def states_text(model: Model, pairs: Collection[tuple[int, int]]) -> str:
+    words = (f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in pairs)
+    return listed(words, len(pairs))
+
+
+def assignment_text(model: Model, assignment: Sequence[int | None]) -> str:
+    chosen = [(variable, state) for variable, state in enumerate(assignment) if state is not None]
+    return states_text(model, chosen)
+
+
+def vectors_text(model: Model, vectors: Mapping[int, Any]) -> str:
+    """A number for each state of some variables, as `--likelihood` takes them."""
+    words = (f"{model.variable_name(v)}={','.join(map(_text, numbers))}" for v, numbers in vectors.items())
+    return listed(words, len(vectors))
+
+
+def time_row(seconds: float, interrupted: bool = False) -> Row:
+    return "time", f"{seconds:.2f} s{', interrupted' if interrupted else ''}"
+
+
+def question_rows(
+    model: Model, evidence: Sequence[tuple[int, int]], query: Sequence[int] | None = None
+) -> list[Row]:
+    """The question that a result answers. Every command shows these rows."""
+    from messagepassing.likelihoods import likelihood_of  # it loads the readers, which load this module
+
+    rows = [("evidence", states_text(model, evidence) or "none")]
+    if likelihood := likelihood_of(model):
+        rows.append(("likelihood", vectors_text(model, likelihood)))
+    if query is not None:
+        rows.append(("query", listed(map(model.variable_name, query), len(query)) or "no variable"))
+    return rows
+
+
+def marginal_lines(model: Model, cells: Callable[[int, int], Sequence[str]]) -> Iterator[str]:
+    """A row for each state of the first variables, with the given cells."""
+    rows = []
+    for variable, count in enumerate(model.cardinalities[:SHOWN]):
+        for state in range(min(count, SHOWN)):
+            name = model.variable_name(variable) if state == 0 else ""
+            rows.append((name, model.state_name(variable, state), *cells(variable, state)))
+    yield from table(rows)
+    if len(rows) < model.layout.state_count:
+        yield f"  … ({len(model.cardinalities):,} variables in all; see --json)"
 
 
 def named_states(model: Model, assignment: Sequence[int | None] | None) -> dict[Any, Any] | None:
@@ -35,32 +108,21 @@ def named_states(model: Model, assignment: Sequence[int | None] | None) -> dict[
     }
 
 
-def _public_fields(result: Any) -> dict[str, Any]:
+def _public_fields(result: Any) -> list[tuple[str, Any]]:
     public = (field.name for field in fields(result) if field.repr and field.metadata.get("json", True))
-    return {name: getattr(result, name) for name in public}
+    return [(name, getattr(result, name)) for name in public if getattr(result, name) is not None]
 
 
-def _value(value: Any) -> str:
+def _text(value: Any) -> str:
     if is_dataclass(value):
-        value = _public_fields(value)
+        value = dict(_public_fields(value))
     if isinstance(value, Mapping):
-        rows = (
-            f"<tr><th {LEFT}>{escape(str(name))}</th><td {LEFT}>{_value(item)}</td></tr>"
-            for name, item in value.items()
-            if item is not None
-        )
-        return f"<table>{''.join(rows)}</table>"
+        return f"({_first((f'{name}: {_text(item)}' for name, item in value.items()), len(value))})"
     if getattr(value, "ndim", 0) or (isinstance(value, Sequence) and not isinstance(value, str)):
-        return _sequence(value)
-    return f"{value:.10g}" if isinstance(value, float) else escape(str(value))
+        return f"[{_first(map(_text, value), len(value))}]"
+    return f"{value:.10g}" if isinstance(value, float) else str(value)
 
 
-def _sequence(items: Any) -> str:
-    shown = list(islice(items, SHOWN_ITEMS))
-    rest = [f"… {len(items) - len(shown):,} more"] if len(items) > len(shown) else []
-    if not shown or not is_dataclass(shown[0]):
-        return f"[{', '.join([*map(_value, shown), *rest])}]"
-    records = [_public_fields(item) for item in shown]
-    head = "".join(f"<th {LEFT}>{name}</th>" for name in records[0])
-    rows = ("".join(f"<td {LEFT}>{_value(cell)}</td>" for cell in record.values()) for record in records)
-    return f"<table><tr>{head}</tr><tr>{'</tr><tr>'.join(rows)}</tr></table>{''.join(rest)}"
+def _first(words: Iterable[str], count: int) -> str:
+    rest = [f"… {count - SHOWN_ITEMS:,} more"] if count > SHOWN_ITEMS else []
+    return ", ".join([*islice(words, SHOWN_ITEMS), *rest])

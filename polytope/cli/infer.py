@@ -1,7 +1,6 @@
 """`polytope infer`."""
 
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from click import Option
@@ -9,7 +8,7 @@ from click import Option
 import messagepassing
 from messagepassing.errors import InputError
 from polytope.cli.options import QUESTION, REGIONS, SEED, THREADS, assignments, limits, load, subcommand
-from polytope.cli.output import assignment_text, marginal_lines, question_rows, show, table, time_row
+from polytope.cli.output import show
 
 METHOD_HELP = """exact; bp, trw, gbp, double-loop, mean-field; max-product, mplp, mplp-cycle, trws,
 primal-dual; gibbs, auxiliary, swendsen-wang, ais; and with --query: hybrid, hybrid-trw, mixed-product, em,
@@ -36,7 +35,7 @@ def command(option: tuple[str, ...], as_json: bool, **given: Any) -> None:
     if general := own.keys() & {"model", *keywords}:
         raise InputError(f"--option is for a method's own options, and {min(general)} is not one")
     result = messagepassing.infer(model, **keywords, **own)
-    show(result, as_json, _lines(model, result))
+    show(result, as_json, result.lines())
 
 
 def _value(text: str) -> Any:
@@ -44,22 +43,3 @@ def _value(text: str) -> Any:
         return json.loads(text.lower())
     except ValueError:
         return text
-
-
-def _lines(model: "messagepassing.Model", result: "messagepassing.Inference") -> Iterator[str]:
-    outcome = result.stop if result.converged else f"not converged ({result.stop})"
-    yield f"{result.method}: {outcome} after {result.iterations:,} iterations. All figures are estimates."
-    figures = {"ln Z": result.log_z, "value": result.value, "dual": result.dual, "residual": result.residual}
-    rows = [
-        (name.replace("_", " "), f"{value:.10g}" if isinstance(value, float) else str(value))
-        for name, value in (figures | dict(result.details)).items()
-        if isinstance(value, float | int | str)
-    ]
-    rows += question_rows(model, result.evidence, result.query)
-    rows.append(time_row(result.seconds))
-    if result.assignment is not None:
-        rows.append(("assignment", assignment_text(model, result.assignment)))
-    yield from table(rows)
-    if marginals := result.marginals:
-        yield "marginals:"
-        yield from marginal_lines(model, lambda variable, state: [f"{marginals[variable][state]:.6f}"])

@@ -1,14 +1,11 @@
 """What was proved, in words and in decimals that are rounded outward so that they still hold."""
 
 import math
-from collections.abc import Collection, Iterable
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
-from itertools import islice
 
-import messagepassing
+from messagepassing.display import SHOWN as SHOWN, states_text as states_text
 
 QUANTITIES = {"map": "MAP value", "pr": "ln Z", "mar": "ln Z", "mmap": "marginal MAP value"}
-SHOWN = 20  # variables listed before the rest is left to --json
 
 
 def rounded(value: float, side: int, digits: int = 12) -> str:
@@ -22,15 +19,6 @@ def rounded(value: float, side: int, digits: int = 12) -> str:
 
 def interval(lower: float, upper: float, digits: int = 12) -> str:
     return f"[{rounded(lower, -1, digits)}, {rounded(upper, +1, digits)}]"
-
-
-def listed(words: Iterable[str], count: int) -> str:
-    return " ".join(islice(words, SHOWN)) + (f" … ({count:,} in all; see --json)" if count > SHOWN else "")
-
-
-def states_text(model: "messagepassing.Model", pairs: Collection[tuple[int, int]]) -> str:
-    words = (f"{model.variable_name(v)}={model.state_name(v, state)}" for v, state in pairs)
-    return listed(words, len(pairs))
 
 
 def infeasibility(has_evidence: bool) -> str:
