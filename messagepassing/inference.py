@@ -1,14 +1,26 @@
 """The calling convention that all methods share: `method(graph, settings, **options) -> Beliefs`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import Budget
-from messagepassing.display import Displayed
+from messagepassing.display import (
+    Displayed,
+    assignment_text,
+    marginal_lines,
+    named_states,
+    question_rows,
+    table,
+    time_row,
+)
 from messagepassing.errors import InputError
+from messagepassing.factor_marginals import factor_tables
+from messagepassing.graph import FactorGraph
+from messagepassing.model import Model
 
 
 class Stop(StrEnum):
@@ -83,3 +95,37 @@ class Inference(Displayed):
     details: Mapping[str, Any]
     seconds: float
     beliefs: Beliefs = field(repr=False, metadata={"json": False})
+    summing: bool = field(repr=False, metadata={"json": False})  # as `FactorGraph.of` was called
+    model: Model = field(repr=False, metadata={"json": False})
+
+    @property
+    def named_assignment(self) -> dict[Any, Any] | None:
+        return named_states(self.model, self.assignment)
+
+    @cached_property
+    def factor_marginals(self) -> tuple[Floats, ...] | None:
+        """A table like each of the model's. None for a method that keeps no beliefs about factors."""
+        if self.beliefs.factor_beliefs is None:
+            return None
+        way_back = FactorGraph.of(self.model, dict(self.evidence), summing=self.summing)[1]
+        return factor_tables(self.model, way_back, self.beliefs.factor_beliefs)
+
+    def lines(self) -> Iterator[str]:
+        outcome = self.stop if self.converged else f"not converged ({self.stop})"
+        yield f"{self.method}: {outcome} after {self.iterations:,} iterations. All figures are estimates."
+        figures = {"ln Z": self.log_z, "value": self.value, "dual": self.dual, "residual": self.residual}
+        rows = [
+            (name.replace("_", " "), f"{value:.10g}" if isinstance(value, float) else str(value))
+            for name, value in (figures | dict(self.details)).items()
+            if isinstance(value, float | int | str)
+        ]
+        rows += question_rows(self.model, self.evidence, self.query)
+        rows.append(time_row(self.seconds))
+        if self.assignment is not None:
+            rows.append(("assignment", assignment_text(self.model, self.assignment)))
+        yield from table(rows)
+        if marginals := self.marginals:
+            yield "marginals:"
+            yield from marginal_lines(
+                self.model, lambda variable, state: [f"{marginals[variable][state]:.6f}"]
+            )

@@ -10,9 +10,10 @@ from typing import Any, get_args, get_type_hints
 
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
-from messagepassing.formats import PathLike, as_evidence, as_model, as_query
+from messagepassing.formats import PathLike, as_evidence, as_query
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Inference, Settings
+from messagepassing.likelihoods import Likelihoods, weighted
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.structured import StructuredModel
 
@@ -46,6 +47,7 @@ def infer(
     method: str,
     *,
     evidence: Evidence | PathLike | None = None,
+    likelihood: Likelihoods | None = None,
     query: Query | PathLike | None = None,
     iterations: int | None = None,
     tolerance: float | None = None,
@@ -57,7 +59,7 @@ def infer(
 ) -> Inference:
     """Estimates from one method, with no proof. Further keywords, such as `damping`, go to the method."""
     method = method.lower()
-    function, model = method_named(method), as_model(model)
+    function, model = method_named(method), weighted(model, likelihood)
     started, budget = time.perf_counter(), Budget.of(time_limit, memory, threads)
     _check_options(method, function, options, has_query=query is not None)
     observed = as_evidence(model, evidence)
@@ -93,6 +95,8 @@ def infer(
         details=beliefs.details,
         seconds=time.perf_counter() - started,
         beliefs=beliefs,
+        summing=method not in MAXIMISING,
+        model=model,
     )
 
 

@@ -1,7 +1,8 @@
 """`batch`: hand out the jobs that have no current result, and record each as it finishes."""
 
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,7 +10,7 @@ from threading import Event, Lock
 
 from messagepassing import Budget, InputError
 from messagepassing.budget import MAX_THREADS, available_cores
-from messagepassing.display import Displayed
+from messagepassing.display import SHOWN, Displayed, table
 from messagepassing.formats import PathLike
 from polytope.batching.jobs import RELEASE, Job, Parcel, Paths, Solved, contents_of, plan_jobs
 from polytope.batching.pools import ClusterPool, LocalPool, WorkerLost
@@ -28,6 +29,22 @@ class Batch(Displayed):
     interrupted: bool
     summary: str
     seconds: float
+
+    def lines(self) -> Iterator[str]:
+        counts = Counter(entry.status for entry in self.results)
+        verdict = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
+        yield f"interrupted: {verdict}; run it again to resume" if self.interrupted else verdict
+        kept = f", with {self.resumed:,} kept from an earlier run" if self.resumed else ""
+        observing = sum(entry.evidence is not None and entry.observed_count != 0 for entry in self.results)
+        rows = [("evidence", f"in {observing:,} of {len(self.results):,} jobs" if observing else "none")]
+        if queries := {entry.query for entry in self.results if entry.query}:
+            rows.append(("query", queries.pop() if len(queries) == 1 else "each model's own"))
+        stops = Counter(entry.stop for entry in self.results if entry.status == "bounded" and entry.stop)
+        rows += [("stopped", f"{stop} ({count:,})") for stop, count in stops.most_common()]
+        rows += [("summary", self.summary), ("time", f"{self.seconds:.2f} s{kept}")]
+        failures = [entry for entry in self.results if entry.error]
+        rows += [("failed", f"{entry.error} (model {entry.model})") for entry in failures[:SHOWN]]
+        yield from table(rows)
 
 
 def batch(

@@ -1,7 +1,5 @@
 """`polytope batch`."""
 
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +8,7 @@ from click import Argument, Option
 import polytope
 from polytope.cli import INTERRUPTED
 from polytope.cli.options import GAP, TASK, limits, subcommand
-from polytope.cli.output import live_count, show, table
-from polytope.output.wording import SHOWN
+from polytope.cli.output import live_count, show
 
 FILES = (
     Argument(["models"], type=Path, nargs=-1, required=True, help="Model files, and any *.evid files."),
@@ -38,22 +35,5 @@ def command(models: tuple[Path, ...], evidence: tuple[Path, ...], as_json: bool,
             progress=lambda entry, total: advance(f"{entry.status}: {entry.model}", total),
             **keywords,
         )
-    show(result, as_json, _lines(result))
+    show(result, as_json, result.lines())
     return INTERRUPTED if result.interrupted else int(result.failed > 0)
-
-
-def _lines(result: "polytope.Batch") -> Iterator[str]:
-    counts = Counter(entry.status for entry in result.results)
-    verdict = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
-    yield f"interrupted: {verdict}; run it again to resume" if result.interrupted else verdict
-    kept = f", with {result.resumed:,} kept from an earlier run" if result.resumed else ""
-    observing = sum(entry.evidence is not None and entry.observed_count != 0 for entry in result.results)
-    rows = [("evidence", f"in {observing:,} of {len(result.results):,} jobs" if observing else "none")]
-    if queries := {entry.query for entry in result.results if entry.query}:
-        rows.append(("query", queries.pop() if len(queries) == 1 else "each model's own"))
-    stops = Counter(entry.stop for entry in result.results if entry.status == "bounded" and entry.stop)
-    rows += [("stopped", f"{stop} ({count:,})") for stop, count in stops.most_common()]
-    rows += [("summary", result.summary), ("time", f"{result.seconds:.2f} s{kept}")]
-    failures = [entry for entry in result.results if entry.error]
-    rows += [("failed", f"{entry.error} (model {entry.model})") for entry in failures[:SHOWN]]
-    yield from table(rows)

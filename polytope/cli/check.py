@@ -10,7 +10,7 @@ from click import Argument
 import messagepassing
 import polytope
 from polytope.cli.options import GAP, MODEL, limits, subcommand
-from polytope.cli.output import show, verdict_lines
+from polytope.cli.output import show
 
 PROOF = Argument(["certificate"], type=Path, help="A file from solve --certificate.")
 
@@ -25,5 +25,5 @@ def command(model_file: Path, certificate: Path, format: str | None, as_json: bo
         print(f"rejected: {certificate}:", " ".join(str(error).split()), file=sys.stderr)
         show({"status": "rejected", "reason": str(error)}, as_json, [])
         return 1
-    show(result, as_json, verdict_lines(model, result, ("certificate", f"{certificate}, verified")))
+    show(result, as_json, result.lines(("certificate", f"{certificate}, verified")))
     return 0

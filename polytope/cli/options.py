@@ -12,6 +12,7 @@ from messagepassing.errors import InputError
 FORMATS = "uai, lg, bif, fg, mc, uai-pgmpy or uai-pyagrum"
 REGION_SPECS = "bethe, loops:K, convex:K, junction-tree or a file"
 OBSERVE_HELP = "Observe a state; @N is an index. Repeatable."
+LIKELIHOOD_HELP = "Soft evidence: a weight for each state. Repeatable."
 
 MODEL = Argument(["model_file"], type=Path, metavar="MODEL", help="A UAI, LG, BIF, libDAI or max-cut file.")
 FORMAT = Option(["--format"], metavar="F", help=f"{FORMATS}. [default: the suffix]")
@@ -20,8 +21,9 @@ EVIDENCE = (
     Option(["--evidence"], type=Path, metavar="FILE", help="A UAI evidence file."),
     Option(["--observe"], multiple=True, metavar="NAME=STATE", help=OBSERVE_HELP),
 )
-QUERY = Option(["--query"], type=Path, metavar="FILE", help="The variables to maximise.")
-QUESTION = (MODEL, *EVIDENCE, QUERY)
+LIKELIHOOD = Option(["--likelihood"], multiple=True, metavar="NAME=W,W…", help=LIKELIHOOD_HELP)
+QUERY = Option(["--query"], type=Path, metavar="FILE", help="The variables to maximise, or those for mar.")
+QUESTION = (MODEL, *EVIDENCE, LIKELIHOOD, QUERY)
 CERTIFICATE = Option(["--certificate"], type=Path, metavar="FILE", help="Write the proof here.")
 GAP = Option(["--gap"], type=float, metavar="G", help="The width that counts as solved.")
 MEMORY = Option(["--memory"], metavar="SIZE", help="Memory for tables. [default: 4GB]")
@@ -52,15 +54,28 @@ def assignments(texts: Sequence[str], option: str) -> dict[str, str]:
     return pairs
 
 
+def likelihoods(texts: Sequence[str]) -> dict[str, list[str]]:
+    return {name: weights.split(",") for name, weights in assignments(texts, "--likelihood").items()}
+
+
+def scope_named(model: "messagepassing.Model", text: str) -> list[str]:
+    """The names between commas, unless the whole text is one variable's name."""
+    return [text] if model.variable_labels.named(text) is not None else [*map(str.strip, text.split(","))]
+
+
 def load(
     model_file: Path, format: str | None, evidence: Path | None, observe: Sequence[str], **keywords: Any
 ) -> tuple["messagepassing.Model", dict[str, Any]]:
-    """The model, and the keywords for the Python function, with --evidence and --observe joined."""
+    """The model, and the keywords for the Python function, with --evidence and --observe joined.
+
+    The model is weighted by any --likelihood.
+    """
     from messagepassing.formats import as_evidence, require_distinct
+    from messagepassing.likelihoods import weighted
 
     # The function guards its other inputs, but does not see these two as files.
     require_distinct([model_file, evidence], [keywords.get("certificate"), keywords.get("output")])
-    model = messagepassing.read(model_file, format)
+    model = weighted(messagepassing.read(model_file, format), likelihoods(keywords.pop("likelihood", ())))
     pairs = as_evidence(model, evidence).items()
     more = as_evidence(model, assignments(observe, "--observe")).items()
     return model, keywords | {"evidence": as_evidence(model, [*pairs, *more])}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, ClassVar, get_type_hints
@@ -9,11 +10,12 @@ from typing import Any, ClassVar, get_type_hints
 import numpy as np
 
 from messagepassing.arrays import Floats
-from messagepassing.display import named_states
+from messagepassing.display import Displayed, Row, named_states
 from messagepassing.errors import InputError
 from messagepassing.formats import listed_query
 from messagepassing.layout import Layout
 from messagepassing.model import Model
+from polytope.output.verdicts import verdict_lines
 from polytope.proof.derivation import ARGUMENT_TYPES, Interval, Problem, require, typed_argument
 from polytope.proof.rounding import Balls
 
@@ -113,7 +115,7 @@ class Marginal:
 
 
 @dataclass(frozen=True, eq=False)
-class Verdict:
+class Verdict(Displayed):
     """What the checker proved. Values are natural logs; for `mar` they bound ln Z."""
 
     task: str
@@ -130,6 +132,9 @@ class Verdict:
     # The marginals that were asked for, and unless the question is infeasible, bounds on each.
     scopes: tuple[tuple[int, ...], ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     queried: tuple[Marginal, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+
+    def lines(self, *details: Row) -> Iterator[str]:
+        return verdict_lines(self, *details)
 
     @property
     def named_assignment(self) -> dict[Any, Any] | None:

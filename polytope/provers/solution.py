@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -10,8 +11,9 @@ import numpy as np
 
 from messagepassing import Beliefs, Model
 from messagepassing.arrays import Bools, Floats, flattened
-from messagepassing.display import Displayed
+from messagepassing.display import Row, time_row
 from messagepassing.restriction import restrict, states_allowed
+from polytope.output.wording import rounded
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.questions import Marginals, Question, Status, Verdict
@@ -47,7 +49,7 @@ class EstimatedMarginals(Marginals):
 
 
 @dataclass(frozen=True, eq=False)
-class Solution(Verdict, Displayed):
+class Solution(Verdict):
     """The checker's verdict, how it was reached, and its proof."""
 
     marginals: EstimatedMarginals | None
@@ -68,6 +70,22 @@ class Solution(Verdict, Displayed):
         if self.estimate is None:
             return math.inf
         return math.nextafter(max(self.estimate - self.lower, self.upper - self.estimate), math.inf)
+
+    def lines(self, *details: Row) -> Iterator[str]:
+        return super().lines(*self._sources(), time_row(self.seconds), *details)
+
+    def _sources(self) -> Iterator[Row]:
+        """What proved the bounds. For an open question, also the best guess and why the search stopped."""
+        if self.status == "infeasible":
+            yield "proved by", self.upper_from
+            return
+        yield "lower from", self.lower_from or "nothing yet"
+        yield "upper from", self.upper_from
+        if self.status == "bounded":
+            if self.estimate is not None:
+                yield "estimate", f"{self.estimate:.6g}, off by {rounded(self.estimate_error, +1, 3)} at most"
+            reason = f"{self.stop}: {self.error}" if self.error else str(self.stop)
+            yield "stopped", f"{reason}; some methods need more --memory" if self.short_of_memory else reason
 
 
 def solution_of(

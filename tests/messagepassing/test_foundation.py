@@ -51,9 +51,9 @@ def test_submodules_are_reached_without_importing_them():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_an_inference_displays_as_a_table_of_its_fields():
+def test_an_inference_displays_as_its_command_prints_it():
     result = infer(generators.chain(3), "bp")
     shown = result._repr_html_()
-    assert "Inference: converged" in shown
+    assert "bp: converged" in shown
     assert f"{result.log_z:.10g}" in shown
     assert "factor_beliefs" not in shown

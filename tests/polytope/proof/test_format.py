@@ -5,7 +5,6 @@ import math
 
 import pytest
 
-from polytope.cli.output import verdict_lines
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import check
 from polytope.proof.derivation import Rejected
@@ -98,7 +97,7 @@ def test_a_real_may_be_written_as_a_long_integer():
 
 def test_a_verdict_shows_an_empty_query():
     fields = HEADER | {"task": "mmap", "query": [], "steps": [step("contract", 0, **TREE)]}
-    lines = verdict_lines(TRIANGLE, checked(json.dumps(fields)))
+    lines = checked(json.dumps(fields)).lines()
     assert ["query", "no", "variable"] in [line.split() for line in lines]
 
 
