@@ -71,7 +71,7 @@ def newton_point(engine: Engine, regions: RegionGraph, nearby: bool) -> NewtonPo
     rows = np.append(used, np.ones(len(constraints.normalised), bool))
     possible = logs > -np.inf
     matrix = constraints.matrix[rows][:, possible]
-    if not _affordable(matrix.tocsc(), engine.budget):
+    if not affordable(matrix.tocsc(), engine.budget):
         return None
     owners = layout.entry_factors[possible]
     theta = regions.theta[possible] - maxima(layout, np.where(possible, regions.theta, -np.inf))[owners]
@@ -93,7 +93,7 @@ def newton_point(engine: Engine, regions: RegionGraph, nearby: bool) -> NewtonPo
     return NewtonPoint(messages, logs, slopes)
 
 
-def _affordable(matrix: "scipy.sparse.csc_array", budget: Budget) -> bool:
+def affordable(matrix: "scipy.sparse.csc_array", budget: Budget) -> bool:
     """Whether A Aᵀ can be factorised, going by its envelope in the reverse Cuthill–McKee order."""
     products = np.square(np.diff(matrix.indptr), dtype=float).sum()
     if products > min(MOST_NONZEROS, budget.memory / BYTES_PER_NONZERO):

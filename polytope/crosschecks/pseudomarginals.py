@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from messagepassing import Evidence, FactorGraph, Inference, InputError, Layout, Model, scopes
-from messagepassing.arrays import Bools, Floats, Ints, flattened, offsets_of
+from messagepassing.arrays import Bools, Floats, Ints, flattened, offsets_of, ranges
 from messagepassing.consistency import Consistency
 from messagepassing.regions import RegionGraph
 from messagepassing.restriction import Restriction, restrict, states_allowed
@@ -55,6 +55,18 @@ class Pseudomarginals:
         merged[-1] = 1.0  # the one entry of a table whose variables are all observed
         return merged[merging.targets[~given]]
 
+    def marginals(self) -> Floats:
+        """For each state of the model, the first table given on its variable alone; NaN if there is none."""
+        layout = self.layout
+        singles = np.flatnonzero(layout.arities == 1)
+        variables, firsts = np.unique(
+            layout.scope_variables[layout.scope_offsets[singles]], return_index=True
+        )
+        flat = np.full(layout.state_count, np.nan)
+        states = ranges(layout.state_offsets[variables], layout.cardinalities[variables])
+        flat[states] = self.entries[layout.entries_of(singles[firsts])]
+        return flat
+
     def on_merged_factors(self, target: Layout) -> Floats:
         """As `on(target)`, but the tables given on one scope of two or more variables must agree."""
         for scope, size in self.disagreements.items():
@@ -91,33 +103,17 @@ class Pseudomarginals:
         return {(): float(differences[-1]), **found}
 
 
-def kept_apart(merging: Restriction) -> Restriction:
-    """The same restriction, but old factors on one scope of two or more variables stay separate.
-
-    Merging those removes a loop, which changes BP's fixed points. Merging unary factors changes nothing.
-    """
-    merged = merging.new
-    count = merged.variable_count
-    owners = merging.old.entry_factors[merging.sources]
-    homes = np.zeros(merging.old.factor_count, np.int64)
-    homes[owners] = np.append(merged.entry_factors, -1)[merging.targets]  # −1 for a constant
-    is_coupling = homes >= count
-    apart = merged.only(np.append(np.arange(count), homes[is_coupling]))
-    shifts = np.where(homes < 0, apart.entry_count - merged.entry_count, 0)
-    shifts[is_coupling] = apart.table_offsets[count:-1] - merged.table_offsets[homes[is_coupling]]
-    return replace(merging, new=apart, targets=merging.targets + shifts[owners])
-
-
 def marginalised(consistency: Consistency, beliefs: Floats) -> Floats:
     """Each missing table that lies below a known one, filled in with its marginal."""
     beliefs = beliefs.copy()
     below = consistency.layout.entries_of(consistency.children)
-    while True:
+    while np.isnan(beliefs[below]).any():
         sums = consistency.marginalisation @ beliefs
         fillable = np.isnan(beliefs[below]) & ~np.isnan(sums)
         if not fillable.any():
-            return beliefs
+            break
         beliefs[below[fillable]] = sums[fillable]
+    return beliefs
 
 
 def completed(regions: RegionGraph, beliefs: Floats) -> Floats | None:
@@ -144,13 +140,14 @@ def _fitted(layout: Layout, parents: Ints, children: Ints, beliefs: Floats) -> F
     order = np.argsort(parents, kind="stable")
     parents, children = parents[order], children[order]
     turns = np.arange(len(parents)) - np.searchsorted(parents, parents)
+    targets = beliefs.clip(0)  # no scaling gives a negative marginal
     groups = [layout.arc_entries(parents[turns == k], children[turns == k]) for k in range(turns.max() + 1)]
     for _ in range(FITTING_SWEEPS):
         error = 0.0
         for above, below, places in groups:
             sums = np.bincount(places, beliefs[above], len(below))
-            error = max(error, np.abs(sums - beliefs[below]).max())
-            beliefs[above] = beliefs[above] / np.maximum(sums, 1e-300)[places] * beliefs[below][places]
+            error = max(error, np.abs(sums - targets[below]).max())
+            beliefs[above] = beliefs[above] / np.maximum(sums, 1e-300)[places] * targets[below][places]
         if error <= FITTING_ACCURACY:
             return beliefs
     return None

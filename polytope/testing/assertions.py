@@ -13,7 +13,8 @@ import numpy as np
 
 from messagepassing import Evidence, InputError, Model, Query, write
 from messagepassing.arrays import Floats
-from messagepassing.formats import PathLike, as_evidence, as_model, as_query, write_atomically
+from messagepassing.formats import PathLike, as_evidence, as_query, write_atomically
+from messagepassing.likelihoods import Likelihoods, weighted
 from polytope.auditing import Audit, Ruling, audit
 from polytope.auditing.claim_reader import Assignment, MarginalTables
 from polytope.crosschecks import markov
@@ -21,7 +22,7 @@ from polytope.crosschecks.enumeration import possible_assignments
 from polytope.crosschecks.fixed_points import FixedPoint, certify_fixed_point
 from polytope.crosschecks.markov import Choose, FitCheck, MatrixCheck
 from polytope.crosschecks.realisability import Membership, membership
-from polytope.output.wording import QUANTITIES, interval
+from polytope.output.wording import QUANTITIES, interval, rounded
 
 __tracebackhide__ = True
 
@@ -41,8 +42,10 @@ _temporary_folder = functools.cache(tempfile.mkdtemp)  # one for the whole run
 class _Case:
     """The model and the question of one assertion. A failure describes them, and leaves them on disk."""
 
-    def __init__(self, model: Source, evidence: Observed, query: Queried = None) -> None:
-        self.model = as_model(model)
+    def __init__(
+        self, model: Source, evidence: Observed, query: Queried = None, likelihood: Likelihoods | None = None
+    ) -> None:
+        self.model = weighted(model, likelihood)
         self.evidence = as_evidence(self.model, evidence)
         self.query = None if query is None else as_query(self.model, query)
 
@@ -82,6 +85,7 @@ class Options(TypedDict, total=False):
     """As for `audit`."""
 
     evidence: Observed
+    likelihood: Likelihoods | None
     tolerance: float
     time_limit: float
     diagnose: bool
@@ -133,8 +137,11 @@ def assert_bounds(
 def assert_fixed_point(
     model: Source, beliefs: Any, *, evidence: Observed = None, **options: Any
 ) -> FixedPoint:
-    """The beliefs are a stationary point of the free energy. Options are as for `certify_fixed_point`."""
-    case = _Case(model, evidence)
+    """The beliefs are a fixed point of the free energy. Options are as for `certify_fixed_point`.
+
+    The result's `radius` is proved. A failure shows it, as the distance to a fixed point that does exist.
+    """
+    case = _Case(model, evidence, likelihood=options.pop("likelihood", None))
     with case.checking():
         point = certify_fixed_point(case.model, beliefs, evidence=case.evidence, **options)
     if point.is_fixed_point:
@@ -142,6 +149,9 @@ def assert_fixed_point(
     lines = [
         f"not shown to be a fixed point: {point.verdict}",
         f"consistency residual {point.consistency:.3g}, stationarity residual {point.stationarity:.3g}",
+        "radius: no exact fixed point was proved nearby"
+        if point.radius is None
+        else f"radius {rounded(point.radius, +1, 3)}: an exact fixed point is proved to lie within it",
     ]
     if point.excluded:
         lines.append(f"{point.excluded} entries have no belief, although no zero rules them out")
@@ -180,6 +190,7 @@ def assert_sampler(
     step: Callable[[States, np.random.Generator], Iterable[int]],
     *,
     evidence: Observed = None,
+    likelihood: Likelihoods | None = None,
     reversible: bool = False,
     samples: int = 20_000,
     error_rate: float = 1e-6,
@@ -189,7 +200,7 @@ def assert_sampler(
 
     A sampler of independent draws ignores `state`. A right one fails with chance `error_rate` at most.
     """
-    case = _Case(model, evidence)
+    case = _Case(model, evidence, likelihood=likelihood)
     states, target = _target(case)
     moves = []
 
@@ -214,6 +225,7 @@ def assert_kernel(
     step: Callable[[States, Choose], Iterable[int]],
     *,
     evidence: Observed = None,
+    likelihood: Likelihoods | None = None,
     reversible: bool = False,
     irreducible: bool = True,
     tolerance: float = 1e-12,
@@ -222,7 +234,7 @@ def assert_kernel(
 
     The step takes all its randomness from `choose(weights)`, which returns an index.
     """
-    case = _Case(model, evidence)
+    case = _Case(model, evidence, likelihood=likelihood)
     states, target = _target(case)
     with case.checking():
         matrix = markov.exact_matrix(lambda state, choose: tuple(map(int, step(state, choose))), states)
@@ -249,7 +261,9 @@ def _target(case: _Case) -> tuple[list[States], Floats]:
 
 def _confirmed(model: Source, claim: dict[str, Any], **options: Any) -> Audit:
     """The audit of a claim, which passes only if that confirms it."""
-    case = _Case(model, options.pop("evidence", None), options.pop("query", None))
+    case = _Case(
+        model, options.pop("evidence", None), options.pop("query", None), options.pop("likelihood", None)
+    )
     with case.checking():
         result = audit(case.model, evidence=case.evidence, query=case.query, **claim, **options)
     if result.verdict is Ruling.CONFIRMED:
@@ -275,7 +289,7 @@ def _brief(value: object) -> str:
 
 
 def _described(model: Model) -> Iterator[str]:
-    if len(model.entries) + model.layout.variable_count > SHOWN_ENTRIES:
+    if model.structured or len(model.entries) + model.layout.variable_count > SHOWN_ENTRIES:
         yield repr(model)
         return
     yield f"cardinalities {model.cardinalities.tolist()}"

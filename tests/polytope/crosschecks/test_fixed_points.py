@@ -1,13 +1,19 @@
 import itertools
+import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.special import softmax
 
-from messagepassing import InputError, Model, generators, infer
-from polytope import certify_fixed_point, relax
+from messagepassing import InputError, Model, generators, infer, write
+from messagepassing.factors import Parity
+from polytope import Rejected, certify_fixed_point, check, relax
+from polytope.cli import run
+from polytope.testing import assert_fixed_point
 from tests import reference
+from tests.polytope.testing.test_textbook_bp import textbook_bp
 
 SPINS = np.array([[1.0, -1.0], [-1.0, 1.0]])
 
@@ -148,3 +154,105 @@ def test_certainty_is_not_mistaken_for_stationarity():
 def test_bad_beliefs_are_refused(beliefs, reason):
     with pytest.raises(InputError, match=reason):
         certify_fixed_point(generators.chain(3), beliefs)
+
+
+@pytest.mark.parametrize("coupling", [0.5, 2, 8])
+def test_marginals_alone_get_a_small_radius(coupling):
+    for seed in reference.cases(2, 60):
+        model = generators.grid(5, coupling=coupling, frustration=0.1 * (seed % 3), seed=seed)
+        if (result := infer(model, "bp")).converged:
+            point = certify_fixed_point(model, [table.round(8) for table in result.marginals])
+            assert point.is_fixed_point
+            assert point.radius < 1e-6
+            assert point.isolation > 0
+
+
+@pytest.mark.parametrize("regions", ["loops:4", "convex:4", "junction-tree"])
+def test_marginals_alone_are_enough_for_a_region_graph(regions):
+    model = generators.grid(3, 4)
+    point = certify_fixed_point(model, infer(model, "gbp", regions=regions).marginals, regions=regions)
+    assert point.radius < 1e-6
+    assert point.unique == (regions != "loops:4")
+    assert check(model, point.certificate).free_energy == "region"
+
+
+def test_a_point_that_repels_sweeps_is_proved_but_a_critical_one_is_not():
+    uniform = [[0.5, 0.5]] * 9
+    assert certify_fixed_point(ferromagnet(1.0), uniform).radius < 1e-9
+    critical = certify_fixed_point(ferromagnet(math.atanh(1 / 3)), uniform)
+    assert (critical.verdict, critical.radius, critical.unique) == ("stationary", None, False)
+
+
+def test_the_certificate_is_about_the_factor_graph_that_was_run():
+    model = Model.from_tables([2, 2], [((0, 1), SPINS), ((1, 0), SPINS), ((0,), [0, 1])], log=True)
+    merged = infer(model, "bp").marginals
+    ours = check(model, (point := certify_fixed_point(model, merged)).certificate)
+    assert (ours.merged, ours.regions, ours.free_energy) == (True, [[0], [1], [0, 1]], "Bethe")
+    assert np.array_equal(ours.beliefs, merged)
+
+    apart = check(model, certify_fixed_point(model, textbook_bp(model)[0]).certificate)
+    assert (apart.merged, apart.regions) == (False, [[0], [1], [0, 1], [0, 1]])
+    assert apart.counting.tolist() == [-1, -1, 1, 1]
+    assert max(ours.radius, apart.radius) < 1e-9
+
+    question = point.certificate.question
+    question = replace(question, terms=(replace(question.terms[0], merged=False),))
+    with pytest.raises(Rejected, match="each of the 4 factors needs a home"):
+        check(model, replace(point.certificate, question=question))
+
+
+def test_the_radius_covers_factor_beliefs_and_states_that_the_evidence_rules_out():
+    model = generators.chain(3)
+    singles, tables = reference.marginals(model), exact_tables(model)
+    tables[-1] = tables[-1] + 1e-4 * SPINS
+    assert certify_fixed_point(model, (singles, tables)).radius == pytest.approx(1e-4)
+    marginals = list(infer(model, "bp", evidence={0: 1}).marginals)
+    marginals[0] = [1e-7, 1]
+    assert certify_fixed_point(model, marginals, evidence={0: 1}).radius == 1e-7
+
+
+def test_structured_factors_are_judged_on_their_chains():
+    fields = [((variable,), [1, 0.2 + variable / 20]) for variable in range(14)]
+    model = Model.from_tables([2] * 14, [*fields, Parity(range(12)), Parity(range(4, 14), odd=True)])
+    result = infer(model, "bp")
+    for beliefs in (result, result.marginals):
+        assert check(model, certify_fixed_point(model, beliefs).certificate).radius < 1e-6
+
+
+@pytest.mark.parametrize("counts", [[], [1], [3, 1]])
+def test_models_without_couplings_are_proved(counts):
+    model = Model.from_tables(counts, [])
+    point = certify_fixed_point(model, [np.full(count, 1 / count) for count in counts])
+    assert point.radius < 1e-11
+    assert point.unique
+
+
+def test_check_prints_the_radius_and_the_question(tmp_path, capsys):
+    model = generators.grid(3, coupling=0.3)
+    write(model, tmp_path / "grid.LG")
+    certify_fixed_point(model, infer(model, "bp")).certificate.write(tmp_path / "bp.cert")
+    command = ["check", str(tmp_path / "grid.LG"), str(tmp_path / "bp.cert")]
+    assert run(command) == 0
+    text = capsys.readouterr().out
+    assert text.startswith("proved: an isolated fixed point lies within")
+    assert all(words in text for words in ("Bethe", "21 regions", "only fixed point"))
+    assert run([*command, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["radius"] < 1e-6
+
+
+def test_a_failed_assertion_shows_the_radius(tmp_path, monkeypatch):
+    monkeypatch.setenv("POLYTOPE_FAILURES", str(tmp_path))
+    with pytest.raises(AssertionError, match=r"radius 0\.101: an exact fixed point is proved"):
+        assert_fixed_point(ferromagnet(0.2), [[0.4, 0.6]] * 9)
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_likelihoods_are_part_of_the_question(merged):
+    factors, likelihood = [((0, 1), SPINS), ((1, 0), SPINS / 2)], {0: [1.0, math.exp(0.5)]}
+    model = Model.from_tables([2, 2], factors, log=True)
+    product = Model.from_tables([2, 2], [*factors, ((0,), [0, 0.5])], log=True)
+    beliefs = infer(product, "bp") if merged else textbook_bp(product)[0]
+    verdict = check(model, assert_fixed_point(model, beliefs, likelihood=likelihood).certificate)
+    assert (verdict.merged, list(verdict.likelihood)) == (merged, [0])
+    assert "likelihood" in str(verdict)
+    assert verdict.radius < 1e-8 < 0.01 < certify_fixed_point(model, beliefs).radius
