@@ -65,7 +65,8 @@ def infer(
     observed = as_evidence(model, evidence)
     queried = None if query is None else as_query(model, query)
     maximised = None if queried is None else model.queried(queried)
-    budget.require_tables(model.layout.entry_count)
+    if not model.structured:
+        budget.require_tables(model.layout.entry_count)
     graph, way_back = FactorGraph.of(model, observed, summing=method not in MAXIMISING)
     if maximised is not None and isinstance(model, StructuredModel):
         maximised = model.decomposition(summing=True).maximised(maximised)

@@ -73,6 +73,23 @@ def restrict(old: Layout, kept: Bools, *, drop_fixed: bool = False) -> Restricti
     return Restriction(old, placement.new, variables, states, first_states, sources, targets)
 
 
+def kept_apart(merging: Restriction) -> Restriction:
+    """The same restriction, but old factors on one scope of two or more variables stay separate.
+
+    Merging those removes a loop, which changes BP's fixed points. Merging unary factors changes nothing.
+    """
+    merged = merging.new
+    count = merged.variable_count
+    owners = merging.old.entry_factors[merging.sources]
+    homes = np.zeros(merging.old.factor_count, np.int64)
+    homes[owners] = np.append(merged.entry_factors, -1)[merging.targets]  # −1 for a constant
+    is_coupling = homes >= count
+    apart = merged.only(np.append(np.arange(count), homes[is_coupling]))
+    shifts = np.where(homes < 0, apart.entry_count - merged.entry_count, 0)
+    shifts[is_coupling] = apart.table_offsets[count:-1] - merged.table_offsets[homes[is_coupling]]
+    return replace(merging, new=apart, targets=merging.targets + shifts[owners])
+
+
 class _Placement(NamedTuple):
     new: Layout
     factors: Ints  # the new factor that each old one is added to

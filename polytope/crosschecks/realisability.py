@@ -16,9 +16,9 @@ from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.display import Displayed
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
 from messagepassing.formats import PathLike, as_evidence, as_model
-from messagepassing.restriction import Restriction, restrict
+from messagepassing.restriction import Restriction, kept_apart, restrict
 from polytope.crosschecks.column_generation import Oracle, nearest_mixture
-from polytope.crosschecks.pseudomarginals import Pseudomarginals, kept_apart, marginalised
+from polytope.crosschecks.pseudomarginals import Pseudomarginals, marginalised
 from polytope.programs import ExponentialFamily
 from polytope.provers.solution import Solution
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, solve

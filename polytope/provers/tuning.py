@@ -201,3 +201,21 @@ RELAX_VIOLATIONS = [10 ** (-k / 3) for k in range(3, 13)]  # the worst first, wh
 RELAX_SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
 RELAX_UNMOVED_SHARE = 1e-13  # of each slack stays in its factor, to outweigh the rounding of a penalty
 RELAX_LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
+
+# Fixed points: fixed_points/
+FIXED_POINT_VANISHING = 1e-6  # a smaller belief may be a zero that BP's messages were only approaching
+FIXED_POINT_TRUSTED = 1e-4  # users round their beliefs, so the logs of smaller ones count for less
+FIXED_POINT_SWEEPS = 1000  # from the given beliefs, where Newton's method is too costly or goes astray
+FIXED_POINT_ACCURACY = 1e-12  # of a centre's residual; about what the checker's own rounding adds
+FIXED_POINT_USABLE = 1e-5  # a centre with a larger residual is not worth the test
+FIXED_POINT_FACTORISED = 50_000  # unknowns; beyond them even estimating a factorisation's cost takes seconds
+FIXED_POINT_STEPS = 60  # of Levenberg–Marquardt; runs that end well seldom take over 30
+FIXED_POINT_DAMPINGS = 1e-14, 1e-6, 1e4  # least, first and most; the least keeps gauge directions solvable
+FIXED_POINT_STALL = 1e-3  # a step that gains a smaller share of the squares has found their floor
+FIXED_POINT_SPREADS = 100, 3000  # of the widths: above the first, inverse rows give a much larger box
+FIXED_POINT_FIRST_ROWS = 16  # of the inverse; each round then adds half as many as there are
+FIXED_POINT_RANKING_ROUNDS = 30  # of power iteration, which need only show where the strong loops are
+FIXED_POINT_MOST_ENTRIES = 10**7  # of a preconditioner, which make about 100 MB of certificate
+CONTRACTION_ROUNDS, CONTRACTION_PATIENCE = 200, 10  # of power iteration: in all, and without progress
+CONTRACTION_PROGRESS = 1e-3  # of the rate's distance from 1
+CONCAVITY_MARGIN = 1e-5  # of entropy that each region keeps; far above the linear program's tolerance

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, in_runs, owners_of
+from messagepassing.arrays import Bools, Floats, Ints, in_runs, owners_of
 from messagepassing.budget import Budget
 from messagepassing.layout import REMEMBERED_TERMS, Layout
 from messagepassing.validation import MAX_ARITY
@@ -133,10 +133,16 @@ def propagate(
     require((parents is None) == (children is None), "parents and children must be given together")
     if parents is None or children is None:
         parents, children = problem.graph.arcs
-    runs = _held_runs(problem, parents, children)
-    zero = problem.graph.theta == -np.inf
+    zero = spread(
+        problem.graph.theta == -np.inf, _held_runs(problem, parents, children), rounds, problem.budget
+    )
+    return problem.child(without(problem, np.flatnonzero(zero)), Interval.unchanged)
+
+
+def spread(zero: Bools, runs: list[tuple[Ints, Ints, Ints]], rounds: int, budget: Budget) -> Bools:
+    """The rounds of `propagate`, in place, along runs of arcs that are each given as `arc_entries`."""
     for _ in range(rounds):
-        problem.budget.require()
+        budget.require()
         known = np.count_nonzero(zero)
         before = zero.copy()
         for above, below, places in runs:
@@ -148,7 +154,7 @@ def propagate(
             zero[below[~supported]] = True
         if np.count_nonzero(zero) == known:
             break
-    return problem.child(without(problem, np.flatnonzero(zero)), Interval.unchanged)
+    return zero
 
 
 @rule
