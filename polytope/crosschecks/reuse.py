@@ -7,6 +7,9 @@ import numpy as np
 
 from messagepassing import Beliefs, FactorGraph, InputError, Model, Stop
 from messagepassing.arrays import Bools, flattened
+from messagepassing.likelihoods import prior_of
+from polytope.proof.questions import Question
+from polytope.proof.rules.likelihoods import Likelihood, stated
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solution import EstimatedMarginals, Solution
 
@@ -19,6 +22,7 @@ class Reused:
     exact: Beliefs | None = None  # as `Case.exact`
     sums: Solution | None = None  # ln Z less the graph's constant, and the marginals, however wide
     relaxations: Mapping[str, Relaxation] = field(default_factory=dict)  # by name; each reached its optimum
+    unfinished: frozenset[str] = frozenset()  # the names of those that did not
 
 
 def require_same_question(
@@ -29,10 +33,21 @@ def require_same_question(
             raise InputError(f"only results of solve and relax can be reused, not a {type(result).__name__}")
         if dict(result.evidence) != evidence:
             raise InputError("a result to reuse has other evidence")
-        if result.certificate and result.certificate.model != model.digest:
+        if result.certificate is None:
+            continue
+        if result.certificate.model != prior_of(model).digest:
             raise InputError("a result to reuse is about another model")
-        if isinstance(result, Solution) and (result.terms or result.query is not None):
+        question = result.certificate.question
+        if _likelihoods(question) != _likelihoods(stated(model, Question("map"))[1]):
+            raise InputError("a result to reuse has other likelihoods")
+        further = {term.KEY for term in question.terms} - {Likelihood.KEY}
+        if isinstance(result, Solution) and (further or result.query is not None):
             raise InputError("a result to reuse must answer a plain question: map, pr or mar")
+
+
+def _likelihoods(question: Question) -> list[tuple[list[int], list[float]]]:
+    terms = [term for term in question.terms if isinstance(term, Likelihood)]
+    return [(term.variables.tolist(), term.weights.tolist()) for term in terms]
 
 
 def reused(results: Iterable[Solution | Relaxation], graph: FactorGraph, states: Bools) -> Reused:
@@ -44,6 +59,8 @@ def reused(results: Iterable[Solution | Relaxation], graph: FactorGraph, states:
         if isinstance(result, Relaxation):
             if result.finished and result.value is not None:
                 found = replace(found, relaxations={**found.relaxations, result.relaxation: result})
+            else:
+                found = replace(found, unfinished=found.unfinished | {result.relaxation})
         elif result.task == "map" and result.status == "solved":
             found = replace(found, best=result.lower)
         elif result.marginals is not None:
