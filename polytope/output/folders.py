@@ -3,7 +3,9 @@
 import csv
 import hashlib
 import io
+import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -15,6 +17,7 @@ from polytope.output.serialising import plain
 
 MAX_NAME_BYTES = 160
 FORMULA_STARTS = ("=", "+", "-", "@")
+NEGATIVE_NUMBER = re.compile(r"-[0-9]*+[.,]?[0-9]*+(?<=[0-9])(?:[eE][-+]?[0-9]+)?")
 
 
 def one_or_many(given: Any) -> list[Any]:
@@ -46,13 +49,19 @@ def distinct_names(inputs: Sequence[Sequence[Path]]) -> list[str]:
 
 def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Any]) -> None:
     """A line for each mapping or dataclass. A number that is not finite is left out, as it is in JSON."""
+    lines = ([row[column] for column in columns] for row in plain(rows))
+    write_atomically(path, csv_text([columns, *lines]).encode(errors="replace"))
+
+
+def csv_text(lines: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(columns)
-    writer.writerows([_inert(row[column]) for column in columns] for row in plain(rows))
-    write_atomically(path, text.getvalue().encode(errors="replace"))
+    csv.writer(text).writerows(map(_inert, line) for line in lines)
+    return text.getvalue()
 
 
 def _inert(value: object) -> object:
-    """Text that would run as a formula gets a leading apostrophe."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS) else value
+    """Text that would run as a formula gets a leading apostrophe. A negative number is no formula."""
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    is_formula = isinstance(value, str) and value.lstrip().startswith(FORMULA_STARTS)
+    return f"'{value}" if is_formula and not NEGATIVE_NUMBER.fullmatch(str(value)) else value

@@ -1,11 +1,12 @@
 """The exact sum, as a tree of pairwise contractions, and all marginals by a pass back down that tree."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
 from messagepassing.layout import Layout
 from polytope.proof.derivation import Bound, Problem, require, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, Balls, accumulate, magnitudes, sum_down, sum_up
@@ -27,14 +28,12 @@ def contract(problem: Problem, left: Ints, right: Ints, marginals: bool, segment
     layout = problem.layout.extended(np.zeros(1, np.int64), np.zeros(0, np.int64))
     require(not problem.maximised.any(), "a variable is maximised")
     require(segment >= 1, "a segment is empty")
-    tree = _Contraction(layout, problem, _validated_steps(layout.factor_count, left, right))
-    root = tree.up(segment if marginals else layout.factor_count)
-    total, shifts = _logs(root.values, root.slope, tree.arithmetic.error), tree.arithmetic.shifts
+    tree = TreeContraction(layout, problem.tables, left, right, problem.budget)
+    total, shifts = tree.up(segment if marginals else layout.factor_count), tree.arithmetic.shifts
     bound = problem.bound(sum_down([*total.lows(), *shifts]), sum_up([*total.highs(), *shifts]))
     if not marginals or bound.upper == -np.inf:
         return bound
-    places = np.tile(np.arange(layout.entry_count), 2)
-    weights = accumulate(layout.entry_count, places, Balls.joined(tree.down(segment), problem.tables))
+    weights = tree.down(segment, np.arange(layout.factor_count))
     beliefs = normalised(weights.lows(), weights.highs(), layout.table_offsets)
     return with_beliefs(problem, bound.interval, beliefs)
 
@@ -49,16 +48,28 @@ def _validated_steps(leaves: int, left: Ints, right: Ints) -> dict[int, list[int
     return dict(enumerate(steps.tolist(), leaves))
 
 
-class _Contraction:
-    def __init__(self, layout: Layout, problem: Problem, steps: dict[int, list[int]]) -> None:
-        self.layout, self.count, self.steps = layout, layout.factor_count, steps
+class TreeContraction:
+    """The passes over one tree. The `unsummed` variables are never summed out, so they can number rows."""
+
+    def __init__(
+        self,
+        layout: Layout,
+        entries: Balls,
+        left: Ints,
+        right: Ints,
+        budget: Budget,
+        unsummed: Set[int] = frozenset(),
+    ) -> None:
+        self.layout, self.entries, self.count, self.unsummed = layout, entries, layout.factor_count, unsummed
+        self.steps = _validated_steps(self.count, left, right)
         self.held = ENTRY_BYTES * layout.entry_count + TABLE_BYTES * self.count
-        problem.budget.require(self.held)
-        self.arithmetic = Arithmetic(layout.cardinalities, problem.budget)
-        self.tables = dict(enumerate(_leaves(layout, problem.tables, self.arithmetic)))
+        budget.require(self.held)
+        self.arithmetic = Arithmetic(layout.cardinalities, budget, unsummed)
+        self.tables = dict(enumerate(_leaves(layout, entries, self.arithmetic)))
         self.scopes = [table.variables for table in self.tables.values()]
 
-    def up(self, segment: int) -> Tensor:
+    def up(self, segment: int) -> Balls:
+        """The logs of the last table, less the arithmetic's shifts so far."""
         holders = Counter(self.layout.scope_variables.tolist())
         for step, (a, b) in self.steps.items():
             first, second = set(self.scopes[a]), set(self.scopes[b])
@@ -66,30 +77,53 @@ class _Contraction:
             self.scopes.append([variable for variable in first | second if holders[variable] > 1])
             self.tables[step] = self._product(self.tables[a], self.tables[b], step)
             self._drop(used for used in (a, b) if used >= step - (step - self.count) % segment)
-        return self.tables[2 * self.count - 2]
+        root = self.tables[2 * self.count - 2]
+        return _logs(root.values, root.slope, self.arithmetic.error)
 
-    def down(self, segment: int) -> Balls:
-        """For each entry, ln Σ of the product of all the other factors, up to a shift for each factor.
+    def down(self, segment: int, factors: Ints) -> Balls:
+        """For each entry of the factors, ln Σ of the weights that select it, up to a shift for each factor.
 
         A table's outside is its parent's outside times its sibling, summed down to its own variables.
         """
-        layout, tables, starts = self.layout, self.tables, self.layout.table_offsets.tolist()
+        layout, tables = self.layout, self.tables
         values, slopes = np.ones(layout.entry_count), np.zeros(self.count)
         outsides = {2 * self.count - 2: Tensor([], np.ones(1))}
+        needed = self._above(factors)
         for step, (a, b) in reversed(self.steps.items()):
+            if step not in needed:
+                continue
             if a not in tables or b not in tables:
                 self._remake_segment(step, segment)
             for child, sibling in ((a, b), (b, a)):
-                outsides[child] = outside = self._product(outsides[step], tables[sibling], child)
-                if child < self.count:  # its outside has all of its variables, unless no other factor has one
-                    axes = [outside.variables.index(v) for v in self.scopes[child] if v in outside.variables]
-                    ordered = self.arithmetic.shaped(outside).transpose(axes)
-                    values[starts[child] : starts[child + 1]] = ordered.ravel()
-                    slopes[child] = outside.slope
-                    self.held -= outsides.pop(child).values.nbytes
+                if child in needed:
+                    outsides[child] = self._product(outsides[step], tables[sibling], child)
+                if child in needed and child < self.count:
+                    slopes[child] = outsides[child].slope
+                    self._spread(outsides.pop(child), child, values)
             self.held -= outsides.pop(step).values.nbytes
             self._drop(used for used in (a, b) if used >= self.count)
-        return _logs(values, slopes[layout.entry_factors], self.arithmetic.error)
+        entries = layout.entries_of(factors)
+        others = _logs(values[entries], slopes[layout.entry_factors[entries]], self.arithmetic.error)
+        places = np.tile(np.arange(len(entries)), 2)
+        return accumulate(len(entries), places, Balls.joined(others, self.entries.at(entries)))
+
+    def _above(self, factors: Ints) -> set[int]:
+        """The factors, and the steps that they go into."""
+        tables = set(factors.tolist())
+        for step, used in self.steps.items():
+            if not tables.isdisjoint(used):
+                tables.add(step)
+        return tables
+
+    def _spread(self, outside: Tensor, factor: int, values: Floats) -> None:
+        """Write a factor's outside over its entries. It lacks the variables that no other factor has."""
+        scope, states = self.scopes[factor], self.arithmetic.states
+        axes = [outside.variables.index(variable) for variable in scope if variable in outside.variables]
+        shape = [states[variable] if variable in outside.variables else 1 for variable in scope]
+        start, end = self.layout.table_offsets[factor : factor + 2].tolist()
+        table = values[start:end].reshape([states[variable] for variable in scope])
+        table[...] = self.arithmetic.shaped(outside).transpose(axes).reshape(shape)
+        self.held -= outside.values.nbytes
 
     def _remake_segment(self, step: int, segment: int) -> None:
         for earlier in range(step - (step - self.count) % segment, step):
@@ -98,7 +132,7 @@ class _Contraction:
                 self.tables[earlier] = self._product(self.tables[a], self.tables[b], earlier)
 
     def _product(self, a: Tensor, b: Tensor, table: int) -> Tensor:
-        result = self.arithmetic.product(a, b, set(self.scopes[table]), self.held)
+        result = self.arithmetic.product(a, b, {*self.scopes[table], *self.unsummed}, self.held)
         self.held += result.values.nbytes
         return result
 

@@ -21,6 +21,8 @@ from polytope.proof.rounding import EPSILON, LIBRARY_ERROR
 REACH = 650.0  # weights stay within e^±REACH; doubles are normal within e^±708
 BLOCK = 2**16  # large tables are worked on in blocks of about this many entries, which stay in cache
 LEAST_BLOCK = 2**10
+LONG_RUN = 16  # with a last axis of so many rows, `einsum` is quicker than gathering blocks
+MOST_AT_ONCE = 2**26  # products between two polls of the budget
 BLOCK_BYTES = 32  # the temporary arrays behind one entry of a block
 CACHE_LINE = 8  # entries
 MATRIX_WORK = 256  # below this a BLAS call for each matrix of a batch does not pay
@@ -48,8 +50,8 @@ class _Axes(NamedTuple):
 class Arithmetic:
     """A true log is the computed one plus Σ shifts, within `error`, if each table enters it once."""
 
-    def __init__(self, cardinalities: Ints, budget: Budget) -> None:
-        self.states, self.budget = cardinalities.tolist(), budget
+    def __init__(self, cardinalities: Ints, budget: Budget, unsummed: Set[int] = frozenset()) -> None:
+        self.states, self.budget, self.unsummed = cardinalities.tolist(), budget, unsummed
         self.shifts: list[float] = []
         self.error = 0.0
 
@@ -67,7 +69,8 @@ class Arithmetic:
         self.budget.require(bytes_held + 8 * size)
         terms = work // size
         reach = self._choose_form(a, b, math.log(terms))
-        if not a.slope and work <= LEAST_BLOCK:
+        has_long_runs = self.size(every.intersection(self.unsummed)) >= LONG_RUN
+        if not a.slope and (work <= LEAST_BLOCK or (has_long_runs and work <= MOST_AT_ONCE)):
             result, repeats = self._at_once(a, b, every, kept), 1
         else:
             axes = self._axes(a, b, kept, bytes_held + 8 * size)
@@ -98,7 +101,7 @@ class Arithmetic:
         self._centre(result)
 
     def _at_once(self, a: Tensor, b: Tensor, every: set[int], kept: Set[int]) -> Tensor:
-        labels, variables = dict(zip(every, ascii_letters, strict=False)), list(every.intersection(kept))
+        labels, variables = dict(zip(every, ascii_letters, strict=False)), sorted(every.intersection(kept))
         names = ["".join(map(labels.__getitem__, axes)) for axes in (a.variables, b.variables, variables)]
         values = np.einsum("{},{}->{}".format(*names), self.shaped(a), self.shaped(b), order="C")
         return Tensor(variables, np.ravel(values))

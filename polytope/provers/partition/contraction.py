@@ -24,8 +24,9 @@ from polytope.provers.presolve import tidy
 class Planner:
     """An anytime search for a contraction tree: each round anneals a new order's, and the best so far."""
 
-    def __init__(self, graph: FactorGraph, marginals: bool, uses: int = 1) -> None:
-        self.graph, self.marginals, self.uses = graph, marginals, uses
+    def __init__(self, graph: FactorGraph, marginals: bool, uses: int = 1, rows: int = 1) -> None:
+        """The tree will be used for `uses` sums, of which `rows` at a time share its steps."""
+        self.graph, self.marginals, self.uses, self.rows = graph, marginals, uses, rows
         self.tree: ContractionTree | None = None
         self._rounds = 0
         self._spent = 0.0
@@ -76,7 +77,7 @@ class Planner:
                 product = speed.exponential + 1.5 * speed.entry
         passes = 3 if self.marginals else 1  # the way back makes two products for each one on the way up
         slowdown = passes * tuning.CONTRACTION_SLOWDOWN
-        step = passes * tuning.CONTRACTION_STEP_CALLS * speed.call
+        step = passes * tuning.CONTRACTION_STEP_CALLS * speed.call / self.rows
         return Costs(step, slowdown * speed.entry, slowdown * product)
 
 
