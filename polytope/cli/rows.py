@@ -7,13 +7,11 @@ from typing import Any
 
 from click import Option
 
+import messagepassing
 import polytope
 from messagepassing import InputError
 from messagepassing.errors import printable
-from messagepassing.formats import require_distinct
-from polytope.cli.options import load
 from polytope.cli.output import live_rows
-from polytope.output.folders import make_folder
 from polytope.output.serialising import plain
 
 ROWS_HELP = "Solve each row of a CSV file. Then --output is a CSV file, and --certificate a folder."
@@ -21,24 +19,24 @@ ROWS = Option(["--rows"], type=Path, metavar="FILE", help=ROWS_HELP)
 UNUSED = ("factor_marginals", "scheduler", "top")  # a table has no room for them
 
 
-def solve_table(rows: Path, as_json: bool, given: dict[str, Any]) -> int:
+def solve_table(model: "messagepassing.Model", rows: Path, as_json: bool, keywords: dict[str, Any]) -> int:
     """The table goes to --output, or else to standard output, with the summary on standard error."""
-    folder = given.pop("certificate")
+    from polytope.output.folders import make_folder  # it loads NumPy, which --help does without
+
+    folder = keywords.pop("certificate")
     for name in UNUSED:
-        if given.pop(name, None):
+        if keywords.pop(name, None):
             raise InputError(f"--rows does not go with --{name.replace('_', '-')}")
-    require_distinct([rows], [folder])
-    model, keywords = load(**given)
     if folder:
         make_folder(folder)
     with live_rows() as progress:
         solutions = polytope.solve_rows(model, rows, progress=progress, **keywords)
     if as_json:
         _print_json(solutions)
-    elif not given["output"]:
+    elif not keywords["output"]:
         sys.stdout.writelines(piece.replace("\r\n", "\n") for piece in solutions.csv_pieces())
     for line in solutions.summary():
-        print(printable(line), file=sys.stdout if given["output"] and not as_json else sys.stderr)
+        print(printable(line), file=sys.stdout if keywords["output"] and not as_json else sys.stderr)
     if folder and not solutions.interrupted:
         for number, solution in enumerate(solutions, 1):
             if solution.certificate:
