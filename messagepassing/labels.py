@@ -40,6 +40,12 @@ class Labels:
         numbers = ((k, Decimal(name)) for k, name in enumerate(names) if _NUMBER.fullmatch(name))
         self._are_shifted = any(number != k for k, number in numbers)
 
+    @property
+    def known(self) -> str:
+        """The first names, or the range of indices, for a message."""
+        known = ", ".join(self.names[:LISTED_NAMES]) + (", …" if len(self.names) > LISTED_NAMES else "")
+        return known or (f"0 to {self.count - 1}" if self.count else "none")
+
     def named(self, word: str) -> int | None:
         """The name as written or, where that is unambiguous, in any letter case."""
         return self._by_name.get(word, self._by_folded_name.get(word.casefold()))
@@ -51,7 +57,7 @@ class Labels:
         are numbers other than their own indices. '@2' and `Index(2)` can only be indices.
         """
         word = str(key)
-        label = None if isinstance(key, Index) else self._label(word)
+        label = None if isinstance(key, Index) else self.label(word)
         digits = word.removeprefix("@")
         index = int(digits) if _DIGITS.fullmatch(digits) and int(digits) < self.count else None
         hint = f"give '@{digits}' for the {kind} at that index"
@@ -64,12 +70,11 @@ class Labels:
         is_explicit = isinstance(key, Index) or word != digits
         if index is not None and (is_explicit or not self._are_shifted):
             return Index(index)
-        known = ", ".join(self.names[:LISTED_NAMES]) + (", …" if len(self.names) > LISTED_NAMES else "")
-        known = known or (f"0 to {self.count - 1}" if self.count else "none")
-        cause = f"{owner} has no {kind} {word} (it has {known})"
+        cause = f"{owner} has no {kind} {word} (it has {self.known})"
         raise InputError(cause if index is None else f"{cause}; {hint}")
 
-    def _label(self, word: str) -> int | None:
+    def label(self, word: str) -> int | None:
+        """The label that the word spells or equals. Only where there are no names is that an index."""
         label, value = self.named(word), _value(word)
         if label is not None or value is None:
             return label

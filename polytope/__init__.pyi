@@ -9,7 +9,9 @@ from .proof.checking import check as check
 from .proof.derivation import Rejected as Rejected
 from .proof.questions import Verdict as Verdict
 from .provers.gaps import Gap as Gap, relaxation_gap as relaxation_gap
+from .provers.prepared import Prepared as Prepared, prepare as prepare
 from .provers.relaxing import Relaxation as Relaxation, relax as relax
+from .provers.row_solutions import RowSolutions as RowSolutions
 from .provers.rows import solve_rows as solve_rows
 from .provers.solving import Solution as Solution, solve as solve
 from .reporting.writing import Report as Report, report as report

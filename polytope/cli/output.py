@@ -48,6 +48,13 @@ def live_count() -> Iterator[Callable[[str, int], None]]:
 
 
 @contextmanager
+def live_rows() -> Iterator[Callable[[int, int], None]]:
+    """Gives a `progress` function for `solve_rows`."""
+    with _live_row(counting=True) as update:
+        yield lambda done, total: update(completed=done, total=total, description="distinct rows")
+
+
+@contextmanager
 def _live_row(counting: bool) -> Iterator[Callable[..., None]]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda **_: None

@@ -19,20 +19,23 @@ from polytope.cli.options import (
     subcommand,
 )
 from polytope.cli.output import live_bounds, show
+from polytope.cli.rows import ROWS, solve_table
 
 OUTPUT = Option(["--output"], type=Path, metavar="FILE", help="Write a UAI result file here.")
 MARGINAL_HELP = "For mar: only this marginal; A,B is a joint one. Repeatable."
 MARGINAL = Option(["--marginal"], multiple=True, metavar="NAME[,NAME…]", help=MARGINAL_HELP)
 
 
-@subcommand(*QUESTION, TASK, MARGINAL, *limits(60), GAP, THREADS, CERTIFICATE, OUTPUT)
-def command(marginal: tuple[str, ...], as_json: bool, **given: Any) -> int:
+@subcommand(*QUESTION, TASK, MARGINAL, *limits(60), GAP, THREADS, CERTIFICATE, OUTPUT, ROWS)
+def command(marginal: tuple[str, ...], rows: Path | None, as_json: bool, **given: Any) -> int:
     """Find the answer, with a proven interval and a certificate."""
     model, keywords = load(**given)
     if marginal:
         if keywords["query"] or keywords["task"].lower() != "mar":
             raise InputError("--marginal needs --task mar, and takes the place of --query")
         keywords["query"] = [scope_named(model, text) for text in marginal]
+    if rows:
+        return solve_table(model, rows, as_json, keywords)
     with live_bounds() as progress:
         result = polytope.solve(model, progress=progress, **keywords)
     details = [("certificate", str(given["certificate"]))] if given["certificate"] else []

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from functools import cache
 from typing import Any, ClassVar, get_type_hints
 
 import numpy as np
@@ -21,6 +22,8 @@ from polytope.proof.rounding import Balls
 
 TASKS = ("map", "pr", "mar", "mmap")
 OPTIONAL = {"optional": True}  # of a field that only some questions fill; JSON leaves it out of the others
+
+_field_types: Callable[[type], dict[str, Any]] = cache(get_type_hints)
 
 
 class Status(StrEnum):
@@ -44,7 +47,7 @@ class Term:
             TERMS[cls.KEY] = cls
 
     def __post_init__(self) -> None:
-        types = get_type_hints(type(self))
+        types = _field_types(type(self))
         for name, value in vars(self).items():
             if types[name] is str:
                 require(type(value) is str, f"{name} is not a string")
@@ -129,6 +132,7 @@ class Verdict(Displayed):
     terms: tuple[Term, ...] = field(default=(), kw_only=True, repr=False, metadata={"json": False})
     model: Model = field(kw_only=True, repr=False, metadata={"json": False})
     likelihood: dict[int, Floats] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    unary: tuple[Floats, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     # The marginals that were asked for, and unless the question is infeasible, bounds on each.
     scopes: tuple[tuple[int, ...], ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     queried: tuple[Marginal, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)

@@ -101,14 +101,9 @@ def solution_of(
     best = ledger.best()
     verdict = conclude(model, question, best.interval, ledger.gap)
     allowed = states_allowed(model.layout, model.observed_states(dict(question.evidence)))
-    proved: dict[str, Any] = vars(verdict).copy()
-    if verdict.marginals:
-        proved["marginals"] = _estimated_marginals(model, allowed, verdict.marginals, ledger.estimate)
-    if verdict.queried:
-        proved["queried"] = estimated_queries(verdict, proved["marginals"].estimate, ledger.estimate)
     zero_factor = _zero_factor(model, allowed) if verdict.status is Status.INFEASIBLE else None
     return Solution(
-        **proved,
+        **with_estimates(verdict, ledger.estimate),
         estimate=_estimated_log_z(verdict, ledger) if question.task in ("pr", "mar") else None,
         certificate=certify(model, verdict, best),
         lower_from=ledger.lower_label,
@@ -122,6 +117,16 @@ def solution_of(
     )
 
 
+def with_estimates(verdict: Verdict, beliefs: Beliefs | None) -> dict[str, Any]:
+    """The verdict's fields, with an estimate inside each marginal's interval."""
+    proved: dict[str, Any] = vars(verdict).copy()
+    if verdict.marginals:
+        proved["marginals"] = _estimated_marginals(verdict, verdict.marginals, beliefs)
+    if verdict.queried:
+        proved["queried"] = estimated_queries(verdict, proved["marginals"].estimate, beliefs)
+    return proved
+
+
 def _estimated_log_z(verdict: Verdict, ledger: Ledger) -> float | None:
     """The prover's estimate, moved into the interval. Without one, the weight that has been found so far."""
     estimate = verdict.lower
@@ -132,14 +137,13 @@ def _estimated_log_z(verdict: Verdict, ledger: Ledger) -> float | None:
     return estimate if math.isfinite(estimate) else None
 
 
-def _estimated_marginals(
-    model: Model, allowed: Bools, bounds: Marginals, beliefs: Beliefs | None
-) -> EstimatedMarginals:
+def _estimated_marginals(verdict: Verdict, bounds: Marginals, beliefs: Beliefs | None) -> EstimatedMarginals:
     """The beliefs, moved as little as it takes to lie inside the bounds and still sum to 1."""
-    layout = model.layout
+    layout = verdict.model.layout
     lows, highs = flattened(bounds.lower), flattened(bounds.upper)
     inside = (lows + highs) / 2
     if beliefs and beliefs.marginals is not None:
+        allowed = states_allowed(layout, verdict.model.observed_states(dict(verdict.evidence)))
         inside[allowed] = beliefs.marginals[: allowed.sum()]
     inside = fitted(inside, lows, highs, layout.state_offsets)
     return EstimatedMarginals(bounds.lower, bounds.upper, layout.per_variable(inside))

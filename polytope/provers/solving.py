@@ -27,6 +27,7 @@ from polytope.provers.direct import DIRECT, direct_bound
 from polytope.provers.ledger import Ledger
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.structured import offer_assignment_of_model, search_for
+from polytope.provers.unary import Potentials, unary_terms
 
 Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
 SEARCHES = {  # task: package, function
@@ -44,6 +45,7 @@ def solve(
     *,
     evidence: Evidence | PathLike | None = None,
     likelihood: Likelihoods | None = None,
+    unary: Potentials | None = None,
     query: Scopes | PathLike | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
     gap: float | None = None,
@@ -59,6 +61,7 @@ def solve(
 
     `likelihood` is soft evidence: a weight for each state of some variables. For `mar`, `query` lists the
     marginals that are wanted, with a tuple for a joint one.
+    `unary` adds a vector of log-potentials to each variable.
     The search ends when the gap closes, at the time limit, on Ctrl-C, or once `until` accepts what is
     proved so far. `start` is a known assignment for `map` to begin from.
     `certificate` and `output` name files for the proof and for a UAI result.
@@ -70,6 +73,7 @@ def solve(
     model = as_model(model)
     started = time.perf_counter()
     question = ask(model, task, evidence, query, likelihood=likelihood)
+    question = question.with_terms(*unary_terms(model, unary))
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
     problem = pose(model, question, budget)

@@ -11,6 +11,18 @@ DIRECT_ENTRIES_PER_COPY = 20_000  # more for each further component of a shape, 
 DIRECT_VARIABLES = 1000  # of a component; on a longer one, vectorised rounds beat a step for each variable
 DIRECT_DISTINCT_VARIABLES = 20_000  # in one component of each shape, which takes a second or two
 
+# One plan for many questions: shared_plan.py, prepared.py and rows.py
+PLANNED_VARIABLES = 5000  # on more, planning is a small part of a solve
+PLANNED_ENTRIES = 2**22  # in all buckets; a search for each question would take about as long as these
+PREPARED_USES = 10  # that a prepared tree is annealed for, since a loop's length is not known
+KEPT_PLANS = 64  # a loop over more queries than this plans each again
+ROWS_WORTH_ANNEALING = 1e8  # entries in all rows' buckets: half a second, as is loading the kernels
+CHOSEN_ROW_SECONDS = 0.2  # if a row takes longer, the ancestors of chosen marginals may be far quicker
+BLOCK_ENTRIES = 2**22  # in all the tables of a block of rows; on fewer, the steps' own cost shows
+LEAST_BLOCK_ROWS = 64  # fewer make NumPy's innermost loops too short
+MOST_BLOCK_ENTRIES = 2**25  # 270 MB, whatever the memory limit allows
+BLOCK_ENTRY_BYTES = 32  # the tables of the way up and of the way down, with room for their products
+
 # The ledger
 SCORE_ROUNDING = 1e-13  # relative; an assignment that gains no more is not worth checking
 LATTICE_MARGIN = 1e-3  # of the spacing; it keeps a cutoff below the next possible score, clear of rounding
