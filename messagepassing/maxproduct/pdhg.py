@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
-from messagepassing.budget import polled_calls
+from messagepassing.budget import Budget, polled_calls
 from messagepassing.consistency import Consistency
 from messagepassing.kernels import kernel
 from messagepassing.maxproduct.arcs import WideIndices
@@ -32,6 +32,23 @@ class Columns(NamedTuple):
     offsets: WideIndices
     rows: WideIndices
     signs: Floats
+
+
+class StandardForm(NamedTuple):
+    """max costs · x  subject to  A x = right_side and x ≥ 0. The steps suit coefficients of ±1."""
+
+    costs: Floats
+    columns: Columns
+    right_side: Floats
+    row_lengths: Ints  # the number of coefficients in each row, and at least 1
+
+
+class RoundResult(NamedTuple):
+    point: Floats
+    duals: Floats
+    infeasibility: float
+    weight: float  # for the next round
+    iterations: int
 
 
 class Iterates(NamedTuple):
@@ -89,27 +106,15 @@ class PrimalDual:
         costs = dual.tables - self._levels
         active = (costs >= -self._reach) | (self.beliefs > 0)
         columns, rows, row_lengths = self._submatrix(active)
-        lengths = self._column_lengths[active]
-        primal = _starting_at(self.beliefs[active], costs[active], 1 / (self._weight * lengths))
-        duals = _starting_at(np.zeros(len(rows)), (rows >= places).astype(float), self._weight / row_lengths)
-        for call in polled_calls(iterations, len(columns.rows), dual.budget):
-            _iterate(columns, primal, duals, np.zeros(len(rows)), call.start, call.stop)
-            self.iterations += len(call)
-
-        self.beliefs[active] = primal.result
-        moves = np.bincount(rows, duals.result, places + layout.variable_count).astype(np.float64)
+        program = StandardForm(costs[active], columns, (rows >= places).astype(float), row_lengths)
+        result = pdhg_round(program, self.beliefs[active], self._weight, iterations, dual.budget)
+        self.beliefs[active], self._weight = result.point, result.weight
+        self.iterations += result.iterations
+        self.infeasibility = result.infeasibility
+        moves = np.bincount(rows, result.duals, places + layout.variable_count).astype(np.float64)
         dual.move(moves[:places])
         self._levels[: layout.state_count] += moves[places:][layout.state_variables]
-        terms = columns.signs * np.repeat(primal.result, lengths)
-        totals = np.bincount(columns.rows.view(np.int64), terms, len(rows))
-        self.infeasibility = float(np.abs(totals - duals.constants).max(initial=0.0))
         self._reach = max(REACH * float(np.abs(moves).max(initial=0.0)), self._reach / 2)
-
-        # Move the weight half way to where both sides travel as far (Applegate et al. 2021).
-        primal_square = float(lengths @ (primal.result - primal.anchor) ** 2)
-        dual_square = float(row_lengths @ (duals.result / self._weight) ** 2)
-        if primal_square > 1e-20 and dual_square > 0:
-            self._weight *= (dual_square / primal_square) ** 0.25
 
     def _submatrix(self, active: Bools) -> tuple[Columns, Ints, Ints]:
         """The active columns, on the rows that they touch and every variable's; those rows; their lengths."""
@@ -122,6 +127,29 @@ class PrimalDual:
         offsets = offsets_of(self._column_lengths[active])
         columns = Columns(offsets.view(np.uint64), renumbered.view(np.uint64), self._signs[cells])
         return columns, np.flatnonzero(lengths), lengths[lengths > 0]
+
+
+def pdhg_round(
+    program: StandardForm, start: Floats, weight: float, iterations: int, budget: Budget
+) -> RoundResult:
+    """Iterate from `start` and duals of 0. `weight` is the ratio of dual to primal steps."""
+    costs, columns, right_side, row_lengths = program
+    lengths, done = np.diff(columns.offsets).astype(np.int64), 0
+    primal = _starting_at(start, costs, 1 / (weight * lengths))
+    duals = _starting_at(np.zeros(len(right_side)), right_side, weight / row_lengths)
+    for call in polled_calls(iterations, len(columns.rows), budget):
+        _iterate(columns, primal, duals, np.zeros(len(right_side)), call.start, call.stop)
+        done += len(call)
+    terms = columns.signs * np.repeat(primal.result, lengths)
+    totals = np.bincount(columns.rows.view(np.int64), terms, len(right_side))
+    infeasibility = float(np.abs(totals - right_side).max(initial=0.0))
+
+    # Move the weight half way to where both sides travel as far (Applegate et al. 2021).
+    primal_square = float(lengths @ (primal.result - start) ** 2)
+    dual_square = float(row_lengths @ (duals.result / weight) ** 2)
+    if primal_square > 1e-20 and dual_square > 0:
+        weight *= (dual_square / primal_square) ** 0.25
+    return RoundResult(primal.result, duals.result, infeasibility, weight, done)
 
 
 def _starting_at(start: Floats, constants: Floats, steps: Floats) -> Iterates:

@@ -24,6 +24,12 @@ def bethe(graph: FactorGraph, appearance: Floats | None = None) -> RegionGraph:
     return RegionGraph(graph, graph.layout, *graph.arcs, counting, homes, appearance is not None)
 
 
+def on_tables(graph: FactorGraph, parents: Ints, children: Ints, layout: Layout | None = None) -> RegionGraph:
+    """A region for each factor, and for any further table of `layout`, with these arcs. Each counts once."""
+    layout, homes = layout or graph.layout, np.arange(graph.layout.factor_count)
+    return RegionGraph(graph, layout, parents, children, np.ones(layout.factor_count), homes, True)
+
+
 def kikuchi(graph: FactorGraph, clusters: IndexLists | Layout, budget: Budget | None = None) -> RegionGraph:
     """The cluster variation method: the largest clusters and factors, and all their intersections."""
     budget = budget or Budget()

@@ -1,14 +1,33 @@
-"""The memory that a program takes."""
+"""The memory that a program takes, and the size up to which cvxpy's solvers are the faster."""
 
 from messagepassing import Budget
+from messagepassing.cycles import ProjectionGraph
 from messagepassing.regions import RegionGraph
 
 BYTES_PER_TERM = 2000  # what cvxpy and a solver hold for one non-zero of the constraints
 BYTES_PER_PLACEMENT = 100  # for each factor, at each entry of the region that holds it
+QUICK_TERMS = 40_000
+TERMS_PER_LINK = 4  # that the inequalities are expected to add
 
 
 def require_room(regions: RegionGraph, budget: Budget) -> None:
     """Raise OverBudget unless a program over these regions fits. It reads only their sizes."""
-    sizes = regions.layout.sizes
-    terms = sizes.sum(dtype=float) + sizes[regions.parents].sum(dtype=float)
-    budget.require(BYTES_PER_TERM * terms + BYTES_PER_PLACEMENT * sizes[regions.homes].sum(dtype=float))
+    budget.require(_bytes(regions, False))
+
+
+def fits_cvxpy(regions: RegionGraph, cycles: bool, budget: Budget) -> bool:
+    return _bytes(regions, cycles) <= budget.memory
+
+
+def suits_cvxpy(regions: RegionGraph, cycles: bool) -> bool:
+    return _terms(regions, cycles) <= QUICK_TERMS
+
+
+def _terms(regions: RegionGraph, cycles: bool) -> float:
+    sizes, links = regions.layout.sizes, ProjectionGraph(regions.layout).link_count if cycles else 0
+    return float(sizes.sum(dtype=float) + sizes[regions.parents].sum(dtype=float) + TERMS_PER_LINK * links)
+
+
+def _bytes(regions: RegionGraph, cycles: bool) -> float:
+    placements = float(regions.layout.sizes[regions.homes].sum(dtype=float))
+    return BYTES_PER_TERM * _terms(regions, cycles) + BYTES_PER_PLACEMENT * placements

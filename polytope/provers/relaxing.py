@@ -2,24 +2,28 @@
 
 import math
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from messagepassing import Budget, Evidence, FactorGraph, InputError, Model, OverBudget
 from messagepassing.arrays import Floats
 from messagepassing.cycles import ProjectionGraph
-from messagepassing.display import Displayed
-from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
+from messagepassing.display import Displayed, question_rows, table, time_row
+from messagepassing.formats import PathLike, as_evidence, require_distinct, require_writable
 from messagepassing.formats.files import write_nothing
+from messagepassing.likelihoods import Likelihoods, likelihood_of, weighted
 from messagepassing.regions import RegionGraph, RegionSpec, bethe
 from messagepassing.threads import finishes, in_background, one_blas_thread
+from polytope.output.wording import QUANTITIES, rounded
 from polytope.programs import Termination
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
-from polytope.proof.derivation import Bound, Problem
-from polytope.proof.questions import Question
+from polytope.proof.derivation import Bound, Problem, Rejected
+from polytope.proof.questions import OPTIONAL, Question
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.relaxed import Optimum, RelaxedVerdict
+from polytope.proof.rules.optima import optimum_from_dual
+from polytope.proof.rules.relaxed import Optimum, Relaxed, RelaxedVerdict, relaxation_rows
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
 from polytope.provers import tuning
@@ -27,12 +31,15 @@ from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedPro
 from polytope.provers.relaxations.table import RELAXERS, requested, solved, upper_bound
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
 
+FRACTIONAL = 1e-6  # how far below 1 the largest pseudo-marginal must be
+
 
 @dataclass(frozen=True, eq=False)
 class Relaxation(Displayed):
     """A relaxation of the MAP value (task `map`) or of ln Z (task `pr`)."""
 
     relaxation: str
+    definition: str  # what the name leaves open, in words
     task: str
     evidence: tuple[tuple[int, int], ...]  # (variable, state), in ascending order
     status: Termination
@@ -49,10 +56,37 @@ class Relaxation(Displayed):
     regions: RegionGraph = field(repr=False, metadata={"json": False})  # those of the program
     region_beliefs: Floats | None = field(repr=False, metadata={"json": False})  # for ln Z only
     certificate: Certificate | None = field(repr=False, metadata={"json": False})
+    model: Model = field(repr=False, metadata={"json": False})
+    likelihood: dict[int, Floats] | None = field(default=None, metadata=OPTIONAL)
 
     @property
     def finished(self) -> bool:
         return self.status.finished
+
+    def lines(self) -> Iterator[str]:
+        if self.status == "infeasible":
+            checked = "checked" if self.upper is not None else "not checked"
+            cause = "no beliefs fit the model's zeros"
+            yield f"infeasible: {cause}, so every assignment has weight zero ({checked})"
+        elif self.upper is not None:
+            yield f"{self.status}: {QUANTITIES[self.task]} ≤ {rounded(self.upper, +1)}"
+        elif self.relaxation == "region":
+            yield f"{self.status}: no bound on ln Z follows from this free energy"
+        else:
+            yield f"{self.status}: no bound"
+        name, optimum = relaxation_rows(self.relaxation, self.definition, self.optimum)
+        rows = [name, *question_rows(self.model, self.evidence), optimum]
+        if self.marginals is not None:
+            meaning = "an estimate" if self.finished else "the last reached, not the optimum"
+            rows.append(("value", f"{self.value:.10g} ({meaning})"))
+        if self.marginals is not None and self.task == "map":
+            fractional = sum(bool(marginal.max() < 1 - FRACTIONAL) for marginal in self.marginals)
+            rows.append(("fractional", f"{fractional:,} of {len(self.marginals):,} variables"))
+        if "cycle" in self.relaxation:
+            rows.append(("inequalities", f"{self.inequalities:,}"))
+        if self.rounds > 1:
+            rows.append(("programs solved", f"{self.rounds:,}"))
+        yield from table([*rows, time_row(self.seconds, self.interrupted)])
 
 
 def relax(
@@ -60,17 +94,22 @@ def relax(
     relaxation: str = "local",
     *,
     evidence: Evidence | PathLike | None = None,
+    likelihood: Likelihoods | None = None,
     regions: RegionSpec | None = None,
+    connected: bool = False,
     time_limit: float = DEFAULT_TIME_LIMIT,
     memory: int | str | None = None,
     certificate: PathLike | None = None,
 ) -> Relaxation:
-    """Solve `local`, `cycle` or `marginal` for MAP, or `trw`, `trw-cycle` or `region` for ln Z."""
-    request = requested(relaxation, regions)
+    """Solve a relaxation of MAP or of ln Z, and prove an interval on its optimum.
+
+    `regions` go with `region`. With `connected`, `sherali-adams:K` takes only connected sets of variables.
+    """
+    request = requested(relaxation, regions, connected)
     require_distinct([model, evidence, regions], [certificate])
     if certificate:
         require_writable(certificate)
-    model = as_model(model)
+    model = weighted(model, likelihood)
     started = time.perf_counter()
     question = ask(model, RELAXERS[request.name].task, evidence)
     budget = Budget.of(time_limit, memory)
@@ -98,13 +137,18 @@ def relax(
     elif certificate:
         write_nothing(certificate, "this relaxation proved no bound")
     if solution.beliefs is not None:
-        beliefs = built.factor_beliefs(solution.beliefs)
-        way_back = FactorGraph.of(model, as_evidence(model, question.evidence))[1]
+        beliefs = built.factor_beliefs(solution.beliefs)[: root.layout.entry_count]
+        way_back = FactorGraph.of(
+            model, as_evidence(model, question.evidence), summing=question.task == "pr"
+        )[1]
         marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
     binding = solution.cuts.binding(tuning.RELAX_LEAST_MULTIPLIER).cycles
-    cycles = tuple(tuple(cycle.tolist()) for cycle in ProjectionGraph(root.layout).variables_round(binding))
+    cycles = tuple(
+        tuple(cycle.tolist()) for cycle in ProjectionGraph(built.graph.layout).variables_round(binding)
+    )
     return Relaxation(
-        relaxation=request.name,
+        relaxation=request.title,
+        definition="".join(term.definition() for term in root.terms if isinstance(term, Relaxed)),
         task=question.task,
         evidence=question.evidence,
         status=solution.status,
@@ -121,6 +165,8 @@ def relax(
         regions=built,
         region_beliefs=solution.beliefs if question.task == "pr" else None,
         certificate=proof,
+        model=model,
+        likelihood=likelihood_of(model),
     )
 
 
@@ -131,15 +177,18 @@ def _proved(
     untimed = Budget(memory=budget.memory)
     root = pose(model, question, untimed)
     try:
-        if term := RELAXERS[request.name].term(request, root, budget):
-            root = pose(model, replace(question, terms=(term,)), untimed)
+        term = RELAXERS[request.name].term(request, root, budget)
+        root = pose(model, question.with_terms(term), untimed)
         outcome = solved(request, root, budget)
     except OverBudget as error:
         if not budget.spent:
-            raise InputError(f"the model is too large for the relaxation `{request.name}`: {error}") from None
-        outcome = SolvedProgram(
-            NOT_SOLVED, None if request.name == "region" else factorwise(root), bethe(root.graph)
-        )
+            raise InputError(
+                f"the model is too large for the relaxation `{request.title}`: {error}"
+            ) from None
+        bounds = [] if request.name == "region" else [factorwise(root)]
+        with suppress(Rejected):  # the tables' maxima bound the optimum too, if it is over a polytope
+            bounds += [optimum_from_dual(root, bound) for bound in bounds]
+        return root, SolvedProgram(NOT_SOLVED, None, bethe(root.graph)), bounds
     bounds = [outcome.bound] if outcome.bound else []
     with suppress(OverBudget):
         for bound in outcome.prove(budget):

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 from typing import ClassVar, NamedTuple
 
+import numpy as np
+
+from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from messagepassing.display import Row
 from messagepassing.model import Model
-from polytope.proof.derivation import Interval, Problem, require
+from polytope.output.wording import interval as interval_text, rounded
+from polytope.proof.derivation import Interval, Problem, require, require_indices
 from polytope.proof.questions import Question, Term, Verdict
+from polytope.proof.rules.feasibility import Polytope
+from polytope.proof.rules.likelihoods import require_no_other_term
+from polytope.proof.rules.shifts import require_room, with_scopes
 
 
 class Optimum(NamedTuple):
@@ -20,12 +30,28 @@ class Optimum(NamedTuple):
     lower: float | None = None
     upper: float | None = None
 
+    def text(self) -> str:
+        if self.upper == -math.inf:
+            return "none: the relaxation is proved to have no point"
+        if self.lower is None:
+            return "not proved" if self.upper is None else f"at most {rounded(self.upper, +1)}"
+        if self.upper is None:
+            return f"at least {rounded(self.lower, -1)}"
+        return f"in {interval_text(self.lower, self.upper)}"
+
 
 @dataclass(frozen=True, eq=False)
 class RelaxedVerdict(Verdict):
     relaxation: str  # as `relax` calls it
     definition: str  # what the name leaves open, in words
     optimum: Optimum
+
+    def lines(self, *details: Row) -> Iterator[str]:
+        return super().lines(*relaxation_rows(self.relaxation, self.definition, self.optimum), *details)
+
+
+def relaxation_rows(name: str, definition: str, optimum: Optimum) -> list[Row]:
+    return [("relaxation", f"{name} ({definition})" if definition else name), ("optimum", optimum.text())]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,8 +66,7 @@ class Relaxed(Term):
     def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
         require(self.name in self.TASKS, f"{self.name[:40]!r} is not one of {', '.join(self.TASKS)}")
         require(question.task == self.TASKS[self.name], "the relaxation is of another task")
-        others = {term.KEY for term in question.terms if term is not self}
-        require(others <= {"likelihood"}, "a relaxation goes with no other term but a likelihood")
+        require_no_other_term(question, self)
         return problem
 
     def title(self) -> str:
@@ -50,16 +75,10 @@ class Relaxed(Term):
     def definition(self) -> str:
         return ""
 
-    def is_exact(self, model: Model, verdict: Verdict) -> bool:
-        """Whether optimum = V."""
-        return False
-
     def concluded(self, model: Model, interval: Interval, gap: float | None, verdict: Verdict) -> Verdict:
         lower, upper = map(float, (interval.findings or {}).get("optimum", (-math.inf, math.inf)))
         if self.ABOVE_V:
             lower = max(lower, verdict.lower)
-        if self.is_exact(model, verdict):
-            upper = min(upper, verdict.upper)
         has_lower = lower > -math.inf or upper == -math.inf
         optimum = Optimum(lower if has_lower else None, upper if upper < math.inf else None)
         return RelaxedVerdict(
@@ -68,11 +87,131 @@ class Relaxed(Term):
 
 
 @dataclass(frozen=True, eq=False)
-class NamedPolytope(Relaxed):
-    """max constant + ⟨θ, b⟩ over the local, the cycle or the marginal polytope."""
+class Polyhedral(Relaxed):
+    """optimum = max of constant + ⟨θ, b⟩ + Σ_r κ_r H(b_r) over a polytope's b that are 0 at each zero."""
+
+    def polytope(self, problem: Problem) -> Polytope:
+        return Polytope.local(problem, cycles=self.name.endswith("cycle"))
+
+    def counting(self, problem: Problem) -> Floats | None:
+        """The double nearest to κ, for each table of the polytope. None stands for all 0."""
+        return None
+
+    def is_exact(self, problem: Problem) -> bool:
+        """Whether optimum = V."""
+        return False
+
+
+@dataclass(frozen=True, eq=False)
+class NamedPolytope(Polyhedral):
+    """The linear program over the local, the cycle or the marginal polytope."""
 
     KEY = "relaxation"
     TASKS: ClassVar = dict.fromkeys(("local", "cycle", "marginal"), "map")
 
-    def is_exact(self, model: Model, verdict: Verdict) -> bool:
+    def polytope(self, problem: Problem) -> Polytope:
+        require(self.name != "marginal", "the marginal polytope has no listed constraints")
+        return super().polytope(problem)
+
+    def is_exact(self, problem: Problem) -> bool:
         return self.name == "marginal"
+
+
+@dataclass(frozen=True, eq=False)
+class Reweighted(Polyhedral):
+    """The tree-reweighted free energy of equally likely forests. `members` is as in the rule `mixture`."""
+
+    forests: int
+    members: Bools
+
+    KEY = "reweighted"
+    TASKS: ClassVar = dict.fromkeys(("trw", "trw-cycle"), "pr")
+
+    def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
+        layout = problem.layout
+        couplings = layout.scopes()[layout.variable_count :]
+        require(0 < self.forests <= max(len(couplings), 1), "the number of forests is out of range")
+        require(len(self.members) == self.forests * len(couplings), "each coupling needs its flags")
+        require(self._uses().all(), "a coupling is in no forest")
+        for forest in self.members.reshape(self.forests, -1):
+            problem.budget.require()
+            require(_is_forest(compress(couplings, forest)), "a forest has a cycle")
+        return super().posed(model, question, problem)
+
+    def definition(self) -> str:
+        return f"{self.forests:,} forest{'s' * (self.forests > 1)}"
+
+    def counting(self, problem: Problem) -> Floats:
+        count, uses = problem.layout.variable_count, self._uses()
+        couplings, variables = problem.graph.arcs
+        own = self.forests - np.bincount(variables, uses[couplings - count], count)
+        return np.append(own, uses) / self.forests
+
+    def _uses(self) -> Ints:
+        return self.members.reshape(self.forests, -1).sum(axis=0)
+
+
+def _is_forest(scopes: Iterable[list[int]]) -> bool:
+    """Whether each scope joins variables that the earlier ones leave apart."""
+    leaders: dict[int, int] = {}
+
+    def root(variable: int) -> int:
+        while (leader := leaders.get(variable, variable)) != variable:
+            leaders[variable] = leaders.get(leader, leader)
+            variable = leaders[variable]
+        return variable
+
+    for scope in scopes:
+        roots = set(map(root, scope))
+        if len(roots) < len(scope):
+            return False
+        leaders.update(dict.fromkeys(roots, min(roots)))
+    return True
+
+
+@dataclass(frozen=True, eq=False)
+class RegionEnergy(Polyhedral):
+    """A region graph's free energy. Factor f agrees with region `homes[f]`, and a parent with its child."""
+
+    arities: Ints
+    variables: Ints
+    numbers: Floats  # κ
+    homes: Ints
+    parents: Ints
+    children: Ints
+
+    KEY = "regions"
+    TASKS: ClassVar = {"region": "pr"}
+    ABOVE_V = False
+
+    def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
+        fits = np.all(self.arities > 0) and sum(self.arities.tolist()) == len(self.variables)
+        require(fits, "the arities do not fit")
+        require_indices(self.variables, problem.layout.variable_count, "a variable")
+        ascending = (np.diff(self.variables) > 0) | (np.diff(owners_of(self.arities)) > 0)
+        require(ascending.all(), "a scope is not in ascending order")
+        require(len(self.numbers) == len(self.arities), "each region needs a counting number")
+        require(len(self.homes) == problem.layout.factor_count, "each factor needs a home")
+        require(len(self.parents) == len(self.children), "each arc needs a parent and a child")
+        require_indices(
+            np.concatenate([self.homes, self.parents, self.children]), len(self.arities), "a region"
+        )
+        layout, parents, children, _ = self.polytope(problem)
+        require(
+            np.all(layout.arities[children] <= layout.arities[parents]), "a child is wider than its parent"
+        )
+        require_room(problem.budget, layout, parents)
+        layout.projection(parents, children)  # it raises ValueError unless each child lies inside its parent
+        return super().posed(model, question, problem)
+
+    def definition(self) -> str:
+        return f"{len(self.arities):,} regions"
+
+    def polytope(self, problem: Problem) -> Polytope:
+        first = problem.layout.factor_count
+        parents = first + np.append(self.homes, self.parents)
+        children = np.append(np.arange(first), first + self.children)
+        return Polytope(with_scopes(problem, self.arities, self.variables), parents, children)
+
+    def counting(self, problem: Problem) -> Floats:
+        return np.append(np.zeros(len(self.homes)), self.numbers)

@@ -1,40 +1,180 @@
-"""The linear relaxations of MAP."""
+"""The linear relaxations of MAP: local, cycle, Sherali-Adams and marginal."""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from messagepassing import Budget, Settings
+from messagepassing import Budget, FactorGraph, OverBudget, Settings
 from messagepassing.arrays import Ints
+from messagepassing.maxproduct import decode, local_search
 from messagepassing.maxproduct.methods import primal_dual
-from messagepassing.regions import RegionGraph
+from messagepassing.regions import RegionGraph, region_graph
+from messagepassing.regions.constructions import on_tables
+from messagepassing.scopes import joined
 from messagepassing.tables import finite, slacks
-from polytope import programs
-from polytope.programs import Termination
-from polytope.proof.derivation import Problem
-from polytope.proof.rules.maxima import factorwise
+from polytope.programs import Program, ProgramSolution, Termination
+from polytope.programs.first_order import FirstOrderSolver
+from polytope.programs.room import fits_cvxpy, suits_cvxpy
+from polytope.proof.derivation import Bound, Problem, Rejected
+from polytope.proof.rules.feasibility import Polytope
+from polytope.proof.rules.maxima import factorwise, least_score, refute
+from polytope.proof.rules.optima import optimum_from_dual
+from polytope.proof.rules.reductions import fix
+from polytope.proof.rules.relaxed import NamedPolytope, Polyhedral
+from polytope.proof.rules.sherali_adams import SheraliAdams
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.provers import tuning
-from polytope.provers.relaxations.outcomes import UNTIL_STABLE, Request, SolvedProgram
+from polytope.provers.relaxations.outcomes import NOT_SOLVED, UNTIL_STABLE, Request, SolvedProgram
+from polytope.provers.relaxations.rounding import point_bound
 from polytope.provers.tree_reweighting import with_multipliers
 
 
+def term(request: Request, *_: object) -> Polyhedral:
+    if request.name == "sherali-adams":
+        return SheraliAdams(request.name, request.level, request.connected)
+    return NamedPolytope(request.name)
+
+
 def linear(request: Request, root: Problem, budget: Budget) -> SolvedProgram:
-    problem = propagate(root, UNTIL_STABLE)
-    program = getattr(programs, f"{request.name}_program")(problem.graph, budget=budget)
-    regions = program.regions
-    solution = program.solve(budget.fraction(tuning.RELAX_SOLVING_SHARE))
-    if solution.status is Termination.INFEASIBLE:
-        return SolvedProgram(solution, None, regions)
-    if solution.beliefs is None:
-        # Message passing gives duals of the local relaxation, and so a bound, in the time that is left.
-        settings = Settings(budget=budget.fraction(1 / 2))
-        messages = primal_dual(problem.graph, settings).messages
-        assert messages is not None
-        return SolvedProgram(solution, factorwise(shift(problem, *problem.graph.arcs, messages)), regions)
-    problem, factors = _onto(regions, with_multipliers(problem, solution.cuts))
-    parents, children, messages = program.consistency.shift(solution.duals["consistency"])
+    stated = term(request)
+    if stated.is_exact(root):
+        return _marginal(root, budget)
+    polytope = stated.polytope(root.under(budget))
+    problem = on_polytope(root, polytope)
+    regions = on_tables(problem.graph, polytope.parents, polytope.children)
+    solution = maximise(regions, polytope.cycles, budget.fraction(tuning.RELAX_SOLVING_SHARE))
+    shifted = reparameterised(problem, regions, solution)
+    bound = factorwise(shifted)
+
+    def prove(budget: Budget) -> Iterator[Bound]:
+        yield optimum_from_dual(root, bound)
+        if solution.status is Termination.INFEASIBLE:
+            yield from refutation(root, polytope, budget)
+            return
+        if not solution.finished:
+            yield _assignment_bound(root, shifted, budget)
+        if solution.beliefs is not None:
+            points = list(point_bound(root, polytope, solution.beliefs, solution.cycles, budget))
+            yield from points or [_assignment_bound(root, shifted, budget)]
+
     return SolvedProgram(
-        solution, factorwise(shift(problem, factors[parents], factors[children], messages)), regions
+        solution, bound, on_tables(root.graph, polytope.parents, polytope.children, problem.layout), prove
     )
+
+
+def maximise(regions: RegionGraph, cycles: bool, budget: Budget) -> ProgramSolution:
+    """The linear program, by cvxpy and by PDHG until one finishes. The one that suits its size goes first."""
+    if not fits_cvxpy(regions, cycles, budget):
+        return _by_pdhg(regions, cycles, budget)
+    first, second = (_by_cvxpy, _by_pdhg) if suits_cvxpy(regions, cycles) else (_by_pdhg, _by_cvxpy)
+    solution = first(regions, cycles, budget.fraction(tuning.RELAX_FIRST_SOLVER_SHARE))
+    if solution.finished or budget.spent:
+        return solution
+    other = second(regions, cycles, budget)
+    known = [each for each in (solution, other) if each.value is not None]
+    return other if other.finished else min(known, key=lambda each: each.value or 0.0, default=other)
+
+
+def _by_cvxpy(regions: RegionGraph, cycles: bool, budget: Budget) -> ProgramSolution:
+    try:
+        return replace(Program.over(regions, budget), all_cycles=cycles).solve(budget)
+    except OverBudget:
+        if not budget.spent:
+            raise
+        return NOT_SOLVED
+
+
+def _by_pdhg(regions: RegionGraph, cycles: bool, budget: Budget) -> ProgramSolution:
+    if budget.spent:
+        return NOT_SOLVED
+    graph = FactorGraph(regions.layout, regions.theta, regions.graph.constant)
+    solver = FirstOrderSolver(graph, regions.consistency, cycles, budget)
+    if not all(map(np.array_equal, regions.graph.arcs, (regions.parents, regions.children))):
+        return solver.solve(budget)
+
+    # On the local polytope, TRW-S gives a good start, and often an assignment that is optimal.
+    start = primal_dual(regions.graph, Settings(budget=budget.fraction(1 / 2)))
+    assert start.assignment is not None
+    attained = regions.graph.score(start.assignment)
+    solution = solver.solve(budget, start.messages, attained)
+    if (
+        solution.value is not None
+        and solution.finished
+        and math.isclose(solution.value, attained, rel_tol=1e-8)
+    ):
+        beliefs = np.bincount(regions.layout.selected_entries(start.assignment), minlength=len(graph.theta))
+        return replace(solution, beliefs=beliefs.astype(float))
+    return solution
+
+
+def on_polytope(root: Problem, polytope: Polytope) -> Problem:
+    """The problem with a factor for each table of the polytope, and its zeros spread along the arcs."""
+    added = polytope.layout.only(np.arange(root.layout.factor_count, polytope.layout.factor_count))
+    problem = add_factors(root, added.arities, added.scope_variables) if added.factor_count else root
+    return propagate(problem, UNTIL_STABLE, polytope.parents, polytope.children)
+
+
+def reparameterised(problem: Problem, regions: RegionGraph, solution: ProgramSolution) -> Problem:
+    """With the solution's multipliers and messages applied. The regions are the problem's factors."""
+    if not solution.duals:
+        return problem
+    messages = regions.consistency.shift(solution.duals["consistency"])
+    return shift(with_multipliers(problem, solution.cuts), *messages)
+
+
+def refutation(root: Problem, polytope: Polytope, budget: Budget) -> Iterator[Bound]:
+    """A proof that no point avoids the zeros: the duals of the least belief on them, scaled up (Farkas)."""
+    problem = on_polytope(root, polytope)
+    if (bound := factorwise(problem)).upper == -math.inf:
+        yield optimum_from_dual(root, bound)
+        return
+    graph = FactorGraph(problem.layout, np.where(problem.graph.theta > -np.inf, 0.0, -1.0))
+    regions = on_tables(graph, polytope.parents, polytope.children)
+    solution = maximise(regions, polytope.cycles, budget)
+    if solution.value is not None and solution.value < 0:
+        scale = 2 * (1 + bound.upper - least_score(root)) / -solution.value
+        cuts = solution.cuts.priced(scale * solution.multipliers)
+        messages = regions.consistency.shift(scale * solution.duals["consistency"])
+        with suppress(Rejected):
+            yield optimum_from_dual(
+                root, refute(root, factorwise(shift(with_multipliers(problem, cuts), *messages)))
+            )
+
+
+def _marginal(root: Problem, budget: Budget) -> SolvedProgram:
+    """Consistency on a junction tree. Its optimum is V, so any bound and any assignment will do."""
+    problem = propagate(root, UNTIL_STABLE)
+    regions = region_graph(problem.graph, "junction-tree", budget)
+    solution = maximise(regions, False, budget.fraction(tuning.RELAX_SOLVING_SHARE))
+    if solution.duals:
+        problem, factors = _onto(regions, problem)
+        parents, children, messages = regions.consistency.shift(solution.duals["consistency"])
+        problem = shift(problem, factors[parents], factors[children], messages)
+    bound = factorwise(problem)
+
+    def prove(budget: Budget) -> Iterator[Bound]:
+        yield optimum_from_dual(root, bound)
+        if solution.beliefs is None:
+            return
+        beliefs = regions.factor_beliefs(solution.beliefs)[: root.layout.state_count]
+        states = root.layout.best_states(beliefs)
+        yield factorwise(fix(root, states))
+        if beliefs[root.layout.state_offsets[:-1] + states].min(initial=1) < 1 - tuning.ROUNDING_NOISE:
+            with np.errstate(divide="ignore"):  # every assignment within an optimum's support is optimal
+                logs = np.append(np.zeros(root.layout.entry_count), np.log(solution.beliefs))
+            yield factorwise(
+                fix(root, decode(FactorGraph(joined(root.layout, regions.layout), logs), budget))
+            )
+
+    return SolvedProgram(solution, bound, regions, prove)
+
+
+def _assignment_bound(root: Problem, shifted: Problem, budget: Budget) -> Bound:
+    """An assignment is a point of every relaxation."""
+    return factorwise(fix(root, local_search(root.graph, decode(shifted.graph, budget), budget)))
 
 
 def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:

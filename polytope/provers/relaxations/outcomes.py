@@ -21,6 +21,10 @@ class Request(NamedTuple):
     level: int = 0  # of Sherali-Adams
     connected: bool = False
 
+    @property
+    def title(self) -> str:
+        return f"{self.name}:{self.level}" if self.level else self.name
+
 
 @dataclass(frozen=True, eq=False)
 class SolvedProgram:
@@ -39,5 +43,5 @@ class Relaxer(NamedTuple):
     """A row of the table. `solve` takes any problem, and need not find the term on it."""
 
     task: str
-    term: Callable[[Request, Problem, Budget], Relaxed | None]
+    term: Callable[[Request, Problem, Budget], Relaxed]
     solve: Callable[[Request, Problem, Budget], SolvedProgram]

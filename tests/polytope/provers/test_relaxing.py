@@ -65,7 +65,9 @@ def test_a_frustrated_grid_reports_its_cycles():
 def test_concavity_alone_gives_no_bound():
     model = Model.from_tables([2] * 3, [(TRIANGLE, 2 * np.eye(2))], log=True)
     concave = polytope.relax(model, "region", regions="bethe")
-    assert (concave.status, concave.upper, concave.certificate) == ("optimal", None, None)
+    assert (concave.status, concave.upper) == ("optimal", None)
+    assert polytope.check(model, concave.certificate).upper == math.inf
+    assert concave.optimum == pytest.approx([concave.value] * 2)
     assert concave.value < reference.value(model) - 0.1
     exact = polytope.relax(model, "region", regions="junction-tree")
     assert [exact.value, exact.upper] == pytest.approx([reference.value(model)] * 2)

@@ -1,0 +1,230 @@
+"""From a solver's nearly feasible beliefs to whole counts that the checker finds exactly feasible."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+from messagepassing import Budget, FactorGraph, Settings
+from messagepassing.arrays import Floats, Ints, ranges
+from messagepassing.consistency import Consistency
+from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
+from messagepassing.elimination import elimination_order
+from messagepassing.regions.constructions import on_tables
+from messagepassing.sumproduct.gbp import gbp
+from polytope.proof.derivation import Bound, Problem, Rejected
+from polytope.proof.rules.feasibility import Polytope
+from polytope.proof.rules.optima import optimum_from_point
+from polytope.provers import tuning
+
+MAX_TOTAL = 2**53
+Counts = tuple[Ints, int]  # and their total
+Row = dict[int, int | Fraction]  # the coefficient of each column, and of RIGHT
+RIGHT = -1
+
+
+def point_bound(
+    root: Problem, polytope: Polytope, beliefs: Floats, cycles: Cycles, budget: Budget
+) -> Iterator[Bound]:
+    """The lower bound on the optimum from a feasible point near the beliefs, if one is found."""
+    order = elimination_order(root.layout, budget=budget).variables if polytope.cycles else None
+    if found := exact_counts(root, polytope, beliefs, cycles, budget):
+        try:
+            yield optimum_from_point(root, *found, order)
+        except Rejected:  # separation in floating point can miss a violation of one count
+            return
+
+
+def exact_counts(
+    problem: Problem, polytope: Polytope, beliefs: Floats, cycles: Cycles, budget: Budget
+) -> Counts | None:
+    """A point of the polytope near the beliefs, as whole counts. `cycles` are those that the solver held.
+
+    It first keeps to the beliefs' face, which recovers a vertex exactly. Failing that, it mixes in more and
+    more of an interior point, which leaves room for the corrections. It may raise OverBudget.
+    """
+    rounder = _Rounder(problem, polytope, budget)
+    beliefs = np.where(rounder.possible, beliefs, 0.0)
+    for total in tuning.ROUNDING_SMALL_TOTALS:
+        counts = np.rint(beliefs * total).astype(np.int64)
+        if np.abs(counts / total - beliefs).max(initial=0) <= tuning.ROUNDING_NOISE and rounder.fits(
+            counts, total
+        ):
+            return counts, total
+    error = max(rounder.error(beliefs, cycles), tuning.ROUNDING_LEAST_ERROR)
+    noise = min(error * tuning.ROUNDING_GROWTH, tuning.ROUNDING_NOISE)
+    if found := rounder.on_face(beliefs, noise, rounder.tight(cycles, beliefs, noise)):
+        return found
+    centre = rounder.centre()
+    share = error
+    while share < 1:
+        share = min(share * tuning.ROUNDING_GROWTH, 1)
+        mixed = (1 - share) * beliefs + share * centre
+        if found := rounder.on_face(mixed, 0.0, rounder.tight(cycles, centre, tuning.ROUNDING_NOISE)):
+            return found
+    return None
+
+
+class _Rounder:
+    def __init__(self, problem: Problem, polytope: Polytope, budget: Budget) -> None:
+        layout = polytope.layout
+        self.budget, self.consistency = budget, Consistency(layout, polytope.parents, polytope.children)
+        self.projection = ProjectionGraph(layout) if polytope.cycles else None
+        allowed = np.ones(layout.entry_count, bool)
+        allowed[: problem.layout.entry_count] = problem.graph.theta > -np.inf
+        self.possible = self.consistency.support(allowed)
+
+    def error(self, beliefs: Floats, cycles: Cycles) -> float:
+        """The largest violation of consistency, or of one of these inequalities."""
+        residuals = np.abs(self.consistency.matrix @ beliefs - self.consistency.right_side)
+        return float(np.append(residuals, -self._slacks(cycles, beliefs)).max(initial=0))
+
+    def tight(self, cycles: Cycles, beliefs: Floats, within: float) -> Cycles:
+        return cycles[self._slacks(cycles, beliefs) <= within] if self.projection else Cycles.joined()
+
+    def fits(self, counts: Ints, total: int) -> bool:
+        consistent = np.array_equal(self.consistency.matrix @ counts, total * self.consistency.right_side)
+        return consistent and not len(self._violated(counts, total))
+
+    def centre(self) -> Floats:
+        """Consistent beliefs that are positive wherever any can be: those whose tables have most entropy."""
+        layout, consistency = self.consistency.layout, self.consistency
+        if self.possible.all():
+            return 1 / layout.sizes[layout.entry_factors]
+        graph = FactorGraph(layout, np.where(self.possible, 0.0, -np.inf))
+        regions = on_tables(graph, consistency.parents, consistency.children)
+        found = gbp(graph, Settings(budget=self.budget.fraction(1 / 4)), regions=regions).region_beliefs
+        return np.zeros(layout.entry_count) if found is None else found
+
+    def on_face(self, beliefs: Floats, noise: float, tight: Cycles) -> Counts | None:
+        """Counts that are 0 where the beliefs are noise, and that meet the tight inequalities with equality.
+
+        An entry that turns negative, or an inequality that turns violated, is then held at its limit too.
+        """
+        support = beliefs > max(noise, tuning.ROUNDING_LEAST_BELIEF)
+        for _ in range(tuning.ROUNDING_REPAIRS):
+            matrix, right_side = self.consistency.matrix, self.consistency.right_side
+            if self.projection and len(tight):
+                rows, least = self.projection.rows(tight)
+                matrix, right_side = sparse.vstack([matrix, rows], format="csr"), np.append(right_side, least)
+            found = whole_solution(
+                matrix.astype(np.int64), right_side.astype(np.int64), beliefs * support, self.budget
+            )
+            if found is None:
+                return None
+            counts, total = found
+            if (counts < 0).any():
+                support &= counts >= 0
+            elif len(violated := self._violated(counts, total)):
+                if violated.slacks(self._cut(counts / total)).min() < -tuning.ROUNDING_NOISE:
+                    return None
+                tight = Cycles.joined(tight, violated)
+            else:
+                return found
+        return None
+
+    def _cut(self, beliefs: Floats) -> Floats:
+        assert self.projection
+        return self.projection.cut_probabilities(beliefs)
+
+    def _slacks(self, cycles: Cycles, beliefs: Floats) -> Floats:
+        return cycles.slacks(self._cut(beliefs)) if self.projection and len(cycles) else np.zeros(0)
+
+    def _violated(self, counts: Ints, total: int) -> Cycles:
+        if not self.projection:
+            return Cycles.joined()
+        cut = self._cut(counts.astype(float)) / total
+        tolerance = max(0.5 / total, tuning.ROUNDING_SEPARATION)
+        found = violated_cycles(self.projection.network, cut, tolerance, budget=self.budget)
+        self.budget.require()
+        return found
+
+
+def whole_solution(
+    matrix: sparse.csr_array, right_side: Ints, beliefs: Floats, budget: Budget
+) -> Counts | None:
+    """Whole counts near total · beliefs, and 0 where those are, with matrix @ counts = total · right_side."""
+    movable = np.flatnonzero(beliefs > 0)
+    leading = _leading_columns(matrix, beliefs)
+    for columns in (leading, movable) if 2 * len(leading) < len(movable) else (movable,):
+        total = tuning.ROUNDING_TOTAL
+        while True:
+            counts = np.rint(beliefs * total).astype(np.int64)
+            residuals = total * right_side - matrix @ counts
+            changes = _corrections(matrix[:, columns], residuals, beliefs[columns], budget)
+            if changes is None:
+                break
+            denominator = math.lcm(*(change.denominator for change in changes.values()))
+            if denominator * total <= MAX_TOTAL:
+                counts *= denominator
+                for column, change in changes.items():
+                    counts[columns[column]] += max(-MAX_TOTAL, min(int(change * denominator), MAX_TOTAL))
+                return counts, denominator * total
+            if (total := MAX_TOTAL // denominator) < tuning.ROUNDING_LEAST_TOTAL:
+                return None
+    return None
+
+
+def _leading_columns(matrix: sparse.csr_array, beliefs: Floats) -> Ints:
+    """The columns with one of the largest beliefs in some row. They mostly suffice for the corrections."""
+    lengths = np.diff(matrix.indptr).astype(np.int64)
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    ties = np.random.default_rng(0).random(len(rows))
+    order = np.lexsort((ties, -beliefs[matrix.indices], rows))
+    columns = np.unique(matrix.indices[order[ranges(0, lengths) < tuning.ROUNDING_COLUMNS_PER_ROW]])
+    return columns[beliefs[columns] > 0]
+
+
+def _corrections(matrix: sparse.csr_array, residuals: Ints, beliefs: Floats, budget: Budget) -> Row | None:
+    """An exact solution of matrix @ changes = residuals, if any, by sparse Gaussian elimination."""
+    columns, values, ends = matrix.indices.tolist(), matrix.data.tolist(), matrix.indptr.tolist()
+    rows: list[Row] = [dict(zip(columns[a:b], values[a:b], strict=True)) for a, b in pairwise(ends)]
+    holders: dict[int, set[int]] = defaultdict(set)
+    for number, (row, residual) in enumerate(zip(rows, residuals.tolist(), strict=True)):
+        for column in row:
+            holders[column].add(number)
+        row[RIGHT] = residual
+    sizes, pivots = beliefs.tolist(), []
+    queue = [(len(row), number) for number, row in enumerate(rows)]
+    heapq.heapify(queue)
+    while queue:
+        length, number = heapq.heappop(queue)
+        row = rows[number]
+        if len(row) > length:  # it has filled in since, and shorter rows go first
+            heapq.heappush(queue, (len(row), number))
+            continue
+        budget.require()
+        right = row.pop(RIGHT)
+        for column in row:
+            holders[column].remove(number)
+        if not row:
+            if right:
+                return None
+            continue
+        # A large belief can absorb a correction, a unit keeps it whole, and a short column makes little fill.
+        least = tuning.ROUNDING_PIVOT_SHARE * max(sizes[column] for column in row)
+        pivot = min(row, key=lambda c: (sizes[c] < least, abs(row[c]) != 1, len(holders[c]), -sizes[c]))
+        lead = row.pop(pivot)
+        inverse = lead if abs(lead) == 1 else 1 / Fraction(lead)
+        row = {column: value * inverse for column, value in row.items()}
+        pivots.append((pivot, row, right * inverse))
+        for other in holders.pop(pivot):
+            target = rows[other]
+            factor = target.pop(pivot)
+            target[RIGHT] -= factor * right * inverse
+            for column, value in row.items():
+                if remainder := target.get(column, 0) - factor * value:
+                    target[column] = remainder
+                    holders[column].add(other)
+                else:
+                    del target[column]
+                    holders[column].remove(other)
+    changes: Row = {}
+    for pivot, row, right in reversed(pivots):
+        changes[pivot] = right - sum(value * changes.get(column, 0) for column, value in row.items())
+    return changes

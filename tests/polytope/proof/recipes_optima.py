@@ -1,0 +1,5 @@
+from tests.polytope.proof.recipes import FUZZED_ELSEWHERE
+
+FUZZED_ELSEWHERE.update(
+    {"optimum_from_point", "optimum_from_dual", "optimum_from_tangent"}
+)  # in test_optima.py
