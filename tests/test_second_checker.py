@@ -6,6 +6,7 @@ import json
 import random
 import re
 import sys
+from dataclasses import replace
 from itertools import combinations
 from math import inf
 from pathlib import Path
@@ -16,6 +17,7 @@ import pytest
 import messagepassing
 import polytope
 from messagepassing import Model, generators
+from polytope.proof.certificate import Line
 from tests import second_checker
 from tests.second_checker import Invalid, NotCovered
 
@@ -117,7 +119,12 @@ def test_the_second_checker_is_short_and_imports_only_the_standard_library():
 def test_relaxations(name, relaxation):
     model, evidence = GENERATED[name]
     result = polytope.relax(model, relaxation, evidence=evidence)
-    _, upper, _ = agreed(model, result.certificate.to_bytes())
+    # The second checker knows no terms, so it gets the steps up to the bound on V, in version 1.
+    proof = result.certificate
+    steps = proof.steps[: [step.rule for step in proof.steps].index("factorwise") + 1]
+    steps += (Line("meet", (0, len(steps)), {}),)
+    plain = replace(proof, question=replace(proof.question, terms=()), lower=-inf, steps=steps, claims={})
+    _, upper, _ = agreed(model, plain.to_bytes())
     assert float(upper) == pytest.approx(result.value, abs=1e-6)
 
 
@@ -155,7 +162,11 @@ def test_each_problem_of_a_real_tree_inherits_in_both_checkers_or_in_neither(nam
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda example: example["steps"][0]["rule"])
 def test_the_examples_of_the_specification(example):
-    assert_accepted_if_covered(TRIANGLE, example)
+    if example["version"] == 1:
+        assert_accepted_if_covered(TRIANGLE, example)
+    else:  # it must not answer a question that it has read only in part
+        with pytest.raises(Invalid):
+            second_checker.check(*as_lists(TRIANGLE), json.dumps(example).encode())
     if is_covered(example):
         assert agreed(TRIANGLE, example)[:2] == (float(example["lower"]), float(example["upper"]))
 

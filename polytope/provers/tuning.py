@@ -205,8 +205,12 @@ TRW_CHECKING_SHARE = 0.3  # of the time at most; only a check improves the ledge
 TRW_CHECK_RESERVE = 1.5  # times the last check's seconds, kept back so that the final one fits
 TRW_WEIGHT_UNITS = 2**40  # the mixture rule takes whole shares; with so many, rounding loses nothing
 
-# `relax`: relaxing.py
+# `relax`: relaxing.py and relaxations/
 RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
+RELAX_FIRST_SOLVER_SHARE = 0.6  # of that, before the other of cvxpy and PDHG gets its turn
+RELAX_DESCENT_ITERATIONS = 300  # of L-BFGS between two searches for cycles; each restart loses its memory
+RELAX_DESCENT_ERROR = 1e-5  # of consistency: the dual's value, which is flat there, resolves little less
+RELAX_LOOP_TOLERANCE = 1e-12  # a tangent's bound is only as accurate as the logs of the beliefs
 RELAX_HEAD_START_SHARE = 0.3  # of the time, for the dual, which proves a bound even if Clarabel times out
 RELAX_POLISHING_ITERATIONS = 100  # of L-BFGS; enough to make up for the conic solver's rough duals
 RELAX_VIOLATIONS = [10 ** (-k / 3) for k in range(3, 13)]  # the worst first, which cure many lesser ones
@@ -231,3 +235,16 @@ FIXED_POINT_MOST_ENTRIES = 10**7  # of a preconditioner, which make about 100 MB
 CONTRACTION_ROUNDS, CONTRACTION_PATIENCE = 200, 10  # of power iteration: in all, and without progress
 CONTRACTION_PROGRESS = 1e-3  # of the rate's distance from 1
 CONCAVITY_MARGIN = 1e-5  # of entropy that each region keeps; far above the linear program's tolerance
+
+# Exactly feasible points: relaxations/rounding.py
+ROUNDING_SMALL_TOTALS = (2, 720_720)  # most vertices are halves, or have denominators of 16 or less
+ROUNDING_TOTAL = 2**44  # leaves nine bits for the denominators that elimination finds
+ROUNDING_LEAST_TOTAL = 2**28  # a coarser point would lose more than mixing does
+ROUNDING_NOISE = 1e-7  # the most that a solver's error is taken to be
+ROUNDING_LEAST_ERROR = 1e-11
+ROUNDING_LEAST_BELIEF = 1e-12  # some 20 counts; fewer could not absorb a correction
+ROUNDING_SEPARATION = 1e-14  # cycles' lengths are sums of doubles
+ROUNDING_GROWTH = 8  # of the interior point's share; each try costs an elimination
+ROUNDING_REPAIRS = 6  # eliminations for one share
+ROUNDING_COLUMNS_PER_ROW = 4  # enough to keep a table's rows and columns connected
+ROUNDING_PIVOT_SHARE = 0.1  # of the largest belief in a row, as in threshold pivoting
