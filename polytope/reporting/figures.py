@@ -19,6 +19,8 @@ from polytope.reporting.placement import NEAR, lattice, place
 from polytope.reporting.results import Ladder, Study
 
 BLUE, ORANGE, RED, GREY, INK = "#2563a8", "#d9822b", "#c0392b", "#b4bcc6", "#39424e"
+SLATE = "#6f7c8c"  # shows on either theme, as the graph's dots must, since they may be an image
+THEMED = {BLUE: "--blue", RED: "--red", GREY: "--rule", INK: "--ink"}  # the page's colours in their place
 STYLE = {
     "axes.edgecolor": GREY,
     "axes.formatter.useoffset": False,
@@ -51,13 +53,13 @@ def draw(study: Study, marks: Marks) -> Figures:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the browser sets the text, in its own fonts
         graph, note = _graph(study, marks)
-        return {
-            "map_history": _svg(_history(study.map, "MAP value")),
-            "log_z_history": _svg(_history(study.log_z, "ln Z")),
-            "errors": _svg(_errors(study)),
-            "graph": _svg(graph),
-            "graph_note": note,
+        plots = {
+            "map_history": _history(study.map, "MAP value"),
+            "log_z_history": _history(study.log_z, "ln Z"),
+            "errors": _errors(study),
+            "graph": graph,
         }
+        return {name: _svg(axes) for name, axes in plots.items()} | {"graph_note": note}
 
 
 def _svg(axes: Axes | None) -> Markup | None:
@@ -67,11 +69,23 @@ def _svg(axes: Axes | None) -> Markup | None:
     blank = dict.fromkeys(["Creator", "Date", "Format", "Type"])
     cast(Figure, axes.figure).savefig(text, format="svg", dpi=170, transparent=True, metadata=blank)
     svg = text.getvalue()
-    return Markup(re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :]))  # Matplotlib escapes all text
+    svg = re.sub(r'<g id="[^"]*"', "<g", svg[svg.index("<svg") :])
+    return Markup(re.sub(r"<[^<>]*>", _themed, svg))  # Matplotlib escapes all text
 
 
-def _plot() -> Axes:
-    return Figure((4.6, 2.8), layout="constrained").subplots()
+def _themed(tag: re.Match[str]) -> str:
+    text = tag[0]
+    for colour, variable in THEMED.items():
+        text = text.replace(f": {colour}", f": var({variable})")
+    return text
+
+
+def _plot(height: float = 2.8) -> Axes:
+    return Figure((4.6, height), layout="constrained").subplots()
+
+
+def _shortened(name: str) -> str:
+    return printable(name if len(name) <= NAME_LENGTH else name[:NAME_LENGTH] + "…")
 
 
 def _history(ladder: Ladder, quantity: str) -> Axes | None:
@@ -92,20 +106,27 @@ def _history(ladder: Ladder, quantity: str) -> Axes | None:
 
 
 def _errors(study: Study) -> Axes | None:
-    """A box for each method: the quartiles and the extremes of its variables' errors."""
+    """A box for each method: the quartiles and extremes of its variables' errors, and the worst by name."""
     methods = [method for method in study.methods if method.distances is not None and len(method.distances)]
     if not any(method.error_at_least for method in methods):
         return None
-    axes = _plot()
+    axes = _plot(height=0.7 + 0.42 * len(methods))
+    worst = {miss.method: miss.variable for miss in reversed(study.errors)}
     for row, method in enumerate(methods):
         quartiles = np.quantile(method.distances, np.linspace(0, 1, 5))
         least, low, median, high, most = quartiles.clip(SMALLEST_ERROR)
         axes.plot([least, most], [row, row], color=GREY, linewidth=1.5)
         axes.plot([low, high], [row, row], color=BLUE, linewidth=7, solid_capstyle="butt", alpha=0.55)
         axes.plot(median, row, "o", color=INK, markersize=5)
+        label = (
+            f"{method.title}; worst: variable {_shortened(worst[method.method])}"
+            if method.error_at_least
+            else method.title
+        )
+        axes.text(0, row - 0.22, label, transform=axes.get_yaxis_transform(), size=9, parse_math=False)
     axes.set(xscale="log", xlim=(None, 1.5), xlabel="error of a variable's marginal")
-    axes.set_ylim(len(methods) - 0.4, -0.6)
-    axes.set_yticks(range(len(methods)), [method.method for method in methods])
+    axes.set(ylim=(len(methods) - 0.6, -0.7), yticks=[])
+    axes.spines.left.set_visible(False)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.minorticks_off()
     return axes
@@ -114,6 +135,8 @@ def _errors(study: Study) -> Axes | None:
 def _graph(study: Study, marks: Marks) -> tuple[Axes | None, str]:
     """The drawing, and a note of what it leaves out."""
     layout = marks.layout
+    if layout.variable_count > study.variable_count:
+        return None, "The graph is not drawn for a model whose structured factors are too wide to be tables."
     links = int((layout.arities * (layout.arities - 1) // 2).sum())
     if not links:
         return None, "No factor joins two free variables, so there is no graph to draw."
@@ -132,7 +155,7 @@ def _graph(study: Study, marks: Marks) -> tuple[Axes | None, str]:
     cycles = [points[cycle] for cycle in marks.cycles or []]
     shaded = canvas.shade([cycle for cycle in cycles if (np.abs(cycle - np.roll(cycle, 1)) < reach).all()])
     fractional = np.zeros(len(points), bool) if marks.fractional is None else marks.fractional
-    canvas.dot(points[~fractional], INK)
+    canvas.dot(points[~fractional], SLATE)
     canvas.dot(points[fractional], ORANGE)
     if named:
         for variable in shown:
@@ -184,6 +207,5 @@ class _Canvas:
         self.axes.plot(points.real, points.imag, "o", color=colour, ms=size, mew=0, rasterized=self._raster)
 
     def label(self, point: complex, name: str) -> None:
-        text = printable(name if len(name) <= NAME_LENGTH else name[:NAME_LENGTH] + "…")
         style: dict = {"textcoords": "offset points", "ha": "center", "size": 8, "parse_math": False}
-        self.axes.annotate(text, (point.real, point.imag), (0, 6), **style)
+        self.axes.annotate(_shortened(name), (point.real, point.imag), (0, 6), **style)

@@ -2,38 +2,32 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 import polytope
-from messagepassing import Budget, FactorGraph, Inference, Layout, Model, OverBudget
-from messagepassing.arrays import Bools, Floats, Ints, flattened
+from messagepassing import Budget, FactorGraph, Layout, Model, OverBudget
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.cycles import ProjectionGraph, violated_cycles
 from messagepassing.cycles.projection import MAX_LINKS
+from messagepassing.display import states_text, vectors_text
+from messagepassing.likelihoods import likelihood_of, prior_of
 from messagepassing.regions.specs import DEFAULT_REGIONS
-from polytope.output.wording import states_text
-from polytope.proof.certificate import Certificate
-from polytope.proof.derivation import Interval
-from polytope.proof.questions import Marginals
-from polytope.proof.verdict import status_of
-from polytope.provers.solution import Solution
 from polytope.provers.solving import prover_for
-from polytope.reporting.results import Accuracy, Comparison, Ladder, Moment, Rung, Study, Variable, is_tight
-from polytope.reporting.sentences import model_finding
+from polytope.reporting.accuracy import Yardstick
+from polytope.reporting.ladders import Filing, ladder_of, rung_of
+from polytope.reporting.results import Comparison, Ladder, StateMarginal, Study, Variable
+from polytope.reporting.sentences import methods_finding, model_finding
 from polytope.reporting.stages import KIKUCHI_METHODS, METHODS, NoResult, Stages
 
 METHOD_SHARE = 0.05  # of the time limit, at most, since a method that does not converge uses all it gets
 FRACTIONAL = 1e-4  # how far below 1 a variable's largest pseudo-marginal must be
 LISTED_VARIABLES = 5000
+LISTED_STATES = 100_000
 NO_DISTRIBUTION = "the model is infeasible, so it has no distribution"
-MAX_MOMENTS = 200
-WIDEST = 0.05  # of a marginal's interval; a wider one would make every method look right
-
-Filing = Callable[[str, Certificate], tuple[str, str]]  # saves one; gives its path and the checking command
 
 
 class Marks(NamedTuple):
@@ -50,7 +44,7 @@ def study(
     started = time.perf_counter()
     method_seconds = METHOD_SHARE * stages.budget.seconds_left
 
-    def run(stage: str, function: str, *arguments: str, unless: str = "") -> Any:
+    def run(stage: str, function: str, *arguments: str, unless: str = "", **keywords: Any) -> Any:
         """One of Polytope's public functions on the model, or NoResult."""
 
         def work(seconds: float) -> Any:
@@ -58,18 +52,17 @@ def study(
             options = {"evidence": evidence, "time_limit": time_limit, "memory": stages.budget.memory}
             if stage in KIKUCHI_METHODS:  # left to choose, they might only repeat BP
                 options["regions"] = DEFAULT_REGIONS
-            return getattr(polytope, function)(model, *arguments, **options)
+            return getattr(polytope, function)(model, *arguments, **options, **keywords)
 
         return stages.run(stage, work, unless)
 
-    def relax(relaxations: list[str], solution: Any) -> dict[str, Any]:
+    def relax(relaxations: list[str], truth: Ladder) -> dict[str, Any]:
         """Each relaxation in turn, until one is tight."""
         results = {}
         reason = ""
         for relaxation in relaxations:
             results[relaxation] = run(f"{relaxation} relaxation", "relax", relaxation, unless=reason)
-            upper = getattr(results[relaxation], "upper", None)
-            if upper is not None and is_tight(upper, getattr(solution, "lower", -math.inf)):
+            if rung_of(relaxation, results[relaxation], truth.lower, truth.upper).tight:
                 reason = f"the {relaxation} relaxation is already tight"
         return results
 
@@ -77,35 +70,45 @@ def study(
     prover_for("map")  # so that no rung is charged for loading it
     maximum = run("MAP", "solve", "map")
     sums = run("ln Z and marginals", "solve", "mar")
-    linear = relax(["local", "cycle", "marginal"], maximum)
+    linear = relax(["local", "cycle", "marginal"], ladder_of("map", maximum, {}))
     marks = _marks_of(linear["local"], layout, stages)
-    maximum_ladder = _ladder("map", maximum, linear, file)
-    sum_ladder = _ladder("mar", sums, relax(["trw", "trw-cycle"], sums), file, maximum_ladder.lower)
+    maximum_ladder = ladder_of("map", maximum, linear, file)
+    reweighted = relax(["trw", "trw-cycle"], ladder_of("mar", sums, {}))
+    sum_ladder = ladder_of("mar", sums, reweighted, file, maximum_ladder.lower)
 
     bounds = getattr(sums, "marginals", None)
-    yardstick = _Yardstick(model.layout, layout.cardinalities > 1, bounds, sum_ladder)
+    assignment = getattr(maximum, "assignment", None)
+    yardstick = Yardstick(model, evidence, bounds, sum_ladder)
     undefined = NO_DISTRIBUTION if maximum_ladder.status == "infeasible" else ""
-    methods = [yardstick.judge(method, run(method, "infer", method, unless=undefined)) for method in METHODS]
-    crosschecks = run("cross-checks", "crosscheck")
+    estimates = {method: run(method, "infer", method, unless=undefined) for method in METHODS}
+    methods = yardstick.accuracies(estimates)
+    results = [maximum, sums, *linear.values(), *reweighted.values()]
+    proved = [result for result in results if not isinstance(result, NoResult)]
+    crosschecks = run("cross-checks", "crosscheck", reuse=proved)
+    count = model.layout.variable_count
     found = Study(
         model=name,
         finding=model_finding(maximum_ladder, bool(evidence)),
-        variable_count=model.layout.variable_count,
-        factor_count=model.layout.factor_count,
+        variable_count=count,
+        factor_count=prior_of(model).layout.factor_count,
         observed_count=len(evidence),
         map=maximum_ladder,
         log_z=sum_ladder,
-        fractional_count=None if marks.fractional is None else int(marks.fractional.sum()),
+        fractional_count=None if marks.fractional is None else int(marks.fractional[:count].sum()),
         violated_cycle_count=None if marks.cycles is None else len(marks.cycles),
         marginal_width=float(yardstick.widths.max(initial=0)) if bounds else None,
         judged_count=int(yardstick.judged.sum()),
-        methods=tuple(methods),
+        methods=methods,
         crosschecks=tuple(_comparisons(crosschecks)),
-        variables=tuple(_variables(model, evidence, getattr(maximum, "assignment", None), bounds, marks)),
+        variables=tuple(_variables(model, evidence, assignment, bounds, marks)),
         seconds=time.perf_counter() - started,
         evidence=tuple(evidence.items()),
         observed=states_text(model, evidence.items()) or "none",
         error="; ".join(stages.errors) or None,
+        methods_finding=methods_finding(methods),
+        errors=tuple(yardstick.misses(estimates)),
+        marginals=tuple(_marginals(model, evidence, assignment, bounds)),
+        likelihood=vectors_text(model, likelihood_of(model) or {}) or None,
     )
     return found, marks
 
@@ -150,81 +153,21 @@ def _variables(
         )
 
 
-def _ladder(
-    task: str, solution: Solution | NoResult, relaxed: dict[str, Any], file: Filing, lower: float = -math.inf
-) -> Ladder:
-    """`lower` is a bound proved elsewhere: any assignment's score is one for ln Z."""
-    rungs = []
-    moments = []
-    upper_from = ""
-    if isinstance(solution, Solution):
-        lower = max(solution.lower, lower)
-        upper_from = solution.upper_from
-        stride = len(solution.history) // MAX_MOMENTS + 1
-        moments = [Moment(*moment) for moment in solution.history[::-stride][::-1]]
-        if solution.history:
-            first = solution.history[0]
-            rungs.append(_proved("table maxima", first.upper, lower, first.seconds))
-    results: dict[str, Any] = relaxed | {"solve": solution}
-    for name, result in results.items():
-        rung = _rung(name, result, lower)
-        if rung.upper is not None and result.certificate:
-            path, command = file(f"{task}-{name}", result.certificate)
-            rung = replace(rung, certificate=path, command=command)
-        rungs.append(rung)
-    upper = min((rung.upper for rung in rungs if rung.upper is not None), default=math.inf)
-    status = status_of(Interval(lower, upper), None)
-    return Ladder(task, str(status), lower, upper, upper_from, tuple(rungs), tuple(moments))
-
-
-def _rung(name: str, result: Any, lower: float) -> Rung:
-    """The bound of an unfinished relaxation holds, but measures its gap only if it shows it to be tight."""
-    if isinstance(result, NoResult):
-        return Rung(name, skipped=result.skipped, error=result.error)
-    if result.upper is None:
-        cause = "it proved no bound" if result.finished else "it reached no bound in its share of the time"
-        return Rung(name, seconds=result.seconds, skipped=cause)
-    rung = _proved(name, result.upper, lower, result.seconds)
-    if isinstance(result, Solution):
-        return replace(rung, error=result.error)
-    rung = replace(rung, inequalities=result.inequalities)
-    if result.finished:
-        return replace(rung, value=result.value)
-    return rung if rung.tight else replace(rung, gap=None, unfinished=True)
-
-
-def _proved(name: str, upper: float, lower: float, seconds: float) -> Rung:
-    gap = upper - lower if lower > -math.inf else None
-    return Rung(name, upper, gap, is_tight(upper, lower), seconds=seconds)
-
-
-class _Yardstick:
-    """The certified marginals and ln Z. Only the free variables with narrow intervals are `judged`."""
-
-    def __init__(self, layout: Layout, free: Bools, bounds: Marginals | None, sums: Ladder) -> None:
-        self._starts = layout.state_offsets[:-1]
-        self._sums = sums
-        self._lows = flattened(bounds.lower) if bounds else np.zeros(layout.state_count)
-        self._highs = flattened(bounds.upper) if bounds else np.ones(layout.state_count)
-        self.widths = np.maximum.reduceat(self._highs - self._lows, self._starts)
-        self.judged = free & (self.widths <= WIDEST)
-
-    def judge(self, method: str, result: Inference | NoResult) -> Accuracy:
-        if isinstance(result, NoResult):
-            return Accuracy(method, skipped=result.skipped, error=result.error)
-        if result.marginals is None:
-            return Accuracy(method, seconds=result.seconds, skipped=f"it gave no answer ({result.stop})")
-        estimate = flattened(result.marginals)
-        above = estimate - self._highs
-        below = self._lows - estimate
-        at_least = np.maximum.reduceat(np.maximum(above, below).clip(min=0), self._starts)[self.judged]
-        at_most = np.maximum.reduceat(-np.minimum(above, below), self._starts)[self.judged]
-        least = float(at_least.max()) if self.judged.any() else None
-        most = float(at_most.max()) if self.judged.any() else None
-        log_z = result.log_z if result.log_z is not None and math.isfinite(result.log_z) else None
-        excess = None if log_z is None else log_z - min(max(log_z, self._sums.lower), self._sums.upper)
-        stop = str(result.stop)
-        return Accuracy(method, stop, least, most, log_z, excess, result.seconds, distances=at_least)
+def _marginals(
+    model: Model, evidence: dict[int, int], assignment: tuple[int, ...] | None, bounds: Any
+) -> Iterator[StateMarginal]:
+    """Every state of as many variables as fit."""
+    count = np.searchsorted(model.layout.state_offsets[1:], LISTED_STATES, side="right")
+    for variable, cardinality in enumerate(model.cardinalities[:count]):
+        for state in range(cardinality):
+            yield StateMarginal(
+                variable=model.variable_name(variable),
+                state=model.state_name(variable, state),
+                observed=variable in evidence,
+                in_map=assignment[variable] == state if assignment else None,
+                probability_lower=float(bounds.lower[variable][state]) if bounds else None,
+                probability_upper=float(bounds.upper[variable][state]) if bounds else None,
+            )
 
 
 def _comparisons(result: Any) -> Iterator[Comparison]:
@@ -233,7 +176,12 @@ def _comparisons(result: Any) -> Iterator[Comparison]:
         yield Comparison("all", outcome, None, str(result.error or result.skipped))
         return
     for check in result.checks:
-        agreement = "differs" if check.finding else "passed"
-        yield Comparison(check.name, agreement if check.passed else "failed", check.difference, check.note)
+        if not check.passed:
+            yield Comparison(check.name, "failed", check.difference, check.note)
+        elif math.isnan(check.difference):
+            yield Comparison(check.name, "unconverged", None, check.note)
+        else:
+            outcome = "differs" if check.finding else "passed"
+            yield Comparison(check.name, outcome, check.difference, check.note)
     for skip in result.skipped:
         yield Comparison(skip.name, "skipped", None, skip.reason)

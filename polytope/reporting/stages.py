@@ -11,7 +11,15 @@ from messagepassing.threads import finishes, in_background
 
 SEARCHES = {"MAP": 9.0, "ln Z and marginals": 7.0}
 KIKUCHI_METHODS = ("gbp", "double-loop")
-METHODS = ("bp", "trw", "mean-field", "gibbs", "ais", *KIKUCHI_METHODS)
+METHODS = {
+    "bp": "Belief propagation",
+    "trw": "Tree-reweighted BP",
+    "mean-field": "Naive mean field",
+    "gibbs": "Gibbs sampling",
+    "ais": "Annealed importance sampling",
+    "gbp": "Generalised BP",
+    "double-loop": "Double-loop Kikuchi",
+}
 WEIGHTS = {
     **SEARCHES,
     "local relaxation": 3.0,
@@ -34,6 +42,11 @@ class NoResult:
 
     skipped: str | None = None
     error: str | None = None
+
+
+def crashed(what: str, error: Exception) -> NoResult:
+    warnings.warn(f"{what} failed: {error!r}", RuntimeWarning, 3, source=error)
+    return NoResult(error=repr(error))
 
 
 @dataclass
@@ -62,8 +75,7 @@ class Stages:
             self.interrupted = True
             return NoResult("the run was interrupted")
         except Exception as error:  # the other stages' results still hold
-            warnings.warn(f"the report's stage {stage!r} failed: {error!r}", RuntimeWarning, 2, source=error)
-            result = NoResult(error=repr(error))
+            result = crashed(f"the report's stage {stage!r}", error)
         self.interrupted = getattr(result, "interrupted", False)
         if fault := getattr(result, "error", None):
             self.errors.append(f"{stage}: {fault}")

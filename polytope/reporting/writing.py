@@ -1,6 +1,6 @@
 """`report`: study each model, and write the page, its data and the certificates."""
 
-import math
+import os
 import shlex
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields, replace
@@ -8,34 +8,58 @@ from functools import partial
 from glob import escape
 from importlib.metadata import version
 from pathlib import Path
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from typing import Any
 
 from messagepassing import Budget, Evidence, InputError, Model
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, write_atomically
+from messagepassing.likelihoods import Likelihoods, weighted
 from polytope.output.folders import distinct_names, make_folder, one_or_many, write_csv
+from polytope.output.inputs import evidence_beside, own_evidence_files
 from polytope.output.serialising import plain, to_json
-from polytope.output.wording import rounded
 from polytope.proof.certificate import Certificate
-from polytope.reporting.figures import Figures, draw
+from polytope.reporting.figures import draw
 from polytope.reporting.measuring import study
-from polytope.reporting.results import Accuracy, Comparison, Ladder, Moment, Report, Rung, Study, Variable
+from polytope.reporting.page import render
+from polytope.reporting.results import (
+    Accuracy,
+    Comparison,
+    Ladder,
+    Miss,
+    Moment,
+    Report,
+    Rung,
+    StateMarginal,
+    Study,
+    Variable,
+)
 from polytope.reporting.sentences import overall_finding
 from polytope.reporting.stages import WEIGHTS, Stages
 
 DRAWING_SECONDS = 2.0  # of each model's time, but at most a third of it
 PACKAGES = ("polytope-certify", "numpy", "numba", "cvxpy", "highspy")
 LADDER_TABLES = {"ladders": Rung, "history": Moment}
-STUDY_TABLES = {"methods": Accuracy, "crosschecks": Comparison, "variables": Variable}
+STUDY_TABLES = {
+    "methods": Accuracy,
+    "errors": Miss,
+    "crosschecks": Comparison,
+    "variables": Variable,
+    "marginals": StateMarginal,
+}
 TABLES = LADDER_TABLES | STUDY_TABLES
-FILES = ("index.html", "report.json", "summary.csv", *(f"{table}.csv" for table in TABLES))
+DATA = ("report.json", "summary.csv", *(f"{table}.csv" for table in TABLES))
+FILES = ("index.html", *DATA)
+
+Source = Model | PathLike
+Observations = Evidence | PathLike | None
 
 
 def report(
-    models: Model | PathLike | Iterable[Model | PathLike],
+    models: Source | Iterable[Source | tuple[Source, Observations]],
     output: PathLike,
     *,
-    evidence: Evidence | PathLike | None = None,
+    evidence: Observations = None,
+    own_evidence: bool = False,
+    likelihood: Likelihoods | None = None,
     time_limit: float = 25.0,
     memory: int | str | None = None,
     format: str | None = None,
@@ -43,21 +67,21 @@ def report(
 ) -> Report:
     """Write index.html, report.json, CSV tables and certificates into the folder `output`.
 
-    The time limit is for each model. `progress` gets each stage's name as it starts, and the number of
-    stages. Ctrl-C skips the stages and models that are left, and writes what there is.
+    `evidence` and `likelihood` are for every model. To give each its own evidence,
+    list pairs (model, evidence), or have `own_evidence`
+    read MODEL.evid. The time limit is for each model. `progress` gets each stage's name as it starts, and
+    the number of stages. Ctrl-C skips the stages and models that are left, and writes what there is.
     """
     size = Budget.of(time_limit, memory).memory
     folder = Path(output)
-    sources = one_or_many(models)
-    if not sources:
-        raise InputError("a report needs at least one model")
-    loaded = [as_model(source, format) for source in sources]
-    observed = [as_evidence(model, evidence) for model in loaded]
+    sources, givens = _with_evidence(one_or_many(models), evidence, own_evidence)
+    loaded = [weighted(as_model(source, format), likelihood) for source in sources]
+    observed = [as_evidence(model, given) for model, given in zip(loaded, givens, strict=True)]
     paths = [Path(f"model-{n}" if isinstance(one, Model) else one) for n, one in enumerate(sources, 1)]
     names = distinct_names([[path] for path in paths])
     # Which certificates there will be is not yet known, but only a file that exists can be an input.
     certificates = {path for name in names for path in folder.glob(f"certificates/{escape(name)}.*.cert")}
-    require_distinct([*sources, evidence], [*(folder / name for name in FILES), *certificates])
+    require_distinct([*sources, *givens], [*(folder / name for name in FILES), *certificates])
     make_folder(folder / "certificates")
 
     def announce(path: Path, stage: str) -> None:
@@ -67,13 +91,13 @@ def report(
     studies: list[Study] = []
     figures = []
     seconds = time_limit - min(DRAWING_SECONDS, time_limit / 3)
-    for path, name, model, states in zip(paths, names, loaded, observed, strict=True):
+    for index, (path, name, model, states) in enumerate(zip(paths, names, loaded, observed, strict=True)):
         stages = Stages(Budget.of(seconds, size), partial(announce, path))
         title = path.name if name == path.name else str(path)
         try:
             found, marks = study(title, model, states, stages, partial(_file, folder, path, name, format))
             figures.append(draw(found, marks))
-            studies.append(found)
+            studies.append(_with_evidence_files(found, sources[index], givens[index]))
         except KeyboardInterrupt:  # between stages: the earlier models are still worth writing
             if not studies:
                 raise
@@ -86,11 +110,39 @@ def report(
     error = "; ".join(f"{found.model}: {found.error}" for found in studies if found.error) or None
     versions = {package: version(package) for package in PACKAGES}
     result = Report(finding, str(page), tuple(studies), time_limit, stages.interrupted, error, versions)
-    result = replace(result, html=_render(result, figures))
     write_atomically(folder / "report.json", to_json(result))
     _write_tables(folder, studies)
+    result = replace(result, html=render(result, figures, DATA))
     write_atomically(page, result.html.encode(errors="replace"))
     return result
+
+
+def _with_evidence(
+    items: list[Any], evidence: Observations, own_evidence: bool
+) -> tuple[list[Source], list[Observations]]:
+    """The models, and the evidence for each."""
+    if not items:
+        raise InputError("a report needs at least one model")
+    has_pairs = any(isinstance(item, tuple) for item in items)
+    if has_pairs + own_evidence + bool(evidence) > 1:
+        raise InputError("give evidence in one way: for all models, in pairs, or as each model's own")
+    pairs = [item if isinstance(item, tuple) else (item, evidence) for item in items]
+    if not all(len(pair) == 2 and isinstance(pair[0], Model | str | os.PathLike) for pair in pairs):
+        raise InputError("a report takes models, paths, or a list of pairs (model, evidence)")
+    sources = [source for source, _ in pairs]
+    if not own_evidence:
+        return sources, [given for _, given in pairs]
+    if any(isinstance(source, Model) for source in sources):
+        raise InputError("only a model's file has its own evidence; list pairs (model, evidence) instead")
+    return sources, list(own_evidence_files([Path(source) for source in sources]))
+
+
+def _with_evidence_files(found: Study, source: Source, given: Observations) -> Study:
+    if isinstance(given, str | os.PathLike):
+        return replace(found, evidence_file=os.fspath(given))
+    if not given and not isinstance(source, Model) and (unused := evidence_beside(Path(source))):
+        return replace(found, unused_evidence_file=str(unused))
+    return found
 
 
 def _file(
@@ -122,40 +174,3 @@ def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
         columns = ["model", "task"] if table in LADDER_TABLES else ["model"]
         columns += [field.name for field in fields(kind) if field.metadata.get("json", True)]
         write_csv(folder / f"{table}.csv", columns, rows[table])
-
-
-def _render(report: Report, figures: Sequence[Figures]) -> str:
-    """The page, from its template. Everything but the figures is escaped."""
-    loader = PackageLoader("polytope.reporting")
-    templates = Environment(
-        loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    templates.filters |= {"bound": _bound, "short": _short, "value": _value, "duration": _duration}
-    templates.filters["count"] = "{:,}".format
-    templates.tests["finite"] = lambda value: value is not None and math.isfinite(value)
-    return templates.get_template("page.html").render(report=report, figures=figures)
-
-
-def _bound(value: float | None, side: int, digits: int = 10) -> str:
-    return "–" if value is None else _typeset(rounded(value, side, digits))
-
-
-def _short(value: float | None, digits: int = 3) -> str:
-    if value is None:
-        return "–"
-    return _typeset(f"{value:,.0f}" if 10**digits <= abs(value) < 1e7 else f"{value:.{digits}g}")
-
-
-def _value(value: float | None) -> str:
-    """A log-weight, to the six decimals that `solved` vouches for."""
-    return "–" if value is None else _short(round(value, 6) + 0.0, 8)
-
-
-def _duration(seconds: float | None) -> str:
-    if seconds is None:
-        return "–"
-    return "< 0.01 s" if seconds < 0.01 else f"{seconds:.2f} s"
-
-
-def _typeset(number: str) -> str:
-    return number.replace("e-0", "e-").replace("-", "−").replace("inf", "∞")
