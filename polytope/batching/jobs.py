@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from messagepassing import InputError
-from messagepassing.errors import notices
 from messagepassing.formats import PathLike
 from polytope.output.folders import distinct_names, one_or_many
+from polytope.output.inputs import own_evidence_files
 
 RELEASE = version("polytope-certify")
 
@@ -48,8 +48,7 @@ def plan_jobs(
         raise InputError("a batch needs at least one model")
     if own_evidence and evidence_paths:
         raise InputError("give evidence files or use each model's own, not both")
-    if own_evidence and not any(os.path.exists(f"{model}.evid") for model in model_paths):
-        raise InputError(f"no model has its own evidence: there is no file such as {model_paths[0]}.evid")
+    own_files = dict(zip(model_paths, own_evidence_files(model_paths), strict=True)) if own_evidence else {}
     groups = [{"model": model} for model in model_paths]
     if evidence_paths:
         groups = [files | {"evidence": path} for files in groups for path in evidence_paths]
@@ -57,10 +56,8 @@ def plan_jobs(
     jobs = []
     for name, files in zip(names, groups, strict=True):
         model = files["model"]
-        if own_evidence and os.path.exists(f"{model}.evid"):
-            files["evidence"] = Path(f"{model}.evid")
-        elif own_evidence:
-            notices.warning("%s: there is no %s.evid, so it is solved with no evidence", model, model)
+        if own_file := own_files.get(model):
+            files["evidence"] = own_file
         if task == "mmap":
             files["query"] = Path(query or f"{model}.query")
         jobs.append(Job(files, f"results/{name}.json", f"certificates/{name}.cert"))

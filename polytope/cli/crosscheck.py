@@ -1,5 +1,6 @@
 """`polytope crosscheck`."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -30,6 +31,10 @@ def _kind(check: "polytope.Check") -> str:
     return "finding" if check.finding else "agrees"
 
 
+def _difference(check: "polytope.Check") -> str:
+    return "" if check.finding and math.isnan(check.difference) else f"{check.difference:.1e}"
+
+
 def _lines(model: "messagepassing.Model", result: "polytope.Crosscheck") -> Iterator[str]:
     kinds = [_kind(check) for check in result.checks]
     yield (
@@ -37,5 +42,5 @@ def _lines(model: "messagepassing.Model", result: "polytope.Crosscheck") -> Iter
         f"{kinds.count('finding')} with a finding, {len(result.skipped)} skipped ({result.seconds:.1f} s)"
     )
     yield from table(question_rows(model, result.evidence, result.query))
-    rows = [(check.name, _kind(check), f"{check.difference:.1e}", check.note) for check in result.checks]
+    rows = [(check.name, _kind(check), _difference(check), check.note) for check in result.checks]
     yield from table(rows + [(skip.name, "skipped", "", skip.reason) for skip in result.skipped])
