@@ -15,13 +15,14 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints, flattened, offsets_of, owners_of, ranges
 from messagepassing.budget import Budget
-from polytope.proof.derivation import Bound, Problem, require, rule
+from polytope.proof.derivation import Bound, Poll, Problem, require, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, Balls, are_whole, magnitudes, sum_down, sum_up
 from polytope.proof.rules.contraction import LEAF_SLOPE, SPARE
 from polytope.proof.rules.marginals import outward
 
 BLOCK_ENTRIES = 2**19  # rows are taken in blocks whose tables have about this many entries in all
 ENTRY_BYTES, TABLE_BYTES = 48, 1000  # the memory behind each entry of a block, and each table of a plan
+UNPOLLED_ENTRIES = 2**13  # a run on so few ends in milliseconds, of which reading the clock would take a fifth
 LOWEST = -1e300  # below every finite sum of entries
 NEGLIGIBLE = (
     700.0  # assignments that together weigh e^−NEGLIGIBLE of Z fall under the allowance for underflow
@@ -169,23 +170,24 @@ class EliminationPlan:
         """Eliminate, for a column of entries in each row. Marginals need every variable to be summed."""
         rows = entries.middle.shape[1]
         budget.require(ENTRY_BYTES * self.entries * rows)
+        poll: Poll = budget.require if self.entries * rows > UNPOLLED_ENTRIES else lambda: None
         with np.errstate(divide="ignore", under="ignore"):
-            values, kept = self._forward(entries.middle, marginals, budget)
+            values, kept = self._forward(entries.middle, marginals, poll)
             errors = self._errors(entries, values)
             value = Balls(values, errors)
             if marginals:
-                bounds = self._widened(self._backward(kept, rows, budget), errors)
+                bounds = self._widened(self._backward(kept, rows, poll), errors)
                 return RowBounds(value.lows(), value.highs(), marginals=bounds)
         return RowBounds(
             value.lows(), value.highs(), self._witness(kept, rows) if any(self.maximised) else None
         )
 
-    def _forward(self, entries: Floats, marginals: bool, budget: Budget) -> tuple[Floats, list]:
+    def _forward(self, entries: Floats, marginals: bool, poll: Poll) -> tuple[Floats, list]:
         """The values, and for each bucket its variable's best states, or its conditional distribution."""
         tables = [entries[start:end] for start, end in pairwise(self.ends)]
         kept = []
         for scope, inputs in self.buckets:
-            budget.require()
+            poll()
             joint, *others = [tables[table].reshape(shape).transpose(axes) for table, shape, axes in inputs]
             for other in others:
                 joint = np.add(joint, other, order="C")
@@ -222,12 +224,12 @@ class EliminationPlan:
                 states[scope[0]] = best[(*map(states.__getitem__, scope[1:]), every)]
         return np.array(states, np.int64).reshape(-1, rows)
 
-    def _backward(self, conditionals: list, rows: int, budget: Budget) -> Floats:
+    def _backward(self, conditionals: list, rows: int, poll: Poll) -> Floats:
         """The marginals, by P(bucket) = P(its variable | the rest) · P(the rest), from the last bucket."""
         marginals = [np.ones((1, rows))] * len(self.states)
         separators: dict[int, Floats] = {}
         for scope, inputs in reversed(self.buckets):
-            budget.require()
+            poll()
             belief = conditionals.pop()
             belief *= separators.pop(self.factor_count + len(conditionals), 1.0)
             marginals[scope[0]] = np.add.reduce(belief, tuple(range(1, len(scope))))

@@ -23,6 +23,7 @@ BLOCK = 2**16  # large tables are worked on in blocks of about this many entries
 LEAST_BLOCK = 2**10
 LONG_RUN = 16  # with a last axis of so many rows, `einsum` is quicker than gathering blocks
 MOST_AT_ONCE = 2**26  # products between two polls of the budget
+PRODUCTS_PER_MOVE = 2  # with more for each entry, it pays to rearrange whole tables as matrices
 BLOCK_BYTES = 32  # the temporary arrays behind one entry of a block
 CACHE_LINE = 8  # entries
 MATRIX_WORK = 256  # below this a BLAS call for each matrix of a batch does not pay
@@ -103,7 +104,10 @@ class Arithmetic:
     def _at_once(self, a: Tensor, b: Tensor, every: set[int], kept: Set[int]) -> Tensor:
         labels, variables = dict(zip(every, ascii_letters, strict=False)), sorted(every.intersection(kept))
         names = ["".join(map(labels.__getitem__, axes)) for axes in (a.variables, b.variables, variables)]
-        values = np.einsum("{},{}->{}".format(*names), self.shaped(a), self.shaped(b), order="C")
+        moved = len(a.values) + len(b.values) + self.size(variables)
+        by_blas = self.size(every) > max(LEAST_BLOCK, PRODUCTS_PER_MOVE * moved)
+        formula = "{},{}->{}".format(*names)
+        values = np.einsum(formula, self.shaped(a), self.shaped(b), order="C", optimize=by_blas)
         return Tensor(variables, np.ravel(values))
 
     def _axes(self, a: Tensor, b: Tensor, kept: Set[int], bytes_held: int) -> _Axes:
