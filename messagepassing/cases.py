@@ -44,6 +44,7 @@ class Cases:
     unit: str = "row"
     faults: dict[int, str] = field(default_factory=dict)  # the place and the cause, for each bad case
     frame: Any = None
+    carried: Sequence[str] = ()  # the columns that name no variable
 
     def place(self, case: int) -> str:
         return printable(f"{self.unit} {self.places[case]}")
@@ -128,7 +129,8 @@ def _labelled(
     if not named:
         raise InputError(_no_header(model))
     states = np.empty((len(places), len(named)), np.int32)
-    cases = Cases(np.array(list(named), np.int64), states, columns, places, unit, faults, frame)
+    carried = [str(column.name) for column in columns if _variable_named(model, column.name) is None]
+    cases = Cases(np.array(list(named), np.int64), states, columns, places, unit, faults, frame, carried)
     for own, (variable, column) in zip(states.T, named.items(), strict=True):
         found = [_state_labelled(model, variable, value) for value in column.values]
         own[:] = np.array([-1 if state is None else state for state in [*found, -1]])[column.codes]

@@ -11,6 +11,7 @@ import numpy as np
 
 from messagepassing import Layout, OverBudget
 from messagepassing.arrays import Bools, Ints, flattened, offsets_of, ranges
+from messagepassing.validation import MAX_ARITY
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.questions import Status
 from polytope.proof.rules.elimination import eliminate_all
@@ -20,11 +21,14 @@ from polytope.provers import tuning
 DIRECT = "elimination"
 
 
-def direct_bound(problem: Problem, marginals: bool, gap: float | None) -> Bound | None:
-    """The answer, if bucket elimination is quick and its rounding leaves the gap closed."""
+def direct_bound(problem: Problem, marginals: bool, gap: float | None, patient: bool = False) -> Bound | None:
+    """The answer, if bucket elimination is quick and its rounding leaves the gap closed.
+
+    A `patient` attempt takes larger tables. It suits a run that would otherwise compile.
+    """
     share = problem.budget.fraction(tuning.DIRECT_SHARE)
     share = replace(share, shortage=threading.Event())  # the search may well need less memory
-    groups = _ordered_groups(problem)
+    groups = _ordered_groups(problem, patient)
     if groups is None:
         return None
     order = flattened((group.ravel() for group in groups), np.int64)
@@ -41,10 +45,10 @@ def is_closed(interval: Interval, gap: float | None) -> bool:
     return bool(narrow) and status_of(interval, gap) is not Status.BOUNDED
 
 
-def min_size_order(
+def min_fill_order(
     states: list[int], last: list[bool], scopes: list[list[int]], most: float
 ) -> tuple[list[int], int] | None:
-    """Eliminate the variable with the smallest bucket, over and over, and those marked `last` at the end.
+    """A min-fill order in plain Python, with the variables marked `last` at its end.
 
     Returns the order and the entries in all its buckets, or None as soon as those pass `most`.
     """
@@ -53,14 +57,19 @@ def min_size_order(
         for variable in scope:
             neighbours[variable].update(scope)
 
-    def key(variable: int) -> tuple[bool, int, int]:
-        return last[variable], math.prod(map(states.__getitem__, neighbours[variable])), variable
+    def key(variable: int) -> tuple[bool, float, float, int]:
+        own = neighbours[variable]
+        size = math.prod(map(states.__getitem__, own)) if len(own) <= MAX_ARITY else math.inf
+        if size > most:
+            return last[variable], math.inf, size, variable
+        fill = sum(len(own - neighbours[other]) for other in own)
+        return last[variable], fill, size, variable
 
     keys = {variable: key(variable) for variable in range(len(states))}
     heap = sorted(keys.values())
-    order, entries = [], 0
+    order, entries = [], 0.0
     while keys:
-        _, size, variable = least = heapq.heappop(heap)
+        _, _, size, variable = least = heapq.heappop(heap)
         if keys.get(variable) != least:
             continue
         entries += size
@@ -68,30 +77,33 @@ def min_size_order(
             return None
         order.append(variable)
         del keys[variable]
-        for other in neighbours[variable] - {variable}:
-            neighbours[other] |= neighbours[variable]
+        joined = neighbours[variable] - {variable}
+        for other in joined:
+            neighbours[other] |= joined
             neighbours[other].remove(variable)
+        for other in joined:  # the fills of those further away may fall too, which is not worth following
             keys[other] = key(other)
             heapq.heappush(heap, keys[other])
-    return order, entries
+    return order, int(entries)
 
 
-def _ordered_groups(problem: Problem) -> list[Ints] | None:
+def _ordered_groups(problem: Problem, patient: bool) -> list[Ints] | None:
     """For each group, its variables in their order, in a row for each copy. None if that is too much work."""
     layout, count = problem.layout, problem.layout.variable_count
+    most = tuning.PATIENT_ENTRIES if patient else tuning.DIRECT_ENTRIES
     if count > tuning.DIRECT_VARIABLES:
         groups = alike_components(layout, problem.maximised)
-    elif layout.entry_count <= tuning.DIRECT_ENTRIES:
+    elif layout.entry_count <= most:
         groups = [(np.arange(count)[None], layout.scopes())] if count else []
     else:
         return None
     if groups is None:
         return None
-    spare = tuning.DIRECT_ENTRIES + tuning.DIRECT_ENTRIES_PER_COPY * sum(len(each) - 1 for each, _ in groups)
+    spare = most + tuning.DIRECT_ENTRIES_PER_COPY * sum(len(each) - 1 for each, _ in groups)
     ordered = []
     for variables, scopes in groups:
         states, last = layout.cardinalities[variables[0]].tolist(), problem.maximised[variables[0]].tolist()
-        found = min_size_order(states, last, scopes, min(spare / len(variables), tuning.DIRECT_ENTRIES))
+        found = min_fill_order(states, last, scopes, min(spare / len(variables), most))
         if found is None or problem.budget.spent:
             return None
         ordered.append(variables[:, found[0]])

@@ -12,6 +12,8 @@ import numpy as np
 from messagepassing import InputError, Model
 from messagepassing.arrays import Bools, Ints, flattened
 from messagepassing.cases import Cases, labelled_column
+from messagepassing.display import listed
+from messagepassing.errors import printable
 from messagepassing.formats import Index, PathLike, write_atomically
 from polytope.output.folders import csv_text
 from polytope.output.wording import QUANTITIES, infeasibility
@@ -171,10 +173,14 @@ class RowSolutions(Sequence):
         return self._answers.statuses[self._numbers].tolist()
 
     def summary(self) -> Iterator[str]:
-        """The count of each status, then the first rows that are not solved."""
+        """The count of each status, what may have been misread, and the first rows that are not solved."""
         statuses = self.statuses
         counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
         yield f"{len(self):,} row{'s' * (len(self) != 1)}{': ' * bool(counts)}{counts}"
+        if carried := self._cases.carried:
+            yield f"  not variables, and carried through: {printable(listed(map(repr, carried), len(carried)))}"
+        if blank := np.count_nonzero((self._cases.states < 0).all(axis=1) & (self._numbers >= 0)):
+            yield f"  rows with nothing observed: {blank:,}"
         unsolved = [row for row, status in enumerate(statuses) if status != "solved"]
         for row in unsolved[:SHOWN_NOTES]:
             yield f"  {statuses[row]}: {self._note(row)}"

@@ -156,7 +156,7 @@ class _RowSolver:
     def _in_blocks(self, plan: SharedPlan) -> Iterator[int]:
         """Raises OverBudget if a block is too slow or too large, which leaves the rest to be solved alone."""
         wanted, places = self._wanted(plan)
-        if self.question.task in ("pr", "mar") and (contraction := plan.contraction()):
+        if self.question.task in ("pr", "mar") and (contraction := plan.contraction(len(self.distinct))):
             steps, entries = contraction
             bounds, size = partial(plan.checker.contract, steps), self._block_rows(entries)
         elif plan.elimination:

@@ -15,8 +15,9 @@ from polytope.proof.rows import RowChecker
 from polytope.proof.rules.elimination import EliminationPlan, eliminate_all
 from polytope.proof.verdict import pose
 from polytope.provers import tuning
-from polytope.provers.direct import DIRECT, min_size_order
+from polytope.provers.direct import DIRECT, min_fill_order
 from polytope.provers.ledger import Ledger
+from polytope.provers.plain_trees import PlainTree
 from polytope.provers.solution import Ending, Solution, solution_of
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class SharedPlan:
         layout = self.checker.layout
         if layout.variable_count <= tuning.PLANNED_VARIABLES:
             states, last = layout.cardinalities.tolist(), self.checker.maximised
-            if found := min_size_order(states, last, layout.scopes(), tuning.PLANNED_ENTRIES):
+            if found := min_fill_order(states, last, layout.scopes(), tuning.PLANNED_ENTRIES):
                 self.order = found[0]
                 with suppress(OverBudget):
                     self.elimination = self.checker.plan(self.order, budget)
@@ -54,21 +55,15 @@ class SharedPlan:
         planner.search(budget)
         self.tree = planner.tree
 
-    def contraction(self) -> tuple[Ints, float] | None:
-        """The steps of the best tree, and about the entries that its tables hold for one row."""
+    def contraction(self, uses: int) -> tuple[Ints, float] | None:
+        """The steps of the best tree for so many sums, and the entries that its tables hold for one."""
         if self.tree:
             return self.tree.traversal.steps, float(self.tree.nodes.sizes.sum())
         if self.elimination is None:
             return None
-        nodes, steps = list(range(self.elimination.factor_count)), []
-        buckets = ([each.table for each in bucket.inputs] for bucket in self.elimination.buckets)
-        for first, *others in (*buckets, self.elimination.constants):
-            node = nodes[first]
-            for table in others:
-                steps.append((node, nodes[table]))
-                node = self.elimination.factor_count + len(steps) - 1
-            nodes.append(node)
-        return np.array(steps, np.int64).reshape(-1, 2), 2.0 * self.elimination.entries
+        tree = PlainTree(self.elimination)
+        tree.anneal(min(tuning.PLAIN_SWEEPS, int(uses * tree.entries / tuning.ENTRIES_PER_PLAIN_SWEEP)))
+        return tree.steps(), tree.entries
 
     def solution(
         self, model: Model, question: Question, gap: float | None, budget: Budget

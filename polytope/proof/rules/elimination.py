@@ -9,7 +9,7 @@ Scaling θ by 1 ± s moves V by at most s·(|V| + C). So a penalty that the answ
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -110,6 +110,7 @@ class _Input(NamedTuple):
     table: int  # a factor or, after those, the message of a bucket
     shape: list[int]  # its own axes, then 1 for each variable of the bucket that it lacks, then the rows
     axes: list[int]  # which bring those into the bucket's order
+    lacking: tuple[int, ...]  # the bucket's axes that the table does not have
 
 
 class _Bucket(NamedTuple):
@@ -162,9 +163,10 @@ class EliminationPlan:
 
     def _input(self, table: int, scope: list[int]) -> _Input:
         own = self.scopes[table]
-        padded = own + [variable for variable in scope if variable not in own]
-        shape = [*map(self.states.__getitem__, own), *[1] * (len(scope) - len(own)), -1]
-        return _Input(table, shape, [*map(padded.index, scope), len(scope)])
+        lacking = tuple(axis for axis, variable in enumerate(scope) if variable not in own)
+        padded = [*own, *map(scope.__getitem__, lacking)]
+        shape = [*map(self.states.__getitem__, own), *[1] * len(lacking), -1]
+        return _Input(table, shape, [*map(padded.index, scope), len(scope)], lacking)
 
     def run(self, entries: Balls, marginals: bool, budget: Budget) -> RowBounds:
         """Eliminate, for a column of entries in each row. Marginals need every variable to be summed."""
@@ -188,9 +190,10 @@ class EliminationPlan:
         kept = []
         for scope, inputs in self.buckets:
             poll()
-            joint, *others = [tables[table].reshape(shape).transpose(axes) for table, shape, axes in inputs]
-            for other in others:
-                joint = np.add(joint, other, order="C")
+            joint: Any = None
+            for table, shape, axes, _ in inputs:
+                term = tables[table].reshape(shape).transpose(axes)
+                joint = term if joint is None else np.add(joint, term, order="C")
             if self.maximised[scope[0]]:
                 tables.append(np.maximum.reduce(joint))
                 kept.append(joint.argmax(0))
@@ -233,10 +236,9 @@ class EliminationPlan:
             belief = conditionals.pop()
             belief *= separators.pop(self.factor_count + len(conditionals), 1.0)
             marginals[scope[0]] = np.add.reduce(belief, tuple(range(1, len(scope))))
-            for table, _, axes in inputs:
+            for table, _, _, lacking in inputs:
                 if table >= self.factor_count:
-                    lacking = (axis for axis in range(len(scope)) if axes[axis] >= len(self.scopes[table]))
-                    separators[table] = np.add.reduce(belief, tuple(lacking))
+                    separators[table] = np.add.reduce(belief, lacking)
         return np.concatenate(marginals)
 
     def _widened(self, marginals: Floats, errors: Floats) -> tuple[Floats, Floats]:

@@ -15,6 +15,7 @@ from polytope.proof.questions import Question
 from polytope.proof.rules.elimination import eliminate_all
 from polytope.proof.verdict import pose
 from polytope.provers import solving, tuning
+from polytope.provers.ledger import Ledger
 from tests import reference
 from tests.polytope.proof import recipes
 
@@ -136,3 +137,16 @@ def test_a_wrong_order_is_rejected(order, widths, copies, message):
 
 def test_a_wide_model_is_left_to_the_search():
     assert polytope.solve(generators.grid(30), time_limit=0.3).upper_from != "elimination"
+
+
+@pytest.mark.usefixtures("no_search")
+def test_a_wider_model_is_answered_rather_than_compiled_for(monkeypatch):
+    monkeypatch.setattr(tuning, "DIRECT_ENTRIES", 10)
+    monkeypatch.setattr(solving, "is_compiled", lambda task: False)
+    assert polytope.solve(generators.grid(4)).status == "solved"
+
+
+def test_small_components_beside_others_are_closed_when_a_search_splits_them_off():
+    problem = pose(cliques(250), Question("pr"), Budget())
+    many, last = Ledger(problem).split(problem, (np.arange(1250) >= 1245).astype(int))
+    assert (many.closed, last.closed) == (True, False)

@@ -68,8 +68,8 @@ def test_potentials_and_likelihoods_are_in_the_answer_and_in_its_certificate():
 
 
 def test_a_loop_plans_once(monkeypatch):
-    plans, order = [], shared_plan.min_size_order
-    monkeypatch.setattr(shared_plan, "min_size_order", lambda *given: plans.append(1) or order(*given))
+    plans, order = [], shared_plan.min_fill_order
+    monkeypatch.setattr(shared_plan, "min_fill_order", lambda *given: plans.append(1) or order(*given))
     prepared = polytope.prepare(generators.chain(6, states=3))
     for state in range(3):
         assert prepared.solve(evidence={2: state}, unary={0: [0, state, 0]}).assignment[2] == state

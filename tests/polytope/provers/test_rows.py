@@ -80,6 +80,7 @@ def random_rows(model, rng, count):
 def test_the_table_holds_in_exact_arithmetic(monkeypatch, task):
     monkeypatch.setattr("polytope.provers.rows.solve", lambda *_, **__: pytest.fail("a row was solved alone"))
     monkeypatch.setattr(tuning, "ROWS_WORTH_ANNEALING", 0 if task == "annealed" else np.inf)
+    monkeypatch.setattr(tuning, "ENTRIES_PER_PLAIN_SWEEP", 10)
     for seed in reference.cases(8, 400):
         model, rng = reference.random_model(seed, variables=5), np.random.default_rng(seed)
         count, rows = len(model.cardinalities), random_rows(model, rng, rng.choice([1, 3, 40]))
@@ -189,7 +190,7 @@ def test_the_command(tmp_path, capsys):
     cases.write_text("@id,Lawn\n=1+1,soaked\n-5,muddy\nx,dry,extra\n")
     command = ["solve", str(GARDEN), "--rows", str(cases)]
     assert run([*command, "--output", str(output), "--certificate", str(tmp_path / "proofs")]) == 0
-    assert capsys.readouterr().out.startswith("3 rows: 2 invalid, 1 solved")
+    assert capsys.readouterr().out.startswith("3 rows: 2 invalid, 1 solved\n  not variables, and carried")
     rows = list(csv.DictReader(output.read_text().splitlines()))
     assert [row["'@id"] for row in rows] == ["'=1+1", "-5", "x"]
     assert (rows[0]["best Sprinkler"], rows[1]["best Sprinkler"]) == ("on", "")
