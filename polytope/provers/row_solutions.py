@@ -173,7 +173,7 @@ class RowSolutions(Sequence):
         return self._answers.statuses[self._numbers].tolist()
 
     def summary(self) -> Iterator[str]:
-        """The count of each status, what may have been misread, and the first rows that are not solved."""
+        """The count of each status, what may have been misread, and the first unsolved rows."""
         statuses = self.statuses
         counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
         yield f"{len(self):,} row{'s' * (len(self) != 1)}{': ' * bool(counts)}{counts}"
