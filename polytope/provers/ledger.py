@@ -17,6 +17,7 @@ from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import components, join, meet, part
 from polytope.proof.verdict import status_of, tolerance
 from polytope.provers import tuning
+from polytope.provers.direct import DIRECT, direct_bound
 
 Listener = Callable[["Ledger", str], None]
 
@@ -149,6 +150,10 @@ class Ledger:
             return False
         return self.offer(factorwise(fix(self.problem, assignment)), label)
 
+    def offer_direct(self) -> None:
+        if bound := direct_bound(self.problem, self.wants_marginals, self.gap):
+            self.offer(bound, DIRECT)
+
     def offer_guess(self) -> None:
         """If there is no lower bound yet, offer that of each variable's own best state, however late."""
         if self.lower == -math.inf < self.upper:
@@ -172,6 +177,8 @@ class Ledger:
             gap = min(gap, tolerance(0.0, self.gap) / 2)
         parts = (part(whole, index) for index in range(count))
         ledgers = [Ledger(each, gap, wants_marginals=self.wants_marginals) for each in parts]
+        if ledgers[0].problem.layout.variable_count > tuning.DIRECT_VARIABLES:  # it may be many small ones
+            ledgers[0].offer_direct()
         bests = {ledger: ledger.best() for ledger in ledgers}
         reporting = threading.Lock()
 

@@ -78,8 +78,13 @@ def solve(
     began = clock()
     problem = pose(model, question, budget)
     direct = direct_bound(problem, question.task == "mar", gap)
+    if not (direct or is_compiled(search_for(model, question))):
+        direct = direct_bound(problem, question.task == "mar", gap, True)
+    loading, left = time.monotonic(), budget.seconds_left
     search, warming = (None, 0.0) if direct else prover_for(search_for(model, question))
     budget = replace(budget, deadline=budget.deadline + warming)
+    if (loaded := time.monotonic() - loading) < tuning.COMPILING_SHARE * time_limit:
+        budget = budget.within(left - loaded)
     began += warming
     history: list[Progress] = []
     heard: list[Ending | Exception] = []  # why a callback ended the search
@@ -186,6 +191,19 @@ def _write_answer(path: PathLike, solution: Solution) -> None:
         notices.warning("%s holds an estimate, which may miss %s", path, error)
 
 
+def precompile() -> None:
+    """Compile every kernel that `solve` can need, so that no later run waits for the compiler."""
+    for task in SEARCHES:
+        prover_for(task)
+
+
+def is_compiled(task: str) -> bool:
+    from messagepassing.kernels import cache_folder
+
+    folder = cache_folder()
+    return folder is not None and (folder / SEARCHES[task][0]).exists()
+
+
 def prover_for(task: str) -> tuple[Search, float]:
     """The search, and the seconds of `clock` that went into warming it up."""
     from messagepassing.kernels import cache_folder, load_numba
@@ -195,7 +213,7 @@ def prover_for(task: str) -> tuple[Search, float]:
     search = getattr(package, function)
     began = clock()
     load_numba()
-    if (folder := cache_folder()) and not (folder / name).exists():
+    if (folder := cache_folder()) and not is_compiled(task):
         package.warm_up()  # compile all that it can reach now, so that no later run stalls on a kernel
         with suppress(OSError):
             (folder / name).touch()

@@ -3,10 +3,12 @@
 # `solve`
 FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and the certificate to be written
 UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its time left had none for another
+COMPILING_SHARE = 0.5  # of the time limit: compiling counts against a limit that leaves the search the rest
 
 # Answers without a search: direct.py
 DIRECT_SHARE = 0.5  # of the time left; if the machine is so slow, the search still gets the rest
 DIRECT_ENTRIES = 2**20  # in all buckets: 10 ms, past which planned contraction or a relaxation is quicker
+PATIENT_ENTRIES = 2**25  # half a second and 300 MB, against the many seconds that compiling takes
 DIRECT_ENTRIES_PER_COPY = 20_000  # more for each further component of a shape, which a search takes singly
 DIRECT_VARIABLES = 1000  # of a component; on a longer one, vectorised rounds beat a step for each variable
 DIRECT_DISTINCT_VARIABLES = 20_000  # in one component of each shape, which takes a second or two
@@ -16,7 +18,11 @@ PLANNED_VARIABLES = 5000  # on more, planning is a small part of a solve
 PLANNED_ENTRIES = 2**22  # in all buckets; a search for each question would take about as long as these
 PREPARED_USES = 10  # that a prepared tree is annealed for, since a loop's length is not known
 KEPT_PLANS = 64  # a loop over more queries than this plans each again
-ROWS_WORTH_ANNEALING = 1e8  # entries in all rows' buckets: half a second, as is loading the kernels
+ROWS_WORTH_ANNEALING = 5e9  # entries in all rows' buckets: seconds, of which the kernel's tree saves a third
+PLAIN_SWEEPS = 100  # of annealing in Python, which take about 50 ms; longer sums have the kernel
+ENTRIES_PER_PLAIN_SWEEP = 1e6  # of all rows' tables, so that annealing takes less time than they do
+ROTATED_SHARE = 1e-3  # of all entries: a step with fewer products is not worth a move in Python
+PRODUCT_SHARE = 0.1  # of the time of an entry, for a·b + c within a matrix product
 CHOSEN_ROW_SECONDS = 0.2  # if a row takes longer, the ancestors of chosen marginals may be far quicker
 BLOCK_ENTRIES = 2**22  # in all the tables of a block of rows; on fewer, the steps' own cost shows
 LEAST_BLOCK_ROWS = 64  # fewer make NumPy's innermost loops too short
