@@ -1,15 +1,14 @@
 """How far each relaxation lies above the truth, as coupling, field and frustration vary."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-from messagepassing import FactorGraph, Model, generators
-from messagepassing.elimination import exact
-from messagepassing.inference import Settings
-from polytope import programs
+import polytope
+from messagepassing import Model, generators
 from reports.common import save_figure, save_table
 
 FAMILIES: dict[str, Callable[..., Model]] = {
@@ -27,20 +26,16 @@ LINES = {"local": "C0-", "cycle": "C0--", "trw": "C1-", "trw-cycle": "C1--"}
 SEEDS = 4
 
 
-def excesses(model: Model) -> dict[str, float]:
-    """Each program's optimum less the MAP value or ln Z, for each variable."""
-    graph = FactorGraph.of(model)[0]
-    count = graph.layout.variable_count
-    best, log_z = (exact(graph, Settings(maximised=np.full(count, side))).value for side in (True, False))
-    ladder = {
-        "local": (programs.local_program(graph), best),
-        "cycle": (programs.cycle_program(graph), best),
-        "trw": (programs.reweighted_program(graph), log_z),
-        "trw-cycle": (programs.reweighted_program(graph, cycles=True), log_z),
-    }
-    return {
-        name: round((program.solve().value - truth) / count, 8) for name, (program, truth) in ladder.items()
-    }
+def excesses(family: Callable[..., Model], parameter: str) -> dict[str, np.ndarray]:
+    """For each relaxation, a proved interval on its mean gap for each variable, at each of the values."""
+    others = {name: value for name, value in USUAL.items() if name != parameter}
+    result = polytope.sweep(
+        family, parameter, SWEEPS[parameter], relaxations=LINES, seeds=SEEDS, options=others
+    )
+    intervals = defaultdict(list)
+    for point in result.points:
+        intervals[point.relaxation].append((point.mean_gap_lower, point.mean_gap_upper))
+    return {name: np.array(intervals[name]) / result.runs[0].variable_count for name in LINES}
 
 
 def main() -> None:
@@ -48,14 +43,14 @@ def main() -> None:
     rows = []
     for (family, generate), panels in zip(FAMILIES.items(), axes, strict=True):
         for (parameter, values), panel in zip(SWEEPS.items(), panels, strict=True):
-            means = []
-            for value in values:
-                energy = USUAL | {parameter: value}
-                runs = [excesses(generate(**energy, seed=seed)) for seed in range(SEEDS)]
-                means.append({name: float(np.mean([run[name] for run in runs])) for name in LINES})
-                rows.append({"family": family, "varied": parameter, **energy, **means[-1]})
+            gaps = excesses(generate, parameter)
             for name, style in LINES.items():
-                panel.plot(values, [mean[name] for mean in means], style, marker=".", label=name)
+                panel.plot(values, gaps[name][:, 1], style, marker=".", label=name)
+            for index, value in enumerate(values):
+                uppers = {name: round(gaps[name][index, 1], 8) for name in LINES}
+                width = max(np.ptp(gaps[name][index]) for name in LINES)
+                energy = USUAL | {parameter: value}
+                rows.append({"family": family, "varied": parameter, **energy, **uppers, "width": width})
         panels[0].set_ylabel(f"{family}\nexcess per variable (nats)")
     for parameter, panel in zip(SWEEPS, axes[-1], strict=True):
         panel.set_xlabel(parameter)
