@@ -1,17 +1,21 @@
 """Models from the objects of pgmpy, pyAgrum and PGMax. None of those libraries is imported here.
 
 Names become strings, which evidence matches by value: True finds "True", and 2.0 finds "2".
+Noisy-OR, OR and AND nodes become structured factors, unless they are small enough to be one table anyway.
 """
 
 import itertools
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.decomposition import full_table
 from messagepassing.errors import InputError
+from messagepassing.factors import WHOLE_PARENTS_IN_SUMS, Count, NoisyOr, Parity, StructuredFactor
 from messagepassing.model import Model, Tables
 from messagepassing.validation import MAX_ENTRIES
 
@@ -39,16 +43,30 @@ def from_pgmpy(network: Any) -> Model:
             raise InputError(f"variable {node} is in no factor, so its states are unknown")
     variables = list(dict.fromkeys([*(node for node in nodes if node in states), *states]))
     index = {variable: position for position, variable in enumerate(variables)}
-    tables = []
+    tables: list[Any] = []
     for factor in factors:
         scope = [index[variable] for variable in factor.variables]
         table = _aligned(factor, states)
         if hasattr(network, "cpds"):  # the child comes first, and goes last
             scope = scope[1:] + scope[:1]
             table = np.moveaxis(table, 0, -1)
-        tables.append((scope, table))
+        tables.append(_pgmpy_noisy_or(factor, scope, table, states) or (scope, table))
     names = [states[variable] for variable in variables]
     return Model.from_tables([*map(len, names)], tables, variable_names=variables, state_names=names)
+
+
+def _pgmpy_noisy_or(cpd: Any, scope: list[int], table: Floats, states: Mapping[Any, list[Any]]) -> NoisyOr | None:
+    """A NoisyORCPD in compact form, unless its table has been changed since it was made."""
+    *parents, child = scope
+    strengths = getattr(cpd, "prob_values", ())
+    if not WHOLE_PARENTS_IN_SUMS < len(strengths) == len(parents) or set(table.shape) != {2}:
+        return None
+    first, *others = (states[variable].index(cpd.state_names[variable][0]) for variable in cpd.variables)
+    on = [*others, first]
+    in_place = NoisyOr(range(len(parents)), len(parents), strengths, on=on)
+    if not np.allclose(full_table(in_place, np.array(table.shape)), table, rtol=0, atol=1e-14):
+        return None
+    return NoisyOr(parents, child, strengths, on=on)
 
 
 def _aligned(factor: Any, states: Mapping[Any, list[Any]]) -> Floats:
@@ -72,19 +90,58 @@ def from_pyagrum(network: Any) -> Model:
     nodes = sorted(network.nodes())
     variables = [network.variable(node) for node in nodes]
     index = {variable.name(): position for position, variable in enumerate(variables)}
+    gates: list[NoisyOr] = []
     if hasattr(network, "cpt"):
-        tensors = [network.cpt(node) for node in nodes]
+        tensors = []
+        for tensor in map(network.cpt, nodes):
+            if gate := _pyagrum_gate(tensor, index):
+                gates.append(gate)
+            else:
+                tensors.append(tensor)
     else:
         tensors = [network.factor(scope) for scope in sorted(network.factors(), key=sorted)]
-    if sum(tensor.domainSize() for tensor in tensors) > MAX_ENTRIES:
+    if sum(math.prod(tensor.shape) for tensor in tensors) > MAX_ENTRIES:
         raise InputError(_TOO_LARGE)
     # Noisy and aggregator nodes store no table: tolist() computes it, and toarray() returns garbage.
+    tables = [([index[name] for name in reversed(tensor.names)], tensor.tolist()) for tensor in tensors]
     return Model.from_tables(
         [variable.domainSize() for variable in variables],
-        [([index[name] for name in reversed(tensor.names)], tensor.tolist()) for tensor in tensors],
+        [*tables, *gates],
         variable_names=index,
         state_names=[variable.labels() for variable in variables],
     )
+
+
+def _pyagrum_gate(tensor: Any, index: Mapping[str, int]) -> NoisyOr | None:
+    """A noisy-OR, OR or AND node in compact form.
+
+    pyAgrum tells neither a node's kind nor its weights. So they are read from the rows with at most one parent
+    on, and tested on rows with every number of parents on, where its other kinds of node differ.
+    """
+    child, *parents = (index[name] for name in tensor.names)
+    count = len(parents)
+    is_stored = tensor.memoryFootprint() >= 2 ** (count + 1)
+    if is_stored or count <= WHOLE_PARENTS_IN_SUMS or set(tensor.shape) != {2}:
+        return None
+    cell = next(tensor.loopIn())
+
+    def chances_of_off(rows: Bools, on: int) -> Floats:
+        chances = []
+        for row in rows:
+            for place, is_on in enumerate([False, *row.tolist()]):
+                cell.chgVal(place, on if is_on else 1 - on)
+            chances.append(tensor.get(cell))
+        return np.array(chances)
+
+    tested = np.tri(count, dtype=bool)
+    tested = np.concatenate([tested, tested[:, ::-1]])
+    for on in (1, 0):
+        chances = chances_of_off(np.eye(count + 1, count, -1, dtype=bool), on)
+        spared = chances[1:] / chances[0] if chances[0] else np.ones(count)
+        expected = chances[0] * np.where(tested, spared, 1).prod(axis=1)
+        if spared.max() <= 1 and np.allclose(chances_of_off(tested, on), expected, rtol=1e-10, atol=0):
+            return NoisyOr(parents, child, 1 - spared, 1 - chances[0], on)
+    return None
 
 
 def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = None) -> Model:
@@ -102,6 +159,9 @@ def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = No
     for group in itertools.chain.from_iterable(graph.factor_groups.values()):
         members_by_shape: dict[tuple[int, ...], list[int]] = {}
         for member, scope in enumerate(group.variables_for_factors):
+            if gate := _pgmax_gate(group.factor_type.__name__, [index[variable] for variable in scope]):
+                tables += gate
+                continue
             members_by_shape.setdefault(tuple(int(states) for _, states in scope), []).append(member)
         for shape, members in members_by_shape.items():
             room -= len(members) * np.prod(shape, dtype=object)
@@ -110,6 +170,18 @@ def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = No
             scopes = [[index[variable] for variable in group.variables_for_factors[k]] for k in members]
             tables.append((scopes, _full_tables(group, shape, np.array(members))))
     return Model.from_tables([states for _, states in variables], tables, log=True)
+
+
+def _pgmax_gate(kind: str, scope: list[int]) -> list[StructuredFactor]:
+    """The structured factors for a large logical factor, and otherwise none."""
+    *parents, child = scope
+    if len(parents) <= WHOLE_PARENTS_IN_SUMS:
+        return []
+    if kind in ("ORFactor", "ANDFactor"):
+        return [NoisyOr(parents, child, np.ones(len(parents)), on=int(kind == "ORFactor"))]
+    if kind == "PoolFactor":  # at most one parent is 1, and then so is the child
+        return [Count(parents, np.arange(len(scope)) <= 1), Parity(scope)]
+    return []
 
 
 def _unary_tables(updates: Mapping[Any, ArrayLike], index: Mapping[Any, int]) -> Tables:

@@ -88,7 +88,7 @@ class Decomposition:
     @cached_property
     def relative_errors(self) -> Floats:
         """How far each of `weights` can be from its exact value."""
-        errors = [0.0 if factor.IS_DETERMINISTIC else NOISY_OR_ERROR for factor in self.structured]
+        errors = [0.0 if factor.is_deterministic else NOISY_OR_ERROR for factor in self.structured]
         return frozen(np.repeat(errors, [len(chain.weights) for chain in self.chains]))
 
     @cached_property
@@ -104,7 +104,7 @@ class Decomposition:
     @cached_property
     def determined(self) -> Bools:
         """Whether each helper has just one possible state once its factor's variables have theirs."""
-        return np.array([factor.IS_DETERMINISTIC for factor in self.structured])[self.helper_owners]
+        return np.array([factor.is_deterministic for factor in self.structured])[self.helper_owners]
 
     def maximised(self, queried: Bools) -> Bools:
         """Flags for the model's variables, extended to the helpers.
@@ -116,7 +116,7 @@ class Decomposition:
         return np.concatenate([queried, self.determined & ~has_summed[self.helper_owners]])
 
     def completed(self, assignment: Ints) -> Ints:
-        """An assignment of the model's variables with the helpers' states, which are −1 for a noisy-OR."""
+        """An assignment of the model's variables with the helpers' states, which are −1 if undetermined."""
         pairs = zip(self.structured, self.chains, strict=True)
         helpers = (factor.run(assignment[factor.order])[chain.cuts - 1] for factor, chain in pairs)
         return np.concatenate([assignment, *helpers])
@@ -131,9 +131,10 @@ class Decomposition:
         """Refuse if maximising over the helpers would answer another question than summing them."""
         for index in np.unique(self.helper_owners[~self.determined]):
             factor = self.structured[index]
-            if observed[factor.scope[-1]] != 0:
-                name = self.tables.variable_name(factor.scope[-1])
-                cause = f"the noisy-OR of variable {name} has {len(factor.scope) - 1} parents"
+            assert isinstance(factor, NoisyOr)
+            if observed[factor.child] != 1 - factor.on[-1]:  # a child that is off leaves no helper a choice
+                name = self.tables.variable_name(factor.child)
+                cause = f"the noisy-OR of variable {name} has {len(factor.parents)} parents"
                 raise InputError(f"{cause}, too many for a method that only maximises: use solve")
 
 

@@ -39,8 +39,12 @@ class StructuredFactor:
 
     KIND: ClassVar[int]  # in the digest
     IS_BINARY: ClassVar[bool] = True
-    IS_DETERMINISTIC: ClassVar[bool] = True  # the variables determine each state of the automaton
     scope: Any  # a tuple of distinct variables
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether the variables determine each state of the automaton."""
+        return True
 
     @property
     def order(self) -> list[int]:
@@ -62,7 +66,7 @@ class StructuredFactor:
 
     def run(self, states: Ints) -> Ints:
         """The automaton's state after each of the variables' states, or −1 if they leave it open."""
-        return np.full(len(states), -1)
+        raise NotImplementedError
 
     def check_states(self, cardinalities: Ints) -> None:
         """Refuse parameters that do not fit the cardinalities of the model's variables."""
@@ -188,21 +192,32 @@ class Count(StructuredFactor):
 
 @dataclass(frozen=True)
 class NoisyOr(StructuredFactor):
-    """P(child = 0 | parents) = (1 − leak) · Π over the parents in state 1 of (1 − strength)."""
+    """P(child = 0 | parents) = (1 − leak) · Π over the parents in state 1 of (1 − strength).
+
+    `on` is the state that stands for 1 there: one for all, or one for each parent and then the child's.
+    With strengths of 1 this is an OR gate, and with `on=0` too it is an AND gate.
+    """
 
     KIND = 3
-    IS_DETERMINISTIC = False
     parents: Wholes
     child: int
     strengths: Reals
     leak: float = 0.0
+    on: Any = 1
 
     def __post_init__(self) -> None:
         parents, [child] = _wholes(self, self.parents, "parents"), _wholes(self, [self.child], "child")
         strengths = _reals(self, self.strengths, len(parents), "strengths", most=1)
         [leak] = _reals(self, [self.leak], 1, "leak", most=1)
-        self._set(parents=parents, child=child, strengths=strengths, leak=leak)
+        on = _wholes(self, self.on if np.iterable(self.on) else [self.on] * (len(parents) + 1), "on")
+        if len(on) != len(parents) + 1 or not set(on) <= {0, 1}:
+            raise InputError("NoisyOr: `on` must be 0 or 1, or one of those for each parent and the child")
+        self._set(parents=parents, child=child, strengths=strengths, leak=leak, on=on)
         self._set(scope=_variables(self, (*parents, child)))
+
+    @property
+    def is_deterministic(self) -> bool:
+        return {*self.strengths, self.leak} <= {0, 1}
 
     @property
     def order(self) -> list[int]:
@@ -210,18 +225,31 @@ class NoisyOr(StructuredFactor):
 
     @property
     def parameters(self) -> tuple[float, ...]:
-        return (*self.strengths, self.leak)
+        return (*self.strengths, self.leak, *self.on)
 
     def automaton(self, counts: Ints) -> Automaton:
         """Its state is 1 once the leak or a parent has fired. The last step equates it with the child."""
         steps = []
-        for _, strength in sorted(zip(self.parents, self.strengths, strict=True)):
-            steps.append(np.array([[[1.0, 0.0], [1 - strength, strength]], [[0.0, 1.0], [0.0, 1.0]]]))
-        return Automaton(np.array([1 - self.leak, self.leak]), [*steps, np.eye(2)[:, :, None]], np.ones(1))
+        for _, strength, on in self._causes():
+            step = np.stack([np.eye(2)] * 2, axis=1)
+            step[0, on] = 1 - strength, strength
+            steps.append(step)
+        child = np.eye(2) if self.on[-1] else 1 - np.eye(2)
+        return Automaton(np.array([1 - self.leak, self.leak]), [*steps, child[:, :, None]], np.ones(1))
 
     def cuts(self, counts: Ints, summing: bool) -> range:
-        most = WHOLE_PARENTS_IN_SUMS if summing else WHOLE_PARENTS_IN_MAP
+        most = WHOLE_PARENTS_IN_SUMS if summing or self.is_deterministic else WHOLE_PARENTS_IN_MAP
         return range(0) if len(self.parents) <= most else range(1, len(self.parents))
+
+    def run(self, states: Ints) -> Ints:
+        if not self.is_deterministic:
+            return np.full(len(states), -1)
+        fires = [strength * (state == on) for (_, strength, on), state in zip(self._causes(), states, strict=False)]
+        return np.maximum.accumulate([self.leak, *fires])[1:].astype(np.int64)
+
+    def _causes(self) -> list[tuple[int, float, int]]:
+        """(parent, strength, on), in `order`."""
+        return sorted(zip(self.parents, self.strengths, self.on[:-1], strict=True))
 
 
 def _variables(factor: StructuredFactor, values: Any) -> tuple[int, ...]:
@@ -236,7 +264,7 @@ def _wholes(factor: StructuredFactor, values: Any, what: str) -> tuple[int, ...]
     array = _flat(factor, values, what)
     if array.size and array.dtype.kind not in "iub":
         raise InputError(f"{type(factor).__name__}: `{what}` must hold whole numbers")
-    if array.dtype.kind == "b" and what != "states":
+    if array.dtype.kind == "b" and what not in ("states", "on"):
         raise InputError(f"{type(factor).__name__}: `{what}` must hold variables' numbers, not True or False")
     return tuple(array.astype(np.int64).tolist())
 

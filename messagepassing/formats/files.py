@@ -12,6 +12,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from messagepassing.errors import InputError
 
@@ -34,22 +35,33 @@ def error_at(place: re.Match[str], cause: str) -> InputError:
 
 def read_text(path: PathLike) -> str:
     """The file's text, expanded if its name says so, with every line end as a newline."""
+    blocks = []
+    for block in _blocks(path, mode="rt", encoding="utf-8-sig", errors="replace"):
+        if "\0" in block:
+            raise InputError("it is not UTF-8 text (a compressed file must end in .gz, .xz or .bz2)")
+        blocks.append(block)
+    return "".join(blocks)
+
+
+def read_bytes(path: PathLike) -> bytes:
+    """The file's bytes, expanded if its name says so."""
+    return b"".join(_blocks(path, mode="rb"))
+
+
+def _blocks(path: PathLike, **opening: Any) -> Iterator[Any]:
     compression = COMPRESSIONS.get(Path(path).suffix.lower())
     opener = compression.open if compression else open
-    limit = MAX_EXPANDED if compression else MAX_TEXT
-    blocks = []
+    limit, size = MAX_EXPANDED if compression else MAX_TEXT, 0
     try:
-        with opener(path, "rt", encoding="utf-8-sig", errors="replace") as stream:
+        with opener(path, **opening) as stream:
             while block := stream.read(BLOCK):
-                if "\0" in block:
-                    raise InputError("it is not UTF-8 text (a compressed file must end in .gz, .xz or .bz2)")
-                blocks.append(block)
-                if (len(blocks) - 1) * BLOCK + len(block) > limit:
+                yield block
+                size += len(block)
+                if size > limit:
                     kind = "a compressed file; expand it first" if compression else "a file"
                     raise InputError(f"it holds more than {limit / 1e6:,g} MB of text, the limit for {kind}")
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InputError(f"cannot read it: {getattr(error, 'strerror', None) or error}") from None
-    return "".join(blocks)
 
 
 def write_compressed(path: PathLike, pieces: Iterable[bytes]) -> None:

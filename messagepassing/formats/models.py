@@ -11,7 +11,7 @@ import numpy as np
 
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError, blaming, notices
-from messagepassing.formats import bif, files, libdai, maxcut, uai
+from messagepassing.formats import bif, dem, files, libdai, maxcut, npz, uai
 from messagepassing.formats.files import COMPRESSIONS, PathLike
 from messagepassing.model import Model
 
@@ -21,10 +21,11 @@ _PARSERS: dict[str, Callable[[str, str], Model]] = {  # of the text, and the fil
     "bif": bif.parse,
     "fg": libdai.parse,
     "mc": maxcut.parse,
+    "dem": dem.parse,
     "uai-pgmpy": uai.parse_pgmpy,
     "uai-pyagrum": uai.parse_pyagrum,
 }
-_SPELLERS = {"uai": uai.spell, "lg": uai.spell, "bif": bif.spell, "fg": libdai.spell, "mc": maxcut.spell}
+_SPELLERS = {"uai": uai.spell, "lg": uai.spell, "bif": bif.spell, "fg": libdai.spell, "mc": maxcut.spell, "npz": npz.spell}
 _HOLD_LOGS = ("lg", "mc")
 
 
@@ -41,8 +42,10 @@ class Conversion(Displayed):
 def read(path: PathLike, format: str | None = None) -> Model:
     """Read a model, which may be compressed. `format` overrides the file's suffix."""
     with blaming(path):
+        if _named_format(path, format) == "npz":
+            return npz.parse(files.read_bytes(path))
         text = files.read_text(path)
-        name = _format_of(path, format, "--format", _PARSERS)
+        name = _format_of(path, format, "--format", [*_PARSERS, "npz"])
         parse = uai.parse_unless_dialect if name == "uai" and not format else _PARSERS[name]
         return parse(text, str(path))
 
@@ -61,13 +64,16 @@ def write(model: Model | PathLike, path: PathLike, format: str | None = None) ->
     model = as_model(model)
     with blaming(path):
         name = _format_of(path, format, "--to", _SPELLERS)
-        pieces = _SPELLERS[name](_with_entries(model, log=name in _HOLD_LOGS))
+        written = model if name == "npz" else _with_entries(_as_tables(model), log=name in _HOLD_LOGS)
+        pieces = _SPELLERS[name](written)
         header = next(pieces)  # a format refuses before its first piece
     files.write_compressed(path, itertools.chain([header], pieces))
-    labelled = name == "fg" and libdai.labels_of(model) is not None
-    if name != "bif" and (model.state_names or (model.variable_names and not labelled)):
+    labelled = name == "fg" and libdai.labels_of(written) is not None
+    if written.structured != model.structured:
+        notices.warning("%s: it holds full tables, so the model's certificates do not fit it; see .npz", path)
+    if name not in ("bif", "npz") and (model.state_names or (model.variable_names and not labelled)):
         notices.warning("%s: this format holds no names; variables and states keep their order", path)
-    if name == "lg" and (model.log_entries == -np.inf).any():
+    if name == "lg" and (written.log_entries == -np.inf).any():
         notices.warning("%s: a weight of zero is written as -inf, which toulbar2 cannot read", path)
 
 
@@ -84,6 +90,18 @@ def convert(
     return Conversion(str(output), name, source.layout.variable_count, source.layout.factor_count)
 
 
+def _as_tables(model: Model) -> Model:
+    """The same model with its structured factors written out, if no weight is rounded by that."""
+    for factor in model.structured:
+        is_exact = set(factor.automaton(model.cardinalities[factor.order]).end) <= {0, 1} or not model.is_log
+        if not (is_exact and factor.is_deterministic):
+            raise InputError(f"rounding a {type(factor).__name__}'s table would change the model: write .npz")
+    try:
+        return model.tabulated()
+    except InputError as error:
+        raise InputError(f"{error}: write .npz") from None
+
+
 def _with_entries(model: Model, *, log: bool) -> Model:
     """The same model as logs or as weights. Only 0 and 1 have a log that is exact in doubles."""
     if model.is_log == log:
@@ -96,9 +114,13 @@ def _with_entries(model: Model, *, log: bool) -> Model:
     return replace(model, entries=model.log_entries if log else np.exp(model.entries), is_log=log)
 
 
-def _format_of(path: PathLike, format: str | None, option: str, known: Collection[str]) -> str:
+def _named_format(path: PathLike, format: str | None) -> str:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes if suffix.lower() not in COMPRESSIONS]
-    name = (format or "".join(suffixes[-1:])).lower().removeprefix(".")
+    return (format or "".join(suffixes[-1:])).lower().removeprefix(".")
+
+
+def _format_of(path: PathLike, format: str | None, option: str, known: Collection[str]) -> str:
+    name = _named_format(path, format)
     if name not in known:
         cause = f"there is no format {format!r}" if format else "its name does not tell its format"
         raise InputError(f"{cause}: give {option} as one of {', '.join(known)}")

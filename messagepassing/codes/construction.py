@@ -1,0 +1,80 @@
+"""Models of codes, from a parity-check matrix or from Stim's detector error model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.errors import InputError
+from messagepassing.factors import Parity
+from messagepassing.model import Model
+from messagepassing.validation import first_where
+
+MAX_STIM_ITEMS = 10**7  # errors, detectors and observables, with every loop unrolled
+
+
+def from_check_matrix(H: Any, priors: ArrayLike) -> Model:
+    """The bits, then for each row of H a variable that is the parity of its bits: the syndrome.
+
+    H holds 0 and 1, and may be a SciPy sparse matrix. `priors` is the probability that a bit is 1,
+    as one number or as one for each bit.
+    """
+    (row_count, bit_count), rows, columns = _ones_of(H)
+    try:
+        chances = np.broadcast_to(np.asarray(priors, np.float64), bit_count)
+    except (TypeError, ValueError):
+        raise InputError(f"priors must be one probability, or one for each of {bit_count} bits") from None
+    if (bit := first_where(~((chances >= 0) & (chances <= 1)))) is not None:
+        raise InputError(f"the prior of bit {bit} must lie between 0 and 1, but it is {chances[bit]}")
+    checks = np.split(columns, np.searchsorted(rows, np.arange(1, row_count + 1)))[:-1]
+    return _code_model(chances, [check.tolist() for check in checks])
+
+
+def from_stim(dem: Any) -> Model:
+    """A `stim.DetectorErrorModel`: its errors E0… in order, then detectors D0… and observables L0…."""
+    if not hasattr(dem, "num_errors"):
+        hint = "; call its detector_error_model()" if hasattr(dem, "detector_error_model") else ""
+        raise InputError(f"a {type(dem).__name__} is not a stim.DetectorErrorModel{hint}")
+    if dem.num_errors + dem.num_detectors + dem.num_observables > MAX_STIM_ITEMS:
+        raise InputError(f"it has more than {MAX_STIM_ITEMS:,} errors and detectors, which is the limit")
+    detectors = dem.num_detectors
+    checks: list[set[int]] = [set() for _ in range(detectors + dem.num_observables)]
+    chances: list[float] = []
+    for instruction in dem.flattened():
+        if instruction.type != "error":
+            continue
+        for target in instruction.targets_copy():
+            if not target.is_separator():  # the parts of an error happen together, so a repeat cancels
+                checks[target.val + detectors * target.is_logical_observable_id()] ^= {len(chances)}
+        chances.append(instruction.args_copy()[0])
+    kinds = {"E": len(chances), "D": detectors, "L": dem.num_observables}
+    names = [f"{letter}{index}" for letter, count in kinds.items() for index in range(count)]
+    return _code_model(np.array(chances), [sorted(check) for check in checks], names)
+
+
+def _code_model(chances: Floats, checks: Sequence[list[int]], names: list[str] | None = None) -> Model:
+    count = len(chances)
+    priors = np.arange(count)[:, None], np.column_stack([1 - chances, chances])
+    parities = [Parity([*bits, syndrome]) for syndrome, bits in enumerate(checks, count)]
+    return Model.from_tables(np.full(count + len(checks), 2), [priors, *parities], variable_names=names)
+
+
+def _ones_of(matrix: Any) -> tuple[tuple[int, int], Ints, Ints]:
+    """The shape, and the row and the column of each 1, row by row."""
+    try:
+        if hasattr(matrix, "tocsr"):
+            cells = matrix.tocsr().tocoo()  # which adds up repeated cells
+            shape, (rows, columns), values = cells.shape, cells.coords, cells.data
+        else:
+            dense = np.asarray(matrix)
+            shape, (rows, columns) = dense.shape, np.nonzero(dense)
+            values = dense[rows, columns]
+    except (TypeError, ValueError):
+        raise InputError("H must be a matrix, with a row for each check and a column for each bit") from None
+    if values.dtype.kind not in "biuf":
+        raise InputError("H must hold the numbers 0 and 1")
+    if (k := first_where((values != 0) & (values != 1))) is not None:
+        raise InputError(f"H must hold 0 and 1, but H[{rows[k]}, {columns[k]}] is {values[k]}")
+    return shape, rows[values != 0], columns[values != 0]
