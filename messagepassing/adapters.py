@@ -55,7 +55,9 @@ def from_pgmpy(network: Any) -> Model:
     return Model.from_tables([*map(len, names)], tables, variable_names=variables, state_names=names)
 
 
-def _pgmpy_noisy_or(cpd: Any, scope: list[int], table: Floats, states: Mapping[Any, list[Any]]) -> NoisyOr | None:
+def _pgmpy_noisy_or(
+    cpd: Any, scope: list[int], table: Floats, states: Mapping[Any, list[Any]]
+) -> NoisyOr | None:
     """A NoisyORCPD in compact form, unless its table has been changed since it was made."""
     *parents, child = scope
     strengths = getattr(cpd, "prob_values", ())
@@ -115,8 +117,8 @@ def from_pyagrum(network: Any) -> Model:
 def _pyagrum_gate(tensor: Any, index: Mapping[str, int]) -> NoisyOr | None:
     """A noisy-OR, OR or AND node in compact form.
 
-    pyAgrum tells neither a node's kind nor its weights. So they are read from the rows with at most one parent
-    on, and tested on rows with every number of parents on, where its other kinds of node differ.
+    pyAgrum tells neither a node's kind nor its weights. So they are read from the rows with at most one
+    parent on, and tested on rows with every number of parents on, where its other kinds of node differ.
     """
     child, *parents = (index[name] for name in tensor.names)
     count = len(parents)
@@ -180,7 +182,7 @@ def _pgmax_gate(kind: str, scope: list[int]) -> list[StructuredFactor]:
     if kind in ("ORFactor", "ANDFactor"):
         return [NoisyOr(parents, child, np.ones(len(parents)), on=int(kind == "ORFactor"))]
     if kind == "PoolFactor":  # at most one parent is 1, and then so is the child
-        return [Count(parents, np.arange(len(scope)) <= 1), Parity(scope)]
+        return [Count(parents, [1, 1] + [0] * (len(parents) - 1)), Parity(scope)]
     return []
 
 

@@ -159,7 +159,7 @@ def full_table(factor: StructuredFactor, cardinalities: Ints) -> Floats:
 
 
 def _chain(automaton: Automaton, cuts: range) -> Chain:
-    """A link is on the helper before it, the variables between two cuts, and the helper after it."""
+    """A link is on the variables between two cuts, the helper before them, and the helper after them."""
     arity = len(automaton.steps)
     tables, scopes = [], []
     for link, (first, last) in enumerate(pairwise([0, *cuts, arity])):
@@ -167,7 +167,7 @@ def _chain(automaton: Automaton, cuts: range) -> Chain:
         if link == 0:
             steps = [automaton.start[None, None, :], *steps]
         else:
-            scope = [arity + link - 1, *scope]
+            scope = [*scope, arity + link - 1]
         if link == len(cuts):
             steps = [*steps, automaton.end[:, None, None]]
         else:
@@ -179,7 +179,7 @@ def _chain(automaton: Automaton, cuts: range) -> Chain:
         helper_counts=np.array([len(table) for table in tables[1:]], np.int64),
         arities=np.array([len(scope) for scope in scopes]),
         members=np.array([member for scope in scopes for member in scope], np.int64),
-        weights=flattened(table.ravel() for table in tables),
+        weights=flattened(table.swapaxes(0, 1).ravel() for table in tables),
     )
 
 

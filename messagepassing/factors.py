@@ -244,7 +244,9 @@ class NoisyOr(StructuredFactor):
     def run(self, states: Ints) -> Ints:
         if not self.is_deterministic:
             return np.full(len(states), -1)
-        fires = [strength * (state == on) for (_, strength, on), state in zip(self._causes(), states, strict=False)]
+        fires = [
+            strength * (state == on) for (_, strength, on), state in zip(self._causes(), states, strict=False)
+        ]
         return np.maximum.accumulate([self.leak, *fires])[1:].astype(np.int64)
 
     def _causes(self) -> list[tuple[int, float, int]]:

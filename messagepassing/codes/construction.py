@@ -54,6 +54,17 @@ def from_stim(dem: Any) -> Model:
     return _code_model(np.array(chances), [sorted(check) for check in checks], names)
 
 
+def bit_count(model: Model) -> int | None:
+    """The number of bits, if the model's last variables are the parities of the others, as in those above."""
+    first = model.layout.variable_count - len(model.structured)
+    for syndrome, factor in enumerate(model.structured, first):
+        if not (isinstance(factor, Parity) and factor.scope and factor.scope[-1] == syndrome):
+            return None
+        if max(factor.scope[:-1], default=-1) >= first:
+            return None
+    return first if model.structured else None
+
+
 def _code_model(chances: Floats, checks: Sequence[list[int]], names: list[str] | None = None) -> Model:
     count = len(chances)
     priors = np.arange(count)[:, None], np.column_stack([1 - chances, chances])

@@ -25,7 +25,14 @@ _PARSERS: dict[str, Callable[[str, str], Model]] = {  # of the text, and the fil
     "uai-pgmpy": uai.parse_pgmpy,
     "uai-pyagrum": uai.parse_pyagrum,
 }
-_SPELLERS = {"uai": uai.spell, "lg": uai.spell, "bif": bif.spell, "fg": libdai.spell, "mc": maxcut.spell, "npz": npz.spell}
+_SPELLERS = {
+    "uai": uai.spell,
+    "lg": uai.spell,
+    "bif": bif.spell,
+    "fg": libdai.spell,
+    "mc": maxcut.spell,
+    "npz": npz.spell,
+}
 _HOLD_LOGS = ("lg", "mc")
 
 

@@ -6,7 +6,7 @@ import math
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,14 @@ from messagepassing.validation import check_layout
 FORMAT, VERSION = "polytope-model", 1
 KINDS = {kind.__name__: kind for kind in (Parity, Clause, Count, NoisyOr)}
 HEADER_KEYS = {"format", "version", "log", "variable_names", "state_names", "batches", "structured"}
-ARRAYS = {"header": "u1", "cardinalities": "i8", "arities": "i8", "scopes": "i8", "entries": "f8", "scales": "f8"}
+ARRAYS = {
+    "header": "u1",
+    "cardinalities": "i8",
+    "arities": "i8",
+    "scopes": "i8",
+    "entries": "f8",
+    "scales": "f8",
+}
 DAMAGE = (EOFError, LookupError, MemoryError, OSError, OverflowError, RuntimeError, TypeError, ValueError)
 
 
@@ -38,7 +45,7 @@ def spell(model: Model) -> Iterator[bytes]:
         "variable_names": model.variable_names,
         "state_names": model.state_names,
         "batches": [[len(batch.scopes), batch.tables.shape, batch.scales is not None] for batch in batches],
-        "structured": [{"kind": type(factor).__name__, **asdict(factor)} for factor in model.structured],
+        "structured": [{"kind": type(factor).__name__, **_fields_of(factor)} for factor in model.structured],
     }
     stream = io.BytesIO()
     np.savez(
@@ -51,6 +58,10 @@ def spell(model: Model) -> Iterator[bytes]:
         scales=flattened(batch.scales for batch in batches if batch.scales is not None),
     )
     yield stream.getvalue()
+
+
+def _fields_of(factor: Any) -> dict[str, Any]:
+    return {field.name: getattr(factor, field.name) for field in fields(factor)}
 
 
 def parse(data: bytes) -> Model:
@@ -66,7 +77,9 @@ def _arrays_in(data: bytes) -> dict[str, np.ndarray]:
     arrays = {}
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         if sorted(archive.namelist()) != sorted(f"{name}.npy" for name in ARRAYS):
-            raise InputError(f"it is not a model that Polytope saved, which has the arrays {', '.join(ARRAYS)}")
+            raise InputError(
+                f"it is not a model that Polytope saved, which has the arrays {', '.join(ARRAYS)}"
+            )
         if sum(member.file_size for member in archive.infolist()) > len(data) + MAX_EXPANDED:
             raise InputError(f"it expands by more than {MAX_EXPANDED / 1e6:g} MB, which is the limit")
         for name, dtype in ARRAYS.items():
@@ -83,7 +96,9 @@ def _model_of(arrays: dict[str, np.ndarray]) -> Model:
     if (header["format"], header["version"]) != (FORMAT, VERSION):
         raise InputError(f"only version {VERSION} of the format {FORMAT} is known")
     if header.keys() != HEADER_KEYS or not isinstance(header["log"], bool):
-        raise InputError(f"its header must have the keys {', '.join(sorted(HEADER_KEYS))}, with a flag for log")
+        raise InputError(
+            f"its header must have the keys {', '.join(sorted(HEADER_KEYS))}, with a flag for log"
+        )
     arities, scopes = arrays["arities"], arrays["scopes"]
     if (arities < 0).any() or arities.sum(dtype=float) != len(scopes):
         raise InputError("its arities do not fit its scopes")
@@ -91,12 +106,14 @@ def _model_of(arrays: dict[str, np.ndarray]) -> Model:
     check_layout(layout, shared=bool(header["batches"]))
     entries: Floats | SharedTables = arrays["entries"]
     if header["batches"] or len(arrays["scales"]):
-        entries = SharedTables(tuple(_batches(header["batches"], scopes, arrays["entries"], arrays["scales"])))
+        entries = SharedTables(
+            tuple(_batches(header["batches"], scopes, arrays["entries"], arrays["scales"]))
+        )
     variables, states = header["variable_names"], header["state_names"]
     variable_names = None if variables is None else _names(variables)
     state_names = None if states is None else tuple(map(_names, states))
     tables = Model(layout, entries, header["log"], variable_names, state_names)
-    structured = [KINDS[fields.pop("kind")](**fields) for fields in map(dict, header["structured"])]
+    structured = [KINDS[given.pop("kind")](**given) for given in map(dict, header["structured"])]
     return StructuredModel(tables, structured) if structured else tables
 
 

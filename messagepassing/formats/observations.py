@@ -4,10 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from messagepassing.arrays import Ints
 from messagepassing.errors import InputError, blaming, quoted
 from messagepassing.formats.files import PathLike, read_text
 from messagepassing.formats.numbers import without_comments
@@ -15,6 +17,7 @@ from messagepassing.labels import Index, is_integer
 from messagepassing.model import Evidence, Model, Query
 
 _INDEX = re.compile(r"[0-9]{1,18}")
+_index = lru_cache(maxsize=2**14)(Index)  # finding one is several times quicker than making it
 
 
 class _Word(NamedTuple):
@@ -38,10 +41,10 @@ def as_evidence(
     if isinstance(evidence, str | os.PathLike):
         with blaming(evidence):
             observed = _parse_evidence(model, read_text(evidence))
-    elif isinstance(evidence, Mapping) and _holds_only_indices(model, evidence):  # there may be a million
-        with blaming(what):
-            model.observed_states(evidence)
-        observed = {Index(variable): Index(state) for variable, state in evidence.items()}
+    elif (
+        isinstance(evidence, Mapping) and evidence and (plain := _plain_indices(model, evidence))
+    ):  # there may be a million
+        return dict(zip(map(_index, plain[0].tolist()), map(_index, plain[1].tolist()), strict=True))
     elif evidence is not None:
         given = evidence.items() if isinstance(evidence, Mapping) else _index_pairs(evidence)
         with blaming(what):
@@ -93,10 +96,26 @@ def _observe(model: Model, observed: dict[int, int], key: object, value: object)
         raise InputError(f"variable {model.variable_name(variable)} is observed in two states")
 
 
-def _holds_only_indices(model: Model, evidence: Evidence) -> bool:
-    kinds = {*map(type, evidence), *map(type, evidence.values())}
-    has_names = model.variable_names or model.state_names
-    return kinds == {Index} if has_names else all(map(is_integer, kinds))
+def _plain_indices(model: Model, evidence: Evidence) -> tuple[Ints, Ints] | None:
+    """The variables, ascending, and their states, if all are valid and none can have a second meaning."""
+    keys: Iterable[Any] = evidence
+    key_kinds, state_kinds = set(map(type, evidence)), set(map(type, evidence.values()))
+    if key_kinds == {str} and not model.variable_labels.are_truths:
+        keys = map(model.variable_labels.named, evidence)
+    elif key_kinds != {Index} and (model.variable_names or not all(map(is_integer, key_kinds))):
+        return None
+    are_numbers = all(map(is_integer, state_kinds - {bool, np.bool_}))
+    if state_kinds != {Index} and (model.state_names or not are_numbers):
+        return None
+    try:
+        variables, states = np.fromiter(keys, np.int64), np.fromiter(evidence.values(), np.int64)
+    except (OverflowError, TypeError):
+        return None
+    order = np.argsort(variables, kind="stable")
+    variables, states = variables[order], states[order]
+    if variables.min() < 0 or variables.max() >= model.layout.variable_count or not np.diff(variables).all():
+        return None
+    return (variables, states) if ((states >= 0) & (states < model.cardinalities[variables])).all() else None
 
 
 def _index_pairs(evidence: Any) -> list[tuple[Index, Index]]:

@@ -11,8 +11,9 @@ import numpy as np
 from messagepassing import Budget, Evidence, Inference, InputError, Model, Query
 from messagepassing.budget import clock
 from messagepassing.display import Displayed
-from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
+from messagepassing.formats import PathLike, as_evidence, require_distinct, require_writable
 from messagepassing.formats.observations import listed_query
+from messagepassing.likelihoods import Likelihoods, weighted
 from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTables
 from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge
@@ -63,6 +64,7 @@ def audit(
     beliefs: Any = None,
     task: str | None = None,
     evidence: Evidence | PathLike | None = None,
+    likelihood: Likelihoods | None = None,
     query: Query | PathLike | None = None,
     tolerance: float | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
@@ -83,7 +85,7 @@ def audit(
     require_distinct([model, result, evidence, query], [certificate])
     if certificate:
         require_writable(certificate)
-    model = as_model(model)
+    model = weighted(model, likelihood)
     started = time.perf_counter()
     judge = Judge(Budget.of(time_limit, memory, threads), progress)
     began = clock()

@@ -31,6 +31,8 @@ def suspects_for(claim: Claim) -> Iterator[Suspect]:
         yield "logs were given where probabilities are due", replace(claim, probabilities=exponentials)
     if claim.evidence:
         yield "the evidence was ignored", replace(claim, evidence={})
+    if claim.model.structured:  # a rule has no table to misread
+        return
     for cause, model in _misreadings(claim.model):
         yield cause, replace(claim, model=model)
 

@@ -12,8 +12,10 @@ from numpy.typing import ArrayLike
 
 from messagepassing import Inference, InputError, Model
 from messagepassing.arrays import Floats
+from messagepassing.codes.construction import bit_count
 from messagepassing.errors import blaming
 from messagepassing.formats import Index, PathLike, as_evidence, listed_evidence, read_result
+from messagepassing.structured import StructuredModel
 from messagepassing.validation import MAX_ENTRIES
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, MarginalsClaim, ValueClaim
 
@@ -81,14 +83,19 @@ class ClaimReader:
         return ValueClaim(**self._fields(task), worth=(_number(low, -math.inf), _number(high, math.inf)))
 
     def assignment(self, assignment: Assignment) -> Claim:
-        """Observed variables may be left out. With a query, the states of other variables are dropped."""
+        """Observed variables may be left out. With a query, the states of other variables are dropped.
+
+        A decoder's word may leave out the syndrome variables, which are then the parities of its bits.
+        """
         model = self.model
         has_gaps = self.task == "mmap"
         if not isinstance(assignment, Mapping):
-            listed = _listed(assignment, model, "an assignment needs a state")
+            listed = _listed(assignment, model, "an assignment needs a state", or_for=bit_count(model))
             assignment = listed_evidence(listed.values())
             has_gaps |= self.task is None and len(assignment.keys() | self.evidence.keys()) < len(listed)
         states = as_evidence(model, assignment, "the assignment")
+        if self.query is None and not has_gaps:
+            states = as_evidence(model, _with_syndrome(model, states), "the assignment")
         query = tuple(states) if self.query is None and has_gaps else self.query
         wanted = range(model.layout.variable_count) if query is None else query
         for variable in wanted:
@@ -139,11 +146,12 @@ class ClaimReader:
 
 def _with_indices(model: Model, scopes: list[list[int]]) -> Model:
     """The model with a variable for each scope: the index of its joint state, which changes no weight."""
-    layout = model.layout
+    plain = model.tables if isinstance(model, StructuredModel) else model
+    layout = plain.layout
     counts = model.cardinalities.tolist()
     names = [model.variable_name(variable) for variable in range(len(counts))]
     states = [[model.state_name(variable, state) for state in range(n)] for variable, n in enumerate(counts)]
-    tables = [(scope, layout.table(model.entries, factor)) for factor, scope in enumerate(layout.scopes())]
+    tables = [(scope, layout.table(plain.entries, factor)) for factor, scope in enumerate(layout.scopes())]
     zero = -np.inf if model.is_log else 0.0
     one = 0.0 if model.is_log else 1.0
     room = MAX_ENTRIES
@@ -158,14 +166,27 @@ def _with_indices(model: Model, scopes: list[list[int]]) -> Model:
         counts.append(joint_states.shape[1])
         names.append(f"joint {number} on {tuple(names[variable] for variable in scope)}")
         states.append([str(key) for key in itertools.product(*(states[variable] for variable in scope))])
-    return Model.from_tables(counts, tables, log=model.is_log, variable_names=names, state_names=states)
+    items: list[Any] = [*tables, *model.structured]
+    return Model.from_tables(counts, items, log=model.is_log, variable_names=names, state_names=states)
 
 
-def _listed(values: Iterable[Any], model: Model, need: str) -> dict[Index, Any]:
+def _with_syndrome(model: Model, states: dict[int, int]) -> dict[int, int]:
+    """If the states are just a code's bits, with its syndrome variables too."""
+    count = bit_count(model)
+    if count is None or len(states) != count or max(states, default=-1) >= count:
+        return states
+    parities = [
+        (factor.parameters[0] + sum(states[bit] for bit in factor.scope[:-1])) % 2
+        for factor in model.structured
+    ]
+    return states | {Index(variable): Index(parity) for variable, parity in enumerate(parities, count)}
+
+
+def _listed(values: Iterable[Any], model: Model, need: str, or_for: int | None = None) -> dict[Index, Any]:
     if not isinstance(values, Iterable) or isinstance(values, str):
         raise InputError(f"{need} for each variable, but this is {values!r:.60}")
     listed = values.tolist() if hasattr(values, "tolist") else list(values)
-    if len(listed) != model.layout.variable_count:
+    if len(listed) not in (model.layout.variable_count, or_for):
         raise InputError(f"{need} for each of {model.layout.variable_count} variables, not {len(listed)}")
     return {Index(variable): value for variable, value in enumerate(listed)}
 

@@ -9,7 +9,7 @@ from polytope.cli.options import MODEL, subcommand
 from polytope.cli.output import show
 
 OUTPUT = Argument(["output"], type=Path, help="Its suffix gives the format and compression.")
-TO = Option(["--to"], metavar="uai|lg|bif|fg|mc", help="Overrides OUTPUT's suffix.")
+TO = Option(["--to"], metavar="uai|lg|bif|fg|mc|npz", help="Overrides OUTPUT's suffix.")
 
 
 @subcommand(MODEL, OUTPUT, TO)

@@ -1,11 +1,14 @@
 """The tables that the checker puts in place of structured factors. See `docs/rules/structured.md`."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from messagepassing.decomposition import Decomposition
 from polytope.proof.rounding import Balls, logs_of
 
 
+@lru_cache(maxsize=1)  # one model is often posed with many cases of evidence
 def decomposed_entries(decomposition: Decomposition) -> Balls:
     """The logs of the model's own tables, followed by those of the links.
 

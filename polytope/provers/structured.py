@@ -4,14 +4,17 @@ import numpy as np
 
 from messagepassing import Model
 from messagepassing.arrays import Ints
+from messagepassing.factors import Parity
 from messagepassing.structured import StructuredModel
 from polytope.proof.questions import Question
 from polytope.provers.ledger import Ledger
 
 
 def search_for(model: Model, question: Question) -> str:
-    """The task whose search fits the posed problem. A large noisy-OR turns MAP into marginal MAP."""
+    """The search that fits the posed problem. A large noisy-OR turns MAP into marginal MAP."""
     if question.task == "map" and isinstance(model, StructuredModel):
+        if all(isinstance(factor, Parity) for factor in model.structured):
+            return "decoding"
         return "map" if model.decomposition(summing=False).determined.all() else "mmap"
     return question.task
 

@@ -183,3 +183,62 @@ def test_pgmax_logical_factors(kind, rule):
 def test_other_objects_are_refused(adapter):
     with pytest.raises(InputError, match="a Model is not a"):
         adapter(read(GARDEN))
+
+
+@pytest.mark.parametrize(
+    "kind", ["NoisyOR", "NoisyORNet", "OR", "AND", "MEDIAN", "AMPLITUDE", "Logit", "NoisyAND"]
+)
+def test_pyagrum_gates_stay_compact(kind):
+    gum = pytest.importorskip("pyagrum")
+
+    def network_of(count):
+        network = gum.fastBN(";".join(f"p{k}" for k in range(count)))
+        is_weighted = kind.startswith(("Noisy", "Logit"))
+        getattr(network, f"add{kind}")(gum.RangeVariable("c", "", 0, 1), *[0.1] * is_weighted)
+        for k in reversed(range(count)):
+            if is_weighted:
+                network.addWeightedArc(f"p{k}", "c", 0.2 + 0.7 * k / count)
+            else:
+                network.addArc(f"p{k}", "c")
+        return network
+
+    network = network_of(5)
+    model, cell = from_pyagrum(network), network.completeInstantiation()
+    joint = np.exp(reference.joint(model.tabulated()))
+    for x in np.ndindex(joint.shape):
+        cell.fromdict(dict(zip(model.variable_names, x, strict=True)))
+        assert joint[x] == pytest.approx(network.jointProbability(cell))
+    if kind in ("NoisyOR", "NoisyORNet", "OR", "AND"):
+        assert len(from_pyagrum(network_of(50)).structured) == 1
+
+
+def test_pgmpy_noisy_ors_stay_compact():
+    models = pytest.importorskip("pgmpy.models")
+    from pgmpy.factors.discrete import NoisyORCPD, TabularCPD
+
+    network = models.DiscreteBayesianNetwork([(parent, "y") for parent in "abcde"])
+    for parent in "abcde":
+        states = ["False", "True"] if parent == "b" else ["True", "False"]
+        network.add_cpds(TabularCPD(parent, 2, [[0.3], [0.7]], state_names={parent: states}))
+    network.add_cpds(gate := NoisyORCPD("y", [0.1, 0.2, 0.3, 0.4, 0.5], list("ebcda")))
+    model = from_pgmpy(network)
+    del gate.prob_values
+    assert len(model.structured) == 1
+    assert not from_pgmpy(network).structured
+    expected = np.exp(reference.joint(from_pgmpy(network)))
+    np.testing.assert_allclose(np.exp(reference.joint(model.tabulated())), expected, atol=1e-15)
+
+
+@pytest.mark.parametrize(("kind", "rule"), [("OR", any), ("AND", all), ("Pool", sum)])
+def test_pgmax_gates_stay_compact(kind, rule):
+    fgraph = pytest.importorskip("pgmax.fgraph")
+    from pgmax import fgroup, vgroup
+
+    bits = vgroup.NDVarArray(2, (6,))
+    graph = fgraph.FactorGraph(bits)
+    graph.add_factors(getattr(fgroup, f"{kind}FactorGroup")([bits[:]]))
+    model = from_pgmax(graph)
+    joint = reference.joint(model.tabulated())
+    assert model.structured
+    for x in itertools.product((0, 1), repeat=6):
+        assert joint[x] == (0 if rule(x[:5]) == x[5] else -np.inf)

@@ -23,8 +23,9 @@ def weight(factor, x):
             return factor.weight if tuple(states) == factor.states else 1.0
         case Count():
             return factor.weights[sum(states)]
-    off = (1 - factor.leak) * math.prod(1 - s for s, on in zip(factor.strengths, states, strict=False) if on)
-    return 1 - off if states[-1] else off
+    *causes, effect = np.equal(states, factor.on)
+    off = (1 - factor.leak) * math.prod(1 - s for s, on in zip(factor.strengths, causes, strict=True) if on)
+    return 1 - off if effect else off
 
 
 def random_model(rng):
@@ -41,11 +42,12 @@ def random_model(rng):
     clause, count, (*parents, child) = scope(len(counts)), scope(binary), scope(binary, 1)
     weights = 3 * chances(len(count) + 1)
     weights[rng.integers(2 * len(weights)) :] = weights[-1]
+    strengths = chances(len(parents)).round(rng.choice([0, 20, 20]))
     structured = [
         Parity(scope(binary, 1), odd=rng.random() < 0.5),
         Clause(clause, [rng.integers(counts[v]) for v in clause], rng.choice([0, 0.3, 7])),
         Count(count, weights),
-        NoisyOr(parents, child, chances(len(parents)), rng.choice([0, 0.1])),
+        NoisyOr(parents, child, strengths, rng.choice([0, 0.1]), rng.integers(2, size=len(parents) + 1)),
     ]
     structured = [factor for factor in structured if rng.random() < 0.8] or structured
     unary, coupling, log = [rng.random(k) for k in counts], rng.random((2, 2)), rng.random() < 0.5
