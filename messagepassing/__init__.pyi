@@ -1,6 +1,8 @@
-from . import generators as generators
+from . import factors as factors, generators as generators
 from .adapters import from_pgmax as from_pgmax, from_pgmpy as from_pgmpy, from_pyagrum as from_pyagrum
 from .budget import Budget as Budget, OverBudget as OverBudget
+from .codes.bp import decode_syndrome as decode_syndrome
+from .codes.construction import from_check_matrix as from_check_matrix, from_stim as from_stim
 from .errors import InputError as InputError
 from .formats import convert as convert, read as read, write as write
 from .graph import FactorGraph as FactorGraph

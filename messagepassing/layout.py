@@ -120,6 +120,8 @@ class Layout:
 
     def per_variable(self, states: np.ndarray) -> tuple[np.ndarray, ...]:
         """Views of a flat array over states, one for each variable."""
+        if self.variable_count and not np.ptp(self.cardinalities) and states.shape == (self.state_count,):
+            return tuple(states.reshape(self.variable_count, -1))  # twice as fast
         return tuple(states[start:end] for start, end in pairwise(self.state_offsets.tolist()))
 
     def best_states(self, scores: np.ndarray) -> Ints:

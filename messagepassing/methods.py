@@ -5,6 +5,7 @@ import math
 import numbers
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from typing import Any, get_args, get_type_hints
 
@@ -15,6 +16,7 @@ from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Inference, Settings
 from messagepassing.likelihoods import Likelihoods, weighted
 from messagepassing.model import Evidence, Model, Query
+from messagepassing.restriction import Restriction
 from messagepassing.structured import StructuredModel
 
 METHODS = {  # name: the module that has a function of that name
@@ -65,21 +67,15 @@ def infer(
     observed = as_evidence(model, evidence)
     queried = None if query is None else as_query(model, query)
     maximised = None if queried is None else model.queried(queried)
-    if not model.structured:
-        budget.require_tables(model.layout.entry_count)
-    graph, way_back = FactorGraph.of(model, observed, summing=method not in MAXIMISING)
-    if maximised is not None and isinstance(model, StructuredModel):
-        maximised = model.decomposition(summing=True).maximised(maximised)
-    try:
-        beliefs = function(graph, Settings(iterations, tolerance, seed, maximised, budget), **options)
-    except OverBudget as error:
-        raise InputError(f"method {method} cannot run on this model: {error}") from error
-    marginals = assignment = None
-    if beliefs.marginals is not None:
-        marginals = model.layout.per_variable(way_back.marginals(beliefs.marginals))
-    if beliefs.assignment is not None:
-        states = way_back.assignment(beliefs.assignment).tolist()
-        assignment = tuple(None if state < 0 else state for state in states)
+    settings = Settings(iterations, tolerance, seed, maximised, budget)
+    if beliefs := _on_whole_checks(method, model, observed, settings, options):
+        flat, states = beliefs.marginals, None
+    else:
+        beliefs, way_back = _on_graph(method, model, observed, settings, options)
+        flat = None if beliefs.marginals is None else way_back.marginals(beliefs.marginals)
+        states = None if beliefs.assignment is None else way_back.assignment(beliefs.assignment).tolist()
+    marginals = None if flat is None else model.layout.per_variable(flat)
+    assignment = None if states is None else tuple(None if state < 0 else state for state in states)
     return Inference(
         method=method,
         evidence=tuple(sorted(observed.items())),
@@ -101,6 +97,34 @@ def infer(
     )
 
 
+def _on_graph(
+    method: str, model: Model, observed: Evidence, settings: Settings, options: dict[str, Any]
+) -> tuple[Beliefs, Restriction]:
+    summing, layout = method not in MAXIMISING, model.layout
+    if isinstance(model, StructuredModel):
+        decomposition = model.decomposition(summing)
+        layout = decomposition.layout
+        if settings.maximised is not None:
+            settings = replace(settings, maximised=decomposition.maximised(settings.maximised))
+    settings.budget.require_tables(layout.entry_count)
+    graph, way_back = FactorGraph.of(model, observed, summing=summing)
+    try:
+        return method_named(method)(graph, settings, **options), way_back
+    except OverBudget as error:
+        raise InputError(f"method {method} cannot run on this model: {error}") from error
+
+
+def _on_whole_checks(
+    method: str, model: Model, observed: Evidence, settings: Settings, options: dict[str, Any]
+) -> Beliefs | None:
+    """BP on a code needs no factor graph."""
+    if method != "bp" or not isinstance(model, StructuredModel) or options.keys() - {"damping"}:
+        return None
+    from messagepassing.codes.bp import bp_on_checks
+
+    return bp_on_checks(model, model.observed_states(observed), settings, **options)
+
+
 def _check_options(
     method: str, function: Callable[..., Beliefs], options: dict[str, Any], has_query: bool
 ) -> None:
@@ -109,6 +133,8 @@ def _check_options(
     if has_query and method not in {*NEED_A_QUERY, "exact"}:
         takers = ", ".join(sorted(NEED_A_QUERY))
         raise InputError(f"method {method} takes no query; these do: exact, {takers}")
+    if not options:
+        return
     parameters = list(inspect.signature(function).parameters)[2:]
     hints = get_type_hints(function)
     for option, value in options.items():

@@ -198,7 +198,10 @@ def _batch(scopes: ArrayLike, tables: ArrayLike, scales: ArrayLike | None = None
 
 
 def _indices(values: Collection[Any]) -> np.ndarray:
-    """Python's own integers, since one may not fit in 64 bits."""
+    """Python's own integers, if one does not fit in 64 bits."""
     if not all(map(is_integer, set(map(type, values)))):
         raise InputError("variables and states must be given here as indices")
-    return np.fromiter(values, object)
+    try:
+        return np.fromiter(values, np.int64)
+    except OverflowError:
+        return np.fromiter(values, object)

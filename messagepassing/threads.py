@@ -1,10 +1,12 @@
 """Work on other threads. Kernels release the GIL, so they run side by side."""
 
+import sys
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
-from typing import TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from messagepassing.budget import Budget, OverBudget
 
@@ -59,6 +61,14 @@ def any_left_behind() -> bool:
     return any(thread.name == BACKGROUND for thread in threading.enumerate())
 
 
+@lru_cache(maxsize=1)
+def _thread_pools(_modules: int) -> Any:
+    """Finding the loaded libraries takes 2 ms, so it is done again only after an import."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 class _OneBlasThread:
     """Holds BLAS at one thread while any caller is inside. Its setting belongs to the whole process."""
 
@@ -67,11 +77,9 @@ class _OneBlasThread:
         self._callers = 0
 
     def __enter__(self) -> None:
-        from threadpoolctl import threadpool_limits
-
         with self._lock:
             if not self._callers:
-                self._limits = threadpool_limits(1)
+                self._limits = _thread_pools(len(sys.modules)).limit(limits=1)
             self._callers += 1
 
     def __exit__(self, *_: object) -> None:

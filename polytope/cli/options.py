@@ -9,7 +9,7 @@ from click import Argument, Command, Option, Parameter, command
 import messagepassing
 from messagepassing.errors import InputError
 
-FORMATS = "uai, lg, bif, fg, mc, uai-pgmpy or uai-pyagrum"
+FORMATS = "uai, lg, bif, fg, mc, dem, npz, uai-pgmpy or uai-pyagrum"
 REGION_SPECS = "bethe, loops:K, convex:K, junction-tree or a file"
 OBSERVE_HELP = "Observe a state; @N is an index. Repeatable."
 LIKELIHOOD_HELP = "Soft evidence: a weight for each state. Repeatable."

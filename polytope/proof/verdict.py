@@ -31,6 +31,7 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
     restriction: Restriction
     if isinstance(model, StructuredModel):
         decomposition = model.decomposition(summing=question.task != "map")
+        budget.require_tables(decomposition.layout.entry_count)
         restriction, entries = decomposition.restricted(observed), decomposed_entries(decomposition)
         maximised = decomposition.maximised(maximised)
     else:

@@ -35,6 +35,7 @@ SEARCHES = {  # task: package, function
     "pr": ("partition", "prove_sum"),
     "mar": ("partition", "prove_sum"),
     "mmap": ("marginal_map", "prove_mixed"),
+    "decoding": ("decoding", "prove_likeliest_word"),  # MAP of a code
 }
 DEFAULT_TIME_LIMIT = 60.0
 

@@ -211,6 +211,11 @@ TRW_CHECKING_SHARE = 0.3  # of the time at most; only a check improves the ledge
 TRW_CHECK_RESERVE = 1.5  # times the last check's seconds, kept back so that the final one fits
 TRW_WEIGHT_UNITS = 2**40  # the mixture rule takes whole shares; with so many, rounding loses nothing
 
+# The decoding LP: decoding.py
+DECODING_SHARE = 0.5  # of the time at most; branching may still close what cuts cannot
+DECODING_PATIENCE = 8  # rounds of cuts over which progress is judged, since a tied optimum survives a few
+DECODING_LEAST_PROGRESS = 0.002  # of a bit's mean gain in those rounds; less never closes a gap in time
+
 # `relax`: relaxing.py and relaxations/
 RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
 RELAX_FIRST_SOLVER_SHARE = 0.6  # of that, before the other of cvxpy and PDHG gets its turn
