@@ -1,6 +1,6 @@
 """`certify_fixed_point`: how near are these beliefs to an exact fixed point, and of what kind is it?"""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -85,6 +85,7 @@ def certify_fixed_point(
     evidence: Evidence | PathLike | None = None,
     likelihood: Likelihoods | None = None,
     regions: RegionSpec | None = None,
+    merged: bool | None = None,
     tolerance: float = 1e-6,
     time_limit: float = DEFAULT_TIME_LIMIT,
 ) -> FixedPoint:
@@ -93,7 +94,7 @@ def certify_fixed_point(
     It proves, where it can, that an exact fixed point lies within `radius` of them. `beliefs` is a result of
     `infer` or `relax`, a dict from scopes to tables, or an array for each variable, each factor or both.
     Bethe's free energy is that of the model's own factors or, for a fixed point of code that merges equal
-    scopes as `infer` does, of those.
+    scopes as `infer` does, of those. `merged` says which, if you know.
     """
     if not 0 <= tolerance < 1:
         raise InputError(f"the tolerance must be at least 0 and below 1, not {tolerance}")
@@ -108,6 +109,9 @@ def certify_fixed_point(
     examiner = _Examiner(model, tuple(observed.items()), merging, given, is_ours, mismatch, tolerance, budget)
     apart = kept_apart(merging)
     merges = apart.new.factor_count > graph.layout.factor_count
+    may_keep_apart = not (is_ours or model.structured) and regions in (None, "bethe")
+    if merged is False and merges and not may_keep_apart:
+        raise InputError("merged=False needs your own tables, Bethe's regions and no structured factors")
 
     own = beliefs.beliefs if isinstance(beliefs, Inference) else beliefs
     if regions is None and isinstance(own, RegionBeliefs | Relaxation) and own.region_beliefs is not None:
@@ -122,14 +126,32 @@ def certify_fixed_point(
             return replace(examiner.judged(built, True, own.factor_beliefs, own.messages), merged=merges)
         return replace(examiner.judged(built, True, given.on_merged_factors(built.layout)), merged=merges)
 
-    if is_ours or not merges or model.structured or regions not in (None, "bethe"):
+    if merged or not (merges and may_keep_apart):
         return on_merged_factors()
     unmerged = FactorGraph(apart.new, apart.add_up(model.log_entries)[:-1], graph.constant)
-    point = examiner.judged(_built(unmerged, "bethe"), False, given.on_own_factors(apart))
-    with suppress(InputError):
-        if not point.is_fixed_point and (other := on_merged_factors()).is_fixed_point:
-            return other
-    return point
+
+    def on_own_factors() -> FixedPoint:
+        first = replace(examiner, budget=budget.fraction(1 / 2 if merged is None else 1))
+        return first.judged(_built(unmerged, "bethe"), False, given.on_own_factors(apart))
+
+    return _first_fixed_point([on_own_factors, on_merged_factors] if merged is None else [on_own_factors])
+
+
+def _first_fixed_point(readings: list[Callable[[], FixedPoint]]) -> FixedPoint:
+    """The first reading under which the beliefs are a fixed point. Failing that, the very first decides."""
+    outcomes: list[FixedPoint | InputError] = []
+    for reading in readings:
+        try:
+            point = reading()
+        except InputError as error:
+            outcomes.append(error)
+            continue
+        if point.is_fixed_point:
+            return point
+        outcomes.append(point)
+    if isinstance(outcomes[0], InputError):
+        raise outcomes[0]
+    return outcomes[0]
 
 
 def _read(model: Model, beliefs: Any, observed: Evidence, graph: FactorGraph) -> Pseudomarginals:
@@ -188,6 +210,7 @@ class _Examiner:
             radius=enclosure.radius if enclosure else None,
             isolation=enclosure.isolation if enclosure else None,
             unique=proof.unique,
+            concave=proof.concave or None,
             contraction=proof.contraction,
             certificate=proof.certificate,
         )
@@ -257,9 +280,12 @@ class _Examiner:
     def _classified(self, point: FixedPoint, lagrangian: Lagrangian, with_gap: bool) -> FixedPoint:
         """With what there is time to find of the concavity, and of the duality gap or the curvature."""
         regions, budget = lagrangian.regions, self.budget
+        # Conditional entropies only move counting numbers about, so they cannot make up a negative total.
+        is_negative = regions.counting.sum() < -1 / 2
+        if point.unique and not (with_gap or is_negative):
+            return point
         with suppress(OverBudget):
-            # Conditional entropies only move counting numbers about, so a negative total rules them out.
-            split = programs.split_entropy(regions, budget) if regions.counting.sum() > -1 / 2 else None
+            split = None if is_negative else programs.split_entropy(regions, budget)
             point = replace(point, concave=split is not None and split.concave)
             if point.consistency > self.tolerance:
                 return point

@@ -54,9 +54,9 @@ def krawczyk(
 
     errors = slopes.weighted(slopes.values.radius, widths) + drift(equations, widths)
     images = _images(preconditioner, slopes, widths, problem.budget) + through(preconditioner, errors)
-    rate = raised(images / widths).max(initial=0)
-    require(rate < 1, "the map does not contract")
-    share = raised(through(preconditioner, residuals) / widths / (1 - rate)).max(initial=0)
+    margins = widths - raised(images)
+    require(np.all(margins > 0), "the map does not contract")
+    share = raised(through(preconditioner, residuals) / margins).max(initial=0)
     require(share < 1, "the map leaves the box")
 
     radius = distance(equations, Balls(centre, raised(share * widths)), problem.term(Comparison))

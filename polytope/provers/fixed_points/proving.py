@@ -69,6 +69,7 @@ class FixedPointProof:
     certificate: Certificate | None = None
     enclosure: Enclosure | None = None
     unique: bool = False
+    concave: bool = False  # whether that was proved by strict concavity
     contraction: float | None = None  # an estimate of BP's rate
 
 
@@ -89,7 +90,9 @@ def prove_fixed_point(
         return FixedPointProof(contraction=rate)
     conclusion = meet(problem, *bounds)
     verdict = conclude(model, question, conclusion.interval)
-    return FixedPointProof(certify(model, verdict, conclusion), enclosure, unique is not None, rate)
+    certificate = certify(model, verdict, conclusion)
+    concave = any(line.rule == strictly_concave.__name__ for line in certificate.steps)
+    return FixedPointProof(certificate, enclosure, unique is not None, concave, rate)
 
 
 def swept(regions: RegionGraph, beliefs: Floats, budget: Budget) -> RegionBeliefs:

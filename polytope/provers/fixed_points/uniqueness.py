@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse import linalg
 
 from messagepassing import Budget, Layout
 from messagepassing.arrays import Floats
@@ -47,6 +49,11 @@ def concavity_weights(regions: RegionGraph, budget: Budget) -> Floats | None:
     spare = np.bincount(pieces, regions.counting) / np.bincount(pieces)  # weights only move it within a piece
     if spare.min(initial=1) <= 0:
         return None
+    if len(parents) + len(spare) == len(pieces):  # on a forest, what each region keeps determines the weights
+        unit = sparse.eye_array(len(pieces), format="csc")
+        others = np.delete(np.arange(len(pieces)), np.unique(pieces, return_index=True)[1])
+        flows = (unit[:, parents] - unit[:, children])[others]
+        return linalg.spsolve(flows, (regions.counting - spare[pieces])[others]) if len(others) else np.zeros(0)
     counting = regions.counting - np.minimum(spare[pieces] / 2, tuning.CONCAVITY_MARGIN)
     split = programs.split_entropy(
         replace(regions, parents=parents, children=children, counting=counting), budget

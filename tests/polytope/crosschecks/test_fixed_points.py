@@ -195,6 +195,12 @@ def test_the_certificate_is_about_the_factor_graph_that_was_run():
     assert apart.counting.tolist() == [-1, -1, 1, 1]
     assert max(ours.radius, apart.radius) < 1e-9
 
+    forced = certify_fixed_point(model, merged, merged=False)
+    assert (forced.is_fixed_point, forced.merged) == (False, False)
+    assert forced.radius > 0.01
+    with pytest.raises(InputError, match="merged=False"):
+        certify_fixed_point(model, infer(model, "bp"), merged=False)
+
     question = point.certificate.question
     question = replace(question, terms=(replace(question.terms[0], merged=False),))
     with pytest.raises(Rejected, match="each of the 4 factors needs a home"):
@@ -256,3 +262,9 @@ def test_likelihoods_are_part_of_the_question(merged):
     assert (verdict.merged, list(verdict.likelihood)) == (merged, [0])
     assert "likelihood" in str(verdict)
     assert verdict.radius < 1e-8 < 0.01 < certify_fixed_point(model, beliefs).radius
+
+
+def test_a_deep_tree_has_one_fixed_point_however_strong_its_couplings():
+    model = generators.chain(2000, coupling=5)
+    point = certify_fixed_point(model, infer(model, "bp"))
+    assert (point.verdict, point.concave, check(model, point.certificate).unique) == ("global optimum", True, True)
