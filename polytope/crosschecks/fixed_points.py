@@ -254,12 +254,14 @@ class _Examiner:
                 require_room(regions, Budget())
             except OverBudget as error:
                 raise InputError(f"the regions are too large to examine: {error}") from None
-        whole = completed(regions, tables)
+        whole = None
+        with suppress(InputError):  # an inner region may have no table
+            whole = completed(regions, tables)
         found = None if whole is None else self._examined(point, regions, whole)
         if found is None or (not found.is_fixed_point and (found.excluded or not self.is_ours)):
             found = self._nearby_fixed_point(point, regions, tables) or found
         if found is None:
-            raise InputError("the factors' beliefs cannot be rebuilt from these marginals; give them as well")
+            raise InputError("no fixed point was found near these marginals; give the larger tables as well")
         return found
 
     def _examined(self, point: FixedPoint, regions: RegionGraph, beliefs: Floats) -> FixedPoint:
@@ -306,9 +308,11 @@ class _Examiner:
         the logs of tiny beliefs unsettled, which would fail the test in logs.
         """
         result = swept(regions, tables, self.budget)
-        if result.region_beliefs is None:
+        if result.region_beliefs is None or result.marginals is None:
             return None
-        distance = float(np.nanmax(np.abs(result.region_beliefs - tables), initial=self.mismatch))
+        marginals = self.way_back.marginals(result.marginals)
+        errors = np.append(result.region_beliefs - tables, marginals - self._marginals(regions, tables))
+        distance = float(np.nanmax(np.abs(errors), initial=self.mismatch))
         if distance > self.tolerance:
             return None
         point = replace(self, mismatch=distance)._examined(point, regions, result.region_beliefs)

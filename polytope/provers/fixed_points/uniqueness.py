@@ -53,7 +53,9 @@ def concavity_weights(regions: RegionGraph, budget: Budget) -> Floats | None:
         unit = sparse.eye_array(len(pieces), format="csc")
         others = np.delete(np.arange(len(pieces)), np.unique(pieces, return_index=True)[1])
         flows = (unit[:, parents] - unit[:, children])[others]
-        return linalg.spsolve(flows, (regions.counting - spare[pieces])[others]) if len(others) else np.zeros(0)
+        return (
+            linalg.spsolve(flows, (regions.counting - spare[pieces])[others]) if len(others) else np.zeros(0)
+        )
     counting = regions.counting - np.minimum(spare[pieces] / 2, tuning.CONCAVITY_MARGIN)
     split = programs.split_entropy(
         replace(regions, parents=parents, children=children, counting=counting), budget

@@ -267,4 +267,18 @@ def test_likelihoods_are_part_of_the_question(merged):
 def test_a_deep_tree_has_one_fixed_point_however_strong_its_couplings():
     model = generators.chain(2000, coupling=5)
     point = certify_fixed_point(model, infer(model, "bp"))
-    assert (point.verdict, point.concave, check(model, point.certificate).unique) == ("global optimum", True, True)
+    assert (point.verdict, point.concave, check(model, point.certificate).unique) == (
+        "global optimum",
+        True,
+        True,
+    )
+
+
+def test_a_maximum_on_the_boundary_is_recovered_from_its_marginals_without_a_radius():
+    model = generators.complete(4, coupling=2, seed=2)
+    marginals = list(infer(model, "gbp", regions="loops:3").marginals)
+    point = certify_fixed_point(model, marginals, regions="loops:3")
+    assert (point.is_fixed_point, point.radius) == (True, None)
+    marginals[0] = marginals[0] + [1e-3, -1e-3]
+    with pytest.raises(InputError, match="no fixed point was found"):
+        certify_fixed_point(model, marginals, regions="loops:3")
