@@ -151,7 +151,11 @@ def case(kind, seed):
         "zeros": (with_zeros(generators.complete(4, states=2 + seed % 2, **energy), 0.2, seed), "bp", {}),
         "implications": (IMPLICATIONS, "bp", {}),
         "trw": (generators.complete(3, states=3, tables="random", **energy), "trw", {}),
-        "gbp": (generators.complete(4, coupling=0.3 + seed % 3 / 4, seed=seed), "gbp", {"regions": "loops:3"}),
+        "gbp": (
+            generators.complete(4, coupling=0.3 + seed % 3 / 4, seed=seed),
+            "gbp",
+            {"regions": "loops:3"},
+        ),
     }[kind]
     return model, infer(model, method, **options)
 
