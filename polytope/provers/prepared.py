@@ -99,24 +99,17 @@ class Prepared:
 
     def _plan(self, question: Question, observed: Ints, budget: Budget) -> SharedPlan:
         chosen = tuple(term for term in question.terms if isinstance(term, MarginalQuery))
-        key = (
-            question.task,
-            question.query,
-            *(vars(term)[name].tobytes() for term in chosen for name in vars(term)),
-        )
+        scopes = tuple(tuple(scope) for term in chosen for scope in term.scopes)
+        key = question.task, question.query, scopes
         plan = self._plans.get(key)
         if plan and (observed[plan.checker.fixed[: len(observed)]] >= 0).all():
             return plan
-        blank = replace(question, evidence=(), terms=chosen)
-        posed = (
-            plan.posed
-            if plan
-            else pose(prior_of(self.model), blank, budget).under(Budget(memory=budget.memory))
-        )
+        posed = pose(prior_of(self.model), replace(question, evidence=(), terms=chosen), budget)
+        posed = posed.under(Budget(memory=budget.memory))  # it outlives this call's time limit
         fixed = padded(observed, posed.layout.variable_count) >= 0
-        plan = SharedPlan(
-            posed, fixed & plan.checker.fixed if plan else fixed, question.task == "mar", budget
-        )
+        if plan:
+            fixed &= plan.checker.fixed
+        plan = SharedPlan(posed, fixed, question.task == "mar", budget)
         # Chosen marginals may need only a part of a wide network, which the search finds.
         if plan.elimination is None and question.task in ("pr", "mar") and not chosen:
             plan.search_tree(tuning.PREPARED_USES, 1, budget)
@@ -128,7 +121,8 @@ class Prepared:
 
 def is_plannable(model: Model) -> bool:
     """On a larger model a plan saves little, and `solve` may have a way that writes no table out."""
-    return len(model.cardinalities) <= tuning.PLANNED_VARIABLES
+    has_few_entries = bool(model.structured) or model.layout.entry_count <= tuning.PATIENT_ENTRIES
+    return has_few_entries and len(model.cardinalities) <= tuning.PLANNED_VARIABLES
 
 
 def padded(observed: Ints, count: int) -> Ints:

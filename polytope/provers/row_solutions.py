@@ -178,7 +178,8 @@ class RowSolutions(Sequence):
         counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
         yield f"{len(self):,} row{'s' * (len(self) != 1)}{': ' * bool(counts)}{counts}"
         if carried := self._cases.carried:
-            yield f"  not variables, and carried through: {printable(listed(map(repr, carried), len(carried)))}"
+            names = printable(listed(map(repr, carried), len(carried)))
+            yield f"  not variables, and carried through: {names}"
         if blank := np.count_nonzero((self._cases.states < 0).all(axis=1) & (self._numbers >= 0)):
             yield f"  rows with nothing observed: {blank:,}"
         unsolved = [row for row, status in enumerate(statuses) if status != "solved"]

@@ -130,10 +130,8 @@ class _RowSolver:
             return self._solved_alone[number]
         pairs = zip(self.variables.tolist(), self.distinct[number].tolist(), strict=True)
         evidence = {Index(variable): Index(state) for variable, state in sorted(pairs) if state >= 0}
-        question, budget = (
-            replace(self.question, evidence=tuple(evidence.items())),
-            self.budget(self.time_limit),
-        )
+        question = replace(self.question, evidence=tuple(evidence.items()))
+        budget = self.budget(self.time_limit)
         share = budget.fraction(tuning.DIRECT_SHARE)
         if self.plan and (solution := self.plan.solution(self.model, question, self.gap, share)):
             return solution

@@ -22,13 +22,9 @@ from polytope.proof.rules.marginals import outward
 
 BLOCK_ENTRIES = 2**19  # rows are taken in blocks whose tables have about this many entries in all
 ENTRY_BYTES, TABLE_BYTES = 48, 1000  # the memory behind each entry of a block, and each table of a plan
-UNPOLLED_ENTRIES = (
-    2**13
-)  # a run on so few ends in milliseconds, of which reading the clock would take a fifth
+UNPOLLED_ENTRIES = 2**13  # a run on so few is over in milliseconds, and need not read the clock
 LOWEST = -1e300  # below every finite sum of entries
-NEGLIGIBLE = (
-    700.0  # assignments that together weigh e^−NEGLIGIBLE of Z fall under the allowance for underflow
-)
+NEGLIGIBLE = 700.0  # a share of Z below e^−NEGLIGIBLE falls under the allowance for underflow
 
 
 class RowBounds(NamedTuple):
