@@ -16,5 +16,7 @@ from .relaxations import (
     local_program as local_program,
     marginal_program as marginal_program,
     reweighted_program as reweighted_program,
+    sherali_adams_program as sherali_adams_program,
 )
+from .semidefinite import log_det_program as log_det_program, sdp_program as sdp_program
 from .solutions import ProgramSolution as ProgramSolution, Termination as Termination

@@ -47,6 +47,7 @@ class Program:
     stated: dict[str, cp.Constraint]  # all the constraints but the cycle inequalities
     memory: int  # the bytes that `constraints` may take
     all_cycles: bool = False  # whether the beliefs must also meet every cycle inequality
+    moments: cp.Variable | None = None  # the moment matrix of a semidefinite program
     source: ProgramSource | None = None  # what a solution's `upper` is about
 
     @staticmethod

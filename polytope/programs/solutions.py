@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 from messagepassing.arrays import Floats
 from messagepassing.cycles import Cycles
 from messagepassing.cycles.inequalities import CutPool
-from polytope.output.wording import QUANTITIES
+from messagepassing.display import Displayed, table
+from polytope.output.wording import QUANTITIES, rounded
 
 if TYPE_CHECKING:
     from polytope.programs.extensions import Extension
@@ -55,7 +56,7 @@ class ProgramProof(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ProgramSolution:
+class ProgramSolution(Displayed):
     """`value` is an estimate: −inf if the program is infeasible, and None if the solver reached no point.
 
     `upper` and `certificate` are proved when first asked for, which takes about as long as solving did.
@@ -67,6 +68,7 @@ class ProgramSolution:
     duals: Named[Floats] = field(default=Named(), repr=False)  # for each constraint, by position or by name
     cuts: CutPool = field(default_factory=CutPool, repr=False)  # the cycle inequalities that were added
     rounds: int = 1  # the number of programs solved
+    moments: Floats | None = field(default=None, repr=False)  # the matrix of a semidefinite program
     extension: Extension | str = field(default="no rule bounds this program", repr=False)  # or why none
 
     @property
@@ -84,11 +86,16 @@ class ProgramSolution:
         """What `upper` bounds, or why there is only an estimate."""
         return self._proof.note
 
+    def lines(self) -> Iterator[str]:
+        yield f"{self.status}: {self.note}"
+        rows = [] if self.value is None else [("value", f"{self.value:.10g}")]
+        yield from table(rows if self.upper is None else [*rows, ("upper", rounded(self.upper, +1))])
+
     @cached_property
     def _proof(self) -> ProgramProof:
-        # Both load cvxpy. The provers also import this package, and this is the one call back up to them.
+        # These load cvxpy, and import this module.
+        from polytope.programs.constraining import prove_extension
         from polytope.programs.extensions import NotProvable
-        from polytope.provers.constraining import prove_extension
 
         try:
             if isinstance(self.extension, str):

@@ -25,6 +25,7 @@ LINEAR_VIOLATION, CONIC_VIOLATION = 1e-8, 1e-6  # the least that is worth anothe
 UNUSED_BELIEF = 1e-8
 LEAST_CAPPING = 10  # a cap must shrink the costs by this factor to be worth the risk of a second solve
 SEARCHING_SHARE = 0.7  # of the time, for finding the inequalities on highspy
+BYTES_PER_PAIR_OF_PLACES = 80  # Clarabel factors a dense block, with a row for each place of the matrix
 HIGHS: dict[str, Any] = {"solver": cp.HIGHS, "primal_feasibility_tolerance": 1e-9}
 CLARABEL: dict[str, Any] = {
     "solver": cp.CLARABEL,
@@ -97,6 +98,8 @@ def _linear_scale(program: Program) -> float:
 
 def _as_stated(program: Program, budget: Budget) -> ProgramSolution:
     """Try each set of options until one finishes, and fall back on a point that one of them reached."""
+    if program.moments is not None:
+        budget.require_memory(BYTES_PER_PAIR_OF_PLACES * (program.moments.size / 2) ** 2)
     scale, attempts = _linear_scale(program), [HIGHS]
     if not program.is_linear:
         scale, attempts = max(1.0, scale), CLARABEL_ATTEMPTS
@@ -111,7 +114,8 @@ def _as_stated(program: Program, budget: Budget) -> ProgramSolution:
             value = scale * float(problem.solution.opt_val)
             beliefs = np.maximum(program.beliefs.value, 0)
             duals = [scale * np.asarray(each.dual_value) for each in program.constraints]
-            solution = ProgramSolution(status, value, beliefs, Named(duals, program.stated))
+            moments = None if program.moments is None else program.moments.value
+            solution = ProgramSolution(status, value, beliefs, Named(duals, program.stated), moments=moments)
         if status in (Termination.OPTIMAL, Termination.UNFINISHED):
             return replace(solution, status=status)
     return solution

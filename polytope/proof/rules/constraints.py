@@ -14,6 +14,7 @@ from polytope.proof import verdict as verdicts  # which imports this package
 from polytope.proof.derivation import Interval, Problem, require, require_indices, rule
 from polytope.proof.questions import Question, Term, Verdict
 from polytope.proof.rounding import Balls, accumulate, products
+from polytope.proof.rules.likelihoods import require_no_other_term
 from polytope.proof.rules.maxima import least_score
 from polytope.proof.rules.reductions import restricted_tables
 from polytope.proof.rules.shifts import with_scopes
@@ -47,14 +48,14 @@ class LinearConstraints(Term):
 
     def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
         require(question.task in ("map", "pr"), "constraints go with the task map or pr")
-        require(len(question.terms) == 1, "constraints go with no other term")
+        require_no_other_term(question, self)
         require(len(self.limits) == len(self.equal) == len(self.lengths), "each constraint needs a limit")
         require(np.all(self.lengths >= 0) and np.all(self.arities > 0), "a length or an arity is too small")
         summands = sum(self.lengths.tolist())
         require(summands == len(self.coefficients) == len(self.arities), "the lengths do not fit")
         slots = sum(self.arities.tolist())
         require(slots == len(self.variables) == len(self.states), "the arities do not fit")
-        require_indices(self.variables, problem.layout.variable_count, "a constraint's variable")
+        require_indices(self.variables, len(model.cardinalities), "a constraint's variable")  # so no helper
         counts = problem.layout.cardinalities[self.variables]
         require(np.all((self.states >= 0) & (self.states < counts)), "a constraint's state is out of range")
         ascending = (np.diff(self.variables) > 0) | (np.diff(owners_of(self.arities)) > 0)

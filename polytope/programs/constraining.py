@@ -1,10 +1,10 @@
 """The checked bound of a program with a user's linear constraints, by Lagrangian relaxation.
 
-With the constraints' optimal multipliers priced into θ, the plain relaxation has the constrained optimum.
-So the relaxation's own prover does the rest.
+With the constraints' duals priced into θ, the program's other duals prove its optimum as they would without.
 """
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import cvxpy as cp
@@ -12,37 +12,38 @@ import numpy as np
 
 from messagepassing import Budget, Layout, OverBudget
 from messagepassing.arrays import Floats, flattened, owners_of
+from messagepassing.moments.indices import MomentIndices
 from messagepassing.tables import spreads
 from messagepassing.threads import one_blas_thread
-from polytope.programs import ProgramSolution, Termination
+from polytope.programs.bounds import bound_from_duals, bound_from_forests, bound_from_moments, moment_duals
 from polytope.programs.extensions import Extension, LinearRows, NotProvable
+from polytope.programs.solutions import Named, ProgramSolution, Termination
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.derivation import Bound, Problem, Rejected
-from polytope.proof.questions import Verdict
+from polytope.proof.questions import Question, Verdict
 from polytope.proof.rules.constraints import LinearConstraints, price_constraints
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
-from polytope.provers.relaxing import TASKS, _solved
-from polytope.provers.solving import ask
 
+OF_LOG_Z = ("trw", "trw-cycle", "log-det")
 LEAST_VIOLATION = 1e-9  # below this, a solver cannot tell constraints that fail from ones that just hold
 
 
 def prove_extension(extension: Extension, solution: ProgramSolution) -> tuple[Verdict, Certificate]:
-    source = extension.source
-    budget = Budget(memory=extension.memory).within(extension.seconds)
-    question = ask(source.model, TASKS[source.relaxation], source.evidence)
+    source, untimed = extension.source, Budget(memory=extension.memory)
+    task = "pr" if source.relaxation in OF_LOG_Z else "map"
+    question = Question(task, tuple(sorted(source.evidence.items())))
     try:
         if len(extension.rows.limits):
-            question = replace(question, terms=(_term(source.program.regions.layout, extension.rows),))
-        root = pose(source.model, question, Budget(memory=budget.memory))
+            question = question.with_terms(_term(source.program.regions.layout, extension.rows))
+        root = pose(source.model, question, untimed)
         with one_blas_thread:
-            bound = meet(root, *_bounds(root, extension, solution, budget))
+            bound = meet(root, *_bounds(root, extension, solution, untimed.within(extension.seconds)))
     except (Rejected, OverBudget) as error:
-        raise NotProvable(f"the checker cannot take the constraints: {error}") from None
+        raise NotProvable(f"the checker refuses it: {error}") from None
     verdict = conclude(source.model, question, bound.interval)
     return verdict, certify(source.model, verdict, bound)
 
@@ -68,43 +69,53 @@ def _term(regions: Layout, rows: LinearRows) -> LinearConstraints:
 
 
 def _bounds(root: Problem, extension: Extension, solution: ProgramSolution, budget: Budget) -> list[Bound]:
-    priced = root
-    if root.terms:
-        priced = price_constraints(root, _multipliers(root, extension, solution, budget))
-    bounds = [factorwise(priced)]
-    try:
-        relaxed = _solved(extension.source.relaxation, priced, "", budget)[1]
-    except OverBudget:
-        relaxed = None
-    if relaxed is not None:
-        bounds.append(relaxed)
+    regions, relaxation = extension.source.program.regions, extension.source.relaxation
+    bounds = [factorwise(root)]
     if solution.beliefs is not None and root.maximised.all():
-        beliefs = extension.source.program.regions.factor_beliefs(solution.beliefs)
-        likeliest = root.layout.best_states(beliefs[: root.layout.state_count])
+        likeliest = root.layout.best_states(
+            regions.factor_beliefs(solution.beliefs)[: root.layout.state_count]
+        )
         bounds.append(factorwise(fix(root, likeliest)))
+
+    prices = np.zeros(0)
+    if solution.status is Termination.INFEASIBLE:
+        solution, relaxation = _farkas(root, extension, budget), "with no entropy"
+        if solution.duals:
+            prices = solution.duals["above"] - extension.rows.equal * solution.duals["below"]
+    elif solution.duals:
+        prices = flattened(np.ravel(solution.duals[name]) for name in extension.names)
+    if not solution.duals:
+        return bounds
+    priced = (
+        price_constraints(root, np.where(extension.rows.equal, prices, prices.clip(0)))
+        if len(prices)
+        else root
+    )
+
+    with suppress(OverBudget):
+        if relaxation in ("trw", "trw-cycle"):
+            bounds.append(bound_from_forests(priced, solution.cuts, budget))
+        elif solution.moments is None:
+            bounds.append(bound_from_duals(priced, regions, solution.duals["consistency"], solution.cuts))
+        else:
+            duals = moment_duals(MomentIndices(root.layout), solution, relaxation == "log-det")
+            bounds.append(bound_from_moments(priced, regions, duals))
     return bounds
 
 
-def _multipliers(root: Problem, extension: Extension, solution: ProgramSolution, budget: Budget) -> Floats:
-    equal = extension.rows.equal
-    multipliers = np.zeros(len(equal))
-    if solution.status is Termination.INFEASIBLE:
-        multipliers = _refuting(root, extension, budget.fraction(1 / 2))
-    elif solution.duals:
-        multipliers = flattened(np.ravel(solution.duals[name]) for name in extension.names)
-    return np.where(equal, multipliers, np.maximum(multipliers, 0))
-
-
-def _refuting(root: Problem, extension: Extension, budget: Budget) -> Floats:
-    """Farkas's multipliers, those of the least violation, scaled until they outweigh all of θ and H."""
+def _farkas(root: Problem, extension: Extension, budget: Budget) -> ProgramSolution:
+    """The duals of the least violation of the constraints, scaled until they outweigh all of θ and H."""
     program, (matrix, limits, equal) = extension.source.program, extension.rows
+    if not len(limits):
+        return ProgramSolution(Termination.INFEASIBLE)
     violation = cp.Variable(nonneg=True)
     excess = matrix @ program.beliefs - limits
     elastic = replace(program, costs=np.zeros_like(program.costs), other_terms=-violation, source=None)
     least = elastic.subject_to(above=excess <= violation, below=cp.multiply(equal, -excess) <= violation)
     solution = least.solve(budget)
     if not solution.duals or solution.value is None or -solution.value < LEAST_VIOLATION:
-        return np.zeros(len(limits))
-    most_entropy = math.fsum(np.log(root.layout.cardinalities) + 1)  # the log-determinant's is below this too
-    reach = spreads(root.layout, root.graph.theta).sum() + most_entropy + 1
-    return (solution.duals["above"] - equal * solution.duals["below"]) * 2 * reach / -solution.value
+        return ProgramSolution(Termination.INFEASIBLE)
+    most_entropy = math.fsum(np.log(root.layout.cardinalities))
+    scale = 2 * (spreads(root.layout, root.graph.theta).sum() + most_entropy + 1) / -solution.value
+    duals: Named[Floats] = Named((scale * dual for dual in solution.duals), solution.duals.by_name)
+    return replace(solution, duals=duals, cuts=solution.cuts.priced(scale * solution.multipliers))
