@@ -11,7 +11,7 @@ STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optim
 
 
 @shared
-def _optimum(case: Case, name: str) -> float:
+def optimum_of(case: Case, name: str) -> float:
     if name in case.reused.relaxations:
         return number(case.reused.relaxations[name].value)
     build = getattr(programs, f"{name}_program")
@@ -32,7 +32,7 @@ def _descended(case: Case, method: str) -> Beliefs:
 
 def dual_against_local(method: str, case: Case) -> Check:
     """Weak duality. Coordinate descent is sure to reach the optimum only on binary pairwise models."""
-    optimum = _optimum(case, "local")
+    optimum = optimum_of(case, "local")
     result = _descended(case, method)
     excess = case.excess(result.dual, optimum)
     reaches = method == "primal-dual" or (case.graph.is_binary and case.graph.is_pairwise)
@@ -44,7 +44,7 @@ def dual_against_local(method: str, case: Case) -> Check:
 
 def tightened_dual_against_cycle(case: Case) -> Check:
     """On a binary pairwise model its clusters enforce just the cycle inequalities; on others, more."""
-    optimum = _optimum(case, "cycle")
+    optimum = optimum_of(case, "cycle")
     dual = _descended(case, "mplp-cycle").dual
     excess = case.excess(dual, optimum)
     note = f"dual {dual:.8g}, optimum {optimum:.8g}"
@@ -55,14 +55,14 @@ def tightened_dual_against_cycle(case: Case) -> Check:
 
 
 def local_against_cycle(case: Case) -> Check:
-    local = _optimum(case, "local")
-    cycle = _optimum(case, "cycle")
+    local = optimum_of(case, "local")
+    cycle = optimum_of(case, "cycle")
     note = f"local {local:.8g}, cycle {cycle:.8g}"
     return at_least(case.excess(local, cycle), note, "the local optimum is fractional", tight=case.is_forest)
 
 
 def cycle_against_exact(case: Case) -> Check:
-    cycle = _optimum(case, "cycle")
+    cycle = optimum_of(case, "cycle")
     best = case.best
     note = f"cycle {cycle:.8g}, MAP {best:.8g}"
     return at_least(case.excess(cycle, best), note, "the cycle optimum is fractional", tight=case.is_forest)

@@ -1,27 +1,29 @@
 """`crosscheck`: run every pair that applies to a model."""
 
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from messagepassing import Budget, Evidence, FactorGraph, InputError, Model, OverBudget, Query, Settings
-from messagepassing.arrays import Bools
+from messagepassing.arrays import Bools, Floats
 from messagepassing.consistency import Consistency
-from messagepassing.display import Displayed
-from messagepassing.formats import PathLike, as_evidence, as_model, as_query
+from messagepassing.display import Displayed, question_rows, table
+from messagepassing.formats import PathLike, as_evidence, as_query
+from messagepassing.likelihoods import Likelihoods, likelihood_of, weighted
 from messagepassing.penalties import without_penalties
 from messagepassing.restriction import states_allowed
 from messagepassing.threads import one_blas_thread
-from polytope.crosschecks import map_pairs, partition_pairs, sampler_pairs
+from polytope.crosschecks import hierarchy_pairs, map_pairs, partition_pairs, sampler_pairs
 from polytope.crosschecks.case import INFEASIBLE, Case
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged
 from polytope.crosschecks.reuse import require_same_question, reused
+from polytope.proof.questions import OPTIONAL
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solution import Solution
 
-PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | sampler_pairs.PAIRS
+PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | hierarchy_pairs.PAIRS | sampler_pairs.PAIRS
 DEFAULT_TIME_LIMIT = 15.0
 SHARES = 8  # a pair may take this many equal shares of the time left, since most need far less than one
 
@@ -41,12 +43,31 @@ class Crosscheck(Displayed):
     checks: tuple[Check, ...]
     skipped: tuple[SkippedPair, ...]
     seconds: float
+    model: Model = field(kw_only=True, repr=False, metadata={"json": False})
+    likelihood: dict[int, Floats] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+
+    def lines(self) -> Iterator[str]:
+        kinds = [_kind(check) for check in self.checks]
+        yield (
+            f"{self.verdict}: {kinds.count('BROKEN')} broken, {kinds.count('agrees')} in agreement, "
+            f"{kinds.count('finding')} with a finding, {len(self.skipped)} skipped ({self.seconds:.1f} s)"
+        )
+        yield from table(question_rows(self.model, self.evidence, self.query))
+        rows = [(check.name, _kind(check), f"{check.difference:.1e}", check.note) for check in self.checks]
+        yield from table(rows + [(skip.name, "skipped", "", skip.reason) for skip in self.skipped])
+
+
+def _kind(check: Check) -> str:
+    if not check.passed:
+        return "BROKEN"
+    return "finding" if check.finding else "agrees"
 
 
 def crosscheck(
     model: Model | PathLike,
     *,
     evidence: Evidence | PathLike | None = None,
+    likelihood: Likelihoods | None = None,
     query: Query | PathLike | None = None,
     only: Iterable[str] | None = None,
     time_limit: float = DEFAULT_TIME_LIMIT,
@@ -58,7 +79,7 @@ def crosscheck(
 
     `reuse` holds results of `solve` and `relax` on this model and evidence, which are then not found again.
     """
-    model = as_model(model)
+    model = weighted(model, likelihood)
     names = _chosen(only)
     started = time.perf_counter()
     budget = Budget.of(time_limit, memory, threads=1)
@@ -94,7 +115,16 @@ def crosscheck(
         verdict = "failed"
     seconds = time.perf_counter() - started
     question = tuple(observed.items()), queried
-    return Crosscheck(verdict, verdict == "passed", *question, tuple(checks), tuple(skipped), seconds)
+    return Crosscheck(
+        verdict,
+        verdict == "passed",
+        *question,
+        tuple(checks),
+        tuple(skipped),
+        seconds,
+        model=model,
+        likelihood=likelihood_of(model),
+    )
 
 
 def _chosen(only: Iterable[str] | None) -> list[str]:
