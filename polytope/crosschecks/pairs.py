@@ -1,5 +1,6 @@
 """`crosscheck`: run every pair that applies to a model."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -53,8 +54,12 @@ class Crosscheck(Displayed):
             f"{kinds.count('finding')} with a finding, {len(self.skipped)} skipped ({self.seconds:.1f} s)"
         )
         yield from table(question_rows(self.model, self.evidence, self.query))
-        rows = [(check.name, _kind(check), f"{check.difference:.1e}", check.note) for check in self.checks]
+        rows = [(check.name, _kind(check), _difference(check), check.note) for check in self.checks]
         yield from table(rows + [(skip.name, "skipped", "", skip.reason) for skip in self.skipped])
+
+
+def _difference(check: Check) -> str:
+    return "" if check.finding and math.isnan(check.difference) else f"{check.difference:.1e}"
 
 
 def _kind(check: Check) -> str:
