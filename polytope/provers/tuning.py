@@ -101,6 +101,22 @@ PDHG_ROUNDS_AFTER_SQUARES = 2  # the squares have done most of the work
 MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, and cannot be interrupted
 LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters do better
 
+# The relaxations `sdp`, `sdp-cycle` and `log-det`
+MOST_CONIC_ORDER = (
+    20  # of the moment matrix; Clarabel's time grows as the sixth power of it, and ADMM's as the third
+)
+MOST_CONIC_ENTRIES = 20_000  # as for a program with entropies
+MOMENT_SOLVING_SHARE = 0.7  # of the time; the rest is for finding and checking a feasible point
+MOMENT_CHECK_GROWTH = 1.5  # of ADMM's iterations between checks, which each cost about ten
+MOMENT_CLOSED = 1e-8  # relative; an assignment this near the bound is the optimum, to ADMM's accuracy
+MOMENT_UNUSED = 1e-8  # a belief below this in a penalty is the solver's noise
+MOMENT_CENTRED = 1e-7  # ADMM's residual; far enough below the next number to tell zeros from the rest
+MOMENT_LEAST_POSITIVE = 1e-4  # at the centre; the square root of a solver's tolerance is noise on a thin set
+MOMENT_MOST_DIVISOR = 24  # zeros tie states together by small whole numbers
+MOMENT_WHOLE = 0.01  # how near to whole such a number must come out
+MOMENT_LEAST_STEP = 1e-10  # towards the centre; it covers the rounding to whole counts
+MOMENT_STEP_GROWTH = 4.0  # after a refusal, so the point loses at most this many times what it must
+
 # MAP: map/primal_heuristics.py
 STRICT_ROUNDING_PASSES = 3  # a stricter pass than these seldom finds a possible assignment
 STRICT_ROUNDING_RATIO = 5.0  # each pass divides the slack allowed by this, so the three span two decades
