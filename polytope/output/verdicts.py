@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from typing import TYPE_CHECKING
@@ -20,7 +21,7 @@ from polytope.output.wording import QUANTITIES, infeasibility, interval, rounded
 
 if TYPE_CHECKING:
     from messagepassing.model import Model
-    from polytope.proof.questions import Marginal, Verdict
+    from polytope.proof.questions import Marginal, Ranking, Verdict
 
 CONSTRAINT_END = 200  # characters shown at each end of a long constraint
 SHOWN_ENTRIES = 64  # of one table of probabilities
@@ -50,6 +51,8 @@ def asked_rows(verdict: Verdict) -> list[Row]:
     rows = question_rows(model, verdict.evidence, verdict.query)
     if verdict.likelihood:
         rows.insert(1, ("likelihood", vectors_text(model, verdict.likelihood)))
+    if verdict.unary is not None:
+        rows.append(("unary", vectors_text(model, dict(enumerate(verdict.unary)))))
     if verdict.scopes:
         rows.append(
             ("query", listed((_names(model, scope) for scope in verdict.scopes), len(verdict.scopes)))
@@ -74,6 +77,23 @@ def _answer_lines(verdict: Verdict) -> Iterator[str]:
         widths = [float((high - low).max()) for low, high in zip(bounds.lower, bounds.upper, strict=True)]
         yield _heading("marginals", max(widths))
         yield from marginal_lines(model, lambda v, s: [interval(bounds.lower[v][s], bounds.upper[v][s], 7)])
+    if verdict.factor_bounds:
+        yield from _table_lines(model, "factor marginals", verdict.factor_bounds)
+    if verdict.ranking is not None:
+        yield from _ranking_lines(model, verdict.ranking)
+
+
+def _ranking_lines(model: Model, ranking: Ranking) -> Iterator[str]:
+    rest = f"any other is worth at most {rounded(ranking.rest_upper, +1)}"
+    if ranking.rest_upper == -math.inf:
+        rest = "any other has weight zero"
+    yield f"ranking, with {len(ranking):,} of the {ranking.asked:,} asked for; {rest}:"
+    yield from table(
+        (str(place), interval(each.lower, each.upper), assignment_text(model, each.assignment))
+        for place, each in enumerate(ranking[:SHOWN], 1)
+    )
+    if len(ranking) > SHOWN:
+        yield "  … (see --json)"
 
 
 def _table_lines(model: Model, what: str, marginals: Sequence[Marginal]) -> Iterator[str]:

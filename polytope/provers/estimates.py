@@ -5,8 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from messagepassing import Beliefs
+from messagepassing import Beliefs, FactorGraph
 from messagepassing.arrays import Floats, Ints, frozen
+from messagepassing.factor_marginals import factor_tables
 from polytope.proof.questions import Marginal, Verdict
 from polytope.proof.rules.queries import MarginalQuery
 
@@ -32,6 +33,16 @@ def estimated_queries(
     if beliefs and beliefs.marginals is not None:
         query = next(term for term in verdict.terms if isinstance(term, MarginalQuery))
         guesses = query.split(verdict.model, beliefs.marginals, own)
+    return tuple(map(_estimated, marginals, guesses))
+
+
+def estimated_factors(verdict: Verdict, beliefs: Beliefs | None) -> tuple[Marginal, ...]:
+    """The factors' marginals, given any estimate on the posed problem."""
+    marginals = verdict.factor_bounds or ()
+    guesses: Sequence[Floats] = [(marginal.lower + marginal.upper) / 2 for marginal in marginals]
+    if beliefs and beliefs.factor_beliefs is not None:
+        way_back = FactorGraph.of(verdict.model, dict(verdict.evidence), summing=True)[1]
+        guesses = factor_tables(verdict.model, way_back, beliefs.factor_beliefs)
     return tuple(map(_estimated, marginals, guesses))
 
 

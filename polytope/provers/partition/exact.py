@@ -31,11 +31,13 @@ def exact_sum(problem: Problem, *, marginals: bool = False, budget: Budget | Non
 class ExactSum:
     """Ever smaller forms of a problem, and the best contraction tree found so far for the last."""
 
-    def __init__(self, problem: Problem, marginals: bool, budget: Budget) -> None:
+    def __init__(self, problem: Problem, marginals: bool, budget: Budget, *, as_given: bool = False) -> None:
+        """`as_given` leaves the problem untidied, so that the marginals of all its entries come back."""
         self.marginals = marginals
         self.stages = [problem.under(budget)]
         with suppress(OverBudget):
-            self.stages = [tidy(self.problem) if marginals else presolve(self.problem)]
+            if not as_given:
+                self.stages = [tidy(self.problem) if marginals else presolve(self.problem)]
             if marginals:
                 self._sum_out(neighbours=2)
             layout = self.stages[-1].layout
@@ -49,6 +51,10 @@ class ExactSum:
     def problem(self) -> Problem:
         """The smallest form from which all that is asked for lifts by itself."""
         return self.stages[0]
+
+    def is_within(self, budget: Budget) -> bool:
+        """Whether the sum is planned, and takes at most half of the time."""
+        return self.planner.tree is not None and self.planner.tree.seconds < budget.seconds_left / 2
 
     def is_hopeless(self, budget: Budget) -> bool:
         seconds = self.planner.tree.seconds if self.planner.tree else math.inf

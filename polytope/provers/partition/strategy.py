@@ -1,5 +1,6 @@
 """The search for `pr` and `mar`: which prover runs when."""
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -7,10 +8,14 @@ from functools import partial
 import numpy as np
 
 from messagepassing import Budget, FactorGraph, OverBudget, Settings, elimination, generators
+from messagepassing.barren import barren_slots, row_spreads
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
 from messagepassing.sumproduct.bp import bp
+from polytope.proof.rules.barren import drop_barren
+from polytope.proof.verdict import tolerance
 from polytope.provers import mini_buckets, tree_reweighting, tuning
 from polytope.provers.ledger import Ledger
+from polytope.provers.partition.ancestors import sum_ancestors
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
 from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
 from polytope.provers.presolve import component_labels
@@ -19,6 +24,34 @@ from polytope.provers.scheduler import Policy, Prover, Scheduler
 
 def prove_sum(ledger: Ledger) -> None:
     """Bound ln Z, and the marginals if asked. Unless that is quick, the ledger also gets an estimate."""
+    if ledger.wants_marginals and not ledger.wanted.all():
+        _prove_from_ancestors(ledger)
+    if not ledger.answered:
+        _prove_whole(ledger)
+
+
+def _prove_from_ancestors(ledger: Ledger) -> None:
+    """Drop what is barren: first all whose rows roughly sum to 1, then, while the gap is open, fewer."""
+    problem, dropped, gap = ledger.problem, math.inf, tolerance(0, ledger.gap)
+    for spread in tuning.BARREN_SPREADS:
+        slots = barren_slots(problem.graph, ledger.wanted, spread)
+        if ledger.answered or not len(slots):
+            return
+        if len(slots) == dropped:
+            continue
+        dropped = len(slots)
+        lossless = row_spreads(problem.graph, slots).sum() <= gap / 2
+        if lossless or dropped >= tuning.LEAST_BARREN_SHARE * problem.layout.variable_count:
+            share = ledger.budget.fraction(1 if lossless else tuning.ROUGH_ANCESTORS_SHARE)
+            ancestors = ledger.reporting(drop_barren(problem.under(share), slots), gap / 4)
+            ancestors.wanted = ledger.wanted
+            with suppress(OverBudget):
+                _prove_whole(ancestors)
+            if ancestors.estimate:
+                ledger.estimate = replace(ancestors.estimate, factor_beliefs=None, messages=None)
+
+
+def _prove_whole(ledger: Ledger) -> None:
     budget, marginals = ledger.budget, ledger.wants_marginals
     plan = ExactSum(ledger.problem, marginals, budget.fraction(tuning.SUM_PRESOLVE_SHARE))
     if plan.offer_if_short(ledger, budget):
@@ -40,6 +73,9 @@ def prove_sum(ledger: Ledger) -> None:
         ledger.estimate = estimate(ledger.problem, budget.fraction(tuning.ESTIMATE_SHARE))
     elif beliefs := estimate(plan.problem, budget.fraction(tuning.ESTIMATE_SHARE)):
         ledger.estimate = replace(beliefs, marginals=None, factor_beliefs=None, messages=None)
+    if marginals and not plan.is_within(budget):
+        with suppress(OverBudget):
+            sum_ancestors(ledger, budget.fraction(tuning.ANCESTORS_SHARE))
     with suppress(OverBudget):
         Scheduler(ledger, [(each, 1.0) for each in _components(ledger, plan)], Policy.IN_ORDER)(budget)
 
@@ -50,12 +86,18 @@ def _components(ledger: Ledger, plan: ExactSum) -> list[Prover]:
     labels = component_labels(problem.layout)
     if not (labels.any() or plan.marginals):
         return [_Component(ledger, plan)]
+    wanted = ledger.wanted[problem.assignment_in(ledger.problem, np.full(len(labels), -1)) < 0]
     if not labels.any():
         # Marginals are narrowed on a ledger's own problem, so the reduced one needs a ledger.
-        return [_Component(ledger.reporting(problem, ledger.gap), plan)]
+        reduced = ledger.reporting(problem, ledger.gap)
+        reduced.wanted = wanted
+        return [_Component(reduced, plan)]
     if plan.offer(ledger, ledger.budget):
         return []
-    return [_Component(piece) for piece in ledger.split(problem, labels)]
+    pieces = ledger.split(problem, labels)
+    for label, piece in enumerate(pieces):
+        piece.wanted = wanted[labels == label]
+    return [_Component(piece) for piece in pieces]
 
 
 class _Component:
