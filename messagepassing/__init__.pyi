@@ -11,3 +11,4 @@ from .inference import Beliefs as Beliefs, Inference as Inference, Settings as S
 from .layout import Layout as Layout
 from .methods import infer as infer
 from .model import Evidence as Evidence, Factor as Factor, Model as Model, Query as Query
+from .sampling.exact import sample as sample

@@ -83,17 +83,24 @@ class FactorGraph:
 
     def best_responses(self, assignment: Ints, variables: Ints) -> Ints:
         """The assignment with each of the variables, no two of them neighbours, moved to its best state."""
-        layout, moved = self.layout, assignment.copy()
+        moved = assignment.copy()
         moved[variables] = 0
-        slots = np.flatnonzero(np.isin(layout.scope_variables, variables))
-        owners = layout.scope_variables[slots]
-        counts = layout.cardinalities[owners]
-        firsts = layout.selected_entries(np.maximum(moved, 0))[layout.slot_factors[slots]]
-        entries = np.repeat(firsts, counts) + np.repeat(layout.strides[slots], counts) * ranges(0, counts)
-        states = ranges(layout.state_offsets[owners], counts)
-        scores = np.bincount(states, self.theta[entries], layout.state_count)
-        moved[variables] = layout.best_states(scores)[variables]
+        scores = self.conditional_scores(np.maximum(moved, 0), variables)
+        moved[variables] = self.layout.best_states(scores)[variables]
         return moved
+
+    def conditional_scores(self, assignment: Ints, variables: Ints) -> Floats:
+        """For each state of the variables, the sum of its factors if its variable alone moved there."""
+        layout = self.layout
+        slots = np.flatnonzero(np.isin(layout.scope_variables, variables))
+        owners, strides = layout.scope_variables[slots], layout.strides[slots]
+        counts = layout.cardinalities[owners]
+        firsts = (
+            layout.selected_entries(assignment)[layout.slot_factors[slots]] - strides * assignment[owners]
+        )
+        entries = np.repeat(firsts, counts) + np.repeat(strides, counts) * ranges(0, counts)
+        states = ranges(layout.state_offsets[owners], counts)
+        return np.bincount(states, self.theta[entries], layout.state_count).astype(np.float64, copy=False)
 
     def score(self, assignment: Ints) -> float:
         """θ(x) in floating point."""

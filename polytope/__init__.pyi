@@ -16,4 +16,4 @@ from .provers.rows import solve_rows as solve_rows
 from .provers.solving import Solution as Solution, precompile as precompile, solve as solve
 from .reporting.sweeping import Sweep as Sweep, sweep as sweep
 from .reporting.writing import Report as Report, report as report
-from .unverified import convert as convert, infer as infer
+from .unverified import convert as convert, infer as infer, sample as sample

@@ -1,5 +1,5 @@
 """The commands that prove nothing, and so live in `messagepassing`."""
 
-from messagepassing import convert, infer
+from messagepassing import convert, infer, sample
 
-__all__ = ["convert", "infer"]
+__all__ = ["convert", "infer", "sample"]

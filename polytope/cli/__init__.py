@@ -17,7 +17,19 @@ from messagepassing import InputError
 from messagepassing.errors import notices
 from messagepassing.threads import any_left_behind
 
-COMMANDS = ("solve", "check", "infer", "relax", "crosscheck", "audit", "report", "sweep", "batch", "convert")
+COMMANDS = (
+    "solve",
+    "check",
+    "infer",
+    "sample",
+    "relax",
+    "crosscheck",
+    "audit",
+    "report",
+    "sweep",
+    "batch",
+    "convert",
+)
 INTERRUPTED = 130  # as a shell reports SIGINT
 CLOSED_PIPE = 141  # and SIGPIPE
 HELP = {"help_option_names": ["-h", "--help"], "max_content_width": 110, "show_default": True}

@@ -24,9 +24,13 @@ from polytope.cli.rows import ROWS, solve_table
 OUTPUT = Option(["--output"], type=Path, metavar="FILE", help="Write a UAI result file here.")
 MARGINAL_HELP = "For mar: only this marginal; A,B is a joint one. Repeatable."
 MARGINAL = Option(["--marginal"], multiple=True, metavar="NAME[,NAME…]", help=MARGINAL_HELP)
+FACTORS = Option(["--factor-marginals"], is_flag=True, help="For mar: the marginal of each table too.")
+TOP = Option(
+    ["--top"], type=int, metavar="K", help="For map: the K best assignments, and a bound on the rest."
+)
 
 
-@subcommand(*QUESTION, TASK, MARGINAL, *limits(60), GAP, THREADS, CERTIFICATE, OUTPUT, ROWS)
+@subcommand(*QUESTION, TASK, MARGINAL, FACTORS, TOP, *limits(60), GAP, THREADS, CERTIFICATE, OUTPUT, ROWS)
 def command(marginal: tuple[str, ...], rows: Path | None, as_json: bool, **given: Any) -> int:
     """Find the answer, with a proven interval and a certificate."""
     model, keywords = load(**given)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cache
@@ -118,6 +118,35 @@ class Marginal:
 
 
 @dataclass(frozen=True, eq=False)
+class Ranked:
+    """An assignment, and bounds on its value."""
+
+    assignment: tuple[int, ...]
+    lower: float
+    upper: float
+    model: Model = field(repr=False, metadata={"json": False})
+
+    @property
+    def named_assignment(self) -> dict[Any, Any] | None:
+        return named_states(self.model, self.assignment)
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking(Sequence[Ranked]):
+    """Distinct assignments of positive weight, the best first. No other is worth more than `rest_upper`."""
+
+    asked: int
+    listed: tuple[Ranked, ...]
+    rest_upper: float
+
+    def __len__(self) -> int:
+        return len(self.listed)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.listed[index]
+
+
+@dataclass(frozen=True, eq=False)
 class Verdict(Displayed):
     """What the checker proved. Values are natural logs; for `mar` they bound ln Z."""
 
@@ -136,6 +165,8 @@ class Verdict(Displayed):
     # The marginals that were asked for, and unless the question is infeasible, bounds on each.
     scopes: tuple[tuple[int, ...], ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     queried: tuple[Marginal, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    factor_bounds: tuple[Marginal, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    ranking: Ranking | None = field(default=None, kw_only=True, metadata=OPTIONAL)
 
     def lines(self, *details: Row) -> Iterator[str]:
         return verdict_lines(self, *details)

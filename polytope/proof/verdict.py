@@ -103,6 +103,7 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
         verdict = term.concluded(model, interval, gap, verdict)
     if verdict.queried:
         width = max((marginal.upper - marginal.lower).max() for marginal in verdict.queried)
+    width = max([width, *((table.upper - table.lower).max() for table in verdict.factor_bounds or ())])
     return replace(verdict, status=Status.BOUNDED) if width > tolerance(0.0, gap) else verdict
 
 

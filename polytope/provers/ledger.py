@@ -39,10 +39,13 @@ class Ledger:
         self.interval = Interval()
         self.lower_label = self.upper_label = ""
         self.estimate: Beliefs | None = None  # of ln Z and the marginals, where a prover has one; unchecked
+        self.judge: Callable[[Interval], bool] | None = None  # of a question that only findings can answer
         self._listener = listener
         self._lock = threading.RLock()
         self._ends: dict[str, Bound] = {}
         self._marginals: list[Bound] = []
+        self._findings: dict[frozenset[str], Bound] = {}
+        self._accepted = False
         self._untimed = problem.under(Budget(memory=problem.budget.memory))
         self._least_score = least_score(problem)
         try:
@@ -80,6 +83,8 @@ class Ledger:
     @property
     def answered(self) -> bool:
         """Whether the interval is closed, and so are any marginals that are wanted."""
+        if self.judge and self.upper > -math.inf:
+            return self._accepted
         if not self.wants_marginals or self.upper == -math.inf:
             return self.closed
         return self.closed and not len(self.open_variables)
@@ -117,7 +122,8 @@ class Ledger:
     def best(self) -> Bound:
         """All that is known, as one bound on the problem."""
         with self._lock:
-            return meet(self.problem, *dict.fromkeys([*self._ends.values(), *self._marginals]))
+            bounds = [*self._ends.values(), *self._marginals, *self._findings.values()]
+            return meet(self.problem, *dict.fromkeys(bounds))
 
     def offer(self, bound: Bound, label: str) -> bool:
         """Keep what improves from a bound on the problem or on one derived from it, and say if anything did.
@@ -136,11 +142,21 @@ class Ledger:
                 self._ends["upper"], self.upper_label = self._sharpened(bound, offered.upper), label
             narrowed = self._keep_marginals(bound, offered)
             if improved := raised or lowered or narrowed:
-                self.interval = self.best().interval
-                self._improvements[threading.get_ident()] += 1
-                if self._listener:
-                    self._listener(self, label)
+                self._improved(label)
         return improved
+
+    def offer_findings(self, bound: Bound, label: str) -> None:
+        """Keep a bound's findings, in place of any earlier ones of the same names."""
+        with self._lock:
+            self._findings[frozenset(bound.interval.findings or ())] = bound
+            self._improved(label)
+
+    def _improved(self, label: str) -> None:
+        self.interval = self.best().interval
+        self._accepted = bool(self.judge and self._findings and self.closed and self.judge(self.interval))
+        self._improvements[threading.get_ident()] += 1
+        if self._listener:
+            self._listener(self, label)
 
     def offer_assignment(self, problem: Problem, assignment: Ints, label: str = "local search") -> bool:
         """Offer a full assignment of the problem, or of one derived from it. Only for MAP."""

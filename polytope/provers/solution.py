@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,8 @@ from polytope.proof.certificate import Certificate
 from polytope.proof.checking import certify
 from polytope.proof.questions import Marginals, Question, Status, Verdict
 from polytope.proof.verdict import conclude
-from polytope.provers.estimates import estimated_queries, fitted
+from polytope.provers.estimates import estimated_factors, estimated_queries, fitted
+from polytope.provers.factor_marginals import FactorMarginals, factor_marginals_of
 from polytope.provers.ledger import Ledger
 
 
@@ -70,6 +72,11 @@ class Solution(Verdict):
         if self.estimate is None:
             return math.inf
         return math.nextafter(max(self.estimate - self.lower, self.upper - self.estimate), math.inf)
+
+    @cached_property
+    def factor_marginals(self) -> FactorMarginals | None:
+        """For `pr` and `mar`. Unless `solve` was asked for them, they are proved when they are first read."""
+        return factor_marginals_of(self)
 
     def lines(self, *details: Row) -> Iterator[str]:
         return super().lines(*self._sources(), time_row(self.seconds), *details)
@@ -124,6 +131,8 @@ def with_estimates(verdict: Verdict, beliefs: Beliefs | None) -> dict[str, Any]:
         proved["marginals"] = _estimated_marginals(verdict, verdict.marginals, beliefs)
     if verdict.queried:
         proved["queried"] = estimated_queries(verdict, proved["marginals"].estimate, beliefs)
+    if verdict.factor_bounds:
+        proved["factor_bounds"] = estimated_factors(verdict, beliefs)
     return proved
 
 

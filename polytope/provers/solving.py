@@ -36,6 +36,8 @@ SEARCHES = {  # task: package, function
     "mar": ("partition", "prove_sum"),
     "mmap": ("marginal_map", "prove_mixed"),
     "decoding": ("decoding", "prove_likeliest_word"),  # MAP of a code
+    "top": ("ranking", "prove_ranking"),  # these two are the keys of terms that only findings can answer
+    "factor_marginals": ("partition", "prove_factor_marginals"),
 }
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -48,6 +50,8 @@ def solve(
     likelihood: Likelihoods | None = None,
     unary: Potentials | None = None,
     query: Scopes | PathLike | None = None,
+    top: int | None = None,
+    factor_marginals: bool = False,
     time_limit: float = DEFAULT_TIME_LIMIT,
     gap: float | None = None,
     memory: int | str | None = None,
@@ -62,6 +66,7 @@ def solve(
 
     `likelihood` is soft evidence: a weight for each state of some variables. For `mar`, `query` lists the
     marginals that are wanted, with a tuple for a joint one.
+    `factor_marginals` asks for each table's as well. For `map`, `top` asks for so many best assignments.
     `unary` adds a vector of log-potentials to each variable.
     The search ends when the gap closes, at the time limit, on Ctrl-C, or once `until` accepts what is
     proved so far. `start` is a known assignment for `map` to begin from.
@@ -73,16 +78,19 @@ def solve(
     require_gap(gap)
     model = as_model(model)
     started = time.perf_counter()
-    question = ask(model, task, evidence, query, likelihood=likelihood)
+    question = ask(
+        model, task, evidence, query, likelihood=likelihood, top=top, factor_marginals=factor_marginals
+    )
     question = question.with_terms(*unary_terms(model, unary))
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
     problem = pose(model, question, budget)
-    direct = direct_bound(problem, question.task == "mar", gap)
-    if not (direct or is_compiled(search_for(model, question))):
+    further = next((term.KEY for term in question.terms if term.KEY in SEARCHES), None)
+    direct = None if further else direct_bound(problem, question.task == "mar", gap)
+    if not (direct or further or is_compiled(search_for(model, question))):
         direct = direct_bound(problem, question.task == "mar", gap, True)
     loading, left = time.monotonic(), budget.seconds_left
-    search, warming = (None, 0.0) if direct else prover_for(search_for(model, question))
+    search, warming = (None, 0.0) if direct else prover_for(further or search_for(model, question))
     budget = replace(budget, deadline=budget.deadline + warming)
     if (loaded := time.monotonic() - loading) < tuning.COMPILING_SHARE * time_limit:
         budget = budget.within(left - loaded)
@@ -105,6 +113,8 @@ def solve(
             budget.stop()
 
     ledger = Ledger(problem.under(budget), gap, record, wants_marginals=question.task == "mar")
+    if further:
+        ledger.judge = lambda interval: conclude(model, question, interval, gap).status is Status.SOLVED
     if start is not None:
         _offer_start(model, question, ledger, start)
     if direct:

@@ -162,6 +162,21 @@ CARRY_BACK_BYTES = 150  # kept for each entry of each problem that variables wer
 FLAT_TABLE_SPREAD = 1e-4  # in logs: rows of probabilities printed to five digits sum to 1 within this
 PROBE_PASSES = 10  # over the entries for each state, until its zeros have spread
 
+# Ancestors, and factor marginals: partition/strategy.py, ancestors.py and factor_marginals.py
+BARREN_SPREADS = (5e-2, 1e-4, 1e-9)  # of rows' log-sums: printed to two digits, to five, and in full
+LEAST_BARREN_SHARE = 0.1  # of the variables: dropping fewer is not worth widening every marginal
+ROUGH_ANCESTORS_SHARE = 0.4  # of the time, if the rows miss 1 by too much to close the gap
+ANCESTORS_SHARE = 0.5  # of the time, for variable after variable; the rest is for those that lie deep
+ANCESTOR_SUM_SHARE = 0.2  # of that, for one sum, so that a slow one does not starve the others
+ANCESTOR_FAILURES = 6  # in a row: later variables have more ancestors still
+FACTOR_SUM_SHARE = 0.8  # only an exact sum gives narrow bounds on factors
+
+# The k best assignments: ranking.py
+FIRST_RANKING_SECONDS = 0.5  # enough to eliminate a narrow model, which then needs no MAP search
+RANKING_MAP_SHARE = 0.4  # of the time: the best assignment is the start of everything else
+RANKING_NEIGHBOURS_SHARE = 0.1  # single changes are cheap, and give a threshold to prune against
+RANKING_PRUNING_SHARE = 0.3  # the search of what is left needs the most
+
 # ln Z and marginals: partition/marginals.py
 RARE_STATE_ODDS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-6, 1e-9)  # each sum keeps more states, until one is too slow
 LEAST_RESTRICTED_SUM_SECONDS = 0.05  # good bounds on some variables beat useless ones on all

@@ -26,6 +26,11 @@ def restricted_tables(tables: Balls, restriction: Restriction) -> Balls:
 @rule
 def compact(problem: Problem) -> Problem:
     """Drop the states whose own entry is zero and the variables left with one state; merge equal scopes."""
+    child, _ = compacted(problem)
+    return child
+
+
+def compacted(problem: Problem) -> tuple[Problem, Restriction]:
     layout = problem.layout
     kept = problem.graph.unary > -np.inf
     kept[layout.state_offsets[:-1][~np.logical_or.reduceat(kept, layout.state_offsets[:-1])]] = True
@@ -41,7 +46,8 @@ def compact(problem: Problem) -> Problem:
 
     tables = restricted_tables(problem.tables, restriction)
     maximised = problem.maximised[restriction.variables]
-    return problem.child(tables, lift, restriction.new, maximised, restriction.decoder, (kept, states))
+    child = problem.child(tables, lift, restriction.new, maximised, restriction.decoder, (kept, states))
+    return child, restriction
 
 
 @rule

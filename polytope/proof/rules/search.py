@@ -40,7 +40,7 @@ def search(problem: Problem, elimination: Bound, width: int, threshold: float | 
     Maximised variables come first. Each node that survives them heads a group, in which values are summed.
     A group is worth at least its finished nodes, and at most those and its dropped ones together.
     """
-    frontier = _Frontier(problem, _validated(problem, elimination, width), width)
+    frontier = Frontier(problem, validated_elimination(problem, elimination, width), width)
     floor = -math.inf if threshold is None else threshold
 
     best_dropped = frontier.search_maximised(floor)
@@ -54,7 +54,7 @@ def search(problem: Problem, elimination: Bound, width: int, threshold: float | 
     return Searched(**vars(bound), hint=hint, nodes=frontier.nodes, crowded=frontier.crowded)
 
 
-def _validated(problem: Problem, elimination: Bound, width: int) -> Elimination:
+def validated_elimination(problem: Problem, elimination: Bound, width: int) -> Elimination:
     if not isinstance(elimination, Elimination) or elimination.inexact is None:
         raise Rejected("the bound is not from mini-buckets with positive weights and sums first")
     require(elimination.origin is problem.origin, "the mini-buckets are of another problem")
@@ -83,7 +83,7 @@ def _merging_error(counts: Ints, sums: Floats) -> float:
     return 4 * counts.max() * LIBRARY_ERROR + 2 * EPSILON * abs(sums).max()
 
 
-class _Frontier:
+class Frontier:
     """The live nodes. A node's row holds its group, then a column for each variable that still matters."""
 
     def __init__(self, problem: Problem, elimination: Elimination, width: int) -> None:
