@@ -219,3 +219,13 @@ def test_rows_beyond_a_plan_are_solved_alone(monkeypatch):
     monkeypatch.setattr(tuning, "PLANNED_VARIABLES", 0)
     alone = polytope.solve_rows(generators.grid(3), rows, "mar", query=[(2, 1)]).to_frame()
     pd.testing.assert_frame_equal(together, alone)
+
+
+def test_rows_and_prepared_solves_rank_assignments():
+    model, unary = generators.chain(3), np.eye(3, 2)
+    in_a_row = polytope.solve_rows(model, [{0: 1}], "map", top=3)[0]
+    prepared = polytope.prepare(model).solve(evidence={0: 1}, unary=unary, top=3)
+    theta = reference.joint(model, {0: 1})
+    for solution, scores in ((in_a_row, theta), (prepared, theta + sum(np.ix_(*unary)))):
+        assert [each.upper for each in solution.ranking] == pytest.approx(np.sort(scores, None)[:-4:-1])
+        assert polytope.check(model, solution.certificate).status == "solved"
