@@ -6,7 +6,7 @@ specifies the numbering, on which certificates depend.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from itertools import pairwise
 from typing import NamedTuple
@@ -43,6 +43,7 @@ class Decomposition:
     tables: Model
     structured: Sequence[StructuredFactor]
     chains: Sequence[Chain]
+    _latest: dict[bytes, "HidingRestriction"] = field(default_factory=dict, init=False, repr=False)
 
     @staticmethod
     def of(tables: Model, structured: Sequence[StructuredFactor], summing: bool) -> "Decomposition":
@@ -122,10 +123,18 @@ class Decomposition:
         return np.concatenate([assignment, *helpers])
 
     def restricted(self, observed: Ints) -> "HidingRestriction":
-        """The normal form, given the observed state of each of the model's variables, or −1."""
-        states = np.append(observed, np.full(len(self.helper_owners), -1))
-        restriction = restrict(self.layout, states_allowed(self.layout, states))
-        return HidingRestriction(**vars(restriction), shown=self.tables.layout)
+        """The normal form, given the observed state of each of the model's variables, or −1.
+
+        The latest is remembered, since one question is often posed more than once.
+        """
+        found = self._latest.get(observed.tobytes())
+        if found is None:
+            states = np.append(observed, np.full(len(self.helper_owners), -1))
+            restriction = restrict(self.layout, states_allowed(self.layout, states))
+            found = HidingRestriction(**vars(restriction), shown=self.tables.layout)
+            self._latest.clear()
+            self._latest[observed.tobytes()] = found
+        return found
 
     def require_maximisable(self, observed: Ints) -> None:
         """Refuse if maximising over the helpers would answer another question than summing them."""

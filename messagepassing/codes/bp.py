@@ -113,10 +113,9 @@ def bp_on_checks(
     decoder = _decoder_of(model) if len(model.scopes[1]) >= LEAST_EDGES else None
     if not decoder or decoder.limit < math.exp(LEAST_LOG_LIMIT):
         return None
-    peeled = decoder.checks.peeled(np.where(observed < 0, decoder.forced, observed))
-    if not peeled:
+    states = decoder.checks.peeled(np.where(observed < 0, decoder.forced, observed))
+    if states is None:
         return None
-    states = peeled[0]
     graph, progress = decoder.tanner_graph(states), Iteration(settings)
     progress.run(lambda damping: _sweep(graph, decoder.limit, damping), damping)
     marginals = np.empty((len(states), 2))

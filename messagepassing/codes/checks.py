@@ -22,16 +22,18 @@ class Checks(NamedTuple):
         """From the ones of a matrix, row by row."""
         return Checks(Layout(cardinalities, offsets_of(np.bincount(rows, minlength=len(odd))), bits), odd)
 
-    def peeled(self, states: Ints) -> tuple[Ints, Ints] | None:
-        """Solve each check that has one bit in state −1, for as long as there is one.
+    def peeled(self, states: Ints) -> Ints | None:
+        """Solve each check that has one bit in state −1, while there is one. None if a check is violated."""
+        states, _, holds = self.peeling(states)
+        return states if holds else None
 
-        Returns the new states and the slots that were solved, in turn; or None if a check is violated.
-        """
+    def peeling(self, states: Ints) -> tuple[Ints, Ints, bool]:
+        """The new states, the slots that were solved in turn, and whether every complete check holds."""
         layout, states = self.layout, states.copy()
         solved = np.empty(len(self.odd), np.int64)
         scopes = layout.scope_offsets, layout.scope_variables, layout.slot_factors
-        count = _peel(*scopes, *layout.incidence, self.odd.astype(np.int64), states, solved)
-        return None if count < 0 else (states, solved[:count])
+        count, holds = _peel(*scopes, *layout.incidence, self.odd.astype(np.int64), states, solved)
+        return states, solved[:count], holds
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +71,7 @@ class Code:
         owners = (np.cumsum(roots == np.arange(len(roots))) - 1)[roots]
         return Code(graph, gains, factors, links, is_joint, owners, _sums(links, owners, is_joint))
 
-    def completed(self, bits: Ints) -> tuple[Ints, Ints] | None:
+    def completed(self, bits: Ints) -> Ints | None:
         """As `Checks.peeled`, for the joints."""
         return self.links.peeled(np.where(self.is_joint, -1, bits))
 
@@ -80,10 +82,10 @@ class Code:
         lengths = np.bincount(owners_of(counts), sizes[checks], len(counts)).astype(np.int64)
         return lengths, members.scope_variables[members.slots_of(checks)]
 
-    def messages(self, rewards: Floats, solved: Ints) -> Floats:
-        """Messages for `graph.arcs` that move a reward from each slot of `checks` to its bit's state 1.
+    def messages(self, rewards: Floats) -> Floats:
+        """What each of `graph.arcs` adds to its variable's state 1, given that for each slot of `checks`.
 
-        Those at the joints, in the order `solved`, gather each whole check's maximum in one link.
+        The messages at the joints gather each whole check's maximum in one link.
         """
         links, checks = self.links.layout, self.checks.layout
         count = links.variable_count
@@ -92,9 +94,9 @@ class Code:
         places = np.searchsorted(keys, wanted)
         moved = np.where(keys[places] == wanted, np.append(rewards, 0)[places], 0.0)
         scopes = links.scope_offsets, links.scope_variables, links.slot_factors
+        solved = self.links.peeling(np.where(self.is_joint, -1, 0))[1]
         _pass_along_joints(*scopes, *links.incidence, self.links.odd, solved, moved)
-        moved = moved[len(moved) - len(self.graph.arcs[1]) :]
-        return np.column_stack([np.zeros(len(moved)), moved]).ravel()
+        return moved[len(moved) - len(self.graph.arcs[1]) :]
 
 
 def _sums(links: Checks, owners: Ints, is_joint: Bools) -> Checks:
@@ -148,7 +150,7 @@ def _peel(
     missing: Ints,
     states: Ints,
     solved: Ints,
-) -> int:
+) -> tuple[int, bool]:
     """`missing` is the parity that each check's unknown bits must make up."""
     unknown, ready = np.zeros(len(missing), np.int64), np.empty(len(missing), np.int64)
     waiting = count = 0
@@ -178,8 +180,8 @@ def _peel(
                     waiting += 1
     for check in range(len(missing)):
         if missing[check] and not unknown[check]:
-            return -1
-    return count
+            return count, False
+    return count, True
 
 
 @kernel

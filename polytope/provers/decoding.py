@@ -65,8 +65,9 @@ def _tighten(program: DecodingProgram, budget: Budget) -> None:
 
 def _offer_word(ledger: Ledger, code: Code, word: Ints, label: str) -> bool:
     """Returns whether the word meets every check."""
-    if completed := code.completed(word):
-        ledger.offer_assignment(ledger.problem, completed[0], label)
+    completed = code.completed(word)
+    if completed is not None:
+        ledger.offer_assignment(ledger.problem, completed, label)
     return completed is not None
 
 
