@@ -136,15 +136,19 @@ class Decomposition:
             self._latest[observed.tobytes()] = found
         return found
 
-    def require_maximisable(self, observed: Ints) -> None:
-        """Refuse if maximising over the helpers would answer another question than summing them."""
+    def summed_gate(self, observed: Ints) -> NoisyOr | None:
+        """A noisy-OR whose helpers have a maximum other than their sum. A child that is off fixes them."""
         for index in np.unique(self.helper_owners[~self.determined]):
             factor = self.structured[index]
-            assert isinstance(factor, NoisyOr)
-            if observed[factor.child] != 1 - factor.on[-1]:  # a child that is off leaves no helper a choice
-                name = self.tables.variable_name(factor.child)
-                cause = f"the noisy-OR of variable {name} has {len(factor.parents)} parents"
-                raise InputError(f"{cause}, too many for a method that only maximises: use solve")
+            if isinstance(factor, NoisyOr) and observed[factor.child] != 1 - factor.on[-1]:
+                return factor
+        return None
+
+    def require_maximisable(self, observed: Ints) -> None:
+        if gate := self.summed_gate(observed):
+            cause = f"the noisy-OR of variable {self.tables.variable_name(gate.child)}"
+            excess = f"{len(gate.parents)} parents, too many for a method that only maximises"
+            raise InputError(f"{cause} has {excess}: use solve")
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from messagepassing.decomposition import Decomposition, full_table
 from messagepassing.errors import InputError, blaming
 from messagepassing.factors import NoisyOr, StructuredFactor
 from messagepassing.layout import Layout
-from messagepassing.model import Factor, Model
+from messagepassing.model import Evidence, Factor, Model
 from messagepassing.validation import first_where
 
 MAX_TABULATED = 2**24  # entries, over all structured factors
@@ -134,3 +134,10 @@ class StructuredModel(Model):
 
     def _place(self, index: int) -> str:
         return f"structured factor {index} ({type(self.structured[index]).__name__})"
+
+
+def needs_sums(model: Model, evidence: Evidence | None) -> bool:
+    """Whether `FactorGraph.of` refuses the model unless its caller is `summing`."""
+    if not isinstance(model, StructuredModel):
+        return False
+    return model.decomposition(summing=False).summed_gate(model.observed_states(evidence)) is not None
