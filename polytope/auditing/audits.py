@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +10,14 @@ import numpy as np
 
 from messagepassing import Budget, Evidence, Inference, InputError, Model, Query
 from messagepassing.budget import clock
-from messagepassing.display import Displayed
+from messagepassing.display import Displayed, Row, assignment_text, question_rows, table, time_row
 from messagepassing.formats import PathLike, as_evidence, require_distinct, require_writable
 from messagepassing.formats.observations import listed_query
 from messagepassing.likelihoods import Likelihoods, weighted
 from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTables
 from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge
+from polytope.output.wording import QUANTITIES, interval
 from polytope.proof.certificate import Certificate
 from polytope.proof.questions import Marginals
 from polytope.provers.solution import Ending, Progress
@@ -49,6 +50,26 @@ class Audit(Displayed):
     model: Model = field(repr=False, metadata={"json": False})  # with a variable for each joint belief
     certificate: Certificate = field(repr=False, metadata={"json": False})  # proves the true value's bounds
     claim_certificate: Certificate | None = field(repr=False, metadata={"json": False})  # and an assignment's
+
+    def lines(self, *more: Row) -> Iterator[str]:
+        yield f"{self.verdict}: {self.reason}"
+        rows = [("likely cause", cause) for cause in self.causes]
+        rows += question_rows(self.model, self.evidence, self.query)
+        if self.task == "pr" and self.claimed_lower is not None:
+            log10 = self.claimed_lower / math.log(10)
+            rows.append(("claimed ln Z", f"{self.claimed_lower:.12g} (log10 Z = {log10:.9g})"))
+        elif self.claimed_lower is not None and self.claimed_upper is not None:
+            rows.append(("its value", interval(self.claimed_lower, self.claimed_upper)))
+        rows.append((QUANTITIES[self.task], interval(self.lower, self.upper)))
+        if self.verdict == "refuted" and self.assignment is not None:
+            rows.append(("better assignment", assignment_text(self.model, self.assignment)))
+        rows.append(("tolerance", f"{self.tolerance:.3g}"))
+        if self.error:
+            rows.append(("error", f"a search crashed: {self.error}"))
+        elif self.verdict == "undecided" and self.stop not in ("answered", "until"):
+            rows.append(("stopped", self.stop))
+        rows.append(time_row(self.seconds, self.interrupted))
+        yield from table([*rows, *more])
 
 
 def audit(
