@@ -13,13 +13,14 @@ import numpy as np
 import scipy
 
 from messagepassing import Budget, Layout
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of, owners_of, ranges
 from messagepassing.connectivity import relation
 from messagepassing.cycles.inequalities import Cycles, Network
 
 ALL_PARTITIONS_UP_TO = 4  # states; beyond it, one state against the rest
 MAX_LINKS = 10**6  # beyond this, callers that can do without cycle inequalities leave them out
 BYTES_PER_LINK = 200
+ENTRIES_PER_RUN = 2**18  # of the links' factors, which `rows` looks at together
 GROUND = -1  # as a variable and as a slot; it has one state and one node
 
 
@@ -87,12 +88,16 @@ class ProjectionGraph:
     def rows(self, cycles: Cycles) -> "tuple[scipy.sparse.csr_array, Floats]":
         """(matrix, least) such that slack = matrix @ beliefs − least, with a belief for each entry."""
         links, renumbered = np.unique(cycles.links, return_inverse=True)
-        factors, cut = self.link_factors[links], self.cut_entries(links)
-        owners, entries = owners_of(self.layout.sizes[factors]), self.layout.entries_of(factors)
-        cuts = relation(owners[cut], entries[cut], len(links), self.layout.entry_count)
+        runs = in_runs(links, self.layout.sizes[self.link_factors[links]], ENTRIES_PER_RUN)
+        cuts = scipy.sparse.vstack([self._cut_rows(run) for run in runs], format="csr")
         shape = len(cycles), len(links)
         signs = scipy.sparse.csr_array((1.0 - 2.0 * cycles.odd, renumbered, cycles.offsets), shape=shape)
         return signs @ cuts, 1.0 - cycles.totals(cycles.odd.astype(np.float64))
+
+    def _cut_rows(self, links: Ints) -> "scipy.sparse.csr_array":
+        factors, cut = self.link_factors[links], self.cut_entries(links)
+        owners, entries = owners_of(self.layout.sizes[factors]), self.layout.entries_of(factors)
+        return relation(owners[cut], entries[cut], len(links), self.layout.entry_count)
 
     def variables_round(self, cycles: Cycles) -> list[Ints]:
         """The variables that each cycle passes through, in order."""

@@ -6,7 +6,8 @@ from messagepassing.regions import RegionGraph
 
 BYTES_PER_TERM = 2000  # what cvxpy and a solver hold for one non-zero of the constraints
 BYTES_PER_PLACEMENT = 100  # for each factor, at each entry of the region that holds it
-QUICK_TERMS = 40_000
+QUICK_TERMS = 40_000  # beyond about a second's work
+QUICK_CUTTING = 3500  # links × (links per node)²: a 20 × 20 grid. Dense graphs take many degenerate rounds.
 TERMS_PER_LINK = 4  # that the inequalities are expected to add
 
 
@@ -21,6 +22,14 @@ def fits_cvxpy(regions: RegionGraph, cycles: bool, budget: Budget) -> bool:
 
 def suits_cvxpy(regions: RegionGraph, cycles: bool) -> bool:
     return _terms(regions, cycles) <= QUICK_TERMS
+
+
+def suits_simplex(regions: RegionGraph, cycles: bool) -> bool:
+    if cycles:
+        projection = ProjectionGraph(regions.layout)
+        if projection.link_count**3 > QUICK_CUTTING * len(projection.node_variables) ** 2:
+            return False
+    return suits_cvxpy(regions, cycles)
 
 
 def _terms(regions: RegionGraph, cycles: bool) -> float:

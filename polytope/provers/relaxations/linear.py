@@ -17,7 +17,7 @@ from messagepassing.scopes import joined
 from messagepassing.tables import finite, slacks
 from polytope.programs import Program, ProgramSolution, Termination
 from polytope.programs.first_order import FirstOrderSolver
-from polytope.programs.room import fits_cvxpy, suits_cvxpy
+from polytope.programs.room import fits_cvxpy, suits_simplex
 from polytope.proof.derivation import Bound, Problem, Rejected
 from polytope.proof.rules.feasibility import Polytope
 from polytope.proof.rules.maxima import factorwise, least_score, refute
@@ -69,7 +69,7 @@ def maximise(regions: RegionGraph, cycles: bool, budget: Budget) -> ProgramSolut
     """The linear program, by cvxpy and by PDHG until one finishes. The one that suits its size goes first."""
     if not fits_cvxpy(regions, cycles, budget):
         return _by_pdhg(regions, cycles, budget)
-    first, second = (_by_cvxpy, _by_pdhg) if suits_cvxpy(regions, cycles) else (_by_pdhg, _by_cvxpy)
+    first, second = (_by_cvxpy, _by_pdhg) if suits_simplex(regions, cycles) else (_by_pdhg, _by_cvxpy)
     solution = first(regions, cycles, budget.fraction(tuning.RELAX_FIRST_SOLVER_SHARE))
     if solution.finished or budget.spent:
         return solution

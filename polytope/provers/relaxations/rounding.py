@@ -4,6 +4,7 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from itertools import pairwise
 
@@ -12,6 +13,9 @@ from scipy import sparse
 
 from messagepassing import Budget, FactorGraph, Settings
 from messagepassing.arrays import Floats, Ints, ranges
+from messagepassing.arrays import offsets_of
+from messagepassing.penalties import HARMFUL
+from messagepassing.tables import slacks
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.elimination import elimination_order
@@ -32,12 +36,12 @@ def point_bound(
     root: Problem, polytope: Polytope, beliefs: Floats, cycles: Cycles, budget: Budget
 ) -> Iterator[Bound]:
     """The lower bound on the optimum from a feasible point near the beliefs, if one is found."""
-    order = elimination_order(root.layout, budget=budget).variables if polytope.cycles else None
     if found := exact_counts(root, polytope, beliefs, cycles, budget):
-        try:
-            yield optimum_from_point(root, *found, order)
-        except Rejected:  # separation in floating point can miss a violation of one count
-            return
+        counts, total = found
+        has_cycles = polytope.cycles and (counts % total).any()
+        order = elimination_order(root.layout, budget=budget).variables if has_cycles else None
+        with suppress(Rejected):  # separation in floating point can miss a violation of one count
+            yield optimum_from_point(root, counts, total, order)
 
 
 def exact_counts(
@@ -48,7 +52,7 @@ def exact_counts(
     It first keeps to the beliefs' face, which recovers a vertex exactly. Failing that, it mixes in more and
     more of an interior point, which leaves room for the corrections. It may raise OverBudget.
     """
-    rounder = _Rounder(problem, polytope, budget)
+    rounder = _Rounder(problem, polytope, beliefs, budget)
     beliefs = np.where(rounder.possible, beliefs, 0.0)
     for total in tuning.ROUNDING_SMALL_TOTALS:
         counts = np.rint(beliefs * total).astype(np.int64)
@@ -58,26 +62,28 @@ def exact_counts(
             return counts, total
     error = max(rounder.error(beliefs, cycles), tuning.ROUNDING_LEAST_ERROR)
     noise = min(error * tuning.ROUNDING_GROWTH, tuning.ROUNDING_NOISE)
-    if found := rounder.on_face(beliefs, noise, rounder.tight(cycles, beliefs, noise)):
+    if found := rounder.transported(beliefs) or rounder.on_face(beliefs, noise, rounder.tight(cycles, beliefs, noise)):
         return found
     centre = rounder.centre()
-    share = error
+    share, tight = error, rounder.tight(cycles, centre, tuning.ROUNDING_NOISE)
     while share < 1:
         share = min(share * tuning.ROUNDING_GROWTH, 1)
         mixed = (1 - share) * beliefs + share * centre
-        if found := rounder.on_face(mixed, 0.0, rounder.tight(cycles, centre, tuning.ROUNDING_NOISE)):
+        if found := rounder.transported(mixed) or rounder.on_face(mixed, 0.0, tight):
             return found
     return None
 
 
 class _Rounder:
-    def __init__(self, problem: Problem, polytope: Polytope, budget: Budget) -> None:
+    def __init__(self, problem: Problem, polytope: Polytope, beliefs: Floats, budget: Budget) -> None:
         layout = polytope.layout
         self.budget, self.consistency = budget, Consistency(layout, polytope.parents, polytope.children)
         self.projection = ProjectionGraph(layout) if polytope.cycles else None
-        allowed = np.ones(layout.entry_count, bool)
-        allowed[: problem.layout.entry_count] = problem.graph.theta > -np.inf
-        self.possible = self.consistency.support(allowed)
+        self.is_local = all(map(np.array_equal, problem.graph.arcs, (polytope.parents, polytope.children)))
+        # One count on a penalty would ruin the bound, so those that the beliefs avoid count as zeros.
+        slack = np.pad(slacks(problem.layout, problem.graph.theta), (0, len(beliefs) - len(problem.graph.theta)))
+        used = (slack < np.inf) & (beliefs > tuning.ROUNDING_NOISE)
+        self.possible = self.consistency.support(used | (slack < HARMFUL))
 
     def error(self, beliefs: Floats, cycles: Cycles) -> float:
         """The largest violation of consistency, or of one of these inequalities."""
@@ -89,7 +95,15 @@ class _Rounder:
 
     def fits(self, counts: Ints, total: int) -> bool:
         consistent = np.array_equal(self.consistency.matrix @ counts, total * self.consistency.right_side)
-        return consistent and not len(self._violated(counts, total))
+        allowed = counts.min(initial=0) == 0 and not counts[~self.possible].any()
+        return consistent and allowed and not len(self._violated(counts, total))
+
+    def transported(self, beliefs: Floats) -> Counts | None:
+        """A quick way on the local polytope, which may fail on a zero or an inequality."""
+        if not self.is_local:
+            return None
+        counts = _transported(self.consistency, beliefs, tuning.ROUNDING_TOTAL)
+        return (counts, tuning.ROUNDING_TOTAL) if self.fits(counts, tuning.ROUNDING_TOTAL) else None
 
     def centre(self) -> Floats:
         """Consistent beliefs that are positive wherever any can be: those whose tables have most entropy."""
@@ -143,6 +157,40 @@ class _Rounder:
         found = violated_cycles(self.projection.network, cut, tolerance, budget=self.budget)
         self.budget.require()
         return found
+
+
+def _transported(consistency: Consistency, beliefs: Floats, total: int) -> Ints:
+    """Round the variables' tables, scale each coupling down to fit under them, and fill in what is missing.
+
+    That moves about as much belief as was inconsistent (Altschuler, Weed and Rigollet 2017).
+    """
+    layout, parents = consistency.layout, consistency.parents
+    starts, states = layout.state_offsets[:-1], layout.state_count
+    scaled = total * beliefs / (consistency.totals @ beliefs).clip(tuning.ROUNDING_LEAST_BELIEF)[layout.entry_factors]
+    own = scaled[:states].astype(np.int64)
+    own[starts + layout.best_states(own)] += total - np.add.reduceat(own, starts)
+    above, below, places = layout.arc_entries(parents, consistency.children)
+    shares = np.full(len(scaled), 1 - tuning.ROUNDING_LEAST_BELIEF)
+    np.minimum.at(shares, above, shares[above] * (own[below] / np.bincount(places, scaled[above]).clip(1))[places])
+    counts = np.append(own, (scaled * shares)[states:].astype(np.int64))
+
+    # The north-west corner rule: a coupling's variables each step to their next state as its shortfall is met.
+    shortfalls = -np.rint(consistency.agreement @ counts).astype(np.int64)
+    sizes = layout.sizes[consistency.children]
+    owners, strides = np.repeat(parents, sizes), np.repeat(layout.strides[layout.variable_count :], sizes)
+    ends = _running_sums(shortfalls, sizes)
+    order = np.lexsort((ends, owners))
+    steps = np.bincount(owners)[layout.variable_count :]
+    ends, entries = ends[order], layout.table_offsets[owners] + _running_sums(strides[order], steps) - strides[order]
+    masses = np.where(ranges(0, steps) == 0, ends, np.diff(ends, prepend=0))
+    np.add.at(counts, entries[masses > 0], masses[masses > 0])
+    return counts
+
+
+def _running_sums(values: Ints, lengths: Ints) -> Ints:
+    """The cumulative sums within each run."""
+    sums = offsets_of(values)
+    return sums[1:] - np.repeat(sums[offsets_of(lengths)[:-1]], lengths)
 
 
 def whole_solution(
