@@ -1,4 +1,4 @@
-"""The optima of the linear relaxations as exact fractions, from their definitions and none of Polytope's code.
+"""The optima of the linear relaxations as exact fractions, straight from their definitions.
 
 HiGHS proposes a basis. Rational arithmetic then solves it, and shows it to be primal and dual feasible.
 """
@@ -16,7 +16,7 @@ from messagepassing import Model
 
 
 def frustrated_model(seed):
-    """A model of logs in eighths on distinct, ascending scopes. Half have zeros, and many have loose relaxations."""
+    """Logs in eighths on distinct, ascending scopes. Half have zeros, and many have loose relaxations."""
     rng = np.random.default_rng(seed)
     count = rng.integers(3, 6)
     states = rng.choice([2, 2, 2, 3], count)
@@ -26,7 +26,9 @@ def frustrated_model(seed):
         for scope in combinations(range(count), arity):
             if rng.random() < share:
                 shape = states[list(scope)]
-                table = rng.integers(-size, size + 1, shape) + rng.integers(-24, 25) * (np.indices(shape).sum(0) % 2)
+                table = rng.integers(-size, size + 1, shape) + rng.integers(-24, 25) * (
+                    np.indices(shape).sum(0) % 2
+                )
                 tables.append((scope, np.where(rng.random(shape) < zeros * (arity > 1), -np.inf, table / 8)))
     return Model.from_tables(states, tables, log=True)
 
@@ -72,7 +74,11 @@ def _metric_rows(states, scopes, entries):
     """The cuts meet every cycle inequality exactly if they extend to all pairs and meet the triangles'."""
 
     def sides(k):
-        return [{s} for s in range(k)] if k > 4 else [set(c) for n in range(1, k) for c in combinations(range(1, k), n)]
+        return (
+            [{s} for s in range(k)]
+            if k > 4
+            else [set(c) for n in range(1, k) for c in combinations(range(1, k), n)]
+        )
 
     nodes = [(v, side) for v, k in enumerate(states) for side in sides(k)]
     for (i, (u, left)), (j, (v, right)) in combinations(enumerate(nodes), 2):

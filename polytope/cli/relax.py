@@ -8,7 +8,10 @@ import polytope
 from polytope.cli.options import CERTIFICATE, EVIDENCE, LIKELIHOOD, MODEL, REGIONS, limits, load, subcommand
 from polytope.cli.output import show
 
-RELAXATION_HELP = "local, cycle, sherali-adams:K or marginal for MAP; trw, trw-cycle or region for ln Z."
+RELAXATION_HELP = (
+    "local, cycle, sherali-adams:K, sdp, sdp-cycle or marginal for MAP;"
+    " trw, trw-cycle, log-det or region for ln Z."
+)
 
 RELAXATION = Option(["--relaxation"], default="local", metavar="NAME", help=RELAXATION_HELP)
 CONNECTED = Option(["--connected"], is_flag=True, help="For sherali-adams:K, only the connected sets.")

@@ -131,7 +131,11 @@ class FirstOrderSolver:
             self._violation /= 10
         if not len(found):
             return False
-        found = found[np.argsort(found.slacks(cut) / np.sqrt(found.lengths))[: self.layout.factor_count + self.layout.state_count]]
+        found = found[
+            np.argsort(found.slacks(cut) / np.sqrt(found.lengths))[
+                : self.layout.factor_count + self.layout.state_count
+            ]
+        ]
         kept = np.flatnonzero(self.cuts.idle_rounds <= MAX_IDLE_ROUNDS)
         rows, right = self.projection.rows(found)
         self.cuts = self.cuts[kept].extended(found)

@@ -27,8 +27,9 @@ from polytope.proof.rules.relaxed import Optimum, Relaxed, RelaxedVerdict, relax
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
 from polytope.provers import tuning
+from polytope.provers.relaxations.linear import exact_refutation
 from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
-from polytope.provers.relaxations.table import RELAXERS, requested, solved, upper_bound
+from polytope.provers.relaxations.table import RELAXERS, requested
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, ask
 
 FRACTIONAL = 1e-6  # how far below 1 the largest pseudo-marginal must be
@@ -65,7 +66,7 @@ class Relaxation(Displayed):
 
     def lines(self) -> Iterator[str]:
         if self.status == "infeasible":
-            checked = "checked" if self.upper is not None else "not checked"
+            checked = "checked" if self.upper == -math.inf else "not checked"
             cause = "no beliefs fit the model's zeros"
             yield f"infeasible: {cause}, so every assignment has weight zero ({checked})"
         elif self.upper is not None:
@@ -179,7 +180,7 @@ def _proved(
     try:
         term = RELAXERS[request.name].term(request, root, budget)
         root = pose(model, question.with_terms(term), untimed)
-        outcome = solved(request, root, budget)
+        outcome = RELAXERS[request.name].solve(request, root, budget)
     except OverBudget as error:
         if not budget.spent:
             raise InputError(
@@ -193,11 +194,7 @@ def _proved(
     with suppress(OverBudget):
         for bound in outcome.prove(budget):
             bounds.append(bound)
+    if outcome.solution.status is Termination.INFEASIBLE and meet(root, *bounds).upper > -math.inf:
+        with suppress(OverBudget):
+            bounds += filter(None, [exact_refutation(root, budget)])
     return root, outcome, bounds
-
-
-TASKS = {name: row.task for name, row in RELAXERS.items()}
-
-
-def _solved(name: str, problem: Problem, _: str, budget: Budget) -> tuple[None, Bound | None]:
-    return None, upper_bound(name, problem, budget)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from messagepassing import Budget, FactorGraph, Model, OverBudget
+from messagepassing.arrays import in_runs
 from messagepassing.budget import clock
 from messagepassing.cycles import ProjectionGraph
 from messagepassing.cycles.inequalities import CutPool
@@ -15,7 +16,7 @@ from messagepassing.sumproduct.trw import TrwDual
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.shifts import shift
+from polytope.proof.rules.shifts import BYTES_PER_TERM, shift
 from polytope.proof.rules.splits import join, mixture, part
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
@@ -46,10 +47,17 @@ def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget) -> Pr
 
 
 def with_multipliers(problem: Problem, cuts: CutPool) -> Problem:
-    """The problem plus each inequality's slack times its multiplier."""
+    """The problem plus each inequality's slack times its multiplier, in steps that fit the memory."""
     if not len(binding := cuts.binding()):
         return problem
-    return add_cycles(problem, *ProjectionGraph(problem.layout).describe(binding.cycles), binding.multipliers)
+    projection = ProjectionGraph(problem.layout)
+    sizes = problem.layout.sizes[projection.link_factors]
+    terms = binding.cycles.totals(sizes[binding.cycles.links])
+    room = max(problem.budget.memory // (2 * BYTES_PER_TERM), 1)
+    fits = sizes[np.unique(binding.cycles.links)].sum() <= room
+    for run in [binding] if fits else (binding[run] for run in in_runs(np.arange(len(terms)), terms, room)):
+        problem = add_cycles(problem, *projection.describe(run.cycles), run.multipliers)
+    return problem
 
 
 def mixture_bound(problem: Problem, dual: TrwDual) -> Bound:

@@ -54,7 +54,8 @@ def optimum_from_dual(problem: Problem, bound: Bound) -> Bound:
             step = _mixture_behind(step, term, problem)
         else:
             require(step.rule == "factorwise", f"`{step.rule}` does not hold for the relaxation")
-        require_reparameterisation(problem, step.premises[0], term.polytope(problem))
+        if step.premises[0] is not problem.step:
+            require_reparameterisation(problem, step.premises[0], term.polytope(problem))
     return problem.finding(optimum=(-math.inf, upper))
 
 

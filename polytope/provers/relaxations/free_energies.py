@@ -18,6 +18,7 @@ from messagepassing.sumproduct.trw import TrwDual
 from messagepassing.tables import normalised
 from polytope import programs
 from polytope.programs import ProgramSolution, Termination
+from polytope.programs.bounds import UNTIL_STABLE
 from polytope.programs.concavity import EntropySplit
 from polytope.programs.room import fits_cvxpy, suits_cvxpy
 from polytope.programs.solutions import SMALLEST_BELIEF
@@ -30,7 +31,7 @@ from polytope.proof.rules.shifts import propagate
 from polytope.proof.verdict import tolerance
 from polytope.provers import partition, tuning
 from polytope.provers.relaxations.linear import maximise, refutation
-from polytope.provers.relaxations.outcomes import NOT_SOLVED, UNTIL_STABLE, Request, SolvedProgram
+from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
 from polytope.provers.relaxations.rounding import point_bound
 from polytope.provers.tree_reweighting import mixture_bound
 

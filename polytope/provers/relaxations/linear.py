@@ -8,17 +8,17 @@ from dataclasses import replace
 import numpy as np
 
 from messagepassing import Budget, FactorGraph, OverBudget, Settings
-from messagepassing.arrays import Ints
 from messagepassing.maxproduct import decode, local_search
 from messagepassing.maxproduct.methods import primal_dual
 from messagepassing.regions import RegionGraph, region_graph
 from messagepassing.regions.constructions import on_tables
 from messagepassing.scopes import joined
-from messagepassing.tables import finite, slacks
 from polytope.programs import Program, ProgramSolution, Termination
+from polytope.programs.bounds import UNTIL_STABLE, bound_from_duals
 from polytope.programs.first_order import FirstOrderSolver
 from polytope.programs.room import fits_cvxpy, suits_simplex
 from polytope.proof.derivation import Bound, Problem, Rejected
+from polytope.proof.rules.entropy import sum_all
 from polytope.proof.rules.feasibility import Polytope
 from polytope.proof.rules.maxima import factorwise, least_score, refute
 from polytope.proof.rules.optima import optimum_from_dual
@@ -26,8 +26,8 @@ from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.relaxed import NamedPolytope, Polyhedral
 from polytope.proof.rules.sherali_adams import SheraliAdams
 from polytope.proof.rules.shifts import add_factors, propagate, shift
-from polytope.provers import tuning
-from polytope.provers.relaxations.outcomes import NOT_SOLVED, UNTIL_STABLE, Request, SolvedProgram
+from polytope.provers import partition, tuning
+from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
 from polytope.provers.relaxations.rounding import point_bound
 from polytope.provers.tree_reweighting import with_multipliers
 
@@ -139,9 +139,13 @@ def refutation(root: Problem, polytope: Polytope, budget: Budget) -> Iterator[Bo
         cuts = solution.cuts.priced(scale * solution.multipliers)
         messages = regions.consistency.shift(scale * solution.duals["consistency"])
         with suppress(Rejected):
-            yield optimum_from_dual(
-                root, refute(root, factorwise(shift(with_multipliers(problem, cuts), *messages)))
-            )
+            yield (bound := refute(root, factorwise(shift(with_multipliers(problem, cuts), *messages))))
+            yield optimum_from_dual(root, bound)
+
+
+def exact_refutation(root: Problem, budget: Budget) -> Bound | None:
+    """Where a relaxation has no point, no assignment is possible, and elimination may find that Z = 0."""
+    return partition.exact_sum(sum_all(propagate(root, UNTIL_STABLE)), budget=budget)
 
 
 def _marginal(root: Problem, budget: Budget) -> SolvedProgram:
@@ -149,14 +153,14 @@ def _marginal(root: Problem, budget: Budget) -> SolvedProgram:
     problem = propagate(root, UNTIL_STABLE)
     regions = region_graph(problem.graph, "junction-tree", budget)
     solution = maximise(regions, False, budget.fraction(tuning.RELAX_SOLVING_SHARE))
-    if solution.duals:
-        problem, factors = _onto(regions, problem)
-        parents, children, messages = regions.consistency.shift(solution.duals["consistency"])
-        problem = shift(problem, factors[parents], factors[children], messages)
     bound = factorwise(problem)
+    if solution.duals:
+        bound = bound_from_duals(problem, regions, solution.duals["consistency"], solution.cuts)
 
     def prove(budget: Budget) -> Iterator[Bound]:
         yield optimum_from_dual(root, bound)
+        if solution.status is Termination.INFEASIBLE and (refuted := exact_refutation(root, budget)):
+            yield from (refuted, optimum_from_dual(root, refuted))
         if solution.beliefs is None:
             return
         beliefs = regions.factor_beliefs(solution.beliefs)[: root.layout.state_count]
@@ -175,19 +179,3 @@ def _marginal(root: Problem, budget: Budget) -> SolvedProgram:
 def _assignment_bound(root: Problem, shifted: Problem, budget: Budget) -> Bound:
     """An assignment is a point of every relaxation."""
     return factorwise(fix(root, local_search(root.graph, decode(shifted.graph, budget), budget)))
-
-
-def _onto(regions: RegionGraph, problem: Problem) -> tuple[Problem, Ints]:
-    """The problem with its tables moved into regions and its zeros spread, and the factor of each region."""
-    layout, count = regions.layout, problem.layout.factor_count
-    if layout is problem.layout:
-        return problem, np.arange(count)
-    wide = layout.arities > 1
-    theta = problem.graph.theta
-    moved = finite(theta) - tuning.RELAX_UNMOVED_SHARE * finite(-slacks(problem.layout, theta))
-    added = layout.only(np.flatnonzero(wide))
-    factors = np.where(wide, count + np.cumsum(wide) - 1, layout.scope_variables[layout.scope_offsets[:-1]])
-    homes, own = factors[regions.homes], np.arange(count)
-    problem = shift(add_factors(problem, added.arities, added.scope_variables), homes, own, -moved)
-    arcs = np.append(homes, factors[regions.parents]), np.append(own, factors[regions.children])
-    return propagate(problem, UNTIL_STABLE, *arcs), factors

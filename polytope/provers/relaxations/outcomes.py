@@ -11,7 +11,6 @@ from polytope.programs import ProgramSolution, Termination
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.relaxed import Relaxed
 
-UNTIL_STABLE = 2**30  # rounds or iterations
 NOT_SOLVED = ProgramSolution(Termination.UNFINISHED, rounds=0)
 
 
@@ -28,9 +27,9 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class SolvedProgram:
-    """A solved program. `prove` gives bounds that have the finding `optimum`, or a lower bound on V.
+    """A solved program. `prove` gives bounds that have the finding `optimum`, and further bounds on V.
 
-    It is called only if the problem is the posed one, and may raise OverBudget after any of them.
+    It may raise OverBudget after any of them.
     """
 
     solution: ProgramSolution
@@ -40,7 +39,7 @@ class SolvedProgram:
 
 
 class Relaxer(NamedTuple):
-    """A row of the table. `solve` takes any problem, and need not find the term on it."""
+    """A row of the table. `term` gets the problem without a term, and `solve` the one posed with it."""
 
     task: str
     term: Callable[[Request, Problem, Budget], Relaxed]

@@ -12,15 +12,14 @@ import numpy as np
 from scipy import sparse
 
 from messagepassing import Budget, FactorGraph, Settings
-from messagepassing.arrays import Floats, Ints, ranges
-from messagepassing.arrays import offsets_of
-from messagepassing.penalties import HARMFUL
-from messagepassing.tables import slacks
+from messagepassing.arrays import Floats, Ints, offsets_of, ranges
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
 from messagepassing.elimination import elimination_order
+from messagepassing.penalties import HARMFUL
 from messagepassing.regions.constructions import on_tables
 from messagepassing.sumproduct.gbp import gbp
+from messagepassing.tables import slacks
 from polytope.proof.derivation import Bound, Problem, Rejected
 from polytope.proof.rules.feasibility import Polytope
 from polytope.proof.rules.optima import optimum_from_point
@@ -62,7 +61,9 @@ def exact_counts(
             return counts, total
     error = max(rounder.error(beliefs, cycles), tuning.ROUNDING_LEAST_ERROR)
     noise = min(error * tuning.ROUNDING_GROWTH, tuning.ROUNDING_NOISE)
-    if found := rounder.transported(beliefs) or rounder.on_face(beliefs, noise, rounder.tight(cycles, beliefs, noise)):
+    if found := rounder.transported(beliefs) or rounder.on_face(
+        beliefs, noise, rounder.tight(cycles, beliefs, noise)
+    ):
         return found
     centre = rounder.centre()
     share, tight = error, rounder.tight(cycles, centre, tuning.ROUNDING_NOISE)
@@ -81,7 +82,9 @@ class _Rounder:
         self.projection = ProjectionGraph(layout) if polytope.cycles else None
         self.is_local = all(map(np.array_equal, problem.graph.arcs, (polytope.parents, polytope.children)))
         # One count on a penalty would ruin the bound, so those that the beliefs avoid count as zeros.
-        slack = np.pad(slacks(problem.layout, problem.graph.theta), (0, len(beliefs) - len(problem.graph.theta)))
+        slack = np.pad(
+            slacks(problem.layout, problem.graph.theta), (0, len(beliefs) - len(problem.graph.theta))
+        )
         used = (slack < np.inf) & (beliefs > tuning.ROUNDING_NOISE)
         self.possible = self.consistency.support(used | (slack < HARMFUL))
 
@@ -166,22 +169,31 @@ def _transported(consistency: Consistency, beliefs: Floats, total: int) -> Ints:
     """
     layout, parents = consistency.layout, consistency.parents
     starts, states = layout.state_offsets[:-1], layout.state_count
-    scaled = total * beliefs / (consistency.totals @ beliefs).clip(tuning.ROUNDING_LEAST_BELIEF)[layout.entry_factors]
+    scaled = (
+        total
+        * beliefs
+        / (consistency.totals @ beliefs).clip(tuning.ROUNDING_LEAST_BELIEF)[layout.entry_factors]
+    )
     own = scaled[:states].astype(np.int64)
     own[starts + layout.best_states(own)] += total - np.add.reduceat(own, starts)
     above, below, places = layout.arc_entries(parents, consistency.children)
     shares = np.full(len(scaled), 1 - tuning.ROUNDING_LEAST_BELIEF)
-    np.minimum.at(shares, above, shares[above] * (own[below] / np.bincount(places, scaled[above]).clip(1))[places])
+    np.minimum.at(
+        shares, above, shares[above] * (own[below] / np.bincount(places, scaled[above]).clip(1))[places]
+    )
     counts = np.append(own, (scaled * shares)[states:].astype(np.int64))
 
-    # The north-west corner rule: a coupling's variables each step to their next state as its shortfall is met.
+    # The north-west corner rule: each variable steps to its next state once a state's shortfall is met.
     shortfalls = -np.rint(consistency.agreement @ counts).astype(np.int64)
     sizes = layout.sizes[consistency.children]
     owners, strides = np.repeat(parents, sizes), np.repeat(layout.strides[layout.variable_count :], sizes)
     ends = _running_sums(shortfalls, sizes)
     order = np.lexsort((ends, owners))
     steps = np.bincount(owners)[layout.variable_count :]
-    ends, entries = ends[order], layout.table_offsets[owners] + _running_sums(strides[order], steps) - strides[order]
+    ends, entries = (
+        ends[order],
+        layout.table_offsets[owners] + _running_sums(strides[order], steps) - strides[order],
+    )
     masses = np.where(ranges(0, steps) == 0, ends, np.diff(ends, prepend=0))
     np.add.at(counts, entries[masses > 0], masses[masses > 0])
     return counts

@@ -1,25 +1,22 @@
 """The relaxations by name."""
 
 import re
-from dataclasses import replace
 
-from messagepassing import Budget, InputError
+from messagepassing import InputError
 from messagepassing.regions import RegionSpec
-from polytope.programs import Termination
-from polytope.proof.derivation import Bound, Problem
-from polytope.proof.rules.entropy import sum_all
-from polytope.proof.rules.shifts import propagate
-from polytope.provers import partition
-from polytope.provers.relaxations import free_energies, linear
-from polytope.provers.relaxations.outcomes import UNTIL_STABLE, Relaxer, Request, SolvedProgram
+from polytope.provers.relaxations import free_energies, linear, semidefinite
+from polytope.provers.relaxations.outcomes import Relaxer, Request
 
 RELAXERS = {
     "local": Relaxer("map", linear.term, linear.linear),
     "cycle": Relaxer("map", linear.term, linear.linear),
     "sherali-adams": Relaxer("map", linear.term, linear.linear),
+    "sdp": Relaxer("map", semidefinite.term, semidefinite.semidefinite),
+    "sdp-cycle": Relaxer("map", semidefinite.term, semidefinite.semidefinite),
     "marginal": Relaxer("map", linear.term, linear.linear),
     "trw": Relaxer("pr", free_energies.forests_term, free_energies.reweighted),
     "trw-cycle": Relaxer("pr", free_energies.forests_term, free_energies.reweighted),
+    "log-det": Relaxer("pr", semidefinite.term, semidefinite.semidefinite),
     "region": Relaxer("pr", free_energies.regions_term, free_energies.regional),
 }
 
@@ -39,17 +36,3 @@ def requested(relaxation: str, regions: RegionSpec | None = None, connected: boo
     if connected:
         raise InputError(f"connected goes with the relaxation `sherali-adams:K`, not with `{name}`")
     return Request(name) if regions is None else Request(name, regions)
-
-
-def solved(request: Request, problem: Problem, budget: Budget) -> SolvedProgram:
-    outcome = RELAXERS[request.name].solve(request, problem, budget)
-    if outcome.solution.status is Termination.INFEASIBLE:  # then no assignment is possible, and Z = 0
-        bound = partition.exact_sum(sum_all(propagate(problem, UNTIL_STABLE)), budget=budget)
-        return replace(outcome, bound=bound)
-    return outcome
-
-
-def upper_bound(name: str, problem: Problem, budget: Budget) -> Bound | None:
-    """The relaxation's bound on V of any problem. It may raise OverBudget."""
-    relaxation, _, option = name.partition(" ")
-    return solved(requested(relaxation, connected=option == "connected"), problem, budget).bound

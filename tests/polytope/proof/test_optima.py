@@ -6,8 +6,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 import polytope
 from messagepassing import Budget, FactorGraph, Layout, Model
@@ -75,7 +74,10 @@ def test_elimination_finds_what_shortest_paths_do(seed):
     rng = np.random.default_rng(seed)
     states, count = rng.choice([2, 2, 3, 4, 5]), rng.integers(3, 9)
     edges = {tuple(sorted(rng.permutation(count)[:2])) for _ in range(count + 2)}
-    root = posed(Model.from_tables([states] * count, [(list(edges), np.ones((states, states)))]), NamedPolytope("cycle"))
+    root = posed(
+        Model.from_tables([states] * count, [(list(edges), np.ones((states, states)))]),
+        NamedPolytope("cycle"),
+    )
     shares = rng.choice([1, 4, 12, 40])
     tables = [shares * np.eye(states, dtype=int)[rng.permutation(states)] + 1 for _ in edges]
     counts = np.append(np.full(count * states, shares + states), tables)
@@ -107,7 +109,11 @@ def test_nested_factors_need_not_agree_in_the_local_polytope():
 
 @pytest.mark.parametrize(
     ("variables", "sides", "message"),
-    [([0, 1], [1, 1, 0, 0, 0] * 2, "partitions"), ([0, 0], [1, 0, 0, 0, 0] * 2, "itself"), ([0, -1], [1, 0, 0, 0, 0], "ground")],
+    [
+        ([0, 1], [1, 1, 0, 0, 0] * 2, "partitions"),
+        ([0, 0], [1, 0, 0, 0, 0] * 2, "itself"),
+        ([0, -1], [1, 0, 0, 0, 0], "ground"),
+    ],
 )
 def test_only_the_cycle_polytopes_own_nodes_and_links_count(variables, sides, message):
     root = posed(Model.from_tables([5, 5], [([0, 1], np.ones((5, 5)))]), NamedPolytope("cycle"))
@@ -118,7 +124,12 @@ def test_only_the_cycle_polytopes_own_nodes_and_links_count(variables, sides, me
 
 @pytest.mark.parametrize(
     ("forests", "members", "message"),
-    [(1, [1, 1, 1], "has a cycle"), (1, [1, 1, 0], "in no forest"), (0, [], "out of range"), (2, [1], "its flags")],
+    [
+        (1, [1, 1, 1], "has a cycle"),
+        (1, [1, 1, 0], "in no forest"),
+        (0, [], "out of range"),
+        (2, [1], "its flags"),
+    ],
 )
 def test_forests_are_forests(forests, members, message):
     with pytest.raises(Rejected, match=message):
@@ -134,7 +145,9 @@ def test_a_mixture_must_be_of_the_stated_forests():
 
 @cache
 def certificate(seed, name):
-    return polytope.relax(frustrated_model(seed), name, regions="convex:3" if name == "region" else None).certificate
+    return polytope.relax(
+        frustrated_model(seed), name, regions="convex:3" if name == "region" else None
+    ).certificate
 
 
 @cache
@@ -149,7 +162,9 @@ def true_optimum(seed, term):
     graph = FactorGraph.of(frustrated_model(seed))[0]
     if isinstance(term, Reweighted):
         forests = Forests(term.members.reshape(term.forests, -1), np.full(term.forests, 1 / term.forests))
-        return programs.reweighted_program(graph, forests=forests, cycles="cycle" in term.name).solve().value, 1e-6
+        return programs.reweighted_program(
+            graph, forests=forests, cycles="cycle" in term.name
+        ).solve().value, 1e-6
     layout = Layout(graph.layout.cardinalities, offsets_of(term.arities), term.variables)
     regions = RegionGraph(graph, layout, term.parents, term.children, term.numbers, term.homes)
     if not (term.numbers >= 0).all():
@@ -183,7 +198,9 @@ def test_a_damaged_certificate_proves_nothing_false(seed, name, damage):
             field = rng.choice(list(vars(term)))
             term = replace(term, **{field: damaged(getattr(term, field), rng)})
         elif kind == 1 and not isinstance(term, Reweighted | RegionEnergy):
-            levels = [SheraliAdams("sherali-adams", level, flag) for level in (1, 2, 3) for flag in (False, True)]
+            levels = [
+                SheraliAdams("sherali-adams", level, flag) for level in (1, 2, 3) for flag in (False, True)
+            ]
             term = rng.choice([NamedPolytope("local"), NamedPolytope("cycle"), *levels])
         for place in rng.integers(len(steps), size=max(kind - 1, 0)):
             _, premises, arguments = step = steps[place]
@@ -194,9 +211,14 @@ def test_a_damaged_certificate_proves_nothing_false(seed, name, damage):
                 steps[place] = step._replace(premises=(*premises[:-1], int(rng.integers(place + 1))))
         if rng.random() < 0.5:  # one side may hold although the other fails
             side = rng.choice(["optimum_from_point", "optimum_from_dual"])
-            steps = [each._replace(rule="factorwise", premises=(0,), arguments={}) if each.rule == side else each for each in steps]
+            steps = [
+                each._replace(rule="factorwise", premises=(0,), arguments={}) if each.rule == side else each
+                for each in steps
+            ]
         question = replace(proof.question, terms=(term,))
-        proof = replace(proof, question=question, steps=tuple(steps), lower=-math.inf, upper=math.inf, claims={})
+        proof = replace(
+            proof, question=question, steps=tuple(steps), lower=-math.inf, upper=math.inf, claims={}
+        )
         lower, upper = polytope.check(frustrated_model(seed), proof).optimum
     except Rejected:
         return

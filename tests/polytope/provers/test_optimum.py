@@ -18,7 +18,14 @@ from polytope.programs.relaxations import sherali_adams_program
 from tests import exact_relaxations, reference
 from tests.exact_relaxations import frustrated_model
 
-LINEAR = [("local", False), ("cycle", False), ("marginal", False), ("sherali-adams:2", False), ("sherali-adams:3", True), ("sherali-adams:3", False)]
+LINEAR = [
+    ("local", False),
+    ("cycle", False),
+    ("marginal", False),
+    ("sherali-adams:2", False),
+    ("sherali-adams:3", True),
+    ("sherali-adams:3", False),
+]
 ENTROPIC = ["trw", "trw-cycle", "region"]
 
 

@@ -179,16 +179,16 @@ def test_evidence_is_resolved_once_where_labels_are_numbers(tmp_path, capsys):
 
 
 def test_ctrl_c_keeps_a_checked_bound(monkeypatch, tmp_path):
-    solved = relaxing.solved
+    solved = relaxing._proved
 
-    def interrupted(request, root, budget):
+    def interrupted(model, question, request, budget):
         time.sleep(0.2)
         _thread.interrupt_main()
         while not budget.spent:
             time.sleep(0.001)
-        return solved(request, root, budget)
+        return solved(model, question, request, budget)
 
-    monkeypatch.setattr(relaxing, "solved", interrupted)
+    monkeypatch.setattr(relaxing, "_proved", interrupted)
     model = generators.spin_glass(3)
     result = polytope.relax(model, "cycle", certificate=tmp_path / "proof")
     assert (result.status, result.interrupted) == ("unfinished", True)
