@@ -257,7 +257,6 @@ RELAX_HEAD_START_SHARE = 0.3  # of the time, for the dual, which proves a bound 
 RELAX_POLISHING_ITERATIONS = 100  # of L-BFGS; enough to make up for the conic solver's rough duals
 RELAX_VIOLATIONS = [10 ** (-k / 3) for k in range(3, 13)]  # the worst first, which cure many lesser ones
 RELAX_SPARE_SLACK = 0.01  # an idle inequality this close to tight may yet be needed
-RELAX_UNMOVED_SHARE = 1e-13  # of each slack stays in its factor, to outweigh the rounding of a penalty
 RELAX_LEAST_MULTIPLIER = 1e-7  # an interior-point method leaves idle inequalities less than this
 
 # Fixed points: fixed_points/
