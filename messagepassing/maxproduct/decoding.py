@@ -52,18 +52,26 @@ class Cursor(NamedTuple):
     culprit: int = -1  # the variable of the last dead end, until it has a state
 
 
-def decode(graph: FactorGraph, budget: Budget | None = None, seed: int = 0, *, restarts: int = 10) -> Ints:
+def decode(
+    graph: FactorGraph,
+    budget: Budget | None = None,
+    seed: int = 0,
+    *,
+    restarts: int = 10,
+    in_order: bool = False,
+) -> Ints:
     """A state for each variable, chosen in turn to maximise Σ_f max θ_f over the entries still possible.
 
     This is exact on a tree whose tables are max-marginals, ties included. Zeros are kept arc consistent,
     with backtracking; each restart puts the variables of earlier dead ends first. If all attempts fail,
     the result has weight zero. The clearest variables go first, and then the tied breadth first.
+    `in_order` takes them by their numbers instead, which suits the tables that a sweep of TRW-S leaves.
     """
     layout = graph.layout
     budget = budget or Budget()
     structure = structure_of(layout)
     rng = np.random.default_rng(seed)
-    order = _clearest_first(graph, rng)
+    order = np.arange(layout.variable_count) if in_order else _clearest_first(graph, rng)
     has_zero = minima(layout, graph.theta) == -np.inf
     unconstrained = np.zeros_like(has_zero)
     count = layout.variable_count

@@ -92,9 +92,15 @@ class _DescentToTolerance(DualDescent):
 
     def _decode(self) -> None:
         budget = self.settings.budget
-        found = decode(self.dual.reparameterised(), budget, self.settings.seed + self.iterations)
-        self.assignment = max(local_search(self.graph, found, budget), self.assignment, key=self.graph.score)
-        self.value = self.graph.score(self.assignment)
+        tables = self.dual.reparameterised()
+        for in_order in (True, False):
+            found = decode(tables, budget, self.settings.seed + self.iterations, in_order=in_order)
+            self.assignment = max(
+                local_search(self.graph, found, budget), self.assignment, key=self.graph.score
+            )
+            self.value = self.graph.score(self.assignment)
+            if self.tight or (budget.spent and self.value > -np.inf):
+                break
         self._decoded_at = self.iterations
 
     def _relative(self, difference: float) -> float:

@@ -24,6 +24,7 @@ from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import SumOfSquares, descend, tighten_with_clusters
 from polytope.provers.map.primal_heuristics import round_strictly, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
+from polytope.provers.map.submodular import closed_by_minimum_cut
 from polytope.provers.presolve import component_labels, presolve
 from polytope.provers.scheduler import Policy, Prover, Scheduler, Weighted, overtime
 
@@ -33,6 +34,8 @@ def prove_maximum(ledger: Ledger) -> None:
     proof_bytes = tuning.TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left
     allowance = max(proof_bytes, tuning.LEAST_TREE_PROOF_BYTES)
     problem = ledger.problem
+    if closed_by_minimum_cut(ledger):
+        return
     strict = without_penalties(problem.graph, ledger.budget)
     if strict is not problem.graph:
         # Prune huge penalties against an assignment that avoids them, before they can enter any message.
@@ -142,6 +145,7 @@ def warm_up() -> None:
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
     PrimalDual(Dual(problem.graph, problem.budget)).advance()
     local_search(problem.graph, decode(without_dominated(problem).graph))
+    closed_by_minimum_cut(Ledger(pose(generators.complete(3, frustration=0.0), Question("map"), Budget())))
     model = generators.complete(5, frustration=1.0, distribution="constant")
     frustrated = pose(model, Question("map"), Budget())
     branch_and_cut(Ledger(frustrated), frustrated)(frustrated.budget)

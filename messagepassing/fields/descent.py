@@ -1,0 +1,192 @@
+"""Block coordinate descent on the dual of a field's local LP, with a labelling at hand whenever it stops."""
+
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints
+from messagepassing.budget import Budget
+from messagepassing.fields.field import PairwiseField
+from messagepassing.fields.fusion import fuse
+from messagepassing.fields.lanes import LANES
+from messagepassing.fields.sweeps import Packed, Singles, mplp_pass, relabel, share_out, trws_pass
+from messagepassing.fields.wiring import Strips, Wiring, wiring_of
+from messagepassing.kernels import kernel
+
+PENALTY = 16  # what stands in for a forbidden pair, in units of the largest finite difference
+HOPELESS = 4  # a unary is cut off at so many times what its edges could make up for
+WIDE_BAND = 6  # rows for each label, from which the distance transform is quicker
+ORDINARY_EXPONENT = 40  # strengths within 2^±40 need no change of unit to fit single precision
+BYTES_PER_LANE = 24  # for each variable and edge: the messages, and their copies in a certificate
+
+
+class FieldDescent:
+    """Messages on a field, `dual` in single precision, and the best `labels` so far with their `value`."""
+
+    def __init__(self, field: PairwiseField, budget: Budget) -> None:
+        width = -(-field.label_count // LANES) * LANES
+        rows = field.variable_count + len(field.edges) + len(field.tables) * field.label_count
+        budget.require_memory(BYTES_PER_LANE * width * rows)
+        self.field, self.strips = field, Strips(field)
+        self.wiring = wiring_of(field, self.strips)
+        self._packed, self._unit, self._offset = _pack(field, self.wiring, width)
+        self.dual = self._offset
+        self.labels: Ints = field.unary.argmax(axis=1)
+        self.value = field.score(self.labels)
+        self._untimed = Budget(threads=budget.threads)
+
+    def trws(self, budget: Budget, kept: float = 0.0) -> None:
+        """A forward and a backward pass. With `kept` above 0 each variable keeps some of its belief."""
+        visit = partial(trws_pass, self.wiring, self._packed, kept)
+        self.strips.run(visit, True, budget)
+        self.dual = self._offset + self._unit * sum(self.strips.run(visit, False, budget))
+
+    def mplp(self, budget: Budget) -> None:
+        visit = partial(mplp_pass, self.wiring, self._packed, self._beliefs)
+        self.dual = self._offset + self._unit * sum(self.strips.run(visit, True, budget))
+
+    def break_ties(self) -> None:
+        """Spread the beliefs that variables have kept, so that rounding errors decide no table's maximum."""
+        self.strips.run(partial(share_out, self.wiring, self._packed), True, self._untimed)
+
+    def decode(self) -> None:
+        """Round the messages, and improve that a label at a time. It takes a sweep, however late."""
+        labels = self.labels.copy()
+        for greedy in (False, True):
+            self.strips.run(partial(relabel, self.wiring, self._packed, labels, greedy), True, self._untimed)
+        self.consider(labels)
+
+    def consider(self, labels: Ints) -> None:
+        """Take what is better from these labels, region by region."""
+        fuse(self.wiring, self.field.unary, self.labels, labels)
+        self.value = self.field.score(self.labels)
+
+    def messages(self) -> np.ndarray:
+        """What each edge has given its first variable, with a row for each edge."""
+        rows = self._packed.messages.reshape(-1, self._packed.width).take(
+            self.wiring.ends.of_edges[0], axis=0
+        )
+        rows = rows[:, : self.field.label_count]
+        return rows if self._unit == 1 else self._unit * rows.astype(np.float64)
+
+    def slacks(self, labels: Ints) -> tuple[float, Floats]:
+        """The dual in double precision, and what the labels lose against it at each variable."""
+        losses = np.zeros(len(labels))
+        arguments = self._packed.messages.reshape(-1, self._packed.width), self._unit, labels, losses
+        parts = self.strips.run(
+            partial(_slacks, self.wiring, self.field.unary, *arguments), True, self._untimed
+        )
+        return self.field.constant + math.fsum(parts), losses
+
+    @cached_property
+    def _beliefs(self) -> Singles:
+        return _aligned(len(self._packed.unary))
+
+
+def _aligned(size: int) -> Singles:
+    """Zeros, in which each run of LANES is one line of the cache."""
+    room = np.zeros(size + LANES, np.float32)
+    start = -room.ctypes.data // room.itemsize % LANES
+    return room[start : start + size]
+
+
+def _pack(field: PairwiseField, wiring: Wiring, width: int) -> tuple[Packed, float, float]:
+    """The field in single precision: θ is about offset + unit · the packed θ, apart from hopeless labels."""
+    labels, finite = field.label_count, np.isfinite(wiring.tables)
+    tops = np.nan_to_num(wiring.tables.max(axis=(1, 2)), neginf=0)
+    tables = wiring.tables - tops[:, None, None]
+    spans = -tables.min(axis=(1, 2), where=finite, initial=0)
+    if not finite.all():
+        own = np.ptp(field.unary[np.isfinite(field.unary)]) if np.isfinite(field.unary).any() else 0
+        penalty = PENALTY * (own + (spans[wiring.kinds] * wiring.scales).max()) or 1.0
+        spans = spans + ~finite.all(axis=(1, 2)) * penalty / np.median(wiring.scales)
+    packed_tables = _aligned(len(tables) * labels * width).reshape(-1, labels, width)
+    packed_tables[:] = -1
+    packed_tables[:, :, :labels] = np.maximum(tables / np.where(spans > 0, spans, 1)[:, None, None], -1)
+
+    strengths = spans[wiring.kinds] * wiring.scales
+    exponent = math.frexp(strengths.max(initial=0))[1]
+    unit = 1.0 if abs(exponent) < ORDINARY_EXPONENT else math.ldexp(1, exponent)
+    scales = (strengths / unit).astype(np.float32)
+    unary = _aligned(field.variable_count * width)
+    own_tops = _pack_unary(field.unary, wiring.ends.offsets, scales, unit, unary.reshape(-1, width))
+    offset = field.constant + own_tops + float((tops[field.kinds] * field.scales).sum())
+
+    raised = packed_tables.reshape(len(tables), labels, width // LANES, LANES).max(axis=3) > -1
+    stops = np.where(raised.any(axis=1), labels - raised[:, ::-1].argmax(axis=1), 0)
+    bands = np.stack([raised.argmax(axis=1), stops], axis=2)
+    slopes = _slopes(packed_tables[:, :, :labels], bands)
+    messages = _aligned(len(scales) * width)
+    return Packed(labels, width, unary, messages, scales, packed_tables.ravel(), bands, slopes), unit, offset
+
+
+def _slopes(tables: Singles, bands: Ints) -> Singles:
+    """The slope of each truncated-linear table with few labels or a wide band, and 0 for the others."""
+    labels, slopes = np.arange(tables.shape[1]), -tables[:, 0, min(1, tables.shape[1] - 1)]
+    quicker = (np.diff(bands).sum(axis=(1, 2)) > WIDE_BAND * len(labels)) | (len(labels) <= LANES)
+    cones = np.maximum(slopes[:, None, None] * -abs(labels[:, None] - labels).astype(np.float32), -1)
+    return slopes * (quicker & (abs(tables - cones) < 1e-6).all(axis=(1, 2)))
+
+
+@kernel
+def _pack_unary(unary: Floats, offsets: Ints, scales: Singles, unit: float, packed: Singles) -> float:
+    """Write each unary less its maximum, and return the sum of the maxima."""
+    total = 0.0
+    for variable in range(len(unary)):
+        floor, top = -1.0, -np.inf
+        for end in range(offsets[variable], offsets[variable + 1]):
+            floor -= HOPELESS * scales[end]
+        for label in range(unary.shape[1]):
+            top = max(top, unary[variable, label])
+        total += top
+        for label in range(packed.shape[1]):
+            possible = label < unary.shape[1] and top > -np.inf
+            packed[variable, label] = max((unary[variable, label] - top) / unit, floor) if possible else floor
+    return total
+
+
+@kernel
+def _slacks(
+    wiring: Wiring,
+    unary: Floats,
+    messages: Singles,
+    unit: float,
+    labels: Ints,
+    losses: Floats,
+    variables: Ints,
+    forward: bool,
+) -> float:
+    """An edge's second variable takes its max-marginal and its loss. Returns Σ max of the beliefs."""
+    count = unary.shape[1]
+    belief, given, received = np.empty(count), np.empty(count), np.empty(count)
+    dual = 0.0
+    for variable in variables:
+        own, loss = labels[variable], 0.0
+        for label in range(count):
+            belief[label] = unary[variable, label]
+        for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
+            neighbour, kind, scale = wiring.ends.neighbours[end], wiring.kinds[end], wiring.scales[end]
+            if neighbour > variable:
+                for label in range(count):
+                    belief[label] += unit * messages[end, label]
+                continue
+            least = np.inf
+            for label in range(count):
+                given[label] = unit * messages[wiring.ends.partners[end], label]
+                least = min(least, given[label])
+            for label in range(count):
+                received[label] = scale * wiring.floors[kind] - least
+            for place in range(wiring.raised_offsets[kind], wiring.raised_offsets[kind + 1]):
+                entry = scale * wiring.raised_values[place] - given[wiring.raised_rows[place]]
+                received[wiring.raised_columns[place]] = max(received[wiring.raised_columns[place]], entry)
+            for label in range(count):
+                belief[label] += received[label]
+            other = labels[neighbour]
+            loss += received[own] - (scale * wiring.tables[kind, other, own] - given[other])
+        top = -np.inf
+        for label in range(count):
+            top = max(top, belief[label])
+        dual += top
+        losses[variable] = loss + (top - belief[own]) if belief[own] > -np.inf else np.inf
+    return dual

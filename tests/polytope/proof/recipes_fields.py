@@ -1,0 +1,7 @@
+"""The rules for shared tables need another posed problem, and `test_fields.py` fuzzes them."""
+
+from tests.polytope.proof.recipes import FUZZED_ELSEWHERE
+
+FUZZED_ELSEWHERE.update(
+    {"write_out", "field_dual", "field_focus", "field_score", "field_average", "field_localise"}
+)
