@@ -11,6 +11,7 @@ from typing import Any, get_args, get_type_hints
 
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.errors import InputError
+from messagepassing.fields.routing import on_field
 from messagepassing.formats import PathLike, as_evidence, as_query
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Inference, Settings
@@ -70,6 +71,8 @@ def infer(
     settings = Settings(iterations, tolerance, seed, maximised, budget)
     if beliefs := _on_whole_checks(method, model, observed, settings, options):
         flat, states = beliefs.marginals, None
+    elif beliefs := on_field(method, model, observed, settings, options):
+        flat, states = beliefs.marginals, None if beliefs.assignment is None else beliefs.assignment.tolist()
     else:
         beliefs, way_back = _on_graph(method, model, observed, settings, options)
         flat = None if beliefs.marginals is None else way_back.marginals(beliefs.marginals)

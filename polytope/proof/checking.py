@@ -4,10 +4,12 @@ import math
 import os
 import weakref
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from messagepassing.budget import Budget
+from messagepassing.fields.field import field_digest
 from messagepassing.formats import as_model
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
@@ -17,6 +19,7 @@ from messagepassing.restriction import Restriction
 from messagepassing.threads import one_blas_thread
 from polytope.proof.certificate import Certificate, Line, lines_of
 from polytope.proof.derivation import REFUSALS, RULES, Bound, Origin, Parts, Problem, Rejected, require
+from polytope.proof.fields import FieldOrigin, has_digest, has_field_digest, pose_field
 from polytope.proof.questions import Question, Verdict
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 from polytope.proof.verdict import conclude, pose, require_gap
@@ -39,9 +42,12 @@ def check(
     budget, model = Budget.of(time_limit, memory), as_model(model)
     if not isinstance(certificate, Certificate):
         certificate = Certificate.read(certificate, budget)
-    require(certificate.model == model.digest, "the header: the certificate belongs to another model")
+    as_field = has_field_digest(model, certificate.model)
+    belongs = as_field or has_digest(model, certificate.model)
+    require(belongs, "the header: the certificate belongs to another model")
     try:
-        problem = replace(pose(model, certificate.question, budget), origin=Origin(poll=budget.require))
+        problem = (partial(pose_field, pose=pose) if as_field else pose)(model, certificate.question, budget)
+        problem = replace(problem, origin=Origin(poll=budget.require))
     except REFUSALS as error:
         raise Rejected(f"the header: {error}") from error
     with one_blas_thread:  # as in `solve`: the order of BLAS's sums depends on its threads
@@ -70,7 +76,8 @@ def certify(model: Model, verdict: Verdict, conclusion: Bound) -> Certificate:
     question = Question(verdict.task, verdict.evidence, verdict.query, verdict.terms)
     claim = _widened(verdict.lower, verdict.upper)
     claims = {name: _widened(*ends) for name, ends in _claimable(conclusion).items()}
-    return Certificate(prior_of(model).digest, question, *claim, lines_of(conclusion.step), claims)
+    digest = field_digest(model) if isinstance(conclusion.origin, FieldOrigin) else prior_of(model).digest
+    return Certificate(digest, question, *claim, lines_of(conclusion.step), claims)
 
 
 def _claimable(conclusion: Bound) -> dict[str, tuple[float, float]]:

@@ -47,6 +47,10 @@ class Ledger:
         self._findings: dict[frozenset[str], Bound] = {}
         self._accepted = False
         self._untimed = problem.under(Budget(memory=problem.budget.memory))
+        self._begin(problem)
+
+    def _begin(self, problem: Problem) -> None:
+        """Read what the tables show at once."""
         self._least_score = least_score(problem)
         try:
             self._lattice = score_lattice(self._untimed)

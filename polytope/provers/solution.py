@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from messagepassing import Beliefs, Model
-from messagepassing.arrays import Bools, Floats, flattened
+from messagepassing.arrays import Floats, flattened
 from messagepassing.display import Row, time_row
+from messagepassing.fields.field import is_large_field
 from messagepassing.restriction import restrict, states_allowed
 from polytope.output.wording import rounded
 from polytope.proof.certificate import Certificate
@@ -107,8 +108,7 @@ def solution_of(
     """What a ledger on the posed problem holds."""
     best = ledger.best()
     verdict = conclude(model, question, best.interval, ledger.gap)
-    allowed = states_allowed(model.layout, model.observed_states(dict(question.evidence)))
-    zero_factor = _zero_factor(model, allowed) if verdict.status is Status.INFEASIBLE else None
+    zero_factor = _zero_factor(model, question) if verdict.status is Status.INFEASIBLE else None
     return Solution(
         **with_estimates(verdict, ledger.estimate),
         estimate=_estimated_log_z(verdict, ledger) if question.task in ("pr", "mar") else None,
@@ -158,11 +158,12 @@ def _estimated_marginals(verdict: Verdict, bounds: Marginals, beliefs: Beliefs |
     return EstimatedMarginals(bounds.lower, bounds.upper, layout.per_variable(inside))
 
 
-def _zero_factor(model: Model, allowed: Bools) -> str | None:
+def _zero_factor(model: Model, question: Question) -> str | None:
     """Names a factor that alone makes the model infeasible, if there is one."""
-    if model.structured:
+    if model.structured or is_large_field(model):
         return None
     layout = model.layout
+    allowed = states_allowed(layout, model.observed_states(dict(question.evidence)))
     sources = restrict(layout, allowed).sources
     possible = np.zeros(layout.factor_count, bool)
     possible[layout.entry_factors[sources[model.log_entries[sources] > -np.inf]]] = True

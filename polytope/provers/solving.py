@@ -24,6 +24,7 @@ from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
 from polytope.provers.asking import Scopes, ask
 from polytope.provers.direct import DIRECT, direct_bound
+from polytope.provers.field_ledger import FieldLedger, posed_as_field
 from polytope.provers.ledger import Ledger
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.structured import offer_assignment_of_model, search_for
@@ -36,6 +37,7 @@ SEARCHES = {  # task: package, function
     "mar": ("partition", "prove_sum"),
     "mmap": ("marginal_map", "prove_mixed"),
     "decoding": ("decoding", "prove_likeliest_word"),  # MAP of a code
+    "field": ("fields", "prove_field"),  # any task but mmap, on a large pairwise model with shared tables
     "top": ("ranking", "prove_ranking"),  # these two are the keys of terms that only findings can answer
     "factor_marginals": ("partition", "prove_factor_marginals"),
 }
@@ -84,13 +86,15 @@ def solve(
     question = question.with_terms(*unary_terms(model, unary))
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
-    problem = pose(model, question, budget)
+    field = posed_as_field(model, question, budget)
+    problem = field or pose(model, question, budget)
     further = next((term.KEY for term in question.terms if term.KEY in SEARCHES), None)
-    direct = None if further else direct_bound(problem, question.task == "mar", gap)
-    if not (direct or further or is_compiled(search_for(model, question))):
+    direct = None if further or field else direct_bound(problem, question.task == "mar", gap)
+    if not (direct or further or field or is_compiled(search_for(model, question))):
         direct = direct_bound(problem, question.task == "mar", gap, True)
     loading, left = time.monotonic(), budget.seconds_left
-    search, warming = (None, 0.0) if direct else prover_for(further or search_for(model, question))
+    chosen = "field" if field else further or search_for(model, question)
+    search, warming = (None, 0.0) if direct else prover_for(chosen)
     budget = replace(budget, deadline=budget.deadline + warming)
     if (loaded := time.monotonic() - loading) < tuning.COMPILING_SHARE * time_limit:
         budget = budget.within(left - loaded)
@@ -112,7 +116,8 @@ def solve(
         if ledger.answered or heard:
             budget.stop()
 
-    ledger = Ledger(problem.under(budget), gap, record, wants_marginals=question.task == "mar")
+    kind = FieldLedger if field else Ledger
+    ledger = kind(problem.under(budget), gap, record, wants_marginals=question.task == "mar")
     if further:
         ledger.judge = lambda interval: conclude(model, question, interval, gap).status is Status.SOLVED
     if start is not None:

@@ -48,6 +48,23 @@ LEAST_REWARD = 0.15  # a prover that has stalled keeps some time, since bounds o
 MOST_REWARD = 6.0  # one lucky turn must not starve the others
 WORKING_MEMORY_SHARE = 0.6  # for the rivals at work; those that wait keep their tables in the rest
 
+# Shared tables: fields/
+FIELD_SUM_ENTRIES = 2**23  # up to so many, the general provers' better bounds on a sum come soon enough
+FIELD_SHARE = 0.3  # of the time, if the tables could be written out for the general provers instead
+FIELD_BATCH_SHARE = 0.15  # of the sweeps so far, between two roundings; a rounding costs about a sweep
+FIELD_MILESTONES = (1e-3, 1e-4)  # relative gaps to prove at once; wider ones pass sooner than a check would
+FIELD_CHECK_SWEEPS = 10  # what checking the messages costs at most, until it has been timed
+FIELD_CHECK_SHARE = 0.1  # of the time, for checks between those
+FIELD_NEAR_GAP = 1e-4  # relative; from here on few enough variables are undecided to hand them over
+FIELD_STALL_SHARE = 0.02  # of the gap: if doubling the sweeps closes less, more sweeps will not help
+FIELD_KEPT = 0.2  # the weight with which variables keep their beliefs, so that most tables have one maximum
+FIELD_KEPT_SWEEPS = 12  # for that to spread
+FOCUS_MARGIN = 2  # rings of neighbours that join the undecided variables, so that the solution fits the rim
+FOCUS_ENTRIES_PER_STEP = 2e-4  # for each label of an edge swept so far; it evens the time of the two sides
+FOCUS_BYTES_PER_ENTRY = 300  # the exact provers hold several problems at a time
+FIELD_RESIDUAL = 1e-3  # messages and probabilities that move less no longer move a bound on ln Z visibly
+FIELD_ESTIMATE_SWEEPS = 30  # of BP, for the estimates
+
 # MAP: map/portfolio.py
 LOCAL_RELAXATION_SHARE = 0.5  # of the time, before the other provers join; it closes most models alone
 LEAST_LOCAL_RELAXATION_SECONDS = 0.1  # so that a small component's short turn does not cut it off
