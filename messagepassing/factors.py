@@ -17,7 +17,8 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
-from messagepassing.validation import MAX_ENTRIES
+
+MAX_COUNT_ENTRIES = 2**25  # in one count's chain, which is built before any memory limit is known
 
 # Certificates depend on these three, so they can never change.
 WHOLE_ENTRIES = 256  # a clause or a count with no more joint states than this stays one table
@@ -175,9 +176,9 @@ class Count(StructuredFactor):
         """Its state is the number of ones so far, up to the cap."""
         cap = self.cap
         widths = np.minimum(np.arange(len(counts) + 1), cap) + 1
-        if 2.0 * widths[:-1] @ widths[1:] > MAX_ENTRIES:
+        if 2.0 * widths[:-1] @ widths[1:] > MAX_COUNT_ENTRIES:
             cause = f"counting up to {cap:,} among {len(counts):,} variables"
-            raise InputError(f"Count: {cause} takes more than {MAX_ENTRIES:,} entries, which is the limit")
+            raise InputError(f"Count: {cause} passes the limit of {MAX_COUNT_ENTRIES:,} entries")
         steps = []
         for before, after in pairwise(widths):
             step, ones = np.zeros((before, 2, after)), np.arange(before)

@@ -24,8 +24,11 @@ from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.parities import add_parities
+from polytope.proof.rules.relaxed import NamedPolytope
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
+from polytope.provers.relaxations import linear, parities
+from polytope.provers.relaxations.outcomes import Request
 from tests import reference
 from tests.polytope.proof.recipes_parities import with_parities
 
@@ -150,6 +153,20 @@ def test_bp_on_whole_checks_agrees_with_the_general_engine(seed):
     assert decoded.has_syndrome
     assert np.array_equal(decoded.bits, error)
     assert not decode_syndrome(from_check_matrix([[1, 1], [1, 1]], 0.1), [0, 1]).has_syndrome
+
+
+@pytest.mark.parametrize("seed", reference.cases(20, 300))
+def test_the_adaptive_program_agrees_with_the_general_one(seed):
+    model, evidence, _ = random_code(np.random.default_rng(seed))
+    question = Question("map", tuple(evidence.items()), terms=(NamedPolytope("local"),))
+    root = pose(model, question, Budget())
+    adaptive, general = (
+        solver(Request("local"), root, Budget()) for solver in (parities.local, linear.linear)
+    )
+    assert adaptive.solution.value == pytest.approx(general.solution.value, abs=1e-6)
+    if general.solution.value > -np.inf:
+        optimum = conclude(model, question, meet(root, *adaptive.prove(Budget())).interval).optimum
+        assert optimum == pytest.approx([general.solution.value] * 2, abs=1e-6)
 
 
 def test_bp_on_a_long_chain_of_strong_and_opposed_priors_is_exact():

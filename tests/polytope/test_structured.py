@@ -1,8 +1,11 @@
 """Structured factors against enumeration of tables that are written out from their definitions."""
 
+import hashlib
 import itertools
 import math
 import pickle
+import struct
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -136,6 +139,35 @@ def test_a_large_noisy_or_is_summed_even_in_map():
     with pytest.raises(InputError, match="only maximises"):
         FactorGraph.of(model)
     assert infer(model, "mplp", evidence={40: 0}).value == pytest.approx(40 * math.log(0.55 * 0.9))
+
+
+def test_long_chains():
+    at_most_two = Model.from_tables([2] * 500, [Count(range(500), np.arange(501) <= 2)])
+    assert polytope.solve(at_most_two, "pr").lower == pytest.approx(math.log(1 + 500 + math.comb(500, 2)))
+    clause = Model.from_tables(
+        [3] * 500, [(np.arange(500)[:, None], [1, 1, 2]), Clause(range(500), [2] * 500)]
+    )
+    assert polytope.solve(clause).lower == pytest.approx(499 * math.log(2))
+    with pytest.raises(InputError, match="passes the limit"):
+        polytope.solve(Model.from_tables([2] * 1000, [Count(range(1000), np.arange(1001))]))
+
+
+def test_a_noisy_ors_links_enclose_their_exact_values():
+    strengths = [1e-320, 1e-17, 0.1, 1 - 2**-53, 0.3, 0.7, 1 / 3, 1e-9, 0.999, 0.5]
+    model = Model.from_tables([2] * 11, [NoisyOr(range(10), 10, strengths, leak=1e-300)])
+    for parents in np.random.default_rng(0).random((10, 10)) < np.linspace(0, 1, 10)[:, None]:
+        off = math.prod(1 - Fraction(chance) for chance in [1e-300, *np.array(strengths)[parents]])
+        for task, child in itertools.product(("map", "pr"), (0, 1)):
+            solution = polytope.solve(model, task, evidence=dict(enumerate([*parents, child])))
+            assert solution.status == "solved"
+            assert reference.encloses(solution.lower, solution.upper, 1 - off if child else off)
+
+
+def test_the_digest_is_as_specified():
+    model = Model.from_tables([2] * 3, [Parity([2, 0], True), NoisyOr([1], 0, [0.5], 0.25)])
+    head = struct.pack("<2q", 0x5354525543545552, 2) + bytes.fromhex(Model.from_tables([2] * 3, []).digest)
+    rest = struct.pack("<8q5d", 0, 3, 2, 2, 2, 0, 1, 0, 1, 0.5, 0.25, 1, 1)
+    assert model.digest == hashlib.sha256(head + rest).hexdigest()
 
 
 def test_the_digest_counts_every_part_of_a_factor():
