@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -44,6 +44,9 @@ class Conversion(Displayed):
     format: str
     variables: int
     factors: int
+
+    def lines(self) -> Iterator[str]:
+        yield f"wrote {self.output}: {self.variables:,} variables, {self.factors:,} factors"
 
 
 def read(path: PathLike, format: str | None = None) -> Model:

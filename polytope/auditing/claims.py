@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from messagepassing import Model
 from messagepassing.arrays import Floats, Ints, flattened
+from messagepassing.display import states_text
 from messagepassing.validation import first_where
-from polytope.output.wording import QUANTITIES, interval, rounded, states_text
+from polytope.output.wording import QUANTITIES, interval, rounded
 from polytope.proof.questions import Verdict
 
 COARSEST_TOLERANCE = 0.01  # the most that a file's rounding can excuse in a confirmed claim

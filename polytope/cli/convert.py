@@ -16,5 +16,4 @@ TO = Option(["--to"], metavar="uai|lg|bif|fg|mc|npz", help="Overrides OUTPUT's s
 def command(model_file: Path, output: Path, to: str | None, format: str | None, as_json: bool) -> None:
     """Write a model in another format, unless that would change it."""
     result = messagepassing.convert(model_file, output, format=format, to=to)
-    summary = f"wrote {result.output}: {result.variables:,} variables, {result.factors:,} factors"
-    show(result, as_json, [summary])
+    show(result, as_json, result.lines())
