@@ -16,6 +16,7 @@ from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.display import states_text, vectors_text
 from messagepassing.likelihoods import likelihood_of, prior_of
 from messagepassing.regions.specs import DEFAULT_REGIONS
+from messagepassing.structured import needs_sums
 from polytope.provers.solving import prover_for
 from polytope.reporting.accuracy import Yardstick
 from polytope.reporting.ladders import Filing, ladder_of, rung_of
@@ -66,7 +67,7 @@ def study(
                 reason = f"the {relaxation} relaxation is already tight"
         return results
 
-    layout = FactorGraph.of(model, evidence)[0].layout
+    layout = FactorGraph.of(model, evidence, summing=needs_sums(model, evidence))[0].layout
     prover_for("map")  # so that no rung is charged for loading it
     maximum = run("MAP", "solve", "map")
     sums = run("ln Z and marginals", "solve", "mar")

@@ -4,10 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from polytope.output.wording import infeasibility, rounded
+from polytope.output.wording import infeasibility, interval, rounded
 from polytope.reporting.results import Accuracy, Ladder, Rung, Study
 
 GAP_DIGITS = 4
+LARGE_GAP_DIGITS = 6  # so that tens of thousands need no exponent
 
 
 def typeset(number: str) -> str:
@@ -18,8 +19,10 @@ def gap_text(rung: Rung) -> str:
     """The proved interval on a rung's gap, the same wherever it is shown."""
     if rung.gap_lower is None or rung.gap_upper is None:
         return "–"
-    lower, digits = (min(rung.gap_lower, 0.0), 1) if rung.tight else (rung.gap_lower, GAP_DIGITS)
-    return typeset(f"[{rounded(lower, -1, digits)}, {rounded(rung.gap_upper, +1, digits)}]")
+    if rung.tight:
+        return typeset(interval(min(rung.gap_lower, 0.0), rung.gap_upper, 1))
+    is_large = 10**GAP_DIGITS <= rung.gap_upper < math.inf
+    return typeset(interval(rung.gap_lower, rung.gap_upper, LARGE_GAP_DIGITS if is_large else GAP_DIGITS))
 
 
 def model_finding(ladder: Ladder, has_evidence: bool) -> str:

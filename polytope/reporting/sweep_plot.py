@@ -37,12 +37,20 @@ def plot(parameter: str, points: Sequence[SweepPoint]) -> Figure:
             for axes, intervals in zip(columns[line[0].task], (gaps, shares), strict=True):
                 _line(axes, places, np.array(intervals), relaxation, index)
         for task, (above, below) in columns.items():
-            above.set_ylabel(f"mean gap above the {QUANTITIES[task]} (nats)".replace("the ln", "ln"))
+            above.set_ylabel(f"mean gap to {QUANTITIES[task]} (nats)")
             above.legend()
             below.set(xlabel=printable(parameter), ylabel="share proved tight", ylim=(-0.08, 1.08))
-        if any(point.unfinished for point in points):
-            figure.supxlabel("Bars show what was left open; a dotted one has no proved end.", size=8)
+        if all(isinstance(point.value, int) for point in points):
+            grid[0, 0].locator_params("x", integer=True)
+        if any(map(_is_open, points)):
+            figure.supxlabel(
+                "Bars show what was left open; on a dotted line one side was not bounded.", size=8
+            )
     return figure
+
+
+def _is_open(point: SweepPoint) -> bool:
+    return point.unfinished > 0 or not np.isclose(point.mean_gap_lower, point.mean_gap_upper, 0.01, 1e-3)
 
 
 def _line(axes: Axes, places: list, intervals: np.ndarray, label: str, index: int) -> None:
