@@ -152,6 +152,7 @@ def test_light_commands_stay_light(polytope_json, arguments, unwanted):
 @pytest.mark.parametrize("package", [messagepassing, polytope])
 def test_every_public_name_is_a_function_a_class_or_a_documented_module(package):
     assert {name for name in package.__all__ if not callable(getattr(package, name))} <= {
+        "factors",
         "generators",
         "programs",
     }
