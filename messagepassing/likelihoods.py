@@ -1,6 +1,6 @@
 """Soft evidence: a weight for each state of some variables, which multiplies the model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -55,12 +55,8 @@ def as_likelihood(model: Model, likelihood: Likelihoods | None) -> dict[int, Flo
     """Variable → weights, in ascending order. Each variable is an `Index`. Nothing is normalised."""
     if likelihood is None:
         return {}
-    if not isinstance(likelihood, Mapping):
-        raise InputError(
-            f"a likelihood must map variables to a weight for each state, not {likelihood!r:.60}"
-        )
     vectors: dict[int, Floats] = {}
-    for key, given in likelihood.items():
+    for key, given in _items(likelihood):
         with blaming("the likelihood"):
             variable = model.variable_index(key)
         with blaming(f"the likelihood of {model.variable_name(variable)}"):
@@ -68,6 +64,22 @@ def as_likelihood(model: Model, likelihood: Likelihoods | None) -> dict[int, Flo
                 raise InputError("it is given twice")
             vectors[variable] = _weights(model, variable, given)
     return dict(sorted(vectors.items()))
+
+
+def written_out(likelihood: Likelihoods) -> dict[Any, Any]:
+    """The same likelihoods in plain containers, whose `repr` has every digit. No model is needed."""
+    return {
+        key: dict(given.items()) if hasattr(given, "items") else np.asarray(given, object).tolist()
+        for key, given in _items(likelihood)
+    }
+
+
+def _items(likelihood: Likelihoods) -> Iterable[tuple[Any, Any]]:
+    if not isinstance(likelihood, Mapping):
+        raise InputError(
+            f"a likelihood must map variables to a weight for each state, not {likelihood!r:.60}"
+        )
+    return likelihood.items()
 
 
 def _weights(model: Model, variable: int, given: Any) -> Floats:

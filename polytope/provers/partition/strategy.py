@@ -47,8 +47,11 @@ def _prove_from_ancestors(ledger: Ledger) -> None:
             ancestors.wanted = ledger.wanted
             with suppress(OverBudget):
                 _prove_whole(ancestors)
-            if ancestors.estimate:
-                ledger.estimate = replace(ancestors.estimate, factor_beliefs=None, messages=None)
+            if (beliefs := ancestors.estimate) and beliefs.marginals is not None:
+                owners = problem.layout.state_variables
+                is_dropped = np.isin(owners, problem.layout.scope_variables[slots])
+                marginals = np.where(is_dropped, 1 / problem.layout.cardinalities[owners], beliefs.marginals)
+                ledger.estimate = replace(beliefs, marginals=marginals, factor_beliefs=None, messages=None)
 
 
 def _prove_whole(ledger: Ledger) -> None:

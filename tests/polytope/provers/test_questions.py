@@ -11,7 +11,7 @@ from scipy.special import bdtr, bdtrc
 from messagepassing import InputError, Model, generators, write
 from messagepassing.factors import NoisyOr, Parity
 from messagepassing.likelihoods import weighted
-from polytope import Certificate, Rejected, check, infer, sample, solve
+from polytope import Certificate, Rejected, batch, check, infer, membership, sample, solve
 from polytope.cli import run
 from tests import reference
 
@@ -283,3 +283,23 @@ def test_the_command_writes_samples_by_name(tmp_path):
     assert header == "rain,wet,mood"
     assert len(rows) == 30
     assert all(row.endswith(",poor") for row in rows)
+
+
+def test_a_batch_takes_a_likelihood_and_a_query_and_redoes_a_changed_one(tmp_path):
+    write(WEATHER, path := tmp_path / "weather.bif")
+    (query := tmp_path / "query").write_text("1 0")
+    for weights, resumed in (([0.25, 0.75], 0), ([0.25, 0.75], 1), ([0.25, 0.5], 0)):
+        result = batch(
+            [path],
+            tmp_path / "out",
+            task="mar",
+            query=query,
+            likelihood={"wet": np.array(weights)},
+            workers=1,
+        )
+        assert result.resumed == resumed
+        assert_holds(result.results[0], math.log(0.76 * weights[0] + 0.24 * weights[1]))
+
+
+def test_results_without_a_command_print_names_too():
+    assert "rain=yes" in str(membership(WEATHER, infer(WEATHER, "bp")))
