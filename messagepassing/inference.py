@@ -97,6 +97,7 @@ class Inference(Displayed):
     beliefs: Beliefs = field(repr=False, metadata={"json": False})
     summing: bool = field(repr=False, metadata={"json": False})  # as `FactorGraph.of` was called
     model: Model = field(repr=False, metadata={"json": False})
+    likelihood: dict[int, Floats] | None = field(default=None, metadata={"optional": True})
 
     @property
     def named_assignment(self) -> dict[Any, Any] | None:

@@ -15,7 +15,7 @@ from messagepassing.fields.routing import on_field
 from messagepassing.formats import PathLike, as_evidence, as_query
 from messagepassing.graph import FactorGraph
 from messagepassing.inference import Beliefs, Inference, Settings
-from messagepassing.likelihoods import Likelihoods, weighted
+from messagepassing.likelihoods import Likelihoods, likelihood_of, weighted
 from messagepassing.model import Evidence, Model, Query
 from messagepassing.restriction import Restriction
 from messagepassing.structured import StructuredModel
@@ -97,6 +97,7 @@ def infer(
         beliefs=beliefs,
         summing=method not in MAXIMISING,
         model=model,
+        likelihood=likelihood_of(model),
     )
 
 

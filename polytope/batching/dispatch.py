@@ -7,11 +7,13 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event, Lock
+from typing import Any
 
 from messagepassing import Budget, InputError
 from messagepassing.budget import MAX_THREADS, available_cores
 from messagepassing.display import SHOWN, Displayed, table
 from messagepassing.formats import PathLike
+from messagepassing.likelihoods import Likelihoods, written_out
 from polytope.batching.jobs import RELEASE, Job, Parcel, Paths, Solved, contents_of, plan_jobs
 from polytope.batching.pools import ClusterPool, LocalPool, WorkerLost
 from polytope.batching.records import Entry, Records
@@ -54,6 +56,7 @@ def batch(
     task: str = "map",
     evidence: Paths | None = None,
     own_evidence: bool = False,
+    likelihood: Likelihoods | None = None,
     query: PathLike | None = None,
     time_limit: float = 60,
     gap: float | None = None,
@@ -66,17 +69,26 @@ def batch(
 ) -> Batch:
     """Solve each model under each evidence file, or with `own_evidence` under MODEL.evid where it exists.
 
-    Limits are for each job. A job whose files and options are as before keeps its earlier result.
+    `likelihood` applies to every job. Limits are for each job.
+    A job whose files and options are as before keeps its earlier result.
     `progress` gets each finished entry and the number of jobs. Ctrl-C returns what has finished.
     """
     started = time.perf_counter()
     task = task.lower()
-    Question(task, query=() if task == "mmap" or query else None)
+    Question(task, query=() if task == "mmap" or (query and task != "mar") else None)
     require_gap(gap)
     size = Budget.of(time_limit, memory, threads).memory
     if workers is not None and (scheduler or not 1 <= workers <= MAX_THREADS):
         raise InputError(f"workers counts local processes: from 1 to {MAX_THREADS}, and without a scheduler")
-    options = {"task": task, "time_limit": float(time_limit), "gap": gap, "memory": size, "threads": threads}
+    options: dict[str, Any] = {
+        "task": task,
+        "time_limit": float(time_limit),
+        "gap": gap,
+        "memory": size,
+        "threads": threads,
+    }
+    if likelihood:  # only then, so that earlier folders keep their seals
+        options["likelihood"] = written_out(likelihood)
     jobs = plan_jobs(models, () if evidence is None else evidence, own_evidence, task, query)
     records = Records(Path(output), task, jobs)
     pool = ClusterPool(scheduler) if scheduler else LocalPool(workers or max(1, available_cores() // threads))

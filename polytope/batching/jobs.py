@@ -58,7 +58,7 @@ def plan_jobs(
         model = files["model"]
         if own_file := own_files.get(model):
             files["evidence"] = own_file
-        if task == "mmap":
+        if task == "mmap" or query:
             files["query"] = Path(query or f"{model}.query")
         jobs.append(Job(files, f"results/{name}.json", f"certificates/{name}.cert"))
     return jobs

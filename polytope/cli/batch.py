@@ -7,7 +7,7 @@ from click import Argument, Option
 
 import polytope
 from polytope.cli import INTERRUPTED
-from polytope.cli.options import GAP, TASK, limits, subcommand
+from polytope.cli.options import GAP, LIKELIHOOD, TASK, likelihoods, limits, subcommand
 from polytope.cli.output import live_count, show
 
 FILES = (
@@ -15,7 +15,7 @@ FILES = (
     Option(["--output"], type=Path, required=True, metavar="DIR", help="For summary.csv and the results."),
     Option(["--evidence"], type=Path, multiple=True, metavar="FILE", help="For each model. Repeatable."),
     Option(["--own-evidence"], is_flag=True, help="Use MODEL.evid where it exists."),
-    Option(["--query"], type=Path, metavar="FILE", help="For mmap. [default: MODEL.query]"),
+    Option(["--query"], type=Path, metavar="FILE", help="For mmap or mar. [default for mmap: MODEL.query]"),
 )
 WORKERS = (
     Option(["--threads"], default=1, metavar="N", help="Threads for each job."),
@@ -24,7 +24,7 @@ WORKERS = (
 )
 
 
-@subcommand(*FILES, TASK, *limits(60, "For each job."), GAP, *WORKERS)
+@subcommand(*FILES, LIKELIHOOD, TASK, *limits(60, "For each job."), GAP, *WORKERS)
 def command(models: tuple[Path, ...], evidence: tuple[Path, ...], as_json: bool, **keywords: Any) -> int:
     """Solve many models, or one under many evidence files. A second run resumes."""
     with live_count() as advance:
@@ -32,6 +32,7 @@ def command(models: tuple[Path, ...], evidence: tuple[Path, ...], as_json: bool,
             [path for path in models if path.suffix != ".evid"],
             # A shell expands `--evidence *.evid` into one option and many arguments.
             evidence=[*evidence, *(path for path in models if path.suffix == ".evid")],
+            likelihood=likelihoods(keywords.pop("likelihood")),
             progress=lambda entry, total: advance(f"{entry.status}: {entry.model}", total),
             **keywords,
         )

@@ -8,12 +8,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from messagepassing.display import (
-    assignment_text as assignment_text,
-    question_rows as question_rows,
-    table as table,
-    time_row as time_row,
-)
 from messagepassing.errors import printable
 from polytope.output.serialising import to_json
 from polytope.output.wording import interval

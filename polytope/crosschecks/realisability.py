@@ -1,7 +1,7 @@
 """`membership`: do pseudo-marginals lie in the local, the cycle and the marginal polytope?"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
@@ -13,9 +13,10 @@ from messagepassing import Budget, Evidence, FactorGraph, InputError, Layout, Mo
 from messagepassing.arrays import Bools, Floats, Ints, ranges
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import ProjectionGraph, violated_cycles
-from messagepassing.display import Displayed
+from messagepassing.display import SHOWN, Displayed, assignment_text, listed, question_rows, table
 from messagepassing.elimination import bucket_tree, eliminate, elimination_order
 from messagepassing.formats import PathLike, as_evidence, as_model
+from messagepassing.likelihoods import Likelihoods, as_likelihood
 from messagepassing.restriction import Restriction, kept_apart, restrict
 from polytope.crosschecks.column_generation import Oracle, nearest_mixture
 from polytope.crosschecks.pseudomarginals import Pseudomarginals, marginalised
@@ -61,6 +62,37 @@ class Membership(Displayed):
     inequality: Inequality | None = None  # shows that none does
     disputed: tuple[int, ...] | None = None  # so do two tables that differ on these variables
     evidence: tuple[tuple[int, int], ...] = ()  # (variable, state)
+    model: Model | None = field(default=None, repr=False, metadata={"json": False})  # None for a family
+
+    def lines(self) -> Iterator[str]:
+        if self.model is None:
+            yield from super().lines()
+            return
+        model, words = self.model, {True: "inside", False: "outside", None: "undecided"}
+        yield f"{words[self.marginal]} the marginal polytope" if self.marginal is not None else "undecided"
+        rows = [("local polytope", words[self.local]), ("cycle polytope", words[self.cycle])]
+        rows += question_rows(model, self.evidence)
+        if self.disputed:
+            rows.append(
+                ("tables differ on", listed(map(model.variable_name, self.disputed), len(self.disputed)))
+            )
+        if broken := self.inequality:
+            rows.append(
+                (
+                    "inequality",
+                    f"{broken.kind}: the beliefs give {broken.value:.10g}, not {broken.least:.10g} or more",
+                )
+            )
+            scopes = [",".join(map(model.variable_name, scope)) for scope in broken.coefficients]
+            rows.append(("its scopes", listed(scopes, len(scopes))))
+        yield from table(rows)
+        if found := self.distribution:
+            yield f"a mixture of {len(found.outcomes):,} assignments has them to within {found.error:.2g}:"
+            likeliest = np.argsort(-found.probabilities, kind="stable")[:SHOWN]
+            yield from table(
+                (f"{found.probabilities[k]:.6f}", assignment_text(model, found.outcomes[k].tolist()))
+                for k in likeliest
+            )
 
 
 def membership(
@@ -68,6 +100,7 @@ def membership(
     beliefs: Any,
     *,
     evidence: Evidence | PathLike | None = None,
+    likelihood: Likelihoods | None = None,
     tolerance: float = 1e-7,
     time_limit: float = DEFAULT_TIME_LIMIT,
 ) -> Membership:
@@ -75,19 +108,20 @@ def membership(
 
     `beliefs` is a result of `infer` or `relax`, a dict from scopes to tables, or an array for each variable,
     each factor or both; for an exponential family, the mean parameters. Beliefs are outside only if they
-    would still be after each moved by `tolerance`. The model's tables play no part.
+    would still be after each moved by `tolerance`. The model's tables and any likelihoods play no part.
     """
     if not 1e-9 <= tolerance < 1:
         raise InputError(f"the tolerance must be at least 1e-9 and below 1, not {tolerance}")
     budget = Budget.of(time_limit)
     if isinstance(model, ExponentialFamily):
-        if evidence:
+        if evidence or likelihood:
             raise InputError("an exponential family takes no evidence")
         return _in_family(model, model.vector(beliefs, "the mean parameters"), tolerance, budget)
     model = as_model(model)
     observed = as_evidence(model, evidence)
+    as_likelihood(model, likelihood)
     result = _in_model(Pseudomarginals.read(model, beliefs, observed), tolerance, budget)
-    return replace(result, evidence=tuple(observed.items()))
+    return replace(result, evidence=tuple(observed.items()), model=model)
 
 
 def _in_model(given: Pseudomarginals, tolerance: float, budget: Budget) -> Membership:

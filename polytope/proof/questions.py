@@ -178,6 +178,8 @@ class Verdict(Displayed):
 
     def marginal(self, *variables: object) -> Marginal:
         """The marginal of one variable, or the joint one of several, with the axes in the order given."""
+        if len(variables) == 1 and isinstance(variables[0], tuple | list):  # as the query listed it
+            variables = tuple(variables[0])
         scope = tuple(listed_query(self.model, variables))  # type: ignore[arg-type]
         if self.marginals is None:
             cause = (

@@ -77,6 +77,8 @@ def solve(
     require_distinct([model, evidence, query], [certificate, output])
     for path in filter(None, (certificate, output)):
         require_writable(path)
+    if output and query is not None and task.lower() == "mar":
+        raise InputError("a UAI result lists every variable's marginal, so `output` takes no query")
     require_gap(gap)
     model = as_model(model)
     started = time.perf_counter()
