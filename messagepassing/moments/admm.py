@@ -11,21 +11,22 @@ another relaxation, which needs no sparse solve, and suits a search that wants o
 """
 
 import math
-from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import helmert, pinvh
-from scipy.sparse.linalg import splu
 
 from messagepassing import Budget
-from messagepassing.arrays import Floats, flattened
+from messagepassing.arrays import Floats
 from messagepassing.budget import clock
-from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.cycles import Cycles, ProjectionGraph, nearby_cycles, violated_cycles
 from messagepassing.cycles.inequalities import CutPool
+from messagepassing.cycles.separation import NEARBY, UNLIMITED
+from messagepassing.moments.anderson import Anderson
 from messagepassing.moments.indices import FREE, MomentIndices, with_constants
 from messagepassing.moments.points import MomentDuals, MomentPoint, noise
+from messagepassing.moments.projection import ConsistentProjection
 from messagepassing.penalties import HARMFUL
 from messagepassing.regions import RegionGraph
 from messagepassing.tables import slacks
@@ -36,17 +37,17 @@ CORNER = 0.25  # the weight of Y's constant coordinate, over the root of the num
 SIGN_WEIGHT = 4.0  # of b ≥ 0, beside a weight of 1 for each place of Y
 CUT_WEIGHT = 4.0  # of an inequality, spread over its entries
 OVER_RELAXATION = 1.8  # any below 2 converges
-REGULARISATION = 1e-9  # the consistency constraints are redundant
 ROUND = 50  # iterations between changes of the penalty and of the inequalities
+REACHES = (
+    NEARBY,
+    16 * NEARBY,
+    UNLIMITED,
+)  # each search finds other inequalities
 IDLE_ROUNDS = 3  # after which an inequality may be dropped
-VIOLATION_WEIGHT = (
-    0.2  # in balancing the residuals; a lower penalty finds the inequalities' multipliers sooner
-)
+VIOLATION_WEIGHT = 0.2  # in balancing the residuals; a lower penalty prices the inequalities sooner
 IMBALANCE = 5.0  # of the residuals, from which the penalty moves; each move loses the history
 LARGEST_CHANGE = 2.0  # of the penalty in one round
 STRIDE = 5  # iterations between extrapolations, each of which costs about one
-MEMORY = 10  # strides
-RIDGE = 1e-10  # the strides are nearly parallel
 BARRIER_SHIFT = 1e-3  # keeps the barrier finite at what cannot be positive
 BARRIER_WEIGHT = 1e-2  # any gives the same centre; this one suits a penalty of 1
 CONVERGED = 1e-8  # both relative residuals
@@ -61,34 +62,6 @@ class _Iterate(NamedTuple):
     cone: Floats
     determinant: Floats
     cuts: Floats
-
-
-class _Anderson:
-    """Extrapolation from the latest strides (Walker and Ni 2011), undone if it lengthens the next one."""
-
-    def __init__(self) -> None:
-        self._ends: deque[Floats] = deque(maxlen=MEMORY)
-        self._strides: deque[Floats] = deque(maxlen=MEMORY)
-        self._fallback: _Iterate | None = None
-
-    def following(self, start: _Iterate, end: _Iterate) -> _Iterate:
-        flat = flattened(each.ravel() for each in end)
-        stride = flat - flattened(each.ravel() for each in start)
-        fallback, self._fallback = self._fallback, None
-        if fallback and np.linalg.norm(stride) > np.linalg.norm(self._strides[-1]):
-            self._ends.clear()
-            self._strides.clear()
-            return fallback
-        self._ends.append(flat)
-        self._strides.append(stride)
-        if len(self._ends) < 3 or not stride.any():
-            return end
-        gram = np.array([[first @ second for second in self._strides] for first in self._strides])
-        weights = np.linalg.solve(gram / gram.trace() + RIDGE * np.eye(len(gram)), np.ones(len(gram)))
-        mixed = sum(weight * each for weight, each in zip(weights / weights.sum(), self._ends, strict=True))
-        self._fallback = end
-        parts = np.split(mixed, np.cumsum([each.size for each in end])[:-1])
-        return _Iterate(*(part.reshape(each.shape) for part, each in zip(parts, end, strict=True)))
 
 
 class MomentAdmm:
@@ -121,6 +94,7 @@ class MomentAdmm:
         scales = np.append(np.ones(layout.state_count), corner)
         self._scales = np.outer(scales, scales)
         self._places = np.flatnonzero(indices.entries != FREE)
+        self._place_scales = self._scales.flat[self._places]
         self._sources = indices.entries.ravel()[self._places] % (layout.entry_count + 3)
         uniform = np.append(1 / layout.cardinalities[layout.state_variables], 1.0)
         self._basis = _orthonormal_basis(layout.cardinalities.tolist(), uniform * scales)
@@ -137,6 +111,7 @@ class MomentAdmm:
         self._penalty = float(max(typical, log_det))
         self._set_cuts(CutPool())
         self._seconds_each = 0.0
+        self.violation_weight = VIOLATION_WEIGHT  # a caller who wants a feasible point may raise it
         self.iterations = 0
         self.residual = math.inf
 
@@ -167,7 +142,7 @@ class MomentAdmm:
                 if budget.seconds_left <= self._seconds_each:
                     return False
                 previous = self._relaxed_step()
-            self._iterate = self._anderson.following(start, self._iterate)
+            self._iterate = _Iterate(*self._anderson.following(start, self._iterate))
         self._measure(previous)
         return True
 
@@ -185,7 +160,7 @@ class MomentAdmm:
         pull = old.cone + old.determinant
         gradient = self._gathered(pull) + SIGN_WEIGHT * old.signs - self._costs / self._penalty
         gradient += self._rows.T @ (self._cut_weights * old.cuts)
-        beliefs = self._consistent(old.beliefs - self._steps * gradient)
+        beliefs, self._duals = self._projector(old.beliefs - self._steps * gradient, self._duals)
         moments = self._filled(old.moments - pull / (1 + self._log_det), beliefs)
 
         ahead, moments_ahead = 2 * beliefs - old.beliefs, 2 * moments - old.moments
@@ -196,14 +171,6 @@ class MomentAdmm:
             self._determinant_step(old.determinant + moments_ahead) if self._log_det else old.determinant
         )
         return _Iterate(beliefs, moments, signs, cone, determinant, cuts)
-
-    def _consistent(self, target: Floats) -> Floats:
-        """The nearest consistent beliefs. It solves for the change in the duals, so no bias builds up."""
-        matrix = self._consistency.matrix
-        beliefs = target - self._steps * (self._transposed @ self._duals)
-        change = self._normal_equations.solve(matrix @ beliefs - self._consistency.right_side)
-        self._duals = self._duals + change
-        return beliefs - self._steps * (self._transposed @ change)
 
     def _outside_cone(self, matrix: Floats) -> Floats:
         """The matrix less the nearest one that is positive semidefinite and sums right over each variable."""
@@ -233,40 +200,39 @@ class MomentAdmm:
 
     def _filled(self, moments: Floats, beliefs: Floats) -> Floats:
         """Write the beliefs into the known places."""
-        moments.flat[self._places] = with_constants(beliefs)[self._sources] * self._scales.flat[self._places]
+        moments.flat[self._places] = with_constants(beliefs)[self._sources] * self._place_scales
         return moments
 
     def _gathered(self, matrix: Floats) -> Floats:
         """The adjoint of `_filled`."""
-        weights = matrix.flat[self._places] * self._scales.flat[self._places]
+        weights = matrix.take(self._places) * self._place_scales
         return np.bincount(self._sources, weights, len(self._costs) + 3)[:-3].astype(np.float64, copy=False)
 
     def _set_cuts(self, cuts: CutPool) -> None:
         """Each belief's step is 1 over the total weight of the constraints that pull on it."""
-        self._cuts, self._anderson = cuts, _Anderson()
+        self._cuts, self._anderson = cuts, Anderson()
         self._rows, self._least = sparse.csr_array((0, len(self._costs))), np.zeros(0)
         if self._projection and len(cuts):
             self._rows, self._least = self._projection.rows(cuts.cycles)
         self._cut_weights = CUT_WEIGHT / np.maximum(abs(self._rows).sum(axis=1), 1)
         weights = (1 + self._log_det) * self._gathered(self._scales) + SIGN_WEIGHT
         self._steps = self._support / (weights + CUT_WEIGHT * abs(self._rows).sum(axis=0))
-        matrix = self._consistency.matrix
-        self._transposed = matrix.T.tocsr()
-        normal = matrix * self._steps @ matrix.T + REGULARISATION * sparse.eye_array(matrix.shape[0])
-        self._normal_equations = splu(normal.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.0)
+        self._projector = ConsistentProjection(self._consistency, self._steps)
 
     def _separate(self, projection: ProjectionGraph, budget: Budget) -> None:
         """Drop the inequalities that have been idle, and add those that are violated."""
         cuts = self._cuts.priced(-self._latest.cuts)
         kept = cuts.idle_rounds < IDLE_ROUNDS
         cut = projection.cut_probabilities(self._latest.beliefs).clip(0, 1)
-        found = violated_cycles(projection.network, cut, self.residual, budget=budget)
-        if not len(
-            found.without(cuts.cycles)
-        ):  # the idle ones are not worth losing the extrapolation's history
+        network, least = projection.network, self.residual
+        found = Cycles.joined(
+            *(nearby_cycles(network, cut, least, reach, budget=budget) for reach in REACHES)
+        )
+        found = found.without(cuts.cycles)
+        if not len(found):  # the idle ones are not worth losing the extrapolation's history
             self._cuts = cuts
             return
-        cuts = cuts[kept].plus(found)
+        cuts = cuts[kept].extended(found)
         added = np.zeros(len(cuts) - kept.sum())
         self._iterate, self._latest = (
             each._replace(cuts=np.append(each.cuts[kept], added)) for each in (self._iterate, self._latest)
@@ -284,9 +250,9 @@ class MomentAdmm:
             cut = self._projection.cut_probabilities(self._latest.beliefs).clip(0, 1)
             if self.finished and len(violated_cycles(self._projection.network, cut, 10 * CONVERGED)):
                 self.residual = 10 * CONVERGED
-        violated *= VIOLATION_WEIGHT
+        violated *= self.violation_weight
         if max(unsettled, violated) > IMBALANCE * min(unsettled, violated) > 0:
-            self._anderson = _Anderson()
+            self._anderson = Anderson()
             change = float(np.clip((violated / unsettled) ** 0.25, 1 / LARGEST_CHANGE, LARGEST_CHANGE))
             self._penalty *= change
             self._duals = self._duals / change

@@ -68,8 +68,10 @@ def by_admm(
     """The last point, and the best bound. Bounds are checked ever more rarely, as each costs many steps."""
     admm = MomentAdmm(regions, indices, budget, cycles=name == "sdp-cycle", log_det=name == "log-det")
     best, checked_at = bound_from_moments(problem, regions, admm.duals), 0
-    running = True
+    running, balanced = True, budget.fraction(tuning.MOMENT_BALANCED_SHARE)
     while running and best.upper >= least_score(problem):
+        if balanced.spent:
+            admm.violation_weight = tuning.MOMENT_LAST_VIOLATION_WEIGHT
         running = admm.advance(budget) and not admm.finished
         if running and admm.iterations < tuning.MOMENT_CHECK_GROWTH * checked_at:
             continue
