@@ -14,7 +14,7 @@ from messagepassing.display import Displayed, question_rows, table
 from messagepassing.formats import PathLike, as_evidence, as_query
 from messagepassing.likelihoods import Likelihoods, likelihood_of, weighted
 from messagepassing.penalties import without_penalties
-from messagepassing.restriction import states_allowed
+from messagepassing.structured import StructuredModel, needs_sums
 from messagepassing.threads import one_blas_thread
 from polytope.crosschecks import hierarchy_pairs, map_pairs, partition_pairs, sampler_pairs
 from polytope.crosschecks.case import INFEASIBLE, Case
@@ -94,11 +94,16 @@ def crosscheck(
     settings = Settings(seed=seed, maximised=maximised)
     require_same_question(reuse, model, observed)
     case = None
-    if possible := _possible(without_penalties(FactorGraph.of(model, observed)[0], budget)):
+    summing = needs_sums(model, observed)
+    graph, way_back = FactorGraph.of(model, observed, summing=summing)
+    if isinstance(model, StructuredModel):
+        reuse = ()  # results say nothing of the helper variables
+        maximised = None if maximised is None else model.decomposition(summing).maximised(maximised)
+    if possible := _possible(without_penalties(graph, budget)):
         graph, kept = possible
-        states = states_allowed(model.layout, model.observed_states(observed))
-        states[np.flatnonzero(states)] = kept
-        case = Case(graph, settings.maximised, settings.seed, reused=reused(reuse, graph, states))
+        states = np.zeros(way_back.old.state_count, bool)
+        states[way_back.states] = kept
+        case = Case(graph, maximised, settings.seed, reused=reused(reuse, graph, states))
     checks, skipped = [], []
     verdict = "undecided"
     with one_blas_thread:
@@ -106,6 +111,8 @@ def crosscheck(
             try:
                 if case is None:
                     raise Skip(INFEASIBLE)
+                if summing and name in map_pairs.PAIRS:
+                    raise Skip("a large noisy-OR cannot be maximised over")
                 budget.require()
                 case.budget = budget.fraction(SHARES / (len(names) - place + SHARES - 1))
                 checks.append(replace(PAIRS[name](case), name=name))
