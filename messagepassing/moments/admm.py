@@ -11,6 +11,7 @@ another relaxation, which needs no sparse solve, and suits a search that wants o
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -224,11 +225,8 @@ class MomentAdmm:
         cuts = self._cuts.priced(-self._latest.cuts)
         kept = cuts.idle_rounds < IDLE_ROUNDS
         cut = projection.cut_probabilities(self._latest.beliefs).clip(0, 1)
-        network, least = projection.network, self.residual
-        found = Cycles.joined(
-            *(nearby_cycles(network, cut, least, reach, budget=budget) for reach in REACHES)
-        )
-        found = found.without(cuts.cycles)
+        search = partial(nearby_cycles, projection.network, cut, self.residual, budget=budget)
+        found = Cycles.joined(*map(search, REACHES)).without(cuts.cycles)
         if not len(found):  # the idle ones are not worth losing the extrapolation's history
             self._cuts = cuts
             return

@@ -97,12 +97,15 @@ def log_det_against_exact(case: Case) -> Check:
     )
 
 
-PAIRS: dict[str, Pair] = {
+OF_MAP: dict[str, Pair] = {
     f"primal-dual vs sherali-adams:{LEVEL}": primal_dual_against_sherali_adams,
     f"sherali-adams:{LEVEL} vs exact MAP": sherali_adams_against_exact,
     "admm vs sdp program": partial(admm_against_program, "sdp"),
     "admm vs sdp-cycle program": partial(admm_against_program, "sdp-cycle"),
     "sdp programs vs exact MAP": semidefinite_against_exact,
+}
+PAIRS: dict[str, Pair] = {
+    **OF_MAP,
     "admm vs log-det program": partial(admm_against_program, "log-det"),
     "log-det program vs exact": log_det_against_exact,
 }

@@ -111,7 +111,7 @@ def crosscheck(
             try:
                 if case is None:
                     raise Skip(INFEASIBLE)
-                if summing and name in map_pairs.PAIRS:
+                if summing and name in map_pairs.PAIRS | hierarchy_pairs.OF_MAP:
                     raise Skip("a large noisy-OR cannot be maximised over")
                 budget.require()
                 case.budget = budget.fraction(SHARES / (len(names) - place + SHARES - 1))

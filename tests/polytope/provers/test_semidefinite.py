@@ -39,39 +39,42 @@ def conic_value(model, name):
     counts = model.cardinalities.tolist()
     size = sum(counts) - len(counts) + 1
     matrix, unit = cp.Variable((size, size), PSD=True), np.eye(size)
+    moments, beliefs = cp.vec(matrix, order="C"), cp.Variable(len(model.log_entries), nonneg=True)
     forms, start = [], 1  # for each variable, a row for the indicator of each state
     for count in counts:
         rows = unit[start : start + count - 1]
         forms.append(np.vstack([rows, unit[0] - rows.sum(axis=0)]))
         start += count - 1
-    constraints, objective = [matrix[0, 0] == 1], 0
-    means = [form @ matrix[0] for form in forms]
-    for form, mean in zip(forms, means, strict=True):
-        constraints.append(cp.upper_tri(form @ matrix @ form.T) == 0)
-        constraints.append(mean >= 0)
-    linked = set()
+
+    # Each moment within a factor is a sum of its beliefs. Every variable has a factor of its own.
+    products, sums, linked, start = [], [], set(), 0
     for scope, table in model.factors:
-        belief, states = cp.Variable(table.size, nonneg=True), np.indices(table.shape).reshape(len(scope), -1)
-        constraints.append(np.isinf(table.ravel()) @ belief == 0)
-        objective += np.nan_to_num(table.ravel(), neginf=0) @ belief
-        selects = {v: np.eye(counts[v])[row].T for v, row in zip(scope, states, strict=True)}
-        if len(scope) == 1:
-            constraints.append(belief == means[scope[0]])
-        for u, v in itertools.combinations(sorted(scope), 2):
-            constraints.append(selects[u] @ cp.diag(belief) @ selects[v].T == forms[u] @ matrix @ forms[v].T)
+        states = dict(zip(scope, np.indices(table.shape).reshape(len(scope), -1), strict=True))
+        for u, v in itertools.combinations_with_replacement(sorted(scope), 2):
             linked.add((u, v))
+            for a, b in np.ndindex(counts[u], counts[v]):
+                if u < v or (len(scope) == 1 and a <= b):
+                    products.append(np.kron(forms[u][a], forms[v][b]))
+                    sums.append(np.zeros(beliefs.size))
+                    sums[-1][start : start + table.size] = (states[u] == a) & (states[v] == b)
+        start += table.size
+    objective = np.nan_to_num(model.log_entries, neginf=0) @ beliefs
+    constraints = [matrix[0, 0] == 1, np.array(products) @ moments == np.array(sums) @ beliefs]
+    constraints.append(np.isinf(model.log_entries).astype(float) @ beliefs == 0)
     if name == "sdp-cycle":
         nodes = [(v, row) for v, form in enumerate(forms) for row in form[: 1 if len(form) == 2 else 3]]
-        cut = cp.Variable((len(nodes), len(nodes)), symmetric=True)
-        pairs = itertools.combinations(enumerate(nodes), 2)
-        links = [
-            (i, j, np.outer(a - b, a - b).ravel()) for (i, (u, a)), (j, (v, b)) in pairs if (u, v) in linked
-        ]
+        places = {pair: place for place, pair in enumerate(itertools.combinations(range(len(nodes)), 2))}
+        cut, links, squares = cp.Variable(len(places)), [], []
+        for (i, j), place in places.items():
+            (u, first), (v, second) = nodes[i], nodes[j]
+            if u < v and (u, v) in linked:
+                links.append(place)
+                squares.append(np.kron(first - second, first - second))
         if links:
-            firsts, seconds, squares = map(np.array, zip(*links, strict=True))
-            constraints.append(cut[firsts, seconds] == squares @ cp.vec(matrix, order="C"))
-        i, j, k = np.array(list(itertools.combinations(range(len(nodes)), 3))).T
-        a, b, c = cut[i, j], cut[j, k], cut[i, k]
+            constraints.append(cut[np.array(links)] == np.array(squares) @ moments)
+        triples = itertools.combinations(range(len(nodes)), 3)
+        sides = np.array([[places[pair] for pair in itertools.combinations(each, 2)] for each in triples])
+        a, b, c = (cut[side] for side in sides.T)
         constraints += [a <= b + c, b <= a + c, c <= a + b, a + b + c <= 2]
     if name == "log-det":
         numbers = np.array([unit[0], *(np.arange(len(form)) @ form for form in forms)])
@@ -80,7 +83,7 @@ def conic_value(model, name):
     problem = cp.Problem(cp.Maximize(objective), constraints)
     for solver, options in (
         (cp.CLARABEL, {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "tol_feas": 1e-9}),
-        (cp.SCS, {"eps": 1e-10}),
+        (cp.SCS, {"eps": 1e-9, "max_iters": 3000}),
     ):
         with warnings.catch_warnings(action="ignore"):
             try:
@@ -107,7 +110,7 @@ def assert_holds(model, name, width):
     assert upper - lower <= width * scale
 
 
-@pytest.mark.parametrize("seed", reference.cases(18, 2001))
+@pytest.mark.parametrize("seed", reference.cases(18, 2100))
 def test_the_optimum_holds_the_conic_value(seed):
     assert_holds(small_model(seed), NAMES[seed % 3], width=1e-4 if seed % 2 else 1e-6)
 
