@@ -119,12 +119,12 @@ MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, 
 LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters do better
 
 # The relaxations `sdp`, `sdp-cycle` and `log-det`
-MOST_CONIC_ORDER = (
-    20  # of the moment matrix; Clarabel's time grows as the sixth power of it, and ADMM's as the third
-)
+MOST_CONIC_ORDER = 20  # of the matrix; Clarabel's time grows as its sixth power, and ADMM's as the third
 MOST_CONIC_ENTRIES = 20_000  # as for a program with entropies
 MOMENT_SOLVING_SHARE = 0.7  # of the time; the rest is for finding and checking a feasible point
 MOMENT_CHECK_GROWTH = 1.5  # of ADMM's iterations between checks, which each cost about ten
+MOMENT_BALANCED_SHARE = 0.7  # of ADMM's time; then it favours feasibility, which the lower end needs
+MOMENT_LAST_VIOLATION_WEIGHT = 100.0  # against the dual residual, in that last part
 MOMENT_CLOSED = 1e-8  # relative; an assignment this near the bound is the optimum, to ADMM's accuracy
 MOMENT_UNUSED = 1e-8  # a belief below this in a penalty is the solver's noise
 MOMENT_CENTRED = 1e-7  # ADMM's residual; far enough below the next number to tell zeros from the rest
