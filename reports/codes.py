@@ -54,23 +54,36 @@ def ldpc_words(degree: int, chance: float, words: int, seed: int) -> Iterator[Ro
     matrix = regular_code(degree, rng)
     model = from_check_matrix(matrix, chance)
     peer = BpDecoder(matrix, error_rate=chance, max_iter=50, bp_method="product_sum")
-    runs: dict[str, list[tuple[float, bool]]] = defaultdict(list)
-    for _ in range(words + 1):
-        error = (rng.random(BITS) < chance).astype(np.uint8)
-        syndrome = matrix @ error % 2
-        evidence = dict(enumerate(syndrome.tolist(), BITS))
-        taken, word = timed(peer.decode, syndrome)
-        runs["ldpc"].append((taken, np.array_equal(word, error)))
-        taken, result = timed(decode_syndrome, model, syndrome)
-        runs["decode_syndrome"].append((taken, np.array_equal(result.bits, error)))
-        taken, result = timed(infer, model, "bp", evidence=evidence, iterations=50)
-        runs["infer bp"].append((taken, np.array_equal(np.argmax(result.marginals[:BITS], axis=1), error)))
-        taken, result = timed(polytope.relax, model, evidence=evidence, time_limit=2)
-        runs["relax local"].append((taken, result.finished))
-        taken, result = timed(polytope.solve, model, evidence=evidence, time_limit=1)
-        runs["solve map"].append((taken, result.status == "solved"))
-    for method, timings in runs.items():
-        yield row(f"LDPC, degree {degree}, p = {chance}", method, timings[1:])  # the first loads the code
+    errors = (rng.random((words + 1, BITS)) < chance).astype(np.uint8)
+    syndromes = list(errors @ matrix.T % 2)
+    cases = [dict(enumerate(syndrome.tolist(), BITS)) for syndrome in syndromes]
+    methods: dict[str, tuple[Callable, list, Callable]] = {  # the call, its inputs, and whether it succeeded
+        "ldpc": (peer.decode, syndromes, np.array_equal),
+        "decode_syndrome": (
+            lambda syndrome: decode_syndrome(model, syndrome),
+            syndromes,
+            lambda word, error: np.array_equal(word.bits, error),
+        ),
+        "infer bp": (
+            lambda case: infer(model, "bp", evidence=case, iterations=50),
+            cases,
+            lambda result, error: np.array_equal(np.argmax(result.marginals[:BITS], axis=1), error),
+        ),
+        "relax local": (
+            lambda case: polytope.relax(model, evidence=case, time_limit=2),
+            cases,
+            lambda result, _: result.finished,
+        ),
+        "solve map": (
+            lambda case: polytope.solve(model, evidence=case, time_limit=1),
+            cases,
+            lambda result, _: result.status == "solved",
+        ),
+    }
+    for method, (call, inputs, succeeded) in methods.items():
+        results = zip((timed(call, given) for given in inputs), errors, strict=True)
+        runs = [(taken, succeeded(result, error)) for (taken, result), error in results]
+        yield row(f"LDPC, degree {degree}, p = {chance}", method, runs[1:])  # the first loads the code
 
 
 def integer_program(model: Model, errors: int, syndrome: np.ndarray, costs: np.ndarray) -> float:

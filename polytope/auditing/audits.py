@@ -11,9 +11,9 @@ import numpy as np
 from messagepassing import Budget, Evidence, Inference, InputError, Model, Query
 from messagepassing.budget import clock
 from messagepassing.display import Displayed, Row, assignment_text, question_rows, table, time_row
-from messagepassing.formats import PathLike, as_evidence, require_distinct, require_writable
+from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
 from messagepassing.formats.observations import listed_query
-from messagepassing.likelihoods import Likelihoods, weighted
+from messagepassing.likelihoods import Likelihoods, likelihood_of, weighted
 from polytope.auditing.claim_reader import Assignment, ClaimReader, MarginalTables
 from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge
@@ -101,11 +101,14 @@ def audit(
     `value` of `task`, a `lower` or `upper` bound on that value (or both), the variables' `marginals`, or
     `beliefs` on any scopes, in a form that `membership` takes. Values are natural logs.
     `task` is `pr` by default, and `mmap` with a query. `diagnose` looks for the cause of a refuted claim.
-    A result of `infer` brings its own evidence, unless other evidence is given.
+    A result of `infer` brings its own evidence and likelihoods, unless others are given.
     """
     require_distinct([model, result, evidence, query], [certificate])
     if certificate:
         require_writable(certificate)
+    model = as_model(model)
+    if likelihood is None and likelihood_of(model) is None:
+        likelihood = getattr(beliefs if result is None else result, "likelihood", None)
     model = weighted(model, likelihood)
     started = time.perf_counter()
     judge = Judge(Budget.of(time_limit, memory, threads), progress)

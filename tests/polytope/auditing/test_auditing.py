@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polytope
-from messagepassing import InputError, Model, generators, write
+from messagepassing import InputError, Model, generators, infer, write
 from polytope import cli
 from polytope.testing import ZOO
 from tests import reference
@@ -316,3 +316,10 @@ def test_mappings_hold_labels_and_lists_hold_indices(tmp_path):
     assert verdict(model, marginals={"1": [2 / 7, 5 / 7]}, evidence=seen) == "confirmed"
     assert verdict(model, beliefs={("1", "0"): table / table.sum()}) == "confirmed"
     assert polytope.testing.assert_marginal_map(model, {"1": False}, evidence=seen).query == (0,)
+
+
+def test_a_result_brings_its_likelihoods():
+    model = Model.from_tables([2, 2], [([0, 1], [[1, 2], [3, 5]])])
+    result = infer(model, "exact", likelihood={0: [0.1, 0.9]})
+    assert polytope.audit(model, result).verdict == "confirmed"
+    assert polytope.audit(model, result, likelihood={0: [0.9, 0.1]}, diagnose=False).verdict == "refuted"
