@@ -8,13 +8,14 @@ import math
 import numpy as np
 from scipy import sparse
 
-from messagepassing import Budget, FactorGraph
+from messagepassing import Budget, FactorGraph, Layout
 from messagepassing.arrays import Floats
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, ProjectionGraph, nearby_cycles
 from messagepassing.cycles.inequalities import CutPool
 from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.maxproduct import pdhg
+from messagepassing.penalties import HARMFUL, SLACK_RATIO
 from messagepassing.tables import maxima, slacks, spreads
 from polytope.programs.solutions import Named, ProgramSolution, Termination
 
@@ -37,9 +38,9 @@ class FirstOrderSolver:
             self.projection.require_room(budget)
         self.theta = np.where(consistency.support(graph.theta > -np.inf), graph.theta, -np.inf)
         self.constant = graph.constant
-        spread = spreads(layout, self.theta)
-        self.scale = float(np.median(spread[spread > 0])) if spread.any() else 1.0
-        self.least = self.constant + float((maxima(layout, self.theta) - spread).sum())  # of any point
+        self.scale = _typical_spread(layout, self.theta)
+        lowest = maxima(layout, self.theta) - spreads(layout, self.theta)
+        self.least = self.constant + float(lowest.sum())  # that any point is worth
         self.cuts, self.surplus = CutPool(), np.zeros(0)
         self._rows, self._right = sparse.csr_array((0, layout.entry_count)), np.zeros(0)
         self._violation = FIRST_VIOLATION
@@ -63,7 +64,7 @@ class FirstOrderSolver:
                 best, best_duals, best_cuts = bound, self.duals, self.cuts
             if best < self.least - TOLERANCE * abs(self.least) - self.scale:
                 return ProgramSolution(Termination.INFEASIBLE, -math.inf)
-            allowed = TOLERANCE * max(abs(best), self.scale)
+            allowed = TOLERANCE * max(abs(best), min(self.scale, 1.0))
             cutting = self._separate(error, budget)
             settled = not cutting and error <= TOLERANCE and abs(best - self._value()) <= allowed
             if best - attained <= allowed or (settled and not budget.spent):
@@ -83,7 +84,7 @@ class FirstOrderSolver:
         slack = slacks(self.layout, tables)
         best = slack <= TOLERANCE * self.scale
         self.beliefs = best / np.bincount(self.layout.entry_factors, best)[self.layout.entry_factors]
-        positive = slack[~best & (slack < np.inf)]
+        positive = slack[~best & (slack < SLACK_RATIO * self.scale)]
         self._reach = float(np.quantile(positive, pdhg.FIRST_SHARE)) if len(positive) else self.scale
         self._weight = pdhg.FIRST_WEIGHT * self.scale
         self._restate()
@@ -153,3 +154,11 @@ class FirstOrderSolver:
         multipliers, agreement = self.cuts.multipliers.clip(0), self.consistency.agreement
         tables = self.theta - self.duals[: agreement.shape[0]] @ agreement + multipliers @ self._rows
         return self.constant + float(maxima(self.layout, tables).sum() - multipliers @ self._right)
+
+
+def _typical_spread(layout: Layout, theta: Floats) -> float:
+    """The median spread of a table, without the penalties unless there is nothing else."""
+    for tables in (np.where(slacks(layout, theta) < HARMFUL, theta, -np.inf), theta):
+        if (spread := spreads(layout, tables)).any():
+            return float(np.median(spread[spread > 0]))
+    return 1.0

@@ -11,7 +11,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from messagepassing import Budget, FactorGraph, Settings
+from messagepassing import Budget, FactorGraph, Layout, Settings, scopes
 from messagepassing.arrays import Floats, Ints, offsets_of, ranges
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, ProjectionGraph, violated_cycles
@@ -51,22 +51,47 @@ def exact_counts(
     It first keeps to the beliefs' face, which recovers a vertex exactly. Failing that, it mixes in more and
     more of an interior point, which leaves room for the corrections. It may raise OverBudget.
     """
-    rounder = _Rounder(problem, polytope, beliefs, budget)
+    size = polytope.layout.entry_count
+    if polytope.cycles:
+        polytope, beliefs = _with_shared_pairs(polytope, beliefs)
+    found = _rounded(_Rounder(problem, polytope, beliefs, budget), beliefs, cycles)
+    return found and (found[0][:size], found[1])
+
+
+def _with_shared_pairs(polytope: Polytope, beliefs: Floats) -> tuple[Polytope, Floats]:
+    """With a table for each pair of variables that is in several factors.
+
+    The cycles of two links make those factors agree on it, so mixing can give them no slack.
+    """
+    layout, pairs = polytope.layout, polytope.layout.neighbour_pairs()
+    family = Layout(layout.cardinalities, 2 * np.arange(len(pairs) + 1), pairs.ravel())
+    if layout.arities.max(initial=0) <= 2:
+        return polytope, beliefs
+    members, factors = scopes.inclusions(family, layout, limited=False)
+    several = np.bincount(members) > 1
+    wider = scopes.joined(layout, family.only(np.flatnonzero(several)))
+    parents, children = factors[several[members]], layout.factor_count + (np.cumsum(several) - 1)[members[several[members]]]
+    above, below, places = wider.arc_entries(parents, children)
+    sums = np.bincount(below[places], beliefs[above], wider.entry_count)
+    means = sums / np.bincount(below, minlength=wider.entry_count).clip(1)
+    arcs = np.append(polytope.parents, parents), np.append(polytope.children, children)
+    return Polytope(wider, *arcs, cycles=True), np.append(beliefs, means[len(beliefs) :])
+
+
+def _rounded(rounder: "_Rounder", beliefs: Floats, cycles: Cycles) -> Counts | None:
     beliefs = np.where(rounder.possible, beliefs, 0.0)
     for total in tuning.ROUNDING_SMALL_TOTALS:
         counts = np.rint(beliefs * total).astype(np.int64)
-        if np.abs(counts / total - beliefs).max(initial=0) <= tuning.ROUNDING_NOISE and rounder.fits(
-            counts, total
-        ):
+        near = np.abs(counts / total - beliefs).max(initial=0) <= tuning.ROUNDING_NOISE
+        if near and rounder.fits(counts, total):
             return counts, total
     error = max(rounder.error(beliefs, cycles), tuning.ROUNDING_LEAST_ERROR)
     noise = min(error * tuning.ROUNDING_GROWTH, tuning.ROUNDING_NOISE)
-    if found := rounder.transported(beliefs) or rounder.on_face(
-        beliefs, noise, rounder.tight(cycles, beliefs, noise)
-    ):
+    tight = rounder.tight(cycles, beliefs, noise)
+    if found := rounder.transported(beliefs) or rounder.on_face(beliefs, noise, tight):
         return found
     centre = rounder.centre()
-    share, tight = error, rounder.tight(cycles, centre, tuning.ROUNDING_NOISE)
+    share, tight = error, rounder.tight(tight, centre, tuning.ROUNDING_NOISE)
     while share < 1:
         share = min(share * tuning.ROUNDING_GROWTH, 1)
         mixed = (1 - share) * beliefs + share * centre
@@ -79,7 +104,7 @@ class _Rounder:
     def __init__(self, problem: Problem, polytope: Polytope, beliefs: Floats, budget: Budget) -> None:
         layout = polytope.layout
         self.budget, self.consistency = budget, Consistency(layout, polytope.parents, polytope.children)
-        self.projection = ProjectionGraph(layout) if polytope.cycles else None
+        self.projection = ProjectionGraph(problem.layout) if polytope.cycles else None
         self.is_local = all(map(np.array_equal, problem.graph.arcs, (polytope.parents, polytope.children)))
         # One count on a penalty would ruin the bound, so those that the beliefs avoid count as zeros.
         slack = np.pad(
@@ -128,6 +153,7 @@ class _Rounder:
             matrix, right_side = self.consistency.matrix, self.consistency.right_side
             if self.projection and len(tight):
                 rows, least = self.projection.rows(tight)
+                rows.resize(len(least), len(beliefs))
                 matrix, right_side = sparse.vstack([matrix, rows], format="csr"), np.append(right_side, least)
             found = whole_solution(
                 matrix.astype(np.int64), right_side.astype(np.int64), beliefs * support, self.budget
@@ -138,7 +164,7 @@ class _Rounder:
             if (counts < 0).any():
                 support &= counts >= 0
             elif len(violated := self._violated(counts, total)):
-                if violated.slacks(self._cut(counts / total)).min() < -tuning.ROUNDING_NOISE:
+                if violated.slacks(self._cut(counts / total)).min() < -tuning.ROUNDING_REPAIRABLE:
                     return None
                 tight = Cycles.joined(tight, violated)
             else:

@@ -4,11 +4,11 @@ import re
 
 from messagepassing import InputError
 from messagepassing.regions import RegionSpec
-from polytope.provers.relaxations import free_energies, linear, semidefinite
+from polytope.provers.relaxations import free_energies, linear, parities, semidefinite
 from polytope.provers.relaxations.outcomes import Relaxer, Request
 
 RELAXERS = {
-    "local": Relaxer("map", linear.term, linear.linear),
+    "local": Relaxer("map", linear.term, parities.local),
     "cycle": Relaxer("map", linear.term, linear.linear),
     "sherali-adams": Relaxer("map", linear.term, linear.linear),
     "sdp": Relaxer("map", semidefinite.term, semidefinite.semidefinite),

@@ -106,6 +106,14 @@ def test_only_all_triples_see_a_frustrated_pentagon():
     assert checked(model, "sherali-adams:3") == pytest.approx((4, 4))
 
 
+@pytest.mark.parametrize("name", ["local", "cycle"])
+def test_pdhg_is_not_misled_by_penalties(name, without_cvxpy):
+    hard = frustrated_model(57)
+    soft = Model(hard.layout, hard.entries.clip(-1e30), True)
+    assert np.isinf(hard.entries).sum() > 4
+    assert_closed_round(checked(soft, name), exact_relaxations.optimum(hard, name))
+
+
 def test_many_states_need_little_memory():
     model = generators.grid(2, states=48, tables="random")
     lower, upper = checked(model, "local", memory="20MB")
