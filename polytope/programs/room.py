@@ -7,6 +7,7 @@ from messagepassing.regions import RegionGraph
 BYTES_PER_TERM = 2000  # what cvxpy and a solver hold for one non-zero of the constraints
 BYTES_PER_PLACEMENT = 100  # for each factor, at each entry of the region that holds it
 QUICK_TERMS = 40_000  # beyond about a second's work
+MOST_TERMS = 250_000  # beyond them, a turn for cvxpy only takes time from a first-order method
 QUICK_CUTTING = 3500  # links × (links per node)²: a 20 × 20 grid. Dense graphs take many degenerate rounds.
 TERMS_PER_LINK = 4  # that the inequalities are expected to add
 
@@ -17,7 +18,7 @@ def require_room(regions: RegionGraph, budget: Budget) -> None:
 
 
 def fits_cvxpy(regions: RegionGraph, cycles: bool, budget: Budget) -> bool:
-    return _bytes(regions, cycles) <= budget.memory
+    return _terms(regions, cycles) <= MOST_TERMS and _bytes(regions, cycles) <= budget.memory
 
 
 def suits_cvxpy(regions: RegionGraph, cycles: bool) -> bool:

@@ -25,7 +25,7 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.optima import optimum_from_dual
 from polytope.proof.rules.relaxed import Optimum, Relaxed, RelaxedVerdict, relaxation_rows
 from polytope.proof.rules.splits import meet
-from polytope.proof.verdict import conclude, pose
+from polytope.proof.verdict import conclude, pose, tolerance
 from polytope.provers import tuning
 from polytope.provers.relaxations.linear import exact_refutation
 from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
@@ -152,7 +152,7 @@ def relax(
         definition="".join(term.definition() for term in root.terms if isinstance(term, Relaxed)),
         task=question.task,
         evidence=question.evidence,
-        status=solution.status,
+        status=Termination.OPTIMAL if _is_confirmed(solution.value, optimum) else solution.status,
         value=solution.value,
         upper=upper,
         optimum=optimum,
@@ -169,6 +169,13 @@ def relax(
         model=model,
         likelihood=likelihood_of(model),
     )
+
+
+def _is_confirmed(value: float | None, optimum: Optimum) -> bool:
+    """Whether the value is proved optimal, even if its solver had not met its own tolerances."""
+    if value is None or optimum.lower is None or optimum.upper is None or not math.isfinite(value):
+        return False
+    return max(value, optimum.upper) - min(value, optimum.lower) <= tolerance(optimum.upper, None)
 
 
 def _proved(

@@ -70,7 +70,10 @@ def _with_shared_pairs(polytope: Polytope, beliefs: Floats) -> tuple[Polytope, F
     members, factors = scopes.inclusions(family, layout, limited=False)
     several = np.bincount(members) > 1
     wider = scopes.joined(layout, family.only(np.flatnonzero(several)))
-    parents, children = factors[several[members]], layout.factor_count + (np.cumsum(several) - 1)[members[several[members]]]
+    parents, children = (
+        factors[several[members]],
+        layout.factor_count + (np.cumsum(several) - 1)[members[several[members]]],
+    )
     above, below, places = wider.arc_entries(parents, children)
     sums = np.bincount(below[places], beliefs[above], wider.entry_count)
     means = sums / np.bincount(below, minlength=wider.entry_count).clip(1)
