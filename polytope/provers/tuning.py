@@ -299,6 +299,7 @@ ROUNDING_SMALL_TOTALS = (2, 720_720)  # most vertices are halves, or have denomi
 ROUNDING_TOTAL = 2**44  # leaves nine bits for the denominators that elimination finds
 ROUNDING_LEAST_TOTAL = 2**28  # a coarser point would lose more than mixing does
 ROUNDING_NOISE = 1e-7  # the most that a solver's error is taken to be
+ROUNDING_REPAIRABLE = 1e-4  # the largest violation that is repaired by an equation, and not by mixing
 ROUNDING_LEAST_ERROR = 1e-11
 ROUNDING_LEAST_BELIEF = 1e-12  # some 20 counts; fewer could not absorb a correction
 ROUNDING_SEPARATION = 1e-14  # cycles' lengths are sums of doubles
