@@ -3,8 +3,6 @@
 import math
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 
-from messagepassing.display import states_text as states_text
-
 QUANTITIES = {"map": "MAP value", "pr": "ln Z", "mar": "ln Z", "mmap": "marginal MAP value"}
 
 

@@ -303,3 +303,8 @@ def test_a_batch_takes_a_likelihood_and_a_query_and_redoes_a_changed_one(tmp_pat
 
 def test_results_without_a_command_print_names_too():
     assert "rain=yes" in str(membership(WEATHER, infer(WEATHER, "bp")))
+
+
+def test_a_model_of_no_variables_has_one_assignment():
+    solution = solve(Model.from_tables([], []), top=2)
+    assert (solution.status, len(solution.ranking), solution.ranking.rest_upper) == ("solved", 1, -math.inf)
