@@ -32,6 +32,7 @@ class Ledger:
         listener: Listener | None = None,
         *,
         wants_marginals: bool = False,
+        judge: Callable[[Interval], bool] | None = None,
     ) -> None:
         self.problem, self.gap, self.wants_marginals = problem, gap, wants_marginals
         self.wanted = wanted_variables(problem)  # whose marginals count, if any are wanted
@@ -39,7 +40,7 @@ class Ledger:
         self.interval = Interval()
         self.lower_label = self.upper_label = ""
         self.estimate: Beliefs | None = None  # of ln Z and the marginals, where a prover has one; unchecked
-        self.judge: Callable[[Interval], bool] | None = None  # of a question that only findings can answer
+        self.judge = judge  # of a question that only findings can answer
         self._listener = listener
         self._lock = threading.RLock()
         self._ends: dict[str, Bound] = {}

@@ -19,6 +19,7 @@ from messagepassing.formats.files import require_distinct, require_writable, wri
 from messagepassing.likelihoods import Likelihoods
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
+from polytope.proof.derivation import Interval
 from polytope.proof.questions import Question, Status, Verdict
 from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
@@ -118,10 +119,11 @@ def solve(
         if ledger.answered or heard:
             budget.stop()
 
-    kind = FieldLedger if field else Ledger
-    ledger = kind(problem.under(budget), gap, record, wants_marginals=question.task == "mar")
-    if further:
-        ledger.judge = lambda interval: conclude(model, question, interval, gap).status is Status.SOLVED
+    def is_solved(interval: Interval) -> bool:
+        return conclude(model, question, interval, gap).status is Status.SOLVED
+
+    kind, judge = FieldLedger if field else Ledger, is_solved if further else None
+    ledger = kind(problem.under(budget), gap, record, wants_marginals=question.task == "mar", judge=judge)
     if start is not None:
         _offer_start(model, question, ledger, start)
     if direct:

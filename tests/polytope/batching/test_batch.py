@@ -203,7 +203,7 @@ def test_a_released_folder_resumes(monkeypatch):
 @pytest.mark.usefixtures("in_process")
 def test_a_released_answer_to_what_is_now_another_question_is_redone(monkeypatch):
     shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
-    monkeypatch.setattr(solving, "as_evidence", lambda *_: {0: 0})
+    monkeypatch.setattr("polytope.provers.asking.as_evidence", lambda *_: {0: 0})
     [entry] = polytope.batch("pair.uai", "map", own_evidence=True).results
     assert not entry.resumed
     assert entry.upper == pytest.approx(math.log(7))
