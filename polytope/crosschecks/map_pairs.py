@@ -14,6 +14,8 @@ STALLED = 1e-3  # coordinate descent can slow to a crawl this close to the optim
 def optimum_of(case: Case, name: str) -> float:
     if name in case.reused.relaxations:
         return number(case.reused.relaxations[name].value)
+    if name in case.reused.unfinished:
+        raise Skip(f"the {name} relaxation was left unfinished")
     build = getattr(programs, f"{name}_program")
     return number(solved(build(case.graph, budget=case.budget).solve(case.budget)).value)
 

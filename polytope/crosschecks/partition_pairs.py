@@ -113,6 +113,29 @@ def bp_against_other_starts(case: Case) -> Check:
     return identity(distance, f"{len(points)} starts reach one fixed point", BELIEF_TOLERANCE)
 
 
+def _log_z(case: Case) -> tuple[float, float]:
+    """An interval on ln Z, which is wide only if a reused search left it so."""
+    sums = case.reused.sums
+    if sums is None or not np.isfinite([sums.lower, sums.upper]).all():
+        return number(case.exact.log_z), number(case.exact.log_z)
+    return case.graph.constant + sums.lower, case.graph.constant + sums.upper
+
+
+def _beside_log_z(case: Case, value: float | None, side: int, what: str, cause: str, tight: bool) -> Check:
+    """The value must lie above ln Z (side +1) or below it (−1)."""
+    lower, upper = _log_z(case)
+    if case.excess(upper, lower) <= TOLERANCE / 2:
+        excess = side * case.excess(value, (lower + upper) / 2)
+        return at_least(excess, f"{what}, ln Z {upper:.8g}", cause, tight=tight)
+    note = f"{what}, ln Z from {lower:.8g} to {upper:.8g}"
+    above, below = case.excess(value, upper), case.excess(lower, value)
+    allowed, forbidden = (above, below) if side > 0 else (below, above)
+    require(forbidden, note)
+    if allowed <= TOLERANCE:
+        raise Skip(f"the certified interval is too wide to tell: {upper - lower:.2g}")
+    return at_least(allowed, note, f"{cause}, by at least this", tight=tight)
+
+
 def _reweighted_optima(case: Case) -> tuple[float | None, float | None, int]:
     """The optimum without cycle inequalities, that with them, and their number."""
     if {"trw", "trw-cycle"} <= (known := case.reused.relaxations).keys():
@@ -126,17 +149,16 @@ def _reweighted_optima(case: Case) -> tuple[float | None, float | None, int]:
 
 def reweighted_against_exact(case: Case) -> Check:
     """ln Z ≤ the tree-reweighted optimum with cycle inequalities ≤ that without."""
-    log_z = case.exact.log_z
+    _log_z(case)  # without it there is no use in solving the programs
     plain, value, count = _reweighted_optima(case)
-    note = f"trw {plain:.8g}, with {count:,} cycle inequalities {value:.8g}, ln Z {log_z:.8g}"
+    note = f"trw {plain:.8g}, with {count:,} cycle inequalities {value:.8g}"
     require(case.excess(value, plain), note)
-    return at_least(case.excess(value, log_z), note, "the bound is loose", tight=case.is_forest)
+    return _beside_log_z(case, value, +1, note, "the bound is loose", tight=case.is_forest)
 
 
 def mean_field_against_exact(case: Case) -> Check:
     """Its value is Bethe's free energy at a product of marginals, which is at most ln Z."""
     layout = case.graph.layout
-    log_z = case.exact.log_z
     result = case.run("mean-field")
     if result.marginals is None:
         raise Skip("mean-field found no assignment of positive weight in time")
@@ -145,8 +167,7 @@ def mean_field_against_exact(case: Case) -> Check:
     np.multiply.at(products, entries, result.marginals[states[places]])
     value = programs.free_energy(bethe(case.graph), products)
     require(abs(case.excess(result.log_z, value)), f"it claims {result.log_z:.8g}, but has {value:.8g}")
-    note = f"{value:.8g}, ln Z {log_z:.8g}"
-    return at_least(case.excess(log_z, value), note, "the variables are not independent")
+    return _beside_log_z(case, value, -1, f"{value:.8g}", "the variables are not independent", tight=False)
 
 
 def _hybrid(case: Case) -> tuple[Beliefs, Bools, Ints]:
