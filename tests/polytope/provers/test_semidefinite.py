@@ -81,9 +81,10 @@ def conic_value(model, name):
         objective += cp.log_det(numbers @ matrix @ numbers.T + np.diag([0] + [1 / 12] * len(counts))) / 2
         objective += len(counts) / 2 * math.log(2 * math.pi * math.e)
     problem = cp.Problem(cp.Maximize(objective), constraints)
+    tolerance = 1e-11 if name == "log-det" else 1e-9  # beside zeros, its value errs by 300 times this
     for solver, options in (
-        (cp.CLARABEL, {"tol_gap_abs": 1e-9, "tol_gap_rel": 1e-9, "tol_feas": 1e-9}),
-        (cp.SCS, {"eps": 1e-9, "max_iters": 3000}),
+        (cp.CLARABEL, dict.fromkeys(("tol_gap_abs", "tol_gap_rel", "tol_feas"), tolerance)),
+        (cp.SCS, {"eps": tolerance, "max_iters": 3000}),
     ):
         with warnings.catch_warnings(action="ignore"):
             try:
