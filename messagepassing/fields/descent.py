@@ -7,6 +7,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
+from messagepassing.fields.doubles import precise_pass, slack_pass
 from messagepassing.fields.field import PairwiseField
 from messagepassing.fields.fusion import fuse
 from messagepassing.fields.lanes import LANES
@@ -34,10 +35,12 @@ class FieldDescent:
         self.dual = self._offset
         self.labels: Ints = field.unary.argmax(axis=1)
         self.value = field.score(self.labels)
+        self._doubles: Floats | None = None
         self._untimed = Budget(threads=budget.threads)
 
     def trws(self, budget: Budget, kept: float = 0.0) -> None:
         """A forward and a backward pass. With `kept` above 0 each variable keeps some of its belief."""
+        self._doubles = None
         visit = partial(trws_pass, self.wiring, self._packed, kept)
         self.strips.run(visit, True, budget)
         self.dual = self._offset + self._unit * sum(self.strips.run(visit, False, budget))
@@ -62,22 +65,33 @@ class FieldDescent:
         fuse(self.wiring, self.field.unary, self.labels, labels)
         self.value = self.field.score(self.labels)
 
+    def refine(self, sweeps: int, kept: float, budget: Budget) -> None:
+        """Sweep in double precision, for finite tables. The results stand until the next call of `trws`."""
+        if self._doubles is None:
+            budget.require_memory(2 * BYTES_PER_LANE * self.field.label_count * len(self.field.edges))
+            self._doubles = np.multiply(self._rows()[0][:, : self.field.label_count], self._unit, dtype=np.float64)
+        visit = partial(precise_pass, self.wiring, self.field.unary, self._packed, self._unit, self._doubles, kept)
+        for _ in range(sweeps):
+            self.strips.run(visit, False, budget)
+            self.strips.run(visit, True, budget)
+
     def messages(self) -> np.ndarray:
         """What each edge has given its first variable, with a row for each edge."""
-        rows = self._packed.messages.reshape(-1, self._packed.width).take(
-            self.wiring.ends.of_edges[0], axis=0
-        )
-        rows = rows[:, : self.field.label_count]
-        return rows if self._unit == 1 else self._unit * rows.astype(np.float64)
+        rows, unit = self._rows()
+        rows = rows.take(self.wiring.ends.of_edges[0], axis=0)[:, : self.field.label_count]
+        return rows if unit == 1 else unit * rows.astype(np.float64)
 
     def slacks(self, labels: Ints) -> tuple[float, Floats]:
         """The dual in double precision, and what the labels lose against it at each variable."""
         losses = np.zeros(len(labels))
-        arguments = self._packed.messages.reshape(-1, self._packed.width), self._unit, labels, losses
-        parts = self.strips.run(
-            partial(_slacks, self.wiring, self.field.unary, *arguments), True, self._untimed
-        )
-        return self.field.constant + math.fsum(parts), losses
+        visit = partial(slack_pass, self.wiring, self.field.unary, *self._rows(), labels, losses)
+        return self.field.constant + math.fsum(self.strips.run(visit, True, self._untimed)), losses
+
+    def _rows(self) -> tuple[np.ndarray, float]:
+        """The latest message at each end, and their unit."""
+        if self._doubles is not None:
+            return self._doubles, 1.0
+        return self._packed.messages.reshape(-1, self._packed.width), self._unit
 
     @cached_property
     def _beliefs(self) -> Singles:
@@ -144,49 +158,3 @@ def _pack_unary(unary: Floats, offsets: Ints, scales: Singles, unit: float, pack
             possible = label < unary.shape[1] and top > -np.inf
             packed[variable, label] = max((unary[variable, label] - top) / unit, floor) if possible else floor
     return total
-
-
-@kernel
-def _slacks(
-    wiring: Wiring,
-    unary: Floats,
-    messages: Singles,
-    unit: float,
-    labels: Ints,
-    losses: Floats,
-    variables: Ints,
-    forward: bool,
-) -> float:
-    """An edge's second variable takes its max-marginal and its loss. Returns Σ max of the beliefs."""
-    count = unary.shape[1]
-    belief, given, received = np.empty(count), np.empty(count), np.empty(count)
-    dual = 0.0
-    for variable in variables:
-        own, loss = labels[variable], 0.0
-        for label in range(count):
-            belief[label] = unary[variable, label]
-        for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
-            neighbour, kind, scale = wiring.ends.neighbours[end], wiring.kinds[end], wiring.scales[end]
-            if neighbour > variable:
-                for label in range(count):
-                    belief[label] += unit * messages[end, label]
-                continue
-            least = np.inf
-            for label in range(count):
-                given[label] = unit * messages[wiring.ends.partners[end], label]
-                least = min(least, given[label])
-            for label in range(count):
-                received[label] = scale * wiring.floors[kind] - least
-            for place in range(wiring.raised_offsets[kind], wiring.raised_offsets[kind + 1]):
-                entry = scale * wiring.raised_values[place] - given[wiring.raised_rows[place]]
-                received[wiring.raised_columns[place]] = max(received[wiring.raised_columns[place]], entry)
-            for label in range(count):
-                belief[label] += received[label]
-            other = labels[neighbour]
-            loss += received[own] - (scale * wiring.tables[kind, other, own] - given[other])
-        top = -np.inf
-        for label in range(count):
-            top = max(top, belief[label])
-        dual += top
-        losses[variable] = loss + (top - belief[own]) if belief[own] > -np.inf else np.inf
-    return dual

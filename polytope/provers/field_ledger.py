@@ -9,11 +9,11 @@ from messagepassing.arrays import Ints
 from messagepassing.budget import BYTES_PER_ENTRY
 from messagepassing.fields.field import is_large_field
 from messagepassing.likelihoods import likelihood_of
-from polytope.proof.derivation import Problem
+from polytope.proof.derivation import Bound, Problem
 from polytope.proof.fields import FieldProblem, as_field_problem, pose_field
 from polytope.proof.questions import Question
 from polytope.proof.rules.field_beliefs import field_score
-from polytope.proof.rules.field_duals import field_dual
+from polytope.proof.rules.field_duals import field_dual, field_round_down, has_whole_scores
 from polytope.proof.verdict import pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
@@ -38,7 +38,11 @@ class FieldLedger(Ledger):
     def _begin(self, problem: Problem) -> None:
         self.posed = as_field_problem(problem)
         self._least_score, self._lattice = -math.inf, None
+        self.is_whole = has_whole_scores(self.posed)
         self.offer(field_dual(problem), "table maxima")
+
+    def _sharpened(self, bound: Bound, upper: float) -> Bound:
+        return field_round_down(self._untimed, bound) if self.is_whole else bound
 
     def offer_assignment(self, problem: Problem, assignment: Ints, label: str = "local search") -> bool:
         """An assignment of a part leaves the other variables as they are in the best one so far."""

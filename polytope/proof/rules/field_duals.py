@@ -12,7 +12,7 @@ from messagepassing.layout import Layout
 from messagepassing.restriction import restrict
 from polytope.proof.derivation import Bound, Interval, Origin, Problem, Rejected, require, rule
 from polytope.proof.fields import FieldProblem, as_field_problem
-from polytope.proof.rounding import EPSILON, Balls, magnitudes, reduce_runs, sum_up
+from polytope.proof.rounding import EPSILON, Balls, are_whole, magnitudes, reduce_runs, sum_up
 from polytope.proof.rules.reductions import restricted_tables
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
@@ -85,6 +85,19 @@ def field_focus(problem: Problem, messages: Floats, kept: Bools) -> Problem:
 
     tables = restricted_tables(Balls.exact(entries), restriction)
     return problem.child(tables, Interval.upper_only, restriction.new, np.ones(len(variables), bool), decode)
+
+
+def has_whole_scores(posed: FieldProblem) -> bool:
+    field = posed.high
+    arrays = field.unary.ravel(), field.tables.ravel(), field.scales, np.array([field.constant])
+    return bool(posed.maximised.all()) and posed.low is field and all(map(are_whole, arrays))
+
+
+@rule
+def field_round_down(problem: Problem, bound: Bound) -> Bound:
+    """If every entry is a whole number or −inf, so is the maximum."""
+    require(has_whole_scores(as_field_problem(problem)), "not every score is a whole number")
+    return problem.bound(-math.inf, np.floor(bound.about(problem.origin).upper))
 
 
 def _validated_rows(field: PairwiseField, messages: Floats) -> Floats:

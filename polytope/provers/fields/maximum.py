@@ -11,7 +11,7 @@ from contextlib import suppress
 import numpy as np
 
 from messagepassing import Budget, OverBudget
-from messagepassing.arrays import Bools, Ints
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.budget import clock
 from messagepassing.fields.descent import FieldDescent
 from messagepassing.fields.moves import exact_cut, expansion_moves, suits_a_cut
@@ -77,7 +77,9 @@ class FieldMaximum:
 
     @property
     def _tolerance(self) -> float:
-        return tolerance(self._descent.dual, self._ledger.gap)
+        """The gap that the messages may leave. With whole scores, the checker rounds a fraction away."""
+        allowed = tolerance(self._descent.dual, self._ledger.gap)
+        return math.floor(allowed) + tuning.FIELD_FRACTION if self._ledger.is_whole else allowed
 
     @property
     def _check_cost(self) -> float:
@@ -86,7 +88,7 @@ class FieldMaximum:
     def _round(self) -> bool:
         """Double the sweeps, and then try to finish. Returns whether another round could help."""
         ledger, descent = self._ledger, self._descent
-        before, target = descent.dual, max(2 * self._sweeps, tuning.FIELD_KEPT_SWEEPS)
+        before, gap, target = descent.dual, self._gap, max(2 * self._sweeps, tuning.FIELD_KEPT_SWEEPS)
         while self._sweeps < target and not ledger.closed:
             if not self._sweep(max(2, round(tuning.FIELD_BATCH_SHARE * self._sweeps))):
                 self._check()
@@ -100,7 +102,7 @@ class FieldMaximum:
         if stalled and not near:
             self._check()
             descent.consider(expansion_moves(self._field, descent.wiring.ends, descent.labels, self._budget))
-        return not (stalled or near) or self._focus(stalled)
+        return not (stalled or near) or self._focus(stalled, (1 - tuning.FIELD_STALL_SHARE / 4) * gap)
 
     def _sweep(self, count: int, kept: float = 0.0) -> bool:
         """Sweep, and round the messages. Returns whether there is time for more than a check."""
@@ -108,7 +110,8 @@ class FieldMaximum:
             began = clock()
             self._descent.trws(self._budget, kept)
             self._sweeps += 1
-            self._sweep_seconds = clock() - began
+            if self._sweeps > 1:  # the first also fetches the memory
+                self._sweep_seconds = clock() - began
             if not (has_time := self._budget.seconds_left > 1.5 * self._check_cost + 3 * self._sweep_seconds):
                 break
         self._descent.decode()
@@ -131,12 +134,14 @@ class FieldMaximum:
         self._checked_at, self._checked_gap = clock(), self._gap
         self._check_seconds = self._checked_at - began
 
-    def _focus(self, stalled: bool) -> bool:
+    def _focus(self, stalled: bool, gap_before: float) -> bool:
         """Solve the undecided part while it is small enough. Returns whether to go on with the messages."""
         ledger, descent, field = self._ledger, self._descent, self._field
         self._sweep(tuning.FIELD_KEPT_SWEEPS, tuning.FIELD_KEPT)
         descent.break_ties()
         ledger.offer_labels(descent.labels, MESSAGES)
+        if stalled or self._gap <= tuning.FIELD_NOISE * abs(descent.dual):
+            self._settle_ties()
         kept = self._undecided(descent.labels)
         if not kept.any():
             self._check()
@@ -152,7 +157,7 @@ class FieldMaximum:
             if stalled and self._may_give_up and kept.mean() > 1 / 2:
                 return False
             if entries > most:
-                return not stalled
+                return not stalled or (self._gap < gap_before and not self._may_give_up)
             labels = self._solved(
                 kept, ledger.budget if stalled else self._budget.within(2 * (clock() - self._began))
             )
@@ -165,6 +170,22 @@ class FieldMaximum:
                 return not (ledger.closed or stalled)
             kept = grown
         return False
+
+    def _settle_ties(self) -> None:
+        """Sweep in double precision for as long as that shrinks what is left open."""
+        descent, sweeps = self._descent, tuning.FIELD_KEPT_SWEEPS
+        if self._field.has_zeros or self._gap > tuning.FIELD_NEAR_GAP * abs(descent.dual):
+            return
+        before, left = np.full(2, np.inf), self._left_open()
+        with suppress(OverBudget):
+            while left.all() and np.any(left < tuning.FIELD_TIES_SHARE * before):
+                descent.refine(sweeps, tuning.FIELD_KEPT, self._budget)
+                before, left, sweeps = left, self._left_open(), 2 * sweeps
+
+    def _left_open(self) -> Floats:
+        """The number of undecided variables, and the gap in double precision."""
+        descent = self._descent
+        return np.array([self._undecided(descent.labels).sum(), descent.slacks(descent.labels)[0] - descent.value])
 
     def _solved(self, kept: Bools, turn: Budget) -> Ints | None:
         """The best labels with the optimum of the kept part in their place, if the turn finds it."""

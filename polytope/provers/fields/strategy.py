@@ -62,4 +62,6 @@ def warm_up_fields() -> None:
     bound_sum(ledger, budget)
     descent = FieldDescent(ledger.posed.high, budget)
     descent.break_ties()
+    descent.slacks(descent.labels)
+    descent.refine(1, 0.0, budget)
     descent.slacks(expansion_moves(descent.field, descent.wiring.ends, descent.labels, budget))

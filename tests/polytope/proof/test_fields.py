@@ -24,7 +24,7 @@ from polytope.proof.rules.field_beliefs import (
     field_score,
     suits_boxes,
 )
-from polytope.proof.rules.field_duals import field_dual, field_focus, write_out
+from polytope.proof.rules.field_duals import field_dual, field_focus, field_round_down, has_whole_scores, write_out
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import meet
@@ -73,6 +73,8 @@ def random_bounds(problem, rng):
     yield from (field_dual(problem), field_dual(problem, messages), factorwise(write_out(problem)))
     yield field_score(problem, rng.integers(counts))
     if problem.maximised.all():
+        if has_whole_scores(problem):
+            yield field_round_down(problem, field_dual(problem, messages))
         kept = rng.random(len(counts)) < 0.5
         kept[rng.integers(len(counts))] = True
         yield factorwise(field_focus(problem, messages, kept))
@@ -151,6 +153,21 @@ def test_the_sum_is_exact_on_a_chain_with_the_right_messages():
     unary, table = np.random.default_rng(0).normal(size=(2, 3)), np.arange(9).reshape(3, 3) / 7
     model = from_image(unary, table, [1.0])
     assert field_dual(posed(model, "pr"), -unary[0]).upper == pytest.approx(reference.value(model), abs=1e-12)
+
+
+def test_only_whole_scores_are_rounded_down():
+    unary = np.zeros((2, 2, 2))
+    whole = posed(from_image(unary, np.eye(2), [1, 2]), "map")
+    assert field_round_down(whole, field_dual(whole, [0.1] + [0] * 7)).upper == 6
+    for model, task in [
+        (from_image(unary, np.eye(2), [1, 0.5]), "map"),
+        (from_image(unary + 0.1, np.eye(2)), "map"),
+        (from_image(unary, np.eye(2) / 3), "map"),
+        (from_image(unary, np.eye(2)), "pr"),
+    ]:
+        problem = posed(model, task)
+        with pytest.raises(Rejected, match="whole"):
+            field_round_down(problem, field_dual(problem))
 
 
 def test_each_kind_of_rule_rejects_the_other_kind_of_problem():

@@ -70,6 +70,15 @@ def test_only_the_undecided_part_of_an_image_is_written_out(tmp_path):
     assert polytope.solve(written_out(model)).lower == pytest.approx(solution.lower, abs=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1, 0.3])
+def test_ties_do_not_keep_the_gap_open(unit):
+    own, edges = noisy_image((60, 60), 8, 2).shared.batches
+    model = from_image(unit * np.round(own.tables).reshape(60, 60, 8), unit * np.round(edges.tables[0] / 0.8))
+    solution = polytope.solve(model)
+    assert solution.status == "solved"
+    assert "write_out" not in rules_of(solution)
+
+
 def test_a_certificate_of_the_written_out_model_still_checks():
     model = noisy_image((4, 4), 3, 1)
     assert polytope.check(model, polytope.solve(written_out(model)).certificate).status == "solved"
