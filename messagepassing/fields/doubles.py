@@ -24,7 +24,14 @@ def _max_marginal(wiring: Wiring, end: int, given: Floats, received: Floats) -> 
 
 @kernel
 def precise_pass(
-    wiring: Wiring, unary: Floats, packed: Packed, unit: float, messages: Floats, kept: float, variables: Ints, forward: bool
+    wiring: Wiring,
+    unary: Floats,
+    packed: Packed,
+    unit: float,
+    messages: Floats,
+    kept: float,
+    variables: Ints,
+    forward: bool,
 ) -> float:
     """`trws_pass` for finite tables. Hopeless labels are cut off about where `packed` has them."""
     count = unary.shape[1]
@@ -34,7 +41,9 @@ def precise_pass(
         first, last = wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]
         top, behind = peak_of(unary[variable], count), 0
         for label in range(count):
-            belief[label] = max(unary[variable, label] - top, unit * (packed.unary[variable * packed.width + label] - 1))
+            belief[label] = max(
+                unary[variable, label] - top, unit * (packed.unary[variable * packed.width + label] - 1)
+            )
         for end in range(first, last):
             if wiring.earlier[end] == forward:
                 _max_marginal(wiring, end, messages[wiring.ends.partners[end]], messages[end])
@@ -54,7 +63,14 @@ def precise_pass(
 
 @kernel
 def slack_pass(
-    wiring: Wiring, unary: Floats, messages: np.ndarray, unit: float, labels: Ints, losses: Floats, variables: Ints, forward: bool
+    wiring: Wiring,
+    unary: Floats,
+    messages: np.ndarray,
+    unit: float,
+    labels: Ints,
+    losses: Floats,
+    variables: Ints,
+    forward: bool,
 ) -> float:
     """An edge's second variable takes its max-marginal and its loss. Returns Σ max of the beliefs."""
     count = unary.shape[1]

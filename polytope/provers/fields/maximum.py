@@ -185,7 +185,9 @@ class FieldMaximum:
     def _left_open(self) -> Floats:
         """The number of undecided variables, and the gap in double precision."""
         descent = self._descent
-        return np.array([self._undecided(descent.labels).sum(), descent.slacks(descent.labels)[0] - descent.value])
+        return np.array(
+            [self._undecided(descent.labels).sum(), descent.slacks(descent.labels)[0] - descent.value]
+        )
 
     def _solved(self, kept: Bools, turn: Budget) -> Ints | None:
         """The best labels with the optimum of the kept part in their place, if the turn finds it."""

@@ -3,5 +3,13 @@
 from tests.polytope.proof.recipes import FUZZED_ELSEWHERE
 
 FUZZED_ELSEWHERE.update(
-    {"write_out", "field_dual", "field_round_down", "field_focus", "field_score", "field_average", "field_localise"}
+    {
+        "write_out",
+        "field_dual",
+        "field_round_down",
+        "field_focus",
+        "field_score",
+        "field_average",
+        "field_localise",
+    }
 )

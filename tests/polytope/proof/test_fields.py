@@ -24,7 +24,13 @@ from polytope.proof.rules.field_beliefs import (
     field_score,
     suits_boxes,
 )
-from polytope.proof.rules.field_duals import field_dual, field_focus, field_round_down, has_whole_scores, write_out
+from polytope.proof.rules.field_duals import (
+    field_dual,
+    field_focus,
+    field_round_down,
+    has_whole_scores,
+    write_out,
+)
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import meet

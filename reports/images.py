@@ -1,0 +1,118 @@
+"""Denoising and stereo against α-expansion. It needs Linux, scikit-image and PyMaxflow."""
+
+import multiprocessing
+import resource
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from skimage import data
+
+import messagepassing
+import polytope
+from messagepassing.arrays import Floats
+
+LABELS = np.arange(16)
+DISTANCES = abs(LABELS[:, None] - LABELS)
+NEAR = 1e-3  # the relative gap that counts as within 0.1%
+REPEATS = 3
+
+
+def denoising(side: int) -> tuple[Floats, Floats, Floats]:
+    """The image, the unary costs and the edge costs. A large image repeats the photograph."""
+    clean = data.camera()[60:360, 100:400] if side == 300 else np.tile(data.camera(), (2, 2))[:side, :side]
+    seen = clean / 255 * 15 + np.random.default_rng(0).normal(0, 1.5, clean.shape)
+    return seen, np.minimum((seen[:, :, None] - LABELS) ** 2 / 4.5, 6), 0.8 * np.minimum(DISTANCES, 3)
+
+
+def stereo() -> tuple[Floats, Floats, Floats]:
+    left, right = (
+        image[:500, :740].reshape(125, 4, 185, 4, 3).mean(axis=(1, 3))
+        for image in data.stereo_motorcycle()[:2]
+    )
+    differences = [abs(left - np.roll(right, shift, axis=1)).mean(axis=2) for shift in LABELS]
+    return left / 255, np.minimum(np.stack(differences, axis=-1), 20) / 4, 2.5 * np.minimum(DISTANCES, 2)
+
+
+def workload(side: int | None) -> tuple[Floats, Floats, Floats]:
+    return denoising(side) if side else stereo()
+
+
+def peak_megabytes() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
+
+
+def near(side: int | None, with_peer: bool) -> dict[str, Any]:
+    """Build the model and prove it within 0.1%, with the kernels loaded."""
+    _, unary, table = workload(side)
+    polytope.solve(messagepassing.from_image(-unary[:40, :40], -table), time_limit=1)
+    ours, theirs = [], []
+    for _ in range(REPEATS if with_peer else 1):
+        began = time.perf_counter()
+        model = messagepassing.from_image(-unary, -table)
+        solution = polytope.solve(model, until=lambda now: now.upper - now.lower <= NEAR * abs(now.upper))
+        ours.append(time.perf_counter() - began)
+        if with_peer:
+            from maxflow import fastmin
+
+            began = time.perf_counter()
+            labels = fastmin.aexpansion_grid(unary, table)
+            theirs.append(time.perf_counter() - began)
+    row: dict[str, Any] = {
+        "near_seconds": min(ours),
+        "near_cost": -solution.lower,
+        "near_megabytes": peak_megabytes(),
+    }
+    if with_peer:
+        cost = float(fastmin.energy_of_grid_labeling(unary, table, labels))
+        row |= {"expansion_seconds": min(theirs), "expansion_cost": cost, "ratio": min(ours) / min(theirs)}
+    return row
+
+
+def outright(side: int | None) -> tuple[dict[str, Any], np.ndarray]:
+    """Build, solve, write the certificate and check it, from a cold start."""
+    _, unary, table = workload(side)
+    began = time.perf_counter()
+    model = messagepassing.from_image(-unary, -table)
+    with tempfile.TemporaryDirectory() as folder:
+        polytope.solve(model, certificate=Path(folder, "proof"))
+        verdict = polytope.check(model, Path(folder, "proof"))
+    row = {"status": verdict.status, "cost": -verdict.lower, "seconds": time.perf_counter() - began}
+    return row | {"megabytes": peak_megabytes()}, np.reshape(np.array(verdict.assignment), unary.shape[:2])
+
+
+def main() -> None:
+    rows, pictures = [], []
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for side in (300, None, 550, 1000):
+            name, is_small = f"denoising {side}" if side else "stereo", side in (300, None)
+            row = {"workload": name} | fresh.submit(near, side, is_small).result()
+            if is_small:
+                figures, labels = fresh.submit(outright, side).result()
+                row |= figures
+                pictures += [workload(side)[0], labels]
+            print(row, flush=True)
+            rows.append(row)
+    save(rows, pictures)
+
+
+def save(rows: list[dict[str, Any]], pictures: list[np.ndarray]) -> None:
+    from reports.common import plt, save_figure, save_table  # after the runs, whose memory it would add to
+
+    save_table([dict.fromkeys(rows[0], "") | row for row in rows], "images")
+    figure, axes = plt.subplots(1, 4, figsize=(12, 2.8), width_ratios=[1, 1, 1.48, 1.48])
+    titles = "Noisy", "Restored", "Left image", "Disparity"
+    for place, picture, title, colours in zip(
+        axes, pictures, titles, ["gray"] * 3 + ["viridis"], strict=True
+    ):
+        place.imshow(picture, cmap=colours, vmin=0, vmax=15, interpolation="nearest")
+        place.set_title(title)
+        place.set_axis_off()
+    save_figure(figure, "images")
+
+
+if __name__ == "__main__":
+    main()
