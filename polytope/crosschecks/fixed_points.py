@@ -52,7 +52,7 @@ class FixedPoint(Displayed):
 
     verdict: Point
     evidence: tuple[tuple[int, int], ...]  # (variable, state)
-    radius: float | None = None  # an exact fixed point differs from no given belief by more
+    radius: float | None = None  # an exact fixed point is this near each marginal, and each region's table
     isolation: float | None = None  # no other has log-messages within this of the certificate's
     unique: bool = False  # the free energy has at most one fixed point
     merged: bool = False  # whether factors that share a scope were multiplied into one

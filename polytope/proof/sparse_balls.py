@@ -10,8 +10,8 @@ from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
 from messagepassing.budget import Budget
 from polytope.proof.derivation import require
 from polytope.proof.rounding import EPSILON, Balls, accumulate, reduce_runs
-from polytope.proof.rules.shifts import BYTES_PER_TERM
 
+BYTES_PER_PRODUCT = 160  # the temporary arrays behind one term that is multiplied, sorted and added
 TINY = 1e-300  # more than any operation loses to underflow
 SHARE_ERROR = 2.0**-42  # relative: LIBRARY_ERROR, and the rounding of an exponent that is above −746
 
@@ -71,12 +71,13 @@ class SparseBalls(NamedTuple):
     def entries_in(self, rows: Ints, budget: Budget) -> tuple[Ints, Ints]:
         """For each entry of each of these rows in turn: its row's place in `rows`, and its own place."""
         counts = np.bincount(self.rows, minlength=self.height)
-        budget.require(BYTES_PER_TERM * counts[rows].sum(dtype=float))
+        budget.require(BYTES_PER_PRODUCT * counts[rows].sum(dtype=float))
         return owners_of(counts[rows]), ranges(offsets_of(counts)[rows], counts[rows])
 
     def product(self, right: SparseBalls, budget: Budget) -> SparseBalls:
         """With a term for each pair of entries, so that places may repeat."""
         firsts, seconds = right.entries_in(self.columns, budget)
+        budget.require()
         values = times(self.values.at(firsts), right.values.at(seconds))
         return SparseBalls(self.height, self.rows[firsts], right.columns[seconds], values)
 

@@ -24,31 +24,43 @@ from polytope.proof.rules.shifts import require_room, with_scopes
 
 @dataclass(frozen=True, eq=False)
 class FixedPointVerdict(Verdict):
-    """An isolated fixed point of the free energy lies within `radius` of the beliefs, if that is not None."""
+    """A fixed point of the free energy lies within `radius` of the beliefs, if that is not None."""
 
     radius: float | None
+    isolated: bool  # one within that radius is proved to have no others arbitrarily near it
     unique: bool  # the free energy is proved to have at most one fixed point
     free_energy: str  # "Bethe", "reweighted Bethe" or "region"
     merged: bool  # whether factors that share a scope were multiplied into one
     regions: list[list[int]] = field(repr=False)
     counting: Floats = field(repr=False)
+    arcs: Ints = field(repr=False)  # a row (parent, child) for each two regions that must agree
+    homes: Ints = field(repr=False)  # the region in which each factor is counted
     beliefs: tuple[Floats, ...] = field(repr=False)  # the marginals that were given
+    table_regions: Ints = field(repr=False)  # the regions for which a table was given too
+    table_beliefs: Floats = field(repr=False)  # those tables, end to end
 
     def lines(self, *details: Row) -> Iterator[str]:
         count = "there is at most one fixed point" if self.unique else "there may be several fixed points"
         if self.radius is None:
             yield f"{'proved' if self.unique else 'undecided'}: {count}; no radius was proved"
         else:
-            yield f"proved: an isolated fixed point lies within {rounded(self.radius, +1, 3)} of the beliefs"
+            kind = "an isolated" if self.isolated else "a"
+            yield f"proved: {kind} fixed point lies within {rounded(self.radius, +1, 3)} of the beliefs"
             count = "it is the only fixed point" if self.unique else count
         numbers = [f"{number:.6g}" for number in np.unique(self.counting)]
-        regions = f"{len(self.regions):,} regions, with counting numbers {listed(numbers, len(numbers))}"
+        graph = f"{len(self.regions):,} regions and {len(self.arcs):,} arcs"
         rows = [
             ("uniqueness", count),
-            ("free energy", f"{self.free_energy}, on {regions}"),
+            ("free energy", f"{self.free_energy}, on {graph}"),
+            ("counting numbers", listed(numbers, len(numbers))),
             ("factors", "merged where they share a scope" if self.merged else "as the model lists them"),
+            ("beliefs", f"the marginals, and tables on {len(self.table_regions):,} regions"),
             *asked_rows(self),
         ]
+        if self.free_energy == "region":
+            rows.insert(2, ("regions", "the certificate's own choice, which may be any; see --json"))
+        if self.radius is not None and not self.isolated:
+            rows.insert(0, ("zeros", "its messages keep entries at 0 that the model allows"))
         yield from table([*rows, *details])
         yield "the given marginals:"
         yield from marginal_lines(
@@ -119,6 +131,7 @@ class GivenBeliefs(Term):
         require(
             question.task == "pr" and not others, "pseudomarginals need task pr, and no term but likelihood"
         )
+        require(question.terms[-1] is self, "pseudomarginals must be the last term")
         require(self.merged or not model.structured, "structured factors cannot be kept apart")
         allowed = states_allowed(model.layout, model.observed_states(dict(question.evidence)))
         factors = problem if self.merged else _unmerged(model, allowed, problem)
@@ -131,15 +144,21 @@ class GivenBeliefs(Term):
     def concluded(self, model: Model, interval: Interval, gap: float | None, verdict: Verdict) -> Verdict:
         findings = interval.findings or {}
         regions = Layout(model.cardinalities, offsets_of(self.arities), self.variables)
+        radius = float(findings["radius"][1]) if "radius" in findings else None
         return FixedPointVerdict(
             **vars(verdict),
-            radius=float(findings["radius"][1]) if "radius" in findings else None,
+            radius=radius,
+            isolated="isolated_radius" in findings and bool(findings["isolated_radius"][1] <= radius),
             unique="fixed_points" in findings and bool(findings["fixed_points"][1] <= 1),
             free_energy=self.free_energy,
             merged=self.merged,
             regions=regions.scopes(),
             counting=self.counting,
+            arcs=np.column_stack([self.parents, self.children]),
+            homes=self.homes,
             beliefs=model.layout.per_variable(self.marginals),
+            table_regions=self.tables,
+            table_beliefs=self.beliefs,
         )
 
     def _validated_energy(self, factors: Problem) -> FreeEnergy:
@@ -176,10 +195,10 @@ class GivenBeliefs(Term):
         require_indices(self.tables, layout.factor_count, "a region")
         require(np.all(np.diff(self.tables) > 0), "the tables are not ascending")
         require(len(self.beliefs) == layout.sizes[self.tables].sum(), "the beliefs do not fit the tables")
-        listed = layout.only(self.tables)
+        given = layout.only(self.tables)
         singletons = Layout(layout.cardinalities, np.arange(count + 1), np.arange(count))
         return Comparison(
-            singletons.extended(listed.arities, listed.scope_variables),
+            singletons.extended(given.arities, given.scope_variables),
             np.append(self.homes[:count], self.tables),
             np.append(self.marginals[allowed], self.beliefs),
             float(np.abs(self.marginals[~allowed]).max(initial=0)),

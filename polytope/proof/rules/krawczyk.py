@@ -37,7 +37,7 @@ def krawczyk(
     columns: Ints,
     values: Floats,
 ) -> Bound:
-    """Exactly one fixed point has messages within `widths` of `centre`. Find how near it is to the beliefs.
+    """Of the fixed points with these zeros, one is within `widths` of `centre`. Bound its distance.
 
     C is the identity, except that row `rows[k]` has only the next `counts[k]` `columns` and `values`.
     """
@@ -52,6 +52,7 @@ def krawczyk(
     residuals = raised(sizes_of(equations.residuals(centre, sums)))
     slopes = derivative(equations, conditionals, gauge, problem.budget)
 
+    problem.budget.require()
     errors = slopes.weighted(slopes.values.radius, widths) + drift(equations, widths)
     images = _images(preconditioner, slopes, widths, problem.budget) + through(preconditioner, errors)
     margins = widths - raised(images)
@@ -60,7 +61,10 @@ def krawczyk(
     require(share < 1, "the map leaves the box")
 
     radius = distance(equations, Balls(centre, raised(share * widths)), problem.term(Comparison))
-    return problem.finding(radius=(0.0, radius), fixed_points=(1.0, math.inf))
+    findings = {"radius": (0.0, radius), "fixed_points": (1.0, math.inf)}
+    if not equations.excluded:  # else fixed points with fewer zeros may come arbitrarily near
+        findings["isolated_radius"] = (0.0, radius)
+    return problem.finding(**findings)
 
 
 def validated_gauge(equations: MessageEquations, rows: Ints, columns: Ints, values: Ints) -> SparseBalls:
@@ -101,6 +105,7 @@ def derivative(
     transposed = SparseBalls.summed(equations.count, gauge.columns, gauge.rows, negated(gauge.values))
     fixing = transposed.product(gauge, budget)
     rows, columns = np.append(plain.rows, fixing.rows), np.append(plain.columns, fixing.columns)
+    budget.require()
     return SparseBalls.summed(equations.count, rows, columns, Balls.joined(plain.values, fixing.values))
 
 

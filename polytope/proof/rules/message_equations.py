@@ -18,7 +18,14 @@ from polytope.proof.derivation import require, require_indices
 from polytope.proof.rounding import Balls, accumulate
 from polytope.proof.rules.given_beliefs import FreeEnergy
 from polytope.proof.rules.shifts import spread
-from polytope.proof.sparse_balls import SparseBalls, log_sums_and_shares, negated, reciprocals, times
+from polytope.proof.sparse_balls import (
+    BYTES_PER_PRODUCT,
+    SparseBalls,
+    log_sums_and_shares,
+    negated,
+    reciprocals,
+    times,
+)
 
 
 class Support:
@@ -55,6 +62,7 @@ class MessageEquations:
 
     def __init__(self, support: Support, zeros: Ints, pivots: Ints) -> None:
         self.support, self.energy = support, support.energy
+        self.zeros, self.pivots = zeros, pivots
         zero = self._validated_zeros(zeros)
         self.pivot_messages = self._validated_pivots(pivots, zero)  # for each message, that at its pivot
         self.unknowns = np.flatnonzero(~zero & (self.pivot_messages != np.arange(len(zero))))
@@ -67,6 +75,7 @@ class MessageEquations:
         self.cell_entries, self.cell_messages = support.cell_entries[cells], support.cell_messages[cells]
         self.believed = support.possible.copy()  # the outer entries that have a belief
         self.believed[support.cell_entries[zero[support.cell_messages]]] = False
+        self.excluded = int(np.count_nonzero(support.possible & ~self.believed))  # by the further zeros
 
         layout, theta = self.energy.layout, self.energy.theta
         finite = Balls(np.where(support.possible, theta.middle, 0.0), theta.radius)
@@ -124,10 +133,10 @@ class MessageEquations:
             rows, places, is_own = rows[~is_own], places[~is_own], is_own[~is_own]
         columns, values = stars.columns[places], stars.values.at(places)
         own = np.flatnonzero(is_own)
-        less_one = Balls.joined(values.at(own), Balls.exact(-np.ones(len(own))))
-        values.middle[own], values.radius[own] = accumulate(
-            len(own), np.tile(np.arange(len(own)), 2), less_one
-        )
+        terms = Balls.joined(values.at(own), Balls.exact(-np.ones(len(own))))
+        values.middle[own], values.radius[own] = accumulate(len(own), np.tile(np.arange(len(own)), 2), terms)
+
+        energy.budget.require(BYTES_PER_PRODUCT * 2 * len(rows))
         both = np.arange(2 * len(rows)).reshape(2, -1).T.ravel()  # each term, then its pivot's
         columns = np.append(columns, self.pivot_messages[columns])[both]
         return SparseBalls(
@@ -146,6 +155,7 @@ class MessageEquations:
         size, count = len(self.cell_entries), len(self.numbers)
         terms = Balls.joined(self.scaled.at(self.cell_entries), Balls.exact(point[unknowns]))
         logs = accumulate(size, np.append(np.arange(size), cells), terms)
+        self.energy.budget.require()
         lengths = np.bincount(self.cell_messages, minlength=count)
         totals, shares = log_sums_and_shares(logs, lengths[lengths > 0])
         sums = Balls.exact(np.zeros(count))
@@ -154,6 +164,7 @@ class MessageEquations:
 
     def residuals(self, point: Floats, sums: Balls) -> Balls:
         """T(ν) − ν."""
+        self.energy.budget.require()
         entries = self.support.message_entries
         here, pivots = entries[self.unknowns], entries[self.pivot_messages[self.unknowns]]
         terms = self.mixing.applied(sums), self.scaled.at(here), negated(self.scaled.at(pivots))

@@ -12,6 +12,7 @@ from messagepassing import Budget, Model, Settings
 from messagepassing.arrays import Floats, Ints
 from messagepassing.regions import RegionGraph
 from messagepassing.regions.forests import bethe_numbers
+from messagepassing.speeds import speeds
 from messagepassing.sumproduct.gbp import RegionBeliefs, gbp
 from messagepassing.tables import normalised
 from messagepassing.threads import one_blas_thread
@@ -40,6 +41,8 @@ from polytope.provers.fixed_points.preconditioners import preconditioned_box
 from polytope.provers.fixed_points.uniqueness import concavity_weights, contraction_weights
 
 NONE = np.zeros(0, np.int64)
+PAIR_COST = 200  # indexed additions that a proof takes, at the least, for two messages into one entry
+LEAST_GAIN = 0.99  # a centre that is no nearer than this share of the best radius is the same fixed point
 
 
 class Candidate(NamedTuple):
@@ -58,7 +61,7 @@ class Enclosure(NamedTuple):
 
     bound: Bound
     radius: float
-    isolation: float  # the box's least width
+    isolation: float | None  # the box's least width; None if there are further zeros
     residual: float
     beliefs: Floats  # of the outer regions; NaN for the others
     excluded: int  # outer entries that only the further zeros rule out
@@ -124,54 +127,61 @@ def _term(given: Candidate) -> GivenBeliefs:
     )
 
 
+def _has_time(energy: FreeEnergy, budget: Budget) -> bool:
+    """The equations have a term for each two arcs into a region, so one with thousands is slow to set up."""
+    degrees = np.bincount(energy.children, minlength=len(energy.counting))
+    pairs = np.square(degrees, dtype=float) @ (energy.layout.sizes - 1)
+    return bool(PAIR_COST * pairs * speeds().entry < budget.seconds_left)
+
+
 def _nearest(problem: Problem, given: Candidate, wanted: float) -> Enclosure | None:
+    if not _has_time(problem.term(FreeEnergy), problem.budget):
+        return None
     best = None
     with suppress(*REFUSALS):
-        for finder, zeros, pivots, start in _starts(problem, given):
+        for finder, start in _starts(problem, given):
             with suppress(*REFUSALS):
                 nearest = best.radius if best else math.inf
-                best = _enclosed(problem, finder, zeros, pivots, finder.polished(start), nearest) or best
+                best = _enclosed(problem, finder, finder.polished(start), nearest) or best
             if best and best.radius <= wanted:
                 break
     return best
 
 
-def _starts(problem: Problem, given: Candidate) -> Iterator[tuple[CentreFinder, Ints, Ints, Floats]]:
+def _starts(problem: Problem, given: Candidate) -> Iterator[tuple[CentreFinder, Floats]]:
     """The run's own messages, those that fit the beliefs, and those that sweeps reach from the beliefs."""
     support = Support(problem.term(FreeEnergy))
+    built: dict[tuple[bytes, bytes], MessageEquations] = {}
 
-    def systems(beliefs: Floats) -> Iterator[tuple[CentreFinder, Ints, Ints]]:
+    def finders(beliefs: Floats) -> Iterator[CentreFinder]:
         for zeros in zero_patterns(support, beliefs):
             with suppress(*REFUSALS):
                 pivots = likeliest_entries(support, zeros, beliefs)
-                yield (
-                    CentreFinder(MessageEquations(support, zeros, pivots), beliefs, problem.budget),
-                    zeros,
-                    pivots,
-                )
+                key = zeros.tobytes(), pivots.tobytes()
+                if key not in built:
+                    built.clear()
+                    built[key] = MessageEquations(support, zeros, pivots)
+                yield CentreFinder(built[key], beliefs, problem.budget)
 
-    for finder, zeros, pivots in systems(given.guide):
+    for finder in finders(given.guide):
         if given.messages is not None:
-            yield finder, zeros, pivots, finder.ratios(given.messages)
+            yield finder, finder.ratios(given.messages)
         if finder.can_factorise:
-            yield finder, zeros, pivots, finder.fitted()
+            yield finder, finder.fitted()
     problem.budget.require()
     result = swept(given.regions, given.guide, problem.budget)
     if result.messages is not None and result.region_beliefs is not None:
-        for finder, zeros, pivots in systems(result.region_beliefs):
-            yield finder, zeros, pivots, finder.ratios(result.messages)
+        for finder in finders(result.region_beliefs):
+            yield finder, finder.ratios(result.messages)
 
 
-def _enclosed(
-    problem: Problem, finder: CentreFinder, zeros: Ints, pivots: Ints, centre: Floats, nearest: float
-) -> Enclosure | None:
+def _enclosed(problem: Problem, finder: CentreFinder, centre: Floats, nearest: float) -> Enclosure | None:
     """The proof of the fixed point at a centre, unless that is none, or is no real gain on the `nearest`."""
     equations, budget = finder.equations, problem.budget
-    if (
-        nearest < math.inf
-        and distance(equations, Balls.exact(centre), problem.term(Comparison)) > 0.99 * nearest
-    ):
-        return None
+    if nearest < math.inf:
+        expected = distance(equations, Balls.exact(centre), problem.term(Comparison))
+        if expected > LEAST_GAIN * nearest:
+            return None
     sums, conditionals = equations.sums(centre)
     residual = float(np.abs(equations.residuals(centre, sums).middle).max(initial=0))
     if residual > tuning.FIXED_POINT_USABLE:
@@ -179,23 +189,22 @@ def _enclosed(
 
     # Without zeros, a factor graph has no redundant constraints.
     is_regular = equations.energy.is_factor_graph and equations.support.possible.all()
-    gauge = NONE, NONE, NONE
-    if finder.can_factorise and not is_regular and not len(zeros):
+    gauge: tuple[Ints, Ints, Ints] = NONE, NONE, NONE
+    if finder.can_factorise and not is_regular and not len(equations.zeros):
         gauge = redundancies(equations, budget)
-    slopes = midpoints(
-        derivative(equations, conditionals, validated_gauge(equations, *gauge), budget), len(centre)
-    )
-    widths, (rows, counts, columns, values) = preconditioned_box(
-        equations, slopes, finder.can_factorise, budget
-    )
-    bound = krawczyk(problem, zeros, pivots, centre, widths, *gauge, rows, counts, columns, values)
+    enclosed_slopes = derivative(equations, conditionals, validated_gauge(equations, *gauge), budget)
+    slopes = midpoints(enclosed_slopes, len(centre))
+    widths, preconditioner = preconditioned_box(equations, slopes, finder.can_factorise, budget)
+    arguments = equations.zeros, equations.pivots, centre, widths, *gauge, *preconditioner
+    bound = krawczyk(problem, *arguments)
     assert bound.interval.findings
     radius = bound.interval.findings["radius"][1]
     if radius >= nearest:
         return None
-    isolation = float(widths.min(initial=math.inf))
-    excluded = int(np.count_nonzero(equations.support.possible & ~equations.believed))
-    return Enclosure(bound, radius, isolation, residual, _outer_beliefs(equations, centre), excluded)
+    isolation = None if equations.excluded else float(widths.min(initial=math.inf))
+    return Enclosure(
+        bound, radius, isolation, residual, _outer_beliefs(equations, centre), equations.excluded
+    )
 
 
 def _outer_beliefs(equations: MessageEquations, centre: Floats) -> Floats:

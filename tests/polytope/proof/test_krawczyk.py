@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from polytope.proof.certificate import Certificate, Line
 from polytope.proof.rounding import Balls
 from polytope.proof.rules.given_beliefs import FreeEnergy
 from polytope.proof.rules.krawczyk import drift
+from polytope.proof.rules.likelihoods import Likelihood
 from polytope.proof.rules.message_equations import MessageEquations, Support
 from polytope.proof.sparse_balls import log_sums_and_shares, reciprocals, times
 from polytope.proof.verdict import pose
@@ -308,3 +310,45 @@ def test_balls_hold_their_products_reciprocals_and_shares():
         (shares, [end.exp() / totals[k // 3] for k, end in enumerate(ends)]),
     ]:
         assert all(abs(value - arb(m)) <= arb(r) for value, m, r in zip(exact, *found, strict=True))
+
+
+def test_a_fixed_point_with_further_zeros_is_not_called_isolated(certificates):
+    model = Model.from_tables([2] * 4, [(RING, np.eye(2))])  # (1 − p, p) is a fixed point for every p
+    point = certify_fixed_point(model, [[1, 0]] * 4)
+    verdict = check(model, point.certificate)
+    assert verdict.radius < 1e-9
+    assert (point.isolation, verdict.isolated) == (None, False)
+    assert "isolated" not in str(verdict)
+    assert check(*certificates[0]).isolated
+
+
+def test_the_verdict_tells_apart_free_energies_that_differ_only_in_their_arcs():
+    model = ferromagnet(0.3)
+    certificate = certify_fixed_point(model, [[0.5, 0.5]] * 9).certificate
+    [term] = certificate.question.terms
+    loose = replace(term, free_energy="region", counting=np.ones(27), parents=[], children=[])
+    step = Line("strictly_concave", (0,), {"weights": []})
+    question = replace(certificate.question, terms=(loose,))
+    verdict = check(model, replace(certificate, question=question, steps=(step,), claims={}))
+    assert "27 regions and 0 arcs" in str(verdict)
+    assert check(model, certificate).arcs.tolist() == np.column_stack([term.parents, term.children]).tolist()
+
+
+def test_a_likelihood_cannot_be_posed_after_the_free_energy(certificates):
+    model, certificate = certificates[0]
+    terms = (*certificate.question.terms, Likelihood.of({0: np.array([1.0, 9.0])}))
+    with pytest.raises(Rejected, match="last term"):
+        check(model, replace(certificate, question=replace(certificate.question, terms=terms)))
+
+
+def test_a_star_is_checked_within_the_memory_limit_or_rejected():
+    model = Model.from_tables([2] * 201, [([(0, leaf) for leaf in range(1, 201)], 1 + np.eye(2))])
+    certificate = certify_fixed_point(model, [[0.5, 0.5]] * 201).certificate
+    tracemalloc.start()
+    try:
+        check(model, certificate)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    with pytest.raises(Rejected, match="over the limit"):
+        check(model, certificate, memory=int(0.8 * peak))
