@@ -13,6 +13,7 @@ from messagepassing.arrays import Bools, Floats, Ints, flattened, offsets_of, ra
 from messagepassing.consistency import Consistency
 from messagepassing.regions import RegionGraph
 from messagepassing.restriction import Restriction, restrict, states_allowed
+from messagepassing.structured import StructuredModel
 from messagepassing.tables import maxima, slacks
 from polytope.programs.families import finite_array
 from polytope.provers.relaxing import Relaxation
@@ -35,6 +36,10 @@ class Pseudomarginals:
 
     @classmethod
     def read(cls, model: Model, beliefs: Any, evidence: Evidence) -> Self:
+        if isinstance(model, StructuredModel):
+            if isinstance(beliefs, Inference | Relaxation):
+                raise InputError("this result has beliefs about structured factors: give its marginals")
+            model = model.tables
         allowed = states_allowed(model.layout, model.observed_states(evidence))
         if isinstance(beliefs, Inference | Relaxation):
             return cls(*_from_result(model, beliefs, evidence), allowed)
