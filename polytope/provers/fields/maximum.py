@@ -99,7 +99,9 @@ class FieldMaximum:
             return False
         stalled = before - descent.dual <= tuning.FIELD_STALL_SHARE * max(self._gap, self._tolerance)
         near = self._gap <= tuning.FIELD_NEAR_GAP * abs(descent.dual)
-        if stalled and not near:
+        if near:  # the general provers would do worse on the whole, so the turn need not end
+            self._budget = ledger.budget
+        elif stalled:
             self._check()
             descent.consider(expansion_moves(self._field, descent.wiring.ends, descent.labels, self._budget))
         return not (stalled or near) or self._focus(stalled, (1 - tuning.FIELD_STALL_SHARE / 4) * gap)
