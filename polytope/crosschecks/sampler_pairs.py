@@ -6,13 +6,16 @@ statement that holds however slowly the sampler mixes, and a correct one fails i
 
 import itertools
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from messagepassing import Beliefs
 from messagepassing.arrays import Floats, flattened
 from messagepassing.sampling.chains import run_chains
+from messagepassing.sampling.exact import conditionals, draw
 from messagepassing.sampling.methods import SAMPLERS, ais
 from polytope.crosschecks.case import INFEASIBLE, Case, Pair, number, shared
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged, finding, identity
@@ -27,6 +30,7 @@ MOST_ASSIGNMENTS = 256
 WIDEST_REFERENCE = 0.01  # an estimate inside a wider interval may still be far from the truth
 LOOSEST_AGREEMENT = 0.1  # however large the standard error is
 ROUNDING = 1e-9
+State = tuple[int, ...]
 
 
 @shared
@@ -94,6 +98,27 @@ def annealing_against_certified_sum(case: Case) -> Check:
 
 def kernel_against_its_target(name: str, case: Case) -> Check:
     sampler = SAMPLERS[name](case.graph)
+
+    def step(state: State, rng: np.random.Generator) -> State:
+        moved = np.array(state, np.int64)
+        sampler.advance(moved, np.ones(1), rng, case.budget)
+        return tuple(moved.tolist())
+
+    return _keeps_target(case, step, "one sweep from exact samples gives exact samples")
+
+
+def exact_samples_against_their_target(case: Case) -> Check:
+    steps = cache(partial(conditionals, case.graph, case.budget))  # only once the model is known to be small
+
+    def step(_: State, rng: np.random.Generator) -> State:
+        while not len(drawn := draw(steps(), 1, rng, case.budget)):
+            case.budget.require()
+        return tuple(drawn[0].tolist())
+
+    return _keeps_target(case, step, "the samples fit the enumerated distribution")
+
+
+def _keeps_target(case: Case, step: Callable[[Any, np.random.Generator], State], claim: str) -> Check:
     cardinalities = case.graph.layout.cardinalities
     if np.log2(cardinalities).sum() > np.log2(MOST_ASSIGNMENTS):
         raise Skip(f"there are more than {MOST_ASSIGNMENTS} assignments")
@@ -101,20 +126,15 @@ def kernel_against_its_target(name: str, case: Case) -> Check:
     scores = np.array([case.graph.score(np.array(state, np.int64)) for state in states])
     if scores.max() == -np.inf:
         raise Skip(INFEASIBLE)
-
-    def step(state: tuple[int, ...], rng: np.random.Generator) -> tuple[int, ...]:
-        moved = np.array(state, np.int64)
-        sampler.advance(moved, np.ones(1), rng, case.budget)
-        return tuple(moved.tolist())
-
     target = np.exp(scores - scores.max())
     fit = check_samples(step, states, target, samples=SAMPLES, error_rate=ERROR_RATE, seed=case.seed)
-    note = "one sweep from exact samples gives exact samples; the difference is 1 − p"
+    note = f"{claim}; the difference is 1 − p"
     return Check(fit.passed, 1 - fit.p_value, False, note if fit.passed else fit.worst)
 
 
 PAIRS: dict[str, Pair] = {
     **{f"{name} vs its target": partial(kernel_against_its_target, name) for name in SAMPLERS},
+    "exact samples vs their target": exact_samples_against_their_target,
     "ais vs certified ln Z": annealing_against_certified_sum,
     **{f"{name} vs certified marginals": partial(chains_against_marginals, name) for name in SAMPLERS},
 }
