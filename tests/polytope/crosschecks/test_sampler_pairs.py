@@ -22,7 +22,7 @@ def case_of(model, evidence=None):
 def test_correct_samplers_pass_with_no_finding():
     case = case_of(generators.spin_glass(2, 3, coupling=0.5), {0: 1, 1: 0})
     outcomes = [pair(case) for pair in PAIRS.values()]
-    assert [(outcome.passed, outcome.finding) for outcome in outcomes] == [(True, False)] * 7
+    assert [(outcome.passed, outcome.finding) for outcome in outcomes] == [(True, False)] * 8
 
 
 def test_a_sampler_at_the_wrong_temperature_is_caught(monkeypatch):
