@@ -17,6 +17,7 @@ from typing import Any
 from messagepassing.errors import InputError
 
 PathLike = str | os.PathLike[str]
+Place = re.Match[str] | int  # a piece of a file's text, or the number of a line
 
 MAX_TEXT = 4 * 10**9  # characters in a plain file
 MAX_EXPANDED = 500 * 10**6  # characters that a compressed file may expand to
@@ -29,8 +30,9 @@ def line_at(text: str, offset: int) -> str:
     return f"line {text.count(chr(10), 0, offset) + 1}"
 
 
-def error_at(place: re.Match[str], cause: str) -> InputError:
-    return InputError(f"{line_at(place.string, place.start())}: {cause}")
+def error_at(place: Place, cause: str) -> InputError:
+    line = f"line {place}" if isinstance(place, int) else line_at(place.string, place.start())
+    return InputError(f"{line}: {cause}")
 
 
 def read_text(path: PathLike) -> str:

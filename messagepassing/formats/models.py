@@ -11,7 +11,7 @@ import numpy as np
 
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError, blaming, notices
-from messagepassing.formats import bif, dem, files, libdai, maxcut, npz, uai
+from messagepassing.formats import bif, dem, files, hugin, libdai, maxcut, npz, uai, xdsl, xmlbif
 from messagepassing.formats.files import COMPRESSIONS, PathLike
 from messagepassing.model import Model
 
@@ -19,21 +19,36 @@ _PARSERS: dict[str, Callable[[str, str], Model]] = {  # of the text, and the fil
     "uai": uai.parse,
     "lg": partial(uai.parse, log=True),
     "bif": bif.parse,
+    "net": hugin.parse,
     "fg": libdai.parse,
     "mc": maxcut.parse,
     "dem": dem.parse,
     "uai-pgmpy": uai.parse_pgmpy,
     "uai-pyagrum": uai.parse_pyagrum,
 }
-_SPELLERS = {
+_BYTE_PARSERS: dict[str, Callable[[bytes, str], Model]] = {  # XML states its own encoding
+    "npz": lambda content, _: npz.parse(content),
+    "xmlbif": xmlbif.parse,
+    "bifxml": xmlbif.parse,
+    "xdsl": xdsl.parse,
+    "xdsl-genie": partial(xdsl.parse, pyagrum=False),
+    "xdsl-pyagrum": partial(xdsl.parse, pyagrum=True),
+}
+_SPELLERS: dict[str, Callable[[Model], Iterator[bytes]]] = {
     "uai": uai.spell,
     "lg": uai.spell,
     "bif": bif.spell,
+    "net": hugin.spell,
+    "xmlbif": xmlbif.spell,
+    "bifxml": xmlbif.spell,
+    "xdsl": xdsl.spell,
+    "xdsl-pyagrum": partial(xdsl.spell, pyagrum=True),
     "fg": libdai.spell,
     "mc": maxcut.spell,
     "npz": npz.spell,
 }
 _HOLD_LOGS = ("lg", "mc")
+_HOLD_NO_NAMES = ("uai", "lg", "fg", "mc")
 
 
 @dataclass(frozen=True)
@@ -52,10 +67,10 @@ class Conversion(Displayed):
 def read(path: PathLike, format: str | None = None) -> Model:
     """Read a model, which may be compressed. `format` overrides the file's suffix."""
     with blaming(path):
-        if _named_format(path, format) == "npz":
-            return npz.parse(files.read_bytes(path))
+        if parse_bytes := _BYTE_PARSERS.get(_named_format(path, format)):
+            return parse_bytes(files.read_bytes(path), str(path))
         text = files.read_text(path)
-        name = _format_of(path, format, "--format", [*_PARSERS, "npz"])
+        name = _format_of(path, format, "--format", [*_PARSERS, *_BYTE_PARSERS])
         parse = uai.parse_unless_dialect if name == "uai" and not format else _PARSERS[name]
         return parse(text, str(path))
 
@@ -81,10 +96,12 @@ def write(model: Model | PathLike, path: PathLike, format: str | None = None) ->
     labelled = name == "fg" and libdai.labels_of(written) is not None
     if written.structured != model.structured:
         notices.warning("%s: it holds full tables, so the model's certificates do not fit it; see .npz", path)
-    if name not in ("bif", "npz") and (model.state_names or (model.variable_names and not labelled)):
+    if name in _HOLD_NO_NAMES and (model.state_names or (model.variable_names and not labelled)):
         notices.warning("%s: this format holds no names; variables and states keep their order", path)
     if name == "lg" and (written.log_entries == -np.inf).any():
         notices.warning("%s: a weight of zero is written as -inf, which toulbar2 cannot read", path)
+    if name == "xdsl" and (written.layout.arities > 2).any():
+        notices.warning("%s: pyAgrum misreads GeNIe's order of parents; for it, give --to xdsl-pyagrum", path)
 
 
 def convert(

@@ -1,5 +1,6 @@
 """Whether a model is a Bayesian network, with each factor the table of its last variable."""
 
+from collections.abc import Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 
 import numpy as np
@@ -11,13 +12,13 @@ from messagepassing.validation import first_where
 ROW_SUM_TOLERANCE = 0.02  # published networks print as few as two digits
 
 
-def directed_cycle(model: Model) -> str | None:
-    """A cycle of parents, written out, if there is one."""
+def directed_cycle(scopes: Iterable[Sequence[int]]) -> list[int]:
+    """The variables along a cycle of parents, or none."""
     try:
-        TopologicalSorter({scope[-1]: scope[:-1] for scope in model.layout.scopes()}).prepare()
+        TopologicalSorter({scope[-1]: scope[:-1] for scope in scopes}).prepare()
     except CycleError as error:
-        return " → ".join(map(model.variable_name, error.args[1]))
-    return None
+        return error.args[1]
+    return []
 
 
 def row_sums(model: Model) -> tuple[Ints, Floats]:
@@ -43,5 +44,6 @@ def why_not_bayesian(model: Model) -> str | None:
     starts, sums = row_sums(model)
     if (row := first_where(np.abs(sums - 1) > ROW_SUM_TOLERANCE)) is not None:
         return f"a row of factor {layout.entry_factors[starts[row]]} sums to {sums[row]:g}"
-    cycle = directed_cycle(model)
-    return cycle and f"it has the cycle {cycle}"
+    if cycle := directed_cycle(layout.scopes()):
+        return f"it has the cycle {' → '.join(map(model.variable_name, cycle))}"
+    return None
