@@ -9,12 +9,14 @@ from click import Argument, Command, Option, Parameter, command
 import messagepassing
 from messagepassing.errors import InputError
 
-FORMATS = "uai, lg, bif, fg, mc, dem, npz, uai-pgmpy or uai-pyagrum"
+FORMATS = (
+    "uai, lg, bif, net, xmlbif, xdsl, fg, mc, dem, npz, uai-pgmpy, uai-pyagrum, xdsl-genie or xdsl-pyagrum"
+)
 REGION_SPECS = "bethe, loops:K, convex:K, junction-tree or a file"
 OBSERVE_HELP = "Observe a state; @N is an index. Repeatable."
 LIKELIHOOD_HELP = "Soft evidence: a weight for each state. Repeatable."
 
-MODEL = Argument(["model_file"], type=Path, metavar="MODEL", help="A UAI, LG, BIF, libDAI or max-cut file.")
+MODEL = Argument(["model_file"], type=Path, metavar="MODEL", help="A model file; see --format.")
 FORMAT = Option(["--format"], metavar="F", help=f"{FORMATS}. [default: the suffix]")
 TASK = Option(["--task"], default="map", metavar="map|pr|mar|mmap", help="What to compute.")
 EVIDENCE = (
