@@ -62,8 +62,13 @@ def assignment_text(model: Model, assignment: Sequence[int | None]) -> str:
 
 def vectors_text(model: Model, vectors: Mapping[int, Any]) -> str:
     """A number for each state of some variables, as `--likelihood` takes them."""
-    words = (f"{model.variable_name(v)}={','.join(map(_text, numbers))}" for v, numbers in vectors.items())
+    words = (f"{model.variable_name(v)}={','.join(map(in_full, numbers))}" for v, numbers in vectors.items())
     return listed(words, len(vectors))
+
+
+def in_full(number: float) -> str:
+    """A number that is part of a question, so that it reads back as the same double."""
+    return repr(float(number) + 0.0).removesuffix(".0")
 
 
 def time_row(seconds: float, interrupted: bool = False) -> Row:

@@ -1,6 +1,7 @@
 """Soft evidence: a weight for each state of some variables, which multiplies the model."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -63,15 +64,23 @@ def as_likelihood(model: Model, likelihood: Likelihoods | None) -> dict[int, Flo
             if variable in vectors:
                 raise InputError("it is given twice")
             vectors[variable] = _weights(model, variable, given)
+    if vectors and likelihood_of(model):
+        raise InputError(
+            "this model is a result's, and has its likelihoods; give new ones with your own model"
+        )
     return dict(sorted(vectors.items()))
 
 
 def written_out(likelihood: Likelihoods) -> dict[Any, Any]:
     """The same likelihoods in plain containers, whose `repr` has every digit. No model is needed."""
-    return {
-        key: dict(given.items()) if hasattr(given, "items") else np.asarray(given, object).tolist()
-        for key, given in _items(likelihood)
-    }
+    plain = {}
+    for key, given in _items(likelihood):
+        with blaming(f"the likelihood of {key}"):
+            if hasattr(given, "items"):
+                plain[key] = {state: _numbers(weight).tolist() for state, weight in given.items()}
+            else:
+                plain[key] = _numbers(given).tolist()
+    return plain
 
 
 def _items(likelihood: Likelihoods) -> Iterable[tuple[Any, Any]]:
@@ -82,19 +91,29 @@ def _items(likelihood: Likelihoods) -> Iterable[tuple[Any, Any]]:
     return likelihood.items()
 
 
+def in_state_order(model: Model, variable: int, given: Any) -> Any:
+    """The values of a mapping or a pandas Series by state, as a list. Anything else is in order already."""
+    if not hasattr(given, "items"):
+        return given
+    count = int(model.cardinalities[variable])
+    by_state = {model.state_index(variable, state): value for state, value in given.items()}
+    if not len(by_state) == len(given) == count:
+        raise InputError(f"it must name each of the {count} states once")
+    return [by_state[state] for state in range(count)]
+
+
 def _weights(model: Model, variable: int, given: Any) -> Floats:
     count = int(model.cardinalities[variable])
-    if hasattr(given, "items"):  # a mapping, or a pandas Series
-        by_state = {model.state_index(variable, state): weight for state, weight in given.items()}
-        if not len(by_state) == len(given) == count:
-            raise InputError(f"it must name each of the {count} states once")
-        given = [by_state[state] for state in range(count)]
-    try:
-        weights = np.array(given, np.float64)
-    except (TypeError, ValueError, OverflowError) as error:
-        raise InputError(f"it must list numbers, not {given!r:.60}") from error
+    weights = _numbers(in_state_order(model, variable, given))
     if weights.shape != (count,):
         raise InputError(f"it needs {count} weights, one for each state, not {weights.tolist()!r:.60}")
     if not np.all((weights >= 0) & (weights <= MAX_LIKELIHOOD)):
         raise InputError(f"each weight must lie between 0 and {MAX_LIKELIHOOD:g}")
     return frozen(weights)
+
+
+def _numbers(given: Any) -> Floats:
+    with suppress(TypeError, ValueError, OverflowError):
+        if not np.iscomplexobj(given):
+            return np.array(given, np.float64)
+    raise InputError(f"it must list numbers, not {given!r:.60}")

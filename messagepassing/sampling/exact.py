@@ -48,6 +48,8 @@ def sample(
     model, budget = weighted(model, likelihood), Budget.of(time_limit, memory)
     count, rng = _natural(count, "the count"), np.random.default_rng(_natural(seed, "the seed"))
     observed, width = as_evidence(model, evidence), len(model.cardinalities)
+    if not model.structured:
+        budget.require_tables(model.layout.entry_count)
     graph, way_back = FactorGraph.of(model, observed, summing=True)
     try:
         budget.require(8 * count * width)
@@ -66,9 +68,8 @@ def sample(
 def conditionals(graph: FactorGraph, budget: Budget) -> list[Conditional]:
     """One for each variable, in the order in which they are drawn."""
     layout = graph.layout
-    slots = barren_slots(
-        graph, np.zeros(layout.variable_count, bool), MOST_REJECTION / (1 + layout.factor_count)
-    )
+    spread = MOST_REJECTION / (1 + layout.factor_count)
+    slots = barren_slots(graph, np.zeros(layout.variable_count, bool), spread)
     barren = layout.scope_variables[slots]
     others = np.delete(np.arange(layout.factor_count), layout.slot_factors[slots])
     core = FactorGraph(layout.only(others), graph.theta[layout.entries_of(others)], graph.constant)
@@ -94,12 +95,11 @@ def _by_elimination(graph: FactorGraph, budget: Budget) -> list[Conditional]:
         raise InputError(
             "there is nothing to sample: every assignment that fits the evidence has weight zero"
         )
-    return [
-        Conditional(
-            int(wide.scope(clique)[-1]), wide.scope(clique)[:-1], wide.table(beliefs, clique).cumsum(-1)
-        )
-        for clique in reversed(range(layout.factor_count, wide.factor_count))
-    ]
+    steps = []
+    for clique in reversed(range(layout.factor_count, wide.factor_count)):
+        scope = wide.scope(clique)
+        steps.append(Conditional(int(scope[-1]), scope[:-1], wide.table(beliefs, clique).cumsum(-1)))
+    return steps
 
 
 def _of_barren(graph: FactorGraph, slot: int) -> Conditional:

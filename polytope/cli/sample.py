@@ -19,6 +19,7 @@ OUTPUT = Option(["--output"], type=Path, metavar="FILE", help="Write all the sam
 def command(as_json: bool, **given: Any) -> None:
     """Draw independent samples from the exact posterior."""
     from messagepassing.formats import require_writable, write_atomically
+    from messagepassing.likelihoods import likelihood_of
     from polytope.output.folders import csv_text
 
     model, keywords = load(**given)
@@ -39,4 +40,7 @@ def command(as_json: bool, **given: Any) -> None:
         lines += table([names[:SHOWN], *(labels(row[:SHOWN]) for row in samples[:SHOWN])])
         if max(samples.shape) > SHOWN:
             lines.append("  … (see --output or --json)")
-    show({"evidence": evidence, "variables": names, "samples": samples}, as_json, lines)
+    question: dict[str, Any] = {"evidence": evidence}
+    if likelihood := likelihood_of(model):
+        question["likelihood"] = likelihood
+    show(question | {"variables": names, "samples": samples}, as_json, lines)

@@ -33,6 +33,7 @@ def verdict_lines(verdict: Verdict, *details: Row) -> Iterator[str]:
     details = (*asked_rows(verdict), *_constraint_rows(constraints), *details)
     if verdict.status == "infeasible":
         under = "under the constraints, " if constraints else ""
+        under += "" if verdict.unary is None else "with the unary potentials, "
         yield f"infeasible: {under}{infeasibility(bool(verdict.evidence or verdict.likelihood))}"
         yield from table(details)
         return
@@ -72,13 +73,13 @@ def _constraint_rows(constraints: Sequence[str]) -> Iterator[Row]:
 def _answer_lines(verdict: Verdict) -> Iterator[str]:
     model, bounds = verdict.model, verdict.marginals
     if verdict.queried:
-        yield from _table_lines(model, "marginals", verdict.queried)
+        yield from table_lines(model, "marginals", verdict.queried)
     elif bounds and bounds.lower:
         widths = [float((high - low).max()) for low, high in zip(bounds.lower, bounds.upper, strict=True)]
         yield _heading("marginals", max(widths))
         yield from marginal_lines(model, lambda v, s: [interval(bounds.lower[v][s], bounds.upper[v][s], 7)])
     if verdict.factor_bounds:
-        yield from _table_lines(model, "factor marginals", verdict.factor_bounds)
+        yield from table_lines(model, "factor marginals", verdict.factor_bounds)
     if verdict.ranking is not None:
         yield from _ranking_lines(model, verdict.ranking)
 
@@ -96,7 +97,7 @@ def _ranking_lines(model: Model, ranking: Ranking) -> Iterator[str]:
         yield "  … (see --json)"
 
 
-def _table_lines(model: Model, what: str, marginals: Sequence[Marginal]) -> Iterator[str]:
+def table_lines(model: Model, what: str, marginals: Sequence[Marginal]) -> Iterator[str]:
     yield _heading(what, max(float((marginal.upper - marginal.lower).max()) for marginal in marginals))
     rows = []
     for marginal in marginals[:SHOWN]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from messagepassing.arrays import Floats
+from messagepassing.display import Displayed
+from messagepassing.model import Model
+from polytope.output.verdicts import table_lines
 from polytope.proof.certificate import Certificate
 from polytope.proof.questions import Marginal, Status
 
@@ -33,12 +36,18 @@ class BoundedArray(np.ndarray):
 
 
 @dataclass(frozen=True, eq=False)
-class FactorMarginals(Sequence[BoundedArray]):
+class FactorMarginals(Displayed, Sequence[BoundedArray]):
     """For each of the model's tables, the probability of each entry: the gradient of ln Z in its logs."""
 
     status: Status
     bounds: tuple[Marginal, ...] = field(repr=False)
     certificate: Certificate = field(repr=False)
+    model: Model = field(repr=False)
+
+    def lines(self) -> Iterator[str]:
+        yield str(self.status)
+        if self.bounds:
+            yield from table_lines(self.model, "factor marginals", self.bounds)
 
     def __len__(self) -> int:
         return len(self.bounds)
@@ -69,4 +78,4 @@ def factor_marginals_of(solution: Solution) -> FactorMarginals | None:
         )
     if solution.factor_bounds is None:
         return None
-    return FactorMarginals(solution.status, solution.factor_bounds, solution.certificate)
+    return FactorMarginals(solution.status, solution.factor_bounds, solution.certificate, solution.model)

@@ -21,6 +21,7 @@ from polytope.proof.rules.reductions import restricted_tables
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 
 MAX_JOINT_STATES = 2**20
+BYTES_PER_SLOT = 1000  # the Python objects behind one variable of one scope
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,7 @@ class MarginalQuery(Term):
         layout, observed = problem.layout, model.observed_states(dict(question.evidence))
         sizes, pairs, ties = [], [], []
         for indicator, scope in enumerate(joints, layout.variable_count):
+            problem.budget.require()
             shape = model.cardinalities[scope]
             sizes.append(shape.prod())
             for variable, states in zip(scope, np.unravel_index(np.arange(sizes[-1]), shape), strict=True):
@@ -73,10 +75,11 @@ class MarginalQuery(Term):
         owners, counts = owners_of(self.arities), model.cardinalities[self.variables]
         distinct = len(np.unique(owners * len(model.cardinalities) + self.variables)) == len(owners)
         require(distinct, "a scope lists a variable twice")
-        sizes = np.multiply.reduceat(counts.astype(float), offsets_of(self.arities)[:-1])
-        sizes[self.arities == 1] = 0
+        with np.errstate(over="ignore"):
+            sizes = np.multiply.reduceat(counts.astype(float), offsets_of(self.arities)[:-1])
+        sizes[self.arities == 1] = 1  # it has no indicator, but the verdict repeats its states
         require(sizes.max() <= MAX_JOINT_STATES, "a joint marginal is too large")
-        problem.budget.require(BYTES_PER_TERM * float(sizes[owners] @ counts))
+        problem.budget.require(BYTES_PER_TERM * float(sizes[owners] @ counts) + BYTES_PER_SLOT * len(owners))
 
     def split(self, model: Model, posed: Floats, own: Sequence[Floats]) -> list[Floats]:
         """A table for each scope, from values for the posed problem's states and for each of the model's."""

@@ -5,7 +5,7 @@ import numpy as np
 from messagepassing import Budget
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.barren import barren_slots
-from polytope.proof.derivation import Problem
+from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.barren import drop_barren
 from polytope.proof.rules.splits import meet
 from polytope.provers import tuning
@@ -25,7 +25,8 @@ def sum_ancestors(ledger: Ledger, turn: Budget) -> None:
     if not len(everything):
         return
     waiting = np.argsort(_ancestries(problem, everything), kind="stable")
-    size, failures, known = 1, 0, None
+    size, failures = 1, 0
+    known: list[Bound] = []
     while failures < tuning.ANCESTOR_FAILURES and not turn.spent:
         waiting = waiting[np.isin(waiting, ledger.open_variables)]
         if not len(waiting):
@@ -35,10 +36,8 @@ def sum_ancestors(ledger: Ledger, turn: Budget) -> None:
         attempt = problem.under(turn.fraction(tuning.ANCESTOR_SUM_SHARE))
         bound = exact_sum(drop_barren(attempt, _barren(problem, kept)), marginals=True)
         if bound is not None:
-            known = meet(
-                problem, bound, *filter(None, [known])
-            )  # one bound, so that the ledger lifts no list
-            ledger.offer(known, ANCESTORS)
+            known = [meet(problem, bound, *known)]  # one bound, so that the ledger lifts no list
+            ledger.offer(known[0], ANCESTORS)
             waiting, size, failures = waiting[size:], min(2 * size, len(waiting)), 0
         elif size > 1:
             size //= 2
@@ -55,7 +54,6 @@ def _ancestries(problem: Problem, slots: Ints) -> Floats:
     layout = problem.layout
     logs = np.zeros(layout.variable_count)
     for slot in slots[::-1]:
-        logs[layout.scope_variables[slot]] = np.logaddexp.reduce(
-            logs[layout.scope(layout.slot_factors[slot])]
-        )
+        family = layout.scope(layout.slot_factors[slot])
+        logs[layout.scope_variables[slot]] = np.logaddexp.reduce(logs[family])
     return logs

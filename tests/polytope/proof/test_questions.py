@@ -13,11 +13,13 @@ from hypothesis import given, settings, strategies as st
 from messagepassing import Budget, Model, generators
 from messagepassing.mini_buckets.plans import plan_buckets
 from polytope import Certificate, Rejected, check, solve
+from polytope.proof.certificate import Line
 from polytope.proof.checking import certify
 from polytope.proof.questions import Question
 from polytope.proof.rules.barren import drop_barren
 from polytope.proof.rules.factor_marginals import EveryFactor, report_entries
 from polytope.proof.rules.maxima import dominate
+from polytope.proof.rules.queries import MarginalQuery
 from polytope.proof.rules.ranking import Top, list_assignments, rank
 from polytope.proof.rules.reductions import compact
 from polytope.proof.rules.shifts import propagate
@@ -159,3 +161,11 @@ def test_entries_are_reported_only_from_the_same_problem():
 def test_only_a_leaf_is_barren(slots, cause):
     with pytest.raises(Rejected, match=cause):
         drop_barren(pose(generators.chain(3), Question("mar"), Budget()), slots)
+
+
+def test_a_short_term_cannot_ask_for_a_verdict_beyond_the_memory_limit():
+    model = Model.from_tables([10_000], [])
+    question = Question("mar", terms=(MarginalQuery.of([[0]] * 10_000),))
+    certificate = Certificate(model.digest, question, -math.inf, math.inf, (Line("factorwise", (0,), {}),))
+    with pytest.raises(Rejected, match="the header"):
+        check(model, certificate, memory="100MB")

@@ -10,7 +10,7 @@ from scipy.special import bdtr, bdtrc
 
 from messagepassing import InputError, Model, generators, write
 from messagepassing.factors import NoisyOr, Parity
-from messagepassing.likelihoods import weighted
+from messagepassing.likelihoods import weighted, written_out
 from polytope import Certificate, Rejected, batch, check, infer, membership, sample, solve
 from polytope.cli import run
 from tests import reference
@@ -122,6 +122,7 @@ def test_an_assignment_by_name_can_be_given_back_as_evidence():
         ({"likelihood": {"wet": [1, -1]}}, "between 0 and"),
         ({"likelihood": {"wet": [1, math.nan]}}, "between 0 and"),
         ({"likelihood": {"wet": "dry"}}, "must list numbers"),
+        ({"likelihood": {"wet": np.array([1j, 1])}}, "must list numbers"),
         ({"likelihood": {"wet": {"dry": 1}}}, "each of the 2 states"),
         ({"likelihood": {"wet": [1, 1], "WET": [1, 2]}}, "given twice"),
         ({"likelihood": {"snow": [1, 1]}}, "no variable snow"),
@@ -308,3 +309,46 @@ def test_results_without_a_command_print_names_too():
 def test_a_model_of_no_variables_has_one_assignment():
     solution = solve(Model.from_tables([], []), top=2)
     assert (solution.status, len(solution.ranking), solution.ranking.rest_upper) == ("solved", 1, -math.inf)
+
+
+@pytest.mark.parametrize(
+    "ask", [partial(solve, task="pr"), partial(infer, method="bp"), partial(sample, count=1)]
+)
+def test_a_results_model_takes_no_second_likelihood(ask):
+    model = infer(WEATHER, "bp", likelihood={"wet": [1, 9]}).model
+    with pytest.raises(InputError, match="has its likelihoods"):
+        ask(model, likelihood={"rain": [5, 1]})
+
+
+def test_the_numbers_of_a_question_are_printed_in_full():
+    solution = solve(WEATHER, likelihood={"wet": [1, 1 + 1e-11]}, unary=[[1e15, 1e15 + 8], [0, 0], [0, 0, 0]])
+    assert "wet=1,1.00000000001" in str(solution)
+    assert "rain=1000000000000000,1000000000000008" in str(solution)
+
+
+def test_factor_marginals_print_with_names():
+    assert "yes,wet" in str(solve(WEATHER, "pr").factor_marginals)
+
+
+def test_samples_in_json_state_the_likelihood(tmp_path, capsys):
+    write(WEATHER, path := tmp_path / "weather.bif")
+    assert run(["sample", str(path), "--likelihood", "wet=0,2", "--json"]) == 0
+    fields = json.loads(capsys.readouterr().out)
+    assert fields["likelihood"] == {"1": [0, 2]}
+    assert {row[1] for row in fields["samples"]} == {1}
+
+
+def test_a_batchs_seal_has_every_digit_of_a_likelihood():
+    near = [{"wet": {"dry": np.array(weight), "wet": 1}} for weight in (0.1234567891, 0.1234567892)]
+    assert repr(written_out(near[0])) != repr(written_out(near[1]))
+
+
+def test_infeasibility_names_the_potentials_that_may_cause_it():
+    assert "with the unary potentials" in str(solve(WEATHER, unary={"rain": [-math.inf, -math.inf]}))
+
+
+def test_shared_tables_are_not_written_out_for_samples_beyond_the_memory_limit():
+    pairs = np.column_stack([np.arange(9_999), np.arange(1, 10_000)])
+    model = Model.from_tables([64] * 10_000, [(pairs, np.ones((64, 64)))])
+    with pytest.raises(InputError, match="over the memory limit"):
+        sample(model, 1, memory="100MB")
