@@ -4,20 +4,20 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Event, Lock
 from typing import Any
 
 from messagepassing import Budget, InputError
 from messagepassing.budget import MAX_THREADS, available_cores
-from messagepassing.display import SHOWN, Displayed, table
+from messagepassing.display import SHOWN, Displayed, listed, table
 from messagepassing.formats import PathLike
 from messagepassing.likelihoods import Likelihoods, written_out
 from polytope.batching.jobs import RELEASE, Job, Parcel, Paths, Solved, contents_of, plan_jobs
 from polytope.batching.pools import ClusterPool, LocalPool, WorkerLost
 from polytope.batching.records import Entry, Records
-from polytope.proof.questions import Question
+from polytope.proof.questions import OPTIONAL, Question
 from polytope.proof.verdict import require_gap
 
 SUMMARY_SECONDS = 5.0  # between rewritings of the summary
@@ -31,6 +31,7 @@ class Batch(Displayed):
     interrupted: bool
     summary: str
     seconds: float
+    likelihood: dict[Any, Any] | None = field(default=None, metadata=OPTIONAL)  # of every job, as given
 
     def lines(self) -> Iterator[str]:
         counts = Counter(entry.status for entry in self.results)
@@ -39,6 +40,8 @@ class Batch(Displayed):
         kept = f", with {self.resumed:,} kept from an earlier run" if self.resumed else ""
         observing = sum(entry.evidence is not None and entry.observed_count != 0 for entry in self.results)
         rows = [("evidence", f"in {observing:,} of {len(self.results):,} jobs" if observing else "none")]
+        if self.likelihood:
+            rows.append(("likelihood", f"on {listed(map(str, self.likelihood), len(self.likelihood))}"))
         if queries := {entry.query for entry in self.results if entry.query}:
             rows.append(("query", queries.pop() if len(queries) == 1 else "each model's own"))
         stops = Counter(entry.stop for entry in self.results if entry.status == "bounded" and entry.stop)
@@ -142,4 +145,5 @@ def batch(
     failed = sum(entry.status == "failed" for entry in entries)
     resumed = sum(entry.resumed for entry in entries)
     seconds = time.perf_counter() - started
-    return Batch(tuple(entries), failed, resumed, interrupted, str(records.summary), seconds)
+    summary = str(records.summary)
+    return Batch(tuple(entries), failed, resumed, interrupted, summary, seconds, options.get("likelihood"))

@@ -35,6 +35,7 @@ class _Copy:
 
 def work(parcel: Parcel, folder: str) -> Solved:
     """Answer a parcel, whose files are unpacked into `folder`."""
+    from polytope.proof.questions import Question
     from polytope.provers.asking import ask
 
     copies: dict[str, Any] = {}
@@ -45,12 +46,15 @@ def work(parcel: Parcel, folder: str) -> Solved:
     options = parcel.options
     if earlier := parcel.earlier:
         # Another version may have read the same files as another question, or meant less by `solved`.
-        question = ask(model, options["task"], copies.get("evidence"), copies.get("query"))
+        observed, query = copies.get("evidence"), copies.get("query")
+        question = ask(model, options["task"], observed, query, likelihood=options.get("likelihood"))
         proof = Path(folder, "earlier.cert")
         proof.write_bytes(earlier.certificate)
         with suppress(polytope.Rejected):
             verdict = polytope.check(model, proof, gap=options["gap"], memory=options["memory"])
-            if (verdict.evidence, verdict.query) == (question.evidence, question.query):
+            if plain(Question(verdict.task, verdict.evidence, verdict.query, verdict.terms)) == plain(
+                question
+            ):
                 stop = earlier.result.get("stop") if verdict.status == "bounded" else "answered"
                 checked = {"status": str(verdict.status), "stop": stop, "error": None, "version": RELEASE}
                 return earlier._replace(result=earlier.result | checked)

@@ -39,7 +39,7 @@ def check(
 ) -> Verdict:
     """What the certificate proves of the model. Raises Rejected, naming the step, if it fails its claim."""
     require_gap(gap)
-    budget, model = Budget.of(time_limit, memory), as_model(model)
+    budget, model = Budget.of(time_limit, memory), prior_of(as_model(model))
     if not isinstance(certificate, Certificate):
         certificate = Certificate.read(certificate, budget)
     as_field = has_field_digest(model, certificate.model)
