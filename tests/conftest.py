@@ -22,4 +22,4 @@ SEARCH_TESTS = (
 @pytest.fixture(autouse=True)
 def _searching(request, monkeypatch):
     if any(part in request.path.as_posix() for part in SEARCH_TESTS):
-        monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_: None)
+        monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_, **__: None)

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from importlib import import_module
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from messagepassing.formats.files import require_distinct, require_writable, wri
 from messagepassing.likelihoods import Likelihoods
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
-from polytope.proof.derivation import Interval
+from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.questions import Question, Status, Verdict
 from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
@@ -39,9 +40,10 @@ SEARCHES = {  # task: package, function
     "mmap": ("marginal_map", "prove_mixed"),
     "decoding": ("decoding", "prove_likeliest_word"),  # MAP of a code
     "field": ("fields", "prove_field"),  # any task but mmap, on a large pairwise model with shared tables
-    "top": ("ranking", "prove_ranking"),  # these two are the keys of terms that only findings can answer
+    "top": ("ranking", "prove_ranking"),
     "factor_marginals": ("partition", "prove_factor_marginals"),
 }
+BY_FINDINGS = ("top", "factor_marginals")  # the terms that only findings can answer; each has its own search
 DEFAULT_TIME_LIMIT = 60.0
 
 
@@ -89,19 +91,11 @@ def solve(
     question = question.with_terms(*unary_terms(model, unary))
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
-    field = posed_as_field(model, question, budget)
-    problem = field or pose(model, question, budget)
-    further = next((term.KEY for term in question.terms if term.KEY in SEARCHES), None)
-    direct = None if further or field else direct_bound(problem, question.task == "mar", gap)
-    if not (direct or further or field or is_compiled(search_for(model, question))):
-        direct = direct_bound(problem, question.task == "mar", gap, True)
-    loading, left = time.monotonic(), budget.seconds_left
-    chosen = "field" if field else further or search_for(model, question)
-    search, warming = (None, 0.0) if direct else prover_for(chosen)
-    budget = replace(budget, deadline=budget.deadline + warming)
-    if (loaded := time.monotonic() - loading) < tuning.COMPILING_SHARE * time_limit:
-        budget = budget.within(left - loaded)
-    began += warming
+    route = _route(model, question, budget, gap)
+    search = None
+    if not route.answer:
+        search, budget, warming = _loaded(route.search, budget, time_limit)
+        began += warming
     history: list[Progress] = []
     heard: list[Ending | Exception] = []  # why a callback ended the search
 
@@ -122,12 +116,15 @@ def solve(
     def is_solved(interval: Interval) -> bool:
         return conclude(model, question, interval, gap).status is Status.SOLVED
 
-    kind, judge = FieldLedger if field else Ledger, is_solved if further else None
-    ledger = kind(problem.under(budget), gap, record, wants_marginals=question.task == "mar", judge=judge)
+    kind = FieldLedger if route.search == "field" else Ledger
+    judge = is_solved if route.search in BY_FINDINGS else None
+    ledger = kind(
+        route.problem.under(budget), gap, record, wants_marginals=question.task == "mar", judge=judge
+    )
     if start is not None:
         _offer_start(model, question, ledger, start)
-    if direct:
-        ledger.offer(direct, DIRECT)
+    if route.answer:
+        ledger.offer(route.answer, DIRECT)
     stop, fault = _supervise(search, ledger) if search else (Ending.ANSWERED, None)
     match heard:
         case [Exception() as error, *_]:
@@ -144,6 +141,43 @@ def solve(
     if fault:
         warnings.warn(f"the search stopped early: {fault!r}", RuntimeWarning, stacklevel=2, source=fault)
     return solution
+
+
+class _Route(NamedTuple):
+    problem: Problem
+    search: str  # a key of SEARCHES
+    answer: Bound | None = None  # if one step of the checker gave it, so that no search is needed
+
+
+def _route(model: Model, question: Question, budget: Budget, gap: float | None) -> _Route:
+    """Pose the question, and choose how to answer it."""
+    if field := posed_as_field(model, question, budget):
+        return _Route(field, "field")
+    problem = pose(model, question, budget)
+    for term in question.terms:
+        if term.KEY in BY_FINDINGS:
+            return _Route(problem, term.KEY)
+    search = search_for(model, question)
+    marginals = question.task == "mar"
+    answer = direct_bound(problem, marginals, gap)
+    if not (answer or is_compiled(search)):
+        answer = direct_bound(problem, marginals, gap, patient=True)
+    return _Route(problem, search, answer)
+
+
+def _loaded(name: str, budget: Budget, time_limit: float) -> tuple[Search, Budget, float]:
+    """The search, its budget, and the seconds of `clock` that went into warming it up.
+
+    Loading and compiling count against a time limit that can spare them. Otherwise it starts after them.
+    """
+    started = time.monotonic()
+    left = budget.seconds_left
+    search, warming = prover_for(name)
+    budget = replace(budget, deadline=budget.deadline + warming)
+    seconds = time.monotonic() - started
+    if seconds < tuning.COMPILING_SHARE * time_limit:
+        budget = budget.within(left - seconds)
+    return search, budget, warming
 
 
 def _supervise(search: Search, ledger: Ledger) -> tuple[Ending, BaseException | None]:

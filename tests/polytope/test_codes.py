@@ -57,7 +57,7 @@ def sparse_code(rng, bits=240, degree=6):
 
 @pytest.mark.parametrize("seed", reference.cases(40, 1500))
 def test_the_search_for_codes_finds_the_likeliest_word(seed, monkeypatch):
-    monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_: None)
+    monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_, **__: None)
     model, evidence, logs = random_code(np.random.default_rng(seed))
     best = logs.max(initial=-np.inf)
     solution = polytope.solve(model, evidence=evidence)

@@ -42,7 +42,7 @@ def write(self, path, write=Certificate.write):
     os.kill(os.getpid(), signal.SIGTERM)
     write(self, path)
 
-solving.direct_bound = lambda *_: None
+solving.direct_bound = lambda *_, **__: None
 solving.prover_for = lambda task: (search, 0.0)
 Certificate.write = write"""
     done = command("solve hard.lg --certificate proof --json", before)

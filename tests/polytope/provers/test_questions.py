@@ -72,7 +72,7 @@ def assert_holds(result, truth):
 def test_chosen_and_joint_marginals_agree_with_enumeration(seed, monkeypatch):
     rng, model, given, theta = drawn(seed, network if seed % 4 < 2 else reference.random_model)
     if seed % 4 < 3:
-        monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_: None)
+        monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_, **__: None)
     scopes = [tuple(rng.permutation(theta.ndim)[: rng.integers(1, 4)].tolist()) for _ in range(3)]
     solution = solve(model, "mar", query=scopes, **given)
     for result in (solution, rechecked(model, solution)):
