@@ -101,6 +101,8 @@ def certify_fixed_point(
     model = weighted(model, likelihood)
     budget = Budget.of(time_limit)
     observed = as_evidence(model, evidence)
+    if not model.structured:
+        budget.require_tables(model.layout.entry_count)
     graph, merging = FactorGraph.of(model, observed, summing=True)
     given = _read(prior_of(model), beliefs, observed, graph)
     # A table on one variable is that variable's belief, on any factor graph.

@@ -3,7 +3,7 @@
 # `solve`
 FINISHING_SHARE = 0.03  # of the time limit, kept for the provers to stop and the certificate to be written
 UNUSABLE_SHARE = 0.5  # turns double, so a search that ends with less of its time left had none for another
-COMPILING_SHARE = 0.5  # of the time limit: compiling counts against a limit that leaves the search the rest
+COMPILING_SHARE = 0.7  # of the time limit: compiling counts against a limit that leaves the search the rest
 
 # Answers without a search: direct.py
 DIRECT_SHARE = 0.5  # of the time left; if the machine is so slow, the search still gets the rest
@@ -293,6 +293,8 @@ FIXED_POINT_SPREADS = 100, 3000  # of the widths: above the first, inverse rows 
 FIXED_POINT_FIRST_ROWS = 16  # of the inverse; each round then adds half as many as there are
 FIXED_POINT_RANKING_ROUNDS = 30  # of power iteration, which need only show where the strong loops are
 FIXED_POINT_MOST_ENTRIES = 10**7  # of a preconditioner, which make about 100 MB of certificate
+FIXED_POINT_PAIR_COST = 200  # indexed additions that a proof takes, at least, for two messages into an entry
+FIXED_POINT_LEAST_GAIN = 0.99  # a centre no nearer than this share of the best radius is the same point
 CONTRACTION_ROUNDS, CONTRACTION_PATIENCE = 200, 10  # of power iteration: in all, and without progress
 CONTRACTION_PROGRESS = 1e-3  # of the rate's distance from 1
 CONCAVITY_MARGIN = 1e-5  # of entropy that each region keeps; far above the linear program's tolerance

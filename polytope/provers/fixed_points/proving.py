@@ -41,8 +41,6 @@ from polytope.provers.fixed_points.preconditioners import preconditioned_box
 from polytope.provers.fixed_points.uniqueness import concavity_weights, contraction_weights
 
 NONE = np.zeros(0, np.int64)
-PAIR_COST = 200  # indexed additions that a proof takes, at the least, for two messages into one entry
-LEAST_GAIN = 0.99  # a centre that is no nearer than this share of the best radius is the same fixed point
 
 
 class Candidate(NamedTuple):
@@ -131,7 +129,7 @@ def _has_time(energy: FreeEnergy, budget: Budget) -> bool:
     """The equations have a term for each two arcs into a region, so one with thousands is slow to set up."""
     degrees = np.bincount(energy.children, minlength=len(energy.counting))
     pairs = np.square(degrees, dtype=float) @ (energy.layout.sizes - 1)
-    return bool(PAIR_COST * pairs * speeds().entry < budget.seconds_left)
+    return bool(tuning.FIXED_POINT_PAIR_COST * pairs * speeds().entry < budget.seconds_left)
 
 
 def _nearest(problem: Problem, given: Candidate, wanted: float) -> Enclosure | None:
@@ -180,7 +178,7 @@ def _enclosed(problem: Problem, finder: CentreFinder, centre: Floats, nearest: f
     equations, budget = finder.equations, problem.budget
     if nearest < math.inf:
         expected = distance(equations, Balls.exact(centre), problem.term(Comparison))
-        if expected > LEAST_GAIN * nearest:
+        if expected > tuning.FIXED_POINT_LEAST_GAIN * nearest:
             return None
     sums, conditionals = equations.sums(centre)
     residual = float(np.abs(equations.residuals(centre, sums).middle).max(initial=0))

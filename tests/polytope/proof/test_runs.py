@@ -67,3 +67,21 @@ def test_working_copies_take_under_100_bytes_an_entry(large):
 def test_a_model_whose_copies_pass_the_memory_limit_is_refused(large, command, argument):
     with pytest.raises(InputError, match=r"1,294,400 entries, which need 129 MB"):
         getattr(polytope, command)(large, argument, memory="100MB")
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda image, _: polytope.crosscheck(image),
+        lambda image, folder: polytope.report(image, folder),
+        lambda image, _: polytope.certify_fixed_point(image, {}),
+        lambda image, _: polytope.relax(image),
+    ],
+    ids=["crosscheck", "report", "certify_fixed_point", "relax"],
+)
+def test_shared_tables_are_refused_before_they_are_written_out(use, tmp_path):
+    edges = np.column_stack([np.arange(5000), np.arange(1, 5001)])
+    image = Model.from_tables([100] * 5001, [(edges, np.eye(100))], log=True)
+    with pytest.raises(InputError, match="50,000,000 entries"):
+        use(image, tmp_path)
+    assert "entries" not in vars(image.shared)
