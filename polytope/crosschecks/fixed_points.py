@@ -12,8 +12,8 @@ from messagepassing import Budget, Evidence, FactorGraph, Inference, InputError,
 from messagepassing.arrays import Floats
 from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed
-from messagepassing.formats import PathLike, as_evidence
-from messagepassing.likelihoods import Likelihoods, prior_of, weighted
+from messagepassing.formats import PathLike, as_evidence, as_model
+from messagepassing.likelihoods import Likelihoods, likelihood_of, prior_of, weighted
 from messagepassing.regions import RegionGraph, RegionSpec, region_graph
 from messagepassing.restriction import Restriction, kept_apart
 from messagepassing.structured import StructuredModel
@@ -24,6 +24,7 @@ from polytope.crosschecks.stationarity import CURVATURE_ACCURACY, Lagrangian
 from polytope.output.wording import rounded
 from polytope.programs.room import require_room
 from polytope.proof.certificate import Certificate
+from polytope.proof.questions import OPTIONAL
 from polytope.provers.fixed_points.proving import Candidate, Enclosure, prove_fixed_point, swept
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
@@ -65,6 +66,7 @@ class FixedPoint(Displayed):
     gap: float | None = None  # where concave: the program's optimum less `value`
     curvature: float | None = None  # where neither concave nor unique: the largest along the constraints
     contraction: float | None = None  # for BP: below 1 it has one fixed point
+    likelihood: dict[int, Floats] | None = field(default=None, compare=False, metadata=OPTIONAL)
     certificate: Certificate | None = field(default=None, repr=False, compare=False, metadata={"json": False})
 
     @property
@@ -95,9 +97,13 @@ def certify_fixed_point(
     `infer` or `relax`, a dict from scopes to tables, or an array for each variable, each factor or both.
     Bethe's free energy is that of the model's own factors or, for a fixed point of code that merges equal
     scopes as `infer` does, of those. `merged` says which, if you know.
+    A result brings its own likelihoods, unless others are given.
     """
     if not 0 <= tolerance < 1:
         raise InputError(f"the tolerance must be at least 0 and below 1, not {tolerance}")
+    model = as_model(model)
+    if likelihood is None and likelihood_of(model) is None:
+        likelihood = getattr(beliefs, "likelihood", None)
     model = weighted(model, likelihood)
     budget = Budget.of(time_limit)
     observed = as_evidence(model, evidence)
@@ -209,6 +215,7 @@ class _Examiner:
         proved = FixedPoint(
             Point.STATIONARY,
             self.evidence,
+            likelihood=likelihood_of(self.model),
             radius=enclosure.radius if enclosure else None,
             isolation=enclosure.isolation if enclosure else None,
             unique=proof.unique,

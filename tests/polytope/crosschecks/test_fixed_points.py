@@ -282,3 +282,11 @@ def test_a_maximum_on_the_boundary_is_recovered_from_its_marginals_without_a_rad
     marginals[0] = marginals[0] + [1e-3, -1e-3]
     with pytest.raises(InputError, match="no fixed point was found"):
         certify_fixed_point(model, marginals, regions="loops:3")
+
+
+def test_a_result_brings_its_own_likelihood():
+    model = generators.grid(3)
+    point = certify_fixed_point(model, infer(model, "bp", likelihood={0: [0.9, 0.1]}))
+    assert point.radius < 1e-6
+    assert point.likelihood[0].tolist() == [0.9, 0.1]
+    assert check(model, point.certificate).likelihood[0].tolist() == [0.9, 0.1]
