@@ -134,6 +134,8 @@ def decode_syndrome(model: Model, syndrome: ArrayLike, *, iterations: int = 50) 
     """
     decoder = _decoder_of(model) if isinstance(model, Model) else None
     if not decoder or decoder.bit_count is None:
+        if isinstance(model, Model) and bit_count(model) is not None:
+            raise InputError("decode_syndrome cannot hold this model's priors or degrees; use infer or solve")
         raise InputError("decode_syndrome needs a model from from_check_matrix or from_stim")
     given, checks = np.asarray(syndrome), len(decoder.checks.odd)
     if given.ndim != 1 or len(given) > checks or not np.array_equal(given, given == 1):

@@ -12,7 +12,9 @@ from messagepassing.factors import Parity
 from messagepassing.model import Model
 from messagepassing.validation import first_where
 
-MAX_STIM_ITEMS = 10**7  # errors, detectors and observables, with every loop unrolled
+MAX_STIM_ITEMS = 10**7  # instructions, their targets and the shifts of detectors, with every loop unrolled
+MAX_STIM_CHECKS = 10**6  # detectors and observables
+MAX_STIM_DEPTH = 50  # of loops inside loops
 
 
 def from_check_matrix(H: Any, priors: ArrayLike) -> Model:
@@ -37,8 +39,10 @@ def from_stim(dem: Any) -> Model:
     if not hasattr(dem, "num_errors"):
         hint = "; call its detector_error_model()" if hasattr(dem, "detector_error_model") else ""
         raise InputError(f"a {type(dem).__name__} is not a stim.DetectorErrorModel{hint}")
-    if dem.num_errors + dem.num_detectors + dem.num_observables > MAX_STIM_ITEMS:
-        raise InputError(f"it has more than {MAX_STIM_ITEMS:,} errors and detectors, which is the limit")
+    if _unrolled_size(dem) > MAX_STIM_ITEMS:
+        raise InputError(f"unrolled, it passes the limit of {MAX_STIM_ITEMS:,} instructions and targets")
+    if dem.num_detectors + dem.num_observables > MAX_STIM_CHECKS:
+        raise InputError(f"it passes the limit of {MAX_STIM_CHECKS:,} detectors and observables")
     detectors = dem.num_detectors
     checks: list[set[int]] = [set() for _ in range(detectors + dem.num_observables)]
     chances: list[float] = []
@@ -52,6 +56,21 @@ def from_stim(dem: Any) -> Model:
     kinds = {"E": len(chances), "D": detectors, "L": dem.num_observables}
     names = [f"{letter}{index}" for letter, count in kinds.items() for index in range(count)]
     return _code_model(np.array(chances), [sorted(check) for check in checks], names)
+
+
+def _unrolled_size(dem: Any, depth: int = 0) -> int:
+    """Stim's own counts wrap round at 2^64, and so do its detectors' numbers if the shifts add up to that."""
+    if depth > MAX_STIM_DEPTH:
+        raise InputError(f"its loops are nested more than {MAX_STIM_DEPTH} deep, which is the limit")
+    size = 0
+    for instruction in dem:
+        if instruction.type == "repeat":
+            size += instruction.repeat_count * (1 + _unrolled_size(instruction.body_copy(), depth + 1))
+        elif instruction.type == "shift_detectors":
+            size += 1 + sum(instruction.targets_copy())
+        else:
+            size += 1 + len(instruction.targets_copy())
+    return size
 
 
 def bit_count(model: Model) -> int | None:
@@ -76,7 +95,8 @@ def _ones_of(matrix: Any) -> tuple[tuple[int, int], Ints, Ints]:
     """The shape, and the row and the column of each 1, row by row."""
     try:
         if hasattr(matrix, "tocsr"):
-            cells = matrix.tocsr().tocoo()  # which adds up repeated cells
+            cells = matrix.tocsr().tocoo(copy=True)
+            cells.sum_duplicates()
             shape, (rows, columns), values = cells.shape, cells.coords, cells.data
         else:
             dense = np.asarray(matrix)

@@ -218,6 +218,24 @@ def test_stim_models(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        f"repeat {2**32} {{\nrepeat {2**32} {{\nerror(0.1) D0\n}}\n}}",  # Stim counts 0 errors
+        f"repeat 32 {{\nshift_detectors {2**59}\n}}\nerror(0.1) D0",  # and takes this for D0
+        f"repeat {10**15} {{\nshift_detectors 0\n}}",
+        "repeat 1000000 {\nerror(0.1)" + " D0" * 1000 + "\n}",
+        "repeat 1 {\n" * 60 + "error(0.1) D0\n" + "}\n" * 60,
+        "error(0.1) D5000000",
+    ],
+    ids=["count", "shift", "idle", "targets", "depth", "detectors"],
+)
+def test_a_short_stim_model_cannot_ask_for_endless_work(text):
+    stim = pytest.importorskip("stim")
+    with pytest.raises(InputError, match="limit"):
+        from_stim(stim.DetectorErrorModel(text))
+
+
+@pytest.mark.parametrize(
     ("matrix", "priors", "cause"),
     [
         ([[2, 0]], 0.1, "is 2"),
