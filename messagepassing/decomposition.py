@@ -24,6 +24,7 @@ from messagepassing.validation import MAX_ENTRIES
 # A step rounds three times (1 − strength, a product and a sum, all of them not negative), and a link has at
 # most 12 steps. No product underflows unless it is exact or is added to 2⁻⁵⁴ or more. Zeros are exact.
 NOISY_OR_ERROR = 2.0**-46
+TOO_MANY_ENTRIES = f"the factors need more than {MAX_ENTRIES:,} entries, which is the limit"
 
 
 class Chain(NamedTuple):
@@ -59,7 +60,7 @@ class Decomposition:
             chains.append(known[key])
             size += len(known[key].weights)
             if size > MAX_ENTRIES:
-                raise InputError(f"the factors need more than {MAX_ENTRIES:,} entries, which is the limit")
+                raise InputError(TOO_MANY_ENTRIES)
         return Decomposition(tables, structured, chains)
 
     @cached_property

@@ -8,6 +8,7 @@ Each is a weighted automaton that reads its variables in ascending order (a nois
 logs, whatever the model's tables hold.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -18,7 +19,7 @@ import numpy as np
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 
-MAX_COUNT_ENTRIES = 2**25  # in one count's chain, which is built before any memory limit is known
+MAX_COUNT_ENTRIES = 2**25  # in one count's chain
 
 # Certificates depend on these three, so they can never change.
 WHOLE_ENTRIES = 256  # a clause or a count with no more joint states than this stays one table
@@ -64,6 +65,10 @@ class StructuredFactor:
         """After how many variables the automaton's state becomes a helper variable."""
         is_small = np.log2(counts).sum() < 60 and counts.prod() <= WHOLE_ENTRIES
         return range(0) if is_small else range(1, len(counts))
+
+    def least_entries(self, cardinalities: Ints) -> int:
+        """At most the number of entries in its links, and close to that if it far exceeds the arity."""
+        return 0
 
     def run(self, states: Ints) -> Ints:
         """The automaton's state after each of the variables' states, or −1 if they leave it open."""
@@ -138,6 +143,10 @@ class Clause(StructuredFactor):
             steps.append(step)
         return Automaton(np.array([0.0, 1.0]), steps, np.array([1.0, self.weight]))
 
+    def least_entries(self, cardinalities: Ints) -> int:
+        counts = cardinalities[list(self.scope)]
+        return 2 * int(counts.sum()) if self.cuts(counts, summing=True) else 0
+
     def run(self, states: Ints) -> Ints:
         return np.cumprod(states == self._states_in_order())
 
@@ -174,21 +183,30 @@ class Count(StructuredFactor):
 
     def automaton(self, counts: Ints) -> Automaton:
         """Its state is the number of ones so far, up to the cap."""
-        cap = self.cap
-        widths = np.minimum(np.arange(len(counts) + 1), cap) + 1
-        if 2.0 * widths[:-1] @ widths[1:] > MAX_COUNT_ENTRIES:
-            cause = f"counting up to {cap:,} among {len(counts):,} variables"
-            raise InputError(f"Count: {cause} passes the limit of {MAX_COUNT_ENTRIES:,} entries")
-        steps = []
-        for before, after in pairwise(widths):
+        cap, steps = self.cap, []
+        for before, after in pairwise(self._widths()):
             step, ones = np.zeros((before, 2, after)), np.arange(before)
             step[ones, 0, ones] = 1
             step[ones, 1, np.minimum(ones + 1, cap)] = 1
             steps.append(step)
         return Automaton(np.ones(1), steps, np.array(self.weights[: cap + 1]))
 
+    def least_entries(self, cardinalities: Ints) -> int:
+        if not self.cuts(cardinalities[list(self.scope)], summing=True):
+            return 0
+        widths = self._widths()
+        return 2 * int(widths[:-2] @ widths[1:-1])
+
     def run(self, states: Ints) -> Ints:
         return np.minimum(np.cumsum(states), self.cap)
+
+    def _widths(self) -> Ints:
+        """The number of the automaton's states after each number of variables."""
+        widths = np.minimum(np.arange(len(self.scope) + 1), self.cap) + 1
+        if 2.0 * widths[:-1] @ widths[1:] > MAX_COUNT_ENTRIES:
+            cause = f"counting up to {self.cap:,} among {len(self.scope):,} variables"
+            raise InputError(f"Count: {cause} passes the limit of {MAX_COUNT_ENTRIES:,} entries")
+        return widths
 
 
 @dataclass(frozen=True)
@@ -258,7 +276,7 @@ class NoisyOr(StructuredFactor):
 def _variables(factor: StructuredFactor, values: Any) -> tuple[int, ...]:
     scope = _wholes(factor, values, "scope")
     if len(set(scope)) < len(scope):
-        repeated = next(variable for variable in scope if scope.count(variable) > 1)
+        [(repeated, _)] = Counter(scope).most_common(1)
         raise InputError(f"{type(factor).__name__}: its scope lists variable {repeated} twice")
     return scope
 

@@ -13,12 +13,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from messagepassing.arrays import Ints, owners_of
-from messagepassing.decomposition import Decomposition, full_table
+from messagepassing.budget import Budget
+from messagepassing.decomposition import TOO_MANY_ENTRIES, Decomposition, full_table
 from messagepassing.errors import InputError, blaming
 from messagepassing.factors import NoisyOr, StructuredFactor
 from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Factor, Model
-from messagepassing.validation import first_where
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, first_where
 
 MAX_TABULATED = 2**24  # entries, over all structured factors
 DIGEST_TAG = 0x5354525543545552  # no other model's digest starts with this integer
@@ -99,6 +100,8 @@ class StructuredModel(Model):
         if np.exp2(np.minimum(log_sizes, 100)).sum() > MAX_TABULATED:
             cause = f"the structured factors would have more than {MAX_TABULATED:,} entries"
             raise InputError(f"this needs full tables, and {cause}")
+        if arities.max() > MAX_ARITY:
+            raise InputError(f"this needs full tables, which have at most {MAX_ARITY} variables")
         given, layout = self.tables, self.tables.layout
         written = np.concatenate([full_table(factor, counts).ravel() for factor in self.structured])
         with np.errstate(divide="ignore"):
@@ -106,8 +109,20 @@ class StructuredModel(Model):
         names = self.variable_names, self.state_names
         return Model(layout.extended(arities, variables), entries, self.is_log, *names)
 
-    def decomposition(self, summing: bool) -> Decomposition:
-        return self._for_sums if summing else self._for_map
+    def decomposition(self, summing: bool, budget: Budget | None = None) -> Decomposition:
+        """A few bytes can ask for very large links, so those are refused before they are built."""
+        if self._least_entries > MAX_ENTRIES:
+            raise InputError(TOO_MANY_ENTRIES)
+        if budget:
+            budget.require_tables(self._least_entries)
+        decomposition = self._for_sums if summing else self._for_map
+        if budget:
+            budget.require_tables(decomposition.layout.entry_count)
+        return decomposition
+
+    @cached_property
+    def _least_entries(self) -> int:
+        return sum(factor.least_entries(self.cardinalities) for factor in self.structured)
 
     @cached_property
     def _for_sums(self) -> Decomposition:
