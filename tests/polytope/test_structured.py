@@ -6,6 +6,7 @@ import math
 import pickle
 import struct
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from scipy.special import logsumexp
 
 import polytope
 from messagepassing import FactorGraph, InputError, Model, factors, infer
+from messagepassing.decomposition import Decomposition
 from messagepassing.factors import Clause, Count, NoisyOr, Parity
 from tests import reference
 
@@ -150,6 +152,33 @@ def test_long_chains():
     assert polytope.solve(clause).lower == pytest.approx(499 * math.log(2))
     with pytest.raises(InputError, match="passes the limit"):
         polytope.solve(Model.from_tables([2] * 1000, [Count(range(1000), np.arange(1001))]))
+
+
+@pytest.mark.parametrize("run", [polytope.solve, polytope.relax, partial(infer, method="bp")])
+def test_large_links_are_refused_before_they_are_built(run, monkeypatch):
+    monkeypatch.delattr(Decomposition, "of")
+    counts = [Count(range(340), np.arange(341) + k) for k in range(11)]
+    for model, cause in [
+        (Model.from_tables([2] * 340, counts[:1]), "over the memory limit"),
+        (Model.from_tables([2] * 340, counts), "which is the limit"),
+        (Model.from_tables([10**7, 2], [Clause([0, 1], [0, 0])]), "over the memory limit"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            run(model, memory="100MB")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_least_entries_never_overstates(seed, short_links):
+    model = random_model(np.random.default_rng(seed))[0]
+    for factor, chain in zip(model.structured, model.decomposition(summing=True).chains, strict=True):
+        assert factor.least_entries(model.cardinalities) <= len(chain.weights)
+
+
+def test_a_clause_on_many_variables_of_one_state():
+    model = Model.from_tables([1] * 100 + [2], [Clause(range(101), [0] * 101, 0.5)])
+    assert polytope.solve(model, "pr").lower == pytest.approx(math.log(1.5))
+    with pytest.raises(InputError, match="at most 60 variables"):
+        model.tabulated()
 
 
 def test_a_noisy_ors_links_enclose_their_exact_values():
