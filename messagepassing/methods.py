@@ -104,13 +104,13 @@ def infer(
 def _on_graph(
     method: str, model: Model, observed: Evidence, settings: Settings, options: dict[str, Any]
 ) -> tuple[Beliefs, Restriction]:
-    summing, layout = method not in MAXIMISING, model.layout
+    summing = method not in MAXIMISING
     if isinstance(model, StructuredModel):
-        decomposition = model.decomposition(summing)
-        layout = decomposition.layout
+        decomposition = model.decomposition(summing, settings.budget)
         if settings.maximised is not None:
             settings = replace(settings, maximised=decomposition.maximised(settings.maximised))
-    settings.budget.require_tables(layout.entry_count)
+    else:
+        settings.budget.require_tables(model.layout.entry_count)
     graph, way_back = FactorGraph.of(model, observed, summing=summing)
     try:
         return method_named(method)(graph, settings, **options), way_back

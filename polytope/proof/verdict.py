@@ -30,8 +30,7 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
     maximised = _maximised(model, question)
     restriction: Restriction
     if isinstance(model, StructuredModel):
-        decomposition = model.decomposition(summing=question.task != "map")
-        budget.require_tables(decomposition.layout.entry_count)
+        decomposition = model.decomposition(summing=question.task != "map", budget=budget)
         restriction, entries = decomposition.restricted(observed), decomposed_entries(decomposition)
         maximised = decomposition.maximised(maximised)
     else:
