@@ -6,7 +6,7 @@ import os
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,18 @@ from messagepassing.model import Evidence, Model
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50  # the header is among so many first lines
 BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?"}  # unless a state has such a label
+LOST_IN_PANDAS = {
+    "None",
+    "NA",
+    "N/A",
+    "n/a",
+    "NULL",
+    "null",
+    "NaN",
+    "nan",
+}  # `read_csv` makes blanks of these
+CARRIED = "not variables, and carried through"
+MAYBE_LOST = "blanks are unobserved, but pandas may have made them from a label (see keep_default_na)"
 
 
 class Column(NamedTuple):
@@ -44,7 +56,7 @@ class Cases:
     unit: str = "row"
     faults: dict[int, str] = field(default_factory=dict)  # the place and the cause, for each bad case
     frame: Any = None
-    carried: Sequence[str] = ()  # the columns that name no variable
+    doubts: dict[str, list[str]] = field(default_factory=dict)  # what may be misread, and in which columns
 
     def place(self, case: int) -> str:
         return printable(f"{self.unit} {self.places[case]}")
@@ -56,8 +68,7 @@ def as_cases(model: Model, rows: Any, evidence: Evidence | PathLike | None = Non
         with blaming(rows):
             cases = _read_csv(model, read_text(rows))
     elif hasattr(rows, "columns") and hasattr(rows, "iloc"):
-        columns = [_factorised(name, cells) for name, cells in rows.items()]
-        cases = _labelled(model, columns, rows.index, "row", {}, rows.copy())
+        cases = _of_frame(model, rows)
     elif isinstance(rows, dict) or not isinstance(rows, Iterable):
         raise InputError(
             "rows must be a DataFrame, a CSV file's path, a list of evidence, or an array of states"
@@ -73,7 +84,7 @@ def _listed(model: Model, rows: Iterable[Any]) -> Cases:
     observations = []
     for number, row in enumerate(rows):
         with blaming(f"row {number}"):
-            if isinstance(row, list | tuple | np.ndarray):
+            if isinstance(row, list | tuple | np.ndarray) and not _lists_pairs(row):
                 if len(row) != len(model.cardinalities):
                     raise InputError(
                         f"it has {len(row)} states, but the model has {len(model.cardinalities)} variables"
@@ -86,6 +97,11 @@ def _listed(model: Model, rows: Iterable[Any]) -> Cases:
     states[np.repeat(np.arange(len(states)), list(map(len, observations))), columns] = pairs[:, 1]
     shown = [labelled_column(model, variable, own) for variable, own in zip(variables, states.T, strict=True)]
     return Cases(variables.astype(np.int64), states, shown, range(len(states)))
+
+
+def _lists_pairs(row: Sequence[Any] | np.ndarray) -> bool:
+    """As a solution's `evidence` does."""
+    return not isinstance(row, np.ndarray) and all(isinstance(item, list | tuple) for item in row)
 
 
 def labelled_column(model: Model, variable: int, states: np.ndarray) -> Column:
@@ -104,6 +120,29 @@ def _observing(model: Model, cases: Cases, variable: int, state: int) -> Cases:
     return replace(cases, states=np.where(cases.variables == variable, np.int32(state), cases.states))
 
 
+def _of_frame(model: Model, frame: Any) -> Cases:
+    """A level of the index counts as a column if it is named after a variable that no column is."""
+    columns = [_factorised(name, cells) for name, cells in frame.items()]
+    taken = {None, *(_variable_named(model, column.name) for column in columns)}
+    levels = [
+        _factorised(name, frame.index.get_level_values(level))
+        for level, name in enumerate(frame.index.names)
+        if name is not None and _variable_named(model, name) not in taken
+    ]
+    cases = _labelled(model, columns + levels, frame.index, "row", {})
+    lost = [str(column.name) for column in columns + levels if _may_have_lost_a_label(model, column)]
+    return replace(cases, columns=columns, frame=frame.copy(), doubts=cases.doubts | {MAYBE_LOST: lost})
+
+
+def _may_have_lost_a_label(model: Model, column: Column) -> bool:
+    variable = _variable_named(model, column.name)
+    if variable is None or not (column.codes < 0).any():
+        return False
+    return bool(
+        LOST_IN_PANDAS.intersection(model.state_labels(variable).names) - set(map(str, column.values))
+    )
+
+
 def _factorised(name: Any, cells: Any) -> Column:
     try:
         codes, values = cells.factorize()
@@ -113,12 +152,7 @@ def _factorised(name: Any, cells: Any) -> Column:
 
 
 def _labelled(
-    model: Model,
-    columns: list[Column],
-    places: Sequence[Any],
-    unit: str,
-    faults: dict[int, str],
-    frame: Any = None,
+    model: Model, columns: list[Column], places: Sequence[Any], unit: str, faults: dict[int, str]
 ) -> Cases:
     """Look each distinct cell up once."""
     named: dict[int, Column] = {}
@@ -130,7 +164,8 @@ def _labelled(
         raise InputError(_no_header(model))
     states = np.empty((len(places), len(named)), np.int32)
     carried = [str(column.name) for column in columns if _variable_named(model, column.name) is None]
-    cases = Cases(np.array(list(named), np.int64), states, columns, places, unit, faults, frame, carried)
+    variables = np.array(list(named), np.int64)
+    cases = Cases(variables, states, columns, places, unit, faults, doubts={CARRIED: carried})
     for own, (variable, column) in zip(states.T, named.items(), strict=True):
         found = [_state_labelled(model, variable, value) for value in column.values]
         own[:] = np.array([-1 if state is None else state for state in [*found, -1]])[column.codes]
@@ -168,17 +203,16 @@ def _no_header(model: Model) -> str:
 
 
 def _read_csv(model: Model, text: str) -> Cases:
-    headers = (_header(model, text, separator) for separator in SEPARATORS)
-    count, _, header_line, separator = max(headers, key=lambda header: header[:2])
-    if not count:
-        raise InputError(f"line 1: {_no_header(model)}")
-    records = (record for record in _records(text, separator) if record[0] >= header_line)
-    _, _, names = next(records)
+    header = _header(model, text)
+    records = (record for record in _records(text, header.separator) if record.line >= header.line)
+    names = next(records).cells
     width = len(names)
     codes, lines, faults = array("i"), array("q"), {}
     values: list[dict[str, int]] = [{} for _ in names]
     for line, last_line, cells in records:
-        if len(cells) < width - (not names[-1].strip()) or any(map(str.strip, cells[width:])):
+        if last_line is None:
+            faults[len(lines)] = f"line {line}: a quote is left open, and takes in all later lines"
+        elif len(cells) < width - (not names[-1].strip()) or any(map(str.strip, cells[width:])):
             place = f"line {line}" if line == last_line else f"lines {line} to {last_line}"
             faults[len(lines)] = f"{place}: it has {len(cells)} cells, and the header {width}"
         cells += [""] * (width - len(cells))
@@ -189,38 +223,80 @@ def _read_csv(model: Model, text: str) -> Cases:
         Column(name, own, list(seen)) for name, own, seen in zip(names, by_column, values, strict=True)
     ]
     columns = [column for column in columns if column.name.strip() or any(map(str.strip, column.values))]
-    with blaming(f"line {header_line}"):
+    with blaming(f"line {header.line}"):
         return _labelled(model, columns, lines, "line", faults)
 
 
-def _records(text: str, separator: str) -> Iterator[tuple[int, int, list[str]]]:
-    """The first line, the last line and the cells of each record, without the blank lines."""
+class _Record(NamedTuple):
+    line: int
+    last_line: int | None  # None if the text ends inside a quote
+    cells: list[str]
+
+
+def _records(text: str, separator: str) -> Iterator[_Record]:
+    """Without the blank lines."""
     lines = ("\n" if line.isspace() and separator not in line else line for line in io.StringIO(text))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    further_line = text.count("\n") + 1 + (not text.endswith("\n"))  # only an open quote runs on into it
+    reader = csv.reader(chain(lines, [""]), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
             if cells:
-                yield line, reader.line_num, cells
+                yield _Record(line, reader.line_num if reader.line_num < further_line else None, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"line {line}: {error}; is a quote left open?") from None
 
 
-def _header(model: Model, text: str, separator: str) -> tuple[int, int, int, str]:
-    """The variables and the cells of the likeliest header, its line, and the separator.
+class _Header(NamedTuple):
+    """A line that could be the header."""
 
-    It is the first line to name a variable, unless a later one names more and is not a row of states.
+    line: int
+    separator: str
+    places: dict[int, int]  # of the variables that it names
+    width: int  # up to its last cell that is not blank
+
+    @property
+    def merit(self) -> tuple[int, int]:
+        return len(self.places), self.width
+
+
+def _header(model: Model, text: str) -> _Header:
+    """The line above the first case that names the most variables.
+
+    Where numbers name variables, a case could pass for a header, so no earlier line may name one.
     """
-    best: dict[int, int] = {}
-    width = header_line = 0
     start = "".join(islice(io.StringIO(text[: csv.field_size_limit()]), HEADER_LINES))
-    for line, _, cells in _records(start, separator):
+    is_numbered = not model.variable_names or any(map(str.isdigit, model.variable_names))
+    headers = [each for separator in SEPARATORS for each in _headers(model, start, separator, is_numbered)]
+    if not headers:
+        raise InputError(f"line 1: {_no_header(model)}")
+    if not is_numbered:
+        return max(headers, key=lambda header: header.merit)
+    first = max(headers, key=lambda header: (-header.line, header.merit))
+    for other in headers:
+        if other.separator == first.separator and other.line > first.line:
+            raise InputError(f"line {first.line} or line {other.line} could be the header; remove one")
+    return first
+
+
+def _headers(model: Model, text: str, separator: str, is_numbered: bool) -> Iterator[_Header]:
+    """Each line above the first case that makes a better header than those before it."""
+    best = None
+    for line, _, cells in _records(text, separator):
         found = ((_variable_named(model, cell), place) for place, cell in enumerate(cells))
-        named = {variable: place for variable, place in found if variable is not None}
-        is_data = len(cells) == width and all(
-            _state_labelled(model, variable, cells[place]) is not None for variable, place in best.items()
-        )
-        if len(named) > len(best) and not is_data:
-            best, width, header_line = named, len(cells), line
-    return len(best), width, header_line, separator
+        places = {variable: place for variable, place in found if variable is not None}
+        width = max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)
+        if best and width and (width <= best.width if is_numbered else _is_case(model, best, cells)):
+            return
+        header = _Header(line, separator, places, width)
+        if places and (best is None or header.merit > best.merit):
+            yield (best := header)
+
+
+def _is_case(model: Model, header: _Header, cells: list[str]) -> bool:
+    """Whether the cells observe a variable of the header, and none is a state that the model lacks."""
+    if len(cells) < header.width:
+        return False
+    states = {_state_labelled(model, variable, cells[place]) for variable, place in header.places.items()}
+    return None not in states and states != {-1}

@@ -13,6 +13,7 @@ import numpy as np
 
 from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.binary_trees import depth_first, numbered_steps
 from messagepassing.elimination.bucket_walk import walk_buckets
 from messagepassing.kernels import kernel
 
@@ -177,25 +178,12 @@ class ContractionTree:
         """The steps, depth first with the hungrier child first (Liu 1986)."""
         children, sizes = self.nodes.children.tolist(), self.nodes.sizes.tolist()
         peaks = sizes.copy()
-        for node in _depth_first(children):
+        for node in depth_first(children):
             children[node].sort(key=lambda child: sizes[child] - peaks[child])
             a, b = children[node]
             peaks[node] = max(peaks[a], sizes[a] + peaks[b], sizes[a] + sizes[b] + sizes[node])
-        order = _depth_first(children)
-        numbers = np.arange(len(children))
-        numbers[order] = sorted(order)
-        return Traversal(numbers[np.array(children)[order]], self.nodes.sizes[order], peaks[-1])
-
-
-def _depth_first(children: list[list[int]]) -> list[int]:
-    """The steps, each after those under its first child and then those under its second."""
-    order, pending = [], [len(children) - 1]
-    while pending:
-        node = pending.pop()
-        if children[node][0] >= 0:
-            order.append(node)
-            pending += children[node]
-    return order[::-1]
+        order = depth_first(children)
+        return Traversal(numbered_steps(children, order), self.nodes.sizes[order], peaks[-1])
 
 
 @kernel

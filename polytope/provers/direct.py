@@ -1,7 +1,5 @@
 """Close a narrow problem by one step of the checker, with no kernel, thread or portfolio."""
 
-import heapq
-import math
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -11,12 +9,12 @@ import numpy as np
 
 from messagepassing import Layout, OverBudget
 from messagepassing.arrays import Bools, Ints, flattened, offsets_of, ranges
-from messagepassing.validation import MAX_ARITY
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.questions import Status
 from polytope.proof.rules.elimination import eliminate_all
 from polytope.proof.verdict import status_of, tolerance
 from polytope.provers import tuning
+from polytope.provers.plain_trees import min_fill_order
 
 DIRECT = "elimination"
 
@@ -43,48 +41,6 @@ def is_closed(interval: Interval, gap: float | None) -> bool:
     lows, highs = interval.marginals or (0.0, 0.0)
     narrow = np.all(highs - lows <= tolerance(0.0, gap))
     return bool(narrow) and status_of(interval, gap) is not Status.BOUNDED
-
-
-def min_fill_order(
-    states: list[int], last: list[bool], scopes: list[list[int]], most: float
-) -> tuple[list[int], int] | None:
-    """A min-fill order in plain Python, with the variables marked `last` at its end.
-
-    Returns the order and the entries in all its buckets, or None as soon as those pass `most`.
-    """
-    neighbours = [{variable} for variable in range(len(states))]  # each is among its own
-    for scope in scopes:
-        for variable in scope:
-            neighbours[variable].update(scope)
-
-    def key(variable: int) -> tuple[bool, float, float, int]:
-        own = neighbours[variable]
-        size = math.prod(map(states.__getitem__, own)) if len(own) <= MAX_ARITY else math.inf
-        if size > most:
-            return last[variable], math.inf, size, variable
-        fill = sum(len(own - neighbours[other]) for other in own)
-        return last[variable], fill, size, variable
-
-    keys = {variable: key(variable) for variable in range(len(states))}
-    heap = sorted(keys.values())
-    order, entries = [], 0.0
-    while keys:
-        _, _, size, variable = least = heapq.heappop(heap)
-        if keys.get(variable) != least:
-            continue
-        entries += size
-        if entries > most:
-            return None
-        order.append(variable)
-        del keys[variable]
-        joined = neighbours[variable] - {variable}
-        for other in joined:
-            neighbours[other] |= joined
-            neighbours[other].remove(variable)
-        for other in joined:  # the fills of those further away may fall too, which is not worth following
-            keys[other] = key(other)
-            heapq.heappush(heap, keys[other])
-    return order, int(entries)
 
 
 def _ordered_groups(problem: Problem, patient: bool) -> list[Ints] | None:

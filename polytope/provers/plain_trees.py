@@ -1,5 +1,6 @@
-"""A contraction tree without kernels, for sums that would be over before numba has loaded."""
+"""An order and a contraction tree without kernels, for work that would be over before numba has loaded."""
 
+import heapq
 import math
 import random
 from collections import Counter
@@ -8,8 +9,52 @@ from functools import cache
 import numpy as np
 
 from messagepassing.arrays import Ints
+from messagepassing.binary_trees import depth_first, numbered_steps
+from messagepassing.validation import MAX_ARITY
 from polytope.proof.rules.elimination import EliminationPlan
 from polytope.provers import tuning
+
+
+def min_fill_order(
+    states: list[int], last: list[bool], scopes: list[list[int]], most: float
+) -> tuple[list[int], int] | None:
+    """A min-fill order in plain Python, with the variables marked `last` at its end.
+
+    Returns the order and the entries in all its buckets, or None as soon as those pass `most`.
+    """
+    neighbours = [{variable} for variable in range(len(states))]  # each is among its own
+    for scope in scopes:
+        for variable in scope:
+            neighbours[variable].update(scope)
+
+    def key(variable: int) -> tuple[bool, float, float, int]:
+        own = neighbours[variable]
+        size = math.prod(map(states.__getitem__, own)) if len(own) <= MAX_ARITY else math.inf
+        if size > most:
+            return last[variable], math.inf, size, variable
+        fill = sum(len(own - neighbours[other]) for other in own)
+        return last[variable], fill, size, variable
+
+    keys = {variable: key(variable) for variable in range(len(states))}
+    heap = sorted(keys.values())
+    order, entries = [], 0.0
+    while keys:
+        _, _, size, variable = least = heapq.heappop(heap)
+        if keys.get(variable) != least:
+            continue
+        entries += size
+        if entries > most:
+            return None
+        order.append(variable)
+        del keys[variable]
+        joined = neighbours[variable] - {variable}
+        for other in joined:
+            neighbours[other] |= joined
+            neighbours[other].remove(variable)
+        for other in joined:  # the fills of those further away may fall too, which is not worth following
+            keys[other] = key(other)
+            heapq.heappush(heap, keys[other])
+    return order, int(entries)
 
 
 class PlainTree:
@@ -68,11 +113,5 @@ class PlainTree:
 
     def steps(self) -> Ints:
         """The two tables of each step, numbered so that each is made before it is used."""
-        order, pending = [], [len(self.legs) - 1]
-        while pending:
-            if (node := pending.pop()) >= self.leaves:
-                order.append(node)
-                pending += self.children[node]
-        numbers = np.arange(len(self.legs))
-        numbers[order] = sorted(order, reverse=True)
-        return numbers[np.array([self.children[node] for node in reversed(order)], np.int64).reshape(-1, 2)]
+        children = [[-1, -1]] * self.leaves + list(self.children.values())
+        return numbered_steps(children, depth_first(children))

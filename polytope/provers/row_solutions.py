@@ -177,9 +177,9 @@ class RowSolutions(Sequence):
         statuses = self.statuses
         counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
         yield f"{len(self):,} row{'s' * (len(self) != 1)}{': ' * bool(counts)}{counts}"
-        if carried := self._cases.carried:
-            names = printable(listed(map(repr, carried), len(carried)))
-            yield f"  not variables, and carried through: {names}"
+        for doubt, names in self._cases.doubts.items():
+            if names:
+                yield f"  {doubt}: {printable(listed(map(repr, names), len(names)))}"
         if blank := np.count_nonzero((self._cases.states < 0).all(axis=1) & (self._numbers >= 0)):
             yield f"  rows with nothing observed: {blank:,}"
         unsolved = [row for row, status in enumerate(statuses) if status != "solved"]

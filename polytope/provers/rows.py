@@ -14,7 +14,7 @@ from messagepassing import Budget, Evidence, Model, OverBudget
 from messagepassing.arrays import Bools, Ints, offsets_of, ranges
 from messagepassing.cases import Cases, as_cases
 from messagepassing.formats import Index, PathLike, as_model, require_distinct, require_writable
-from messagepassing.likelihoods import Likelihoods
+from messagepassing.likelihoods import Likelihoods, as_likelihood
 from messagepassing.threads import one_blas_thread
 from polytope.proof.questions import Question
 from polytope.proof.rules.elimination import RowBounds
@@ -58,6 +58,7 @@ def solve_rows(
     model = as_model(model)
     require_gap(gap)
     Budget.of(time_limit, memory, threads)  # refuses bad limits, even if there are no rows
+    likelihood = as_likelihood(model, likelihood)  # a copy, since a row may be solved after this call
     question = ask(model, task, None, query, likelihood=likelihood)
     cases = as_cases(model, rows, evidence)
     options = {"likelihood": likelihood} | ({} if top is None else {"top": top})

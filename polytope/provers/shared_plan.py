@@ -15,9 +15,9 @@ from polytope.proof.rows import RowChecker
 from polytope.proof.rules.elimination import EliminationPlan, eliminate_all
 from polytope.proof.verdict import pose
 from polytope.provers import tuning
-from polytope.provers.direct import DIRECT, min_fill_order
+from polytope.provers.direct import DIRECT
 from polytope.provers.ledger import Ledger
-from polytope.provers.plain_trees import PlainTree
+from polytope.provers.plain_trees import PlainTree, min_fill_order
 from polytope.provers.solution import Ending, Solution, solution_of
 
 if TYPE_CHECKING:

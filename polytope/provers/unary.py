@@ -30,7 +30,7 @@ def _flat(model: Model, unary: Any) -> Floats:
     counts = model.cardinalities
     is_matrix = isinstance(unary, np.ndarray) and unary.dtype.kind in "fiu" and unary.ndim == 2
     if is_matrix and len(unary) == len(counts) and (counts == unary.shape[1]).all():
-        return unary.astype(np.float64).ravel()
+        return np.array(unary, np.float64).ravel()
     if isinstance(unary, Mapping):
         vectors = {model.variable_index(variable): vector for variable, vector in unary.items()}
         if len(vectors) < len(unary):
@@ -43,7 +43,9 @@ def _flat(model: Model, unary: Any) -> Floats:
         )
     logs = np.zeros(model.layout.state_count)
     tables = model.layout.per_variable(logs)
-    for variable, vector in vectors.items():
+    for variable, given in vectors.items():
+        with blaming(f"variable {model.variable_name(variable)}"):
+            vector = in_state_order(model, variable, given)
         try:
             fits = np.shape(vector) == tables[variable].shape
             tables[variable][:] = vector
@@ -52,3 +54,14 @@ def _flat(model: Model, unary: Any) -> Floats:
         if not fits:
             raise InputError(f"variable {model.variable_name(variable)} needs {counts[variable]} numbers")
     return logs
+
+
+def in_state_order(model: Model, variable: int, given: Any) -> Any:
+    """A mapping or a pandas Series is read by its states. Anything else is in order already."""
+    if not hasattr(given, "items"):
+        return given
+    count = int(model.cardinalities[variable])
+    by_state = {model.state_index(variable, state): value for state, value in given.items()}
+    if not len(by_state) == len(given) == count:
+        raise InputError(f"it must name each of the {count} states once")
+    return [by_state[state] for state in range(count)]

@@ -187,9 +187,9 @@ class EliminationPlan:
         tables = [entries[start:end] for start, end in pairwise(self.ends)]
         kept = []
         for scope, inputs in self.buckets:
-            poll()
             joint: Any = None
             for table, shape, axes, _ in inputs:
+                poll()  # a large bucket may have any number of tables
                 term = tables[table].reshape(shape).transpose(axes)
                 joint = term if joint is None else np.add(joint, term, order="C")
             if self.maximised[scope[0]]:
@@ -236,8 +236,9 @@ class EliminationPlan:
             marginals[scope[0]] = np.add.reduce(belief, tuple(range(1, len(scope))))
             for table, _, _, lacking in inputs:
                 if table >= self.factor_count:
+                    poll()
                     separators[table] = np.add.reduce(belief, lacking)
-        return np.concatenate(marginals)
+        return np.concatenate([np.zeros((0, rows)), *marginals])
 
     def _widened(self, marginals: Floats, errors: Floats) -> tuple[Floats, Floats]:
         """They are those of θ + p, apart from the roundings of the conditionals and of the way back.

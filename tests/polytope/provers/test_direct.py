@@ -12,7 +12,8 @@ import polytope
 from messagepassing import Budget, Model, generators
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
-from polytope.proof.rules.elimination import eliminate_all
+from polytope.proof.rounding import Balls
+from polytope.proof.rules.elimination import EliminationPlan, eliminate_all
 from polytope.proof.verdict import pose
 from polytope.provers import solving, tuning
 from polytope.provers.ledger import Ledger
@@ -150,3 +151,13 @@ def test_small_components_beside_others_are_closed_when_a_search_splits_them_off
     problem = pose(cliques(250), Question("pr"), Budget())
     many, last = Ledger(problem).split(problem, (np.arange(1250) >= 1245).astype(int))
     assert (many.closed, last.closed) == (True, False)
+
+
+def test_the_clock_is_read_for_each_table_of_a_large_bucket(monkeypatch):
+    """Each of them costs a pass over the bucket, and a certificate can add any number."""
+    polls, leaves = [], 100
+    scopes = [*itertools.combinations(range(13), 2), *((0, 13 + leaf) for leaf in range(leaves))]
+    plan = EliminationPlan([2] * 113, [False] * 113, scopes, [*range(13, 113), *range(13)], Budget())
+    monkeypatch.setattr(Budget, "require", lambda *_: polls.append(1))
+    plan.run(Balls(*np.zeros((2, 4 * len(scopes), 1))), True, Budget())
+    assert len(polls) > len(plan.buckets) + len(scopes) + 2 * leaves

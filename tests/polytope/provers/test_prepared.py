@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import polytope
@@ -138,3 +139,17 @@ def test_a_certificate_does_not_hold_for_other_potentials(change):
     fields["unary"] |= change
     with pytest.raises(polytope.Rejected):
         polytope.check(model, polytope.Certificate.from_bytes(json.dumps(fields).encode()))
+
+
+def test_potentials_that_name_their_states_are_read_by_name():
+    model = Model.from_tables([2], [], variable_names=["Rain"], state_names=[["no", "yes"]])
+    for vector in ({"yes": 9.0, "no": 0.0}, pd.Series({"yes": 9.0, "no": 0.0})):
+        assert polytope.prepare(model).solve(unary={"Rain": vector}).named_assignment == {"Rain": "yes"}
+    with pytest.raises(InputError, match="variable Rain: it must name each of the 2 states"):
+        polytope.solve(model, unary={"Rain": {"yes": 1}})
+
+
+@pytest.mark.parametrize("task", ["map", "pr", "mar"])
+def test_a_model_with_no_variable(task):
+    solution = polytope.prepare(Model.from_tables([], [((), 2.0)])).solve(task)
+    assert solution.upper == pytest.approx(np.log(2))

@@ -15,6 +15,7 @@ from messagepassing.model import Model
 from polytope.cli import run
 from polytope.provers import tuning
 from polytope.provers.partition.contraction import Planner
+from polytope.provers.shared_plan import SharedPlan
 from tests import reference
 from tests.polytope.proof import recipes
 
@@ -229,3 +230,69 @@ def test_rows_and_prepared_solves_rank_assignments():
     for solution, scores in ((in_a_row, theta), (prepared, theta + sum(np.ix_(*unary)))):
         assert [each.upper for each in solution.ranking] == pytest.approx(np.sort(scores, None)[:-4:-1])
         assert polytope.check(model, solution.certificate).status == "solved"
+
+
+def rows_of_text(tmp_path, model, text):
+    (tmp_path / "cases.csv").write_text(text)
+    return polytope.solve_rows(model, tmp_path / "cases.csv")
+
+
+@pytest.mark.parametrize(
+    ("text", "evidence"),
+    [
+        ("id,3\n2,7\n1,0\n", [None, ((3, 0),)]),
+        (",3\n2,7\n1,0\n", [None, ((3, 0),)]),
+        ("id,3\n0,1\n2,1,4\n", [((3, 1),), None]),
+        ("Survey 3,,\n\nid;3;note\na;1;1,2,4\nb;2;x,1,1\n", [((3, 1),), ((3, 2),)]),
+    ],
+)
+def test_a_case_is_not_taken_for_numbered_columns(tmp_path, text, evidence):
+    solutions = rows_of_text(tmp_path, generators.chain(9, states=3), text)
+    assert [getattr(solution, "evidence", None) for solution in solutions] == evidence
+
+
+def test_a_title_that_could_be_the_header(tmp_path):
+    with pytest.raises(InputError, match="line 1 or line 2 could be the header"):
+        rows_of_text(tmp_path, generators.chain(9, states=3), "Survey,3,,\nid,0,1,2\n5,1,1,1\n")
+    assert rows_of_text(tmp_path, GARDEN, "Lawn,\nday,Lawn\n1,dry\n").statuses == ["solved"]
+    later = rows_of_text(tmp_path, GARDEN, "Lawn,cause,seen on\ndry,,\nmuddy,Rain,Path\n")
+    assert later.statuses == ["solved", "invalid"]
+
+
+@pytest.mark.parametrize("end", ["", "\n", "\n\n"])
+def test_an_open_quote_hides_no_row_in_silence(tmp_path, end):
+    solutions = rows_of_text(tmp_path, GARDEN, f'Lawn,remark\ndry,"a\nb"\ndry,"5 inch\ndamp,x{end}')
+    assert solutions.statuses == ["solved", "invalid"]
+    assert solutions[1].error.startswith("line 4: a quote is left open")
+    assert rows_of_text(tmp_path, GARDEN, f'Lawn,remark\ndry,"a\nb"{end}').statuses == ["solved"]
+
+
+def test_a_variable_in_the_index_is_observed():
+    cells = pd.DataFrame({"id": [1, 2], "Season": ["winter", None], "Lawn": ["dry", "damp"]})
+    expected = list(polytope.solve_rows(GARDEN, cells).to_frame()["ln Z upper"])
+    for indexed in (
+        cells.set_index("Season"),
+        cells.set_index("Season", drop=False),
+        cells.set_index(["id", "Season", "Lawn"]),
+    ):
+        assert list(polytope.solve_rows(GARDEN, indexed).to_frame()["ln Z upper"]) == pytest.approx(expected)
+
+
+def test_a_label_that_pandas_reads_as_a_blank_is_pointed_out(tmp_path):
+    model = Model.from_tables([2], [((0,), [1, 3])], variable_names=["Harm"], state_names=[["None", "Mild"]])
+    assert rows_of_text(tmp_path, model, "id,Harm\n1,None\n2,\n")[0].evidence == ((0, 0),)
+    assert "keep_default_na): 'Harm'" in str(polytope.solve_rows(model, pd.read_csv(tmp_path / "cases.csv")))
+    assert "keep_default_na" not in str(polytope.solve_rows(model, pd.DataFrame({"Harm": ["None", None]})))
+
+
+def test_rows_may_be_the_evidence_of_solutions():
+    rows = [((0, 1), (1, 0)), ((1, 1),), ()]
+    assert [solution.evidence for solution in polytope.solve_rows(generators.chain(2), rows)] == rows
+
+
+def test_a_row_that_is_read_later_answers_the_question_as_it_was(monkeypatch):
+    likelihood = {0: [1, 2]}
+    solutions = polytope.solve_rows(generators.chain(2), [{1: 0}], likelihood=likelihood)
+    likelihood[0][1] = 50
+    monkeypatch.setattr(SharedPlan, "solution", lambda *_: None)
+    assert solutions[0].upper == pytest.approx(solutions.to_frame()["ln Z upper"][0])
