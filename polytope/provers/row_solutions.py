@@ -126,10 +126,12 @@ class RowSolutions(Sequence):
         answers: Answers,
         solution: Callable[[int], Solution],
         seconds: float,
+        shared: dict[str, str],
     ) -> None:
+        """`shared` words the parts of the question that hold in every row, which the table does not show."""
         self._cases, self._numbers, self._answers, self._solve = cases, numbers, answers, solution
         self._recent: dict[int, Solution] = {}
-        self.seconds = seconds
+        self.seconds, self._shared = seconds, shared
         unreached = np.flatnonzero(answers.statuses == "open")
         self.interrupted = bool(len(unreached))
         answers.statuses[unreached] = "bounded"
@@ -173,10 +175,13 @@ class RowSolutions(Sequence):
         return self._answers.statuses[self._numbers].tolist()
 
     def summary(self) -> Iterator[str]:
-        """The count of each status, what may have been misread, and the first unsolved rows."""
+        """The count of each status, what all rows share, what may be misread, and the first unsolved rows."""
         statuses = self.statuses
         counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
         yield f"{len(self):,} row{'s' * (len(self) != 1)}{': ' * bool(counts)}{counts}"
+        for part, text in self._shared.items():
+            if text:
+                yield printable(f"  {part} in every row: {text}")
         for doubt, names in self._cases.doubts.items():
             if names:
                 yield f"  {doubt}: {printable(listed(map(repr, names), len(names)))}"

@@ -13,8 +13,9 @@ import numpy as np
 from messagepassing import Budget, Evidence, Model, OverBudget
 from messagepassing.arrays import Bools, Ints, offsets_of, ranges
 from messagepassing.cases import Cases, as_cases
-from messagepassing.formats import Index, PathLike, as_model, require_distinct, require_writable
-from messagepassing.likelihoods import Likelihoods, as_likelihood
+from messagepassing.display import states_text, vectors_text
+from messagepassing.formats import Index, PathLike, as_evidence, as_model, require_distinct, require_writable
+from messagepassing.likelihoods import Likelihoods, as_likelihood, likelihood_of
 from messagepassing.threads import one_blas_thread
 from polytope.proof.questions import Question
 from polytope.proof.rules.elimination import RowBounds
@@ -60,7 +61,8 @@ def solve_rows(
     Budget.of(time_limit, memory, threads)  # refuses bad limits, even if there are no rows
     likelihood = as_likelihood(model, likelihood)  # a copy, since a row may be solved after this call
     question = ask(model, task, None, query, likelihood=likelihood)
-    cases = as_cases(model, rows, evidence)
+    observed = as_evidence(model, evidence)
+    cases = as_cases(model, rows, observed)
     options = {"likelihood": likelihood} | ({} if top is None else {"top": top})
     solver = _RowSolver(model, question, cases, options, time_limit, gap, memory, threads)
     with suppress(KeyboardInterrupt):
@@ -68,7 +70,11 @@ def solve_rows(
             if progress:
                 progress(done, len(solver.distinct))
     seconds = time.perf_counter() - started
-    solutions = RowSolutions(cases, solver.numbers, solver.answers, solver.solution, seconds)
+    shared = {
+        "evidence": states_text(model, list(observed.items())),
+        "likelihood": vectors_text(model, likelihood_of(model) or likelihood),
+    }
+    solutions = RowSolutions(cases, solver.numbers, solver.answers, solver.solution, seconds, shared)
     if output:
         solutions.write(output)
     return solutions

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from messagepassing import InputError, Model
 from messagepassing.arrays import Floats
 from messagepassing.errors import blaming
+from messagepassing.likelihoods import in_state_order
 from messagepassing.validation import are_entries, entry_fault, first_where
 from polytope.proof.rules.unary import Unary
 
@@ -54,14 +55,3 @@ def _flat(model: Model, unary: Any) -> Floats:
         if not fits:
             raise InputError(f"variable {model.variable_name(variable)} needs {counts[variable]} numbers")
     return logs
-
-
-def in_state_order(model: Model, variable: int, given: Any) -> Any:
-    """A mapping or a pandas Series is read by its states. Anything else is in order already."""
-    if not hasattr(given, "items"):
-        return given
-    count = int(model.cardinalities[variable])
-    by_state = {model.state_index(variable, state): value for state, value in given.items()}
-    if not len(by_state) == len(given) == count:
-        raise InputError(f"it must name each of the {count} states once")
-    return [by_state[state] for state in range(count)]

@@ -150,6 +150,7 @@ def test_evidence_and_likelihoods_hold_in_every_row():
     assert solutions.to_frame()["P(Rain=yes)"][0] == pytest.approx(alone.marginal("Rain").estimate[1])
     assert polytope.check(GARDEN, solutions[0].certificate).upper == pytest.approx(alone.upper)
     assert "observed in two states" in solutions[1].error
+    assert "evidence in every row: Season=spring\n  likelihood in every row: Path=0.2,0.7" in str(solutions)
     assert pickle.loads(pickle.dumps(solutions))[0].upper == pytest.approx(alone.upper)
 
 
