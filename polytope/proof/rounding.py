@@ -84,6 +84,10 @@ class RunningSums:
         self._whole = True
 
     def add(self, targets: Ints | slice, terms: Balls) -> None:
+        if not isinstance(targets, slice) and (
+            len(targets) != len(terms.middle) or targets.min(initial=0) < 0
+        ):
+            raise ValueError("each term needs a target in range")  # NumPy would broadcast, or wrap around
         totals = self._sums.middle, self._sums.radius, self._scale, self._counts
         addends: list[Floats | float] = [terms.middle, terms.radius, np.abs(terms.middle), 1.0]
         for total, values in zip(totals, addends, strict=True):

@@ -70,3 +70,9 @@ def test_a_ball_holds_its_interval(one, other):
     low, high = sorted([one, other])
     ball = Balls.between(np.array([low]), np.array([high]))
     assert ball.lows()[0] <= low <= high <= ball.highs()[0]
+
+
+@pytest.mark.parametrize(("targets", "count"), [([0, -1], 2), ([0, 1], 1)])
+def test_a_target_neither_wraps_around_nor_shares_a_term(targets, count):
+    with pytest.raises(ValueError, match="each term needs a target"):
+        accumulate(2, np.array(targets), Balls.exact(np.ones(count)))
