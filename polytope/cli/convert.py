@@ -9,7 +9,8 @@ from polytope.cli.options import MODEL, subcommand
 from polytope.cli.output import show
 
 OUTPUT = Argument(["output"], type=Path, help="Its suffix gives the format and compression.")
-TO = Option(["--to"], metavar="uai|lg|bif|fg|mc|npz", help="Overrides OUTPUT's suffix.")
+TARGETS = "uai, lg, bif, net, xmlbif, xdsl, xdsl-pyagrum, fg, mc or npz"
+TO = Option(["--to"], metavar="F", help=f"{TARGETS}. [default: OUTPUT's suffix]")
 
 
 @subcommand(MODEL, OUTPUT, TO)
