@@ -9,8 +9,17 @@ from typing import Any
 import numpy as np
 
 from messagepassing import Budget, Evidence, Inference, InputError, Model, Query
+from messagepassing.arrays import Floats
 from messagepassing.budget import clock
-from messagepassing.display import Displayed, Row, assignment_text, question_rows, table, time_row
+from messagepassing.display import (
+    Displayed,
+    Row,
+    assignment_text,
+    question_rows,
+    table,
+    time_row,
+    vectors_text,
+)
 from messagepassing.formats import PathLike, as_evidence, as_model, require_distinct, require_writable
 from messagepassing.formats.observations import listed_query
 from messagepassing.likelihoods import Likelihoods, likelihood_of, weighted
@@ -19,7 +28,7 @@ from polytope.auditing.claims import Ruling
 from polytope.auditing.judge import Judge
 from polytope.output.wording import QUANTITIES, interval
 from polytope.proof.certificate import Certificate
-from polytope.proof.questions import Marginals
+from polytope.proof.questions import OPTIONAL, Marginals
 from polytope.provers.solution import Ending, Progress
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 
@@ -50,11 +59,14 @@ class Audit(Displayed):
     model: Model = field(repr=False, metadata={"json": False})  # with a variable for each joint belief
     certificate: Certificate = field(repr=False, metadata={"json": False})  # proves the true value's bounds
     claim_certificate: Certificate | None = field(repr=False, metadata={"json": False})  # and an assignment's
+    likelihood: dict[int, Floats] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
 
     def lines(self, *more: Row) -> Iterator[str]:
         yield f"{self.verdict}: {self.reason}"
         rows = [("likely cause", cause) for cause in self.causes]
         rows += question_rows(self.model, self.evidence, self.query)
+        if self.likelihood and not likelihood_of(self.model):  # joint beliefs rebuilt the model
+            rows.append(("likelihood", vectors_text(self.model, self.likelihood)))
         if self.task == "pr" and self.claimed_lower is not None:
             log10 = self.claimed_lower / math.log(10)
             rows.append(("claimed ln Z", f"{self.claimed_lower:.12g} (log10 Z = {log10:.9g})"))
@@ -160,4 +172,5 @@ def audit(
         model=claim.model,
         certificate=truth.certificate,
         claim_certificate=judgement.worth.certificate if judgement.worth else None,
+        likelihood=likelihood_of(model),
     )
