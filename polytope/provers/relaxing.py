@@ -23,7 +23,7 @@ from polytope.proof.derivation import Bound, Problem, Rejected
 from polytope.proof.questions import OPTIONAL, Question
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.optima import optimum_from_dual
-from polytope.proof.rules.relaxed import Optimum, Relaxed, RelaxedVerdict, relaxation_rows
+from polytope.proof.rules.relaxed import Optimum, Relaxed, RelaxedVerdict, full_name
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose, tolerance
 from polytope.provers import tuning
@@ -66,17 +66,19 @@ class Relaxation(Displayed):
 
     def lines(self) -> Iterator[str]:
         if self.status == "infeasible":
-            checked = "checked" if self.upper == -math.inf else "not checked"
             cause = "no beliefs fit the model's zeros"
-            yield f"infeasible: {cause}, so every assignment has weight zero ({checked})"
+            yield f"infeasible: {cause}, so every assignment has weight zero ({self._how_far_checked()})"
         elif self.upper is not None:
             yield f"{self.status}: {QUANTITIES[self.task]} ≤ {rounded(self.upper, +1)}"
         elif self.relaxation == "region":
             yield f"{self.status}: no bound on ln Z follows from this free energy"
         else:
             yield f"{self.status}: no bound"
-        name, optimum = relaxation_rows(self.relaxation, self.definition, self.optimum)
-        rows = [name, *question_rows(self.model, self.evidence), optimum]
+        rows = [
+            ("relaxation", full_name(self.relaxation, self.definition)),
+            *question_rows(self.model, self.evidence),
+            ("optimum", self.optimum.text()),
+        ]
         if self.marginals is not None:
             meaning = "an estimate" if self.finished else "the last reached, not the optimum"
             rows.append(("value", f"{self.value:.10g} ({meaning})"))
@@ -88,6 +90,11 @@ class Relaxation(Displayed):
         if self.rounds > 1:
             rows.append(("programs solved", f"{self.rounds:,}"))
         yield from table([*rows, time_row(self.seconds, self.interrupted)])
+
+    def _how_far_checked(self) -> str:
+        if self.optimum.upper == -math.inf:
+            return "checked"
+        return "only the latter is checked" if self.upper == -math.inf else "not checked"
 
 
 def relax(
@@ -149,7 +156,7 @@ def relax(
     )
     return Relaxation(
         relaxation=request.title,
-        definition="".join(term.definition() for term in root.terms if isinstance(term, Relaxed)),
+        definition="".join(term.definition(model) for term in root.terms if isinstance(term, Relaxed)),
         task=question.task,
         evidence=question.evidence,
         status=Termination.OPTIMAL if _is_confirmed(solution.value, optimum) else solution.status,

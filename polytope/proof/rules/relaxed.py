@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, owners_of
 from messagepassing.display import Row
 from messagepassing.model import Model
+from messagepassing.structured import StructuredModel
 from polytope.output.wording import interval as interval_text, rounded
 from polytope.proof.derivation import Interval, Problem, require, require_indices
-from polytope.proof.questions import Question, Term, Verdict
+from polytope.proof.questions import OPTIONAL, Question, Term, Verdict
 from polytope.proof.rules.feasibility import Polytope
 from polytope.proof.rules.likelihoods import require_no_other_term
 from polytope.proof.rules.shifts import require_room, with_scopes
@@ -45,13 +46,18 @@ class RelaxedVerdict(Verdict):
     relaxation: str  # as `relax` calls it
     definition: str  # what the name leaves open, in words
     optimum: Optimum
+    parameters: dict[str, Any] | None = field(repr=False, metadata=OPTIONAL)  # the term's arrays
 
     def lines(self, *details: Row) -> Iterator[str]:
-        return super().lines(*relaxation_rows(self.relaxation, self.definition, self.optimum), *details)
+        """The optimum comes first. The status and the interval that follow are those of V."""
+        yield f"relaxation {full_name(self.relaxation, self.definition)}: optimum {self.optimum.text()}"
+        if self.parameters:
+            details = ("parameters", f"{', '.join(self.parameters)} (see --json)"), *details
+        yield from super().lines(*details)
 
 
-def relaxation_rows(name: str, definition: str, optimum: Optimum) -> list[Row]:
-    return [("relaxation", f"{name} ({definition})" if definition else name), ("optimum", optimum.text())]
+def full_name(title: str, definition: str) -> str:
+    return f"{title} ({definition})" if definition else title
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,13 +73,29 @@ class Relaxed(Term):
         require(self.name in self.TASKS, f"{self.name[:40]!r} is not one of {', '.join(self.TASKS)}")
         require(question.task == self.TASKS[self.name], "the relaxation is of another task")
         require_no_other_term(question, self)
+        if question.task == "map" and isinstance(model, StructuredModel):
+            # A sum over helpers can exceed the maximum over any polytope, so V ≤ optimum would fail.
+            observed = model.observed_states(dict(question.evidence))
+            model.decomposition(summing=False).require_maximisable(observed)
         return problem
 
     def title(self) -> str:
         return self.name
 
-    def definition(self) -> str:
+    def details(self) -> str:
         return ""
+
+    def definition(self, model: Model) -> str:
+        """What the title leaves open. Structured factors are relaxed as their chains of small tables."""
+        phrases = [self.details()]
+        if isinstance(model, StructuredModel):
+            helpers = len(model.decomposition(summing=self.TASKS[self.name] != "map").helper_owners)
+            phrases += [f"with {_counted(helpers, 'helper variable')}"] if helpers else []
+        return ", ".join(filter(None, phrases))
+
+    def parameters(self) -> dict[str, Any] | None:
+        """The fields that neither the title nor the definition states in full."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)} or None
 
     def concluded(self, model: Model, interval: Interval, gap: float | None, verdict: Verdict) -> Verdict:
         lower, upper = map(float, (interval.findings or {}).get("optimum", (-math.inf, math.inf)))
@@ -82,8 +104,16 @@ class Relaxed(Term):
         has_lower = lower > -math.inf or upper == -math.inf
         optimum = Optimum(lower if has_lower else None, upper if upper < math.inf else None)
         return RelaxedVerdict(
-            **vars(verdict), relaxation=self.title(), definition=self.definition(), optimum=optimum
+            **vars(verdict),
+            relaxation=self.title(),
+            definition=self.definition(model),
+            optimum=optimum,
+            parameters=self.parameters(),
         )
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,8 +168,8 @@ class Reweighted(Polyhedral):
             require(_is_forest(compress(couplings, forest)), "a forest has a cycle")
         return super().posed(model, question, problem)
 
-    def definition(self) -> str:
-        return f"{self.forests:,} forest{'s' * (self.forests > 1)}"
+    def details(self) -> str:
+        return _counted(self.forests, "forest")
 
     def counting(self, problem: Problem) -> Floats:
         count, uses = problem.layout.variable_count, self._uses()
@@ -204,8 +234,8 @@ class RegionEnergy(Polyhedral):
         layout.projection(parents, children)  # it raises ValueError unless each child lies inside its parent
         return super().posed(model, question, problem)
 
-    def definition(self) -> str:
-        return f"{len(self.arities):,} regions"
+    def details(self) -> str:
+        return _counted(len(self.arities), "region")
 
     def polytope(self, problem: Problem) -> Polytope:
         first = problem.layout.factor_count

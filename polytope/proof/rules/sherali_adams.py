@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, combinations
@@ -39,7 +40,7 @@ class SheraliAdams(Polyhedral):
     def title(self) -> str:
         return f"{self.name}:{self.level}"
 
-    def definition(self) -> str:
+    def details(self) -> str:
         return "connected sets only" if self.connected else ""
 
     def is_exact(self, problem: Problem) -> bool:
@@ -79,17 +80,19 @@ class _Family:
 
     def __init__(self, layout: Layout, budget: Budget) -> None:
         self.scopes: set[Scope] = set()
+        self._by_size: dict[int, list[Scope]] = defaultdict(list)
         self._states, self._budget, self._terms = layout.cardinalities.tolist(), budget, 0
 
     def add(self, scopes: Iterable[Scope]) -> None:
         for scope in scopes:
             if scope not in self.scopes:
                 self.scopes.add(scope)
+                self._by_size[len(scope)].append(scope)
                 self._terms += len(scope) * math.prod(self._states[variable] for variable in scope)
                 self._budget.require(BYTES_PER_TERM * min(self._terms, 1e30))
 
     def of_size(self, size: int) -> list[Scope]:
-        return [scope for scope in self.scopes if len(scope) == size]
+        return self._by_size.get(size, [])
 
 
 def _add_connected(family: _Family, layout: Layout, level: int) -> None:

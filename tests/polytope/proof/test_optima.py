@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import cache
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -12,18 +13,21 @@ import polytope
 from messagepassing import Budget, FactorGraph, Layout, Model
 from messagepassing.arrays import offsets_of
 from messagepassing.cycles import ProjectionGraph, violated_cycles
+from messagepassing.factors import NoisyOr
 from messagepassing.regions import Forests, RegionGraph
 from polytope import programs
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.feasibility import Polytope, feasible_point
-from polytope.proof.rules.maxima import factorwise, round_down
+from polytope.proof.rules.maxima import factorwise, refute, round_down
+from polytope.proof.rules.moments import MomentRelaxation
 from polytope.proof.rules.optima import optimum_from_dual, optimum_from_point
 from polytope.proof.rules.reductions import eliminate
 from polytope.proof.rules.relaxed import NamedPolytope, RegionEnergy, Reweighted
 from polytope.proof.rules.sherali_adams import SheraliAdams
-from polytope.proof.rules.shifts import add_factors, shift
+from polytope.proof.rules.shifts import add_factors, propagate, shift
+from polytope.proof.rules.splits import branch, inherit, join, meet, part
 from polytope.proof.verdict import pose
 from tests import exact_relaxations, reference
 from tests.exact_relaxations import frustrated_model
@@ -141,6 +145,53 @@ def test_a_mixture_must_be_of_the_stated_forests():
     other = Reweighted("trw", 3, [1, 1, 0, 1, 0, 1, 0, 1, 1])
     with pytest.raises(Rejected, match="not of the relaxation's forests"):
         polytope.check(TRIANGLE, replace(proof, question=replace(proof.question, terms=(other,))))
+
+
+def test_a_level_far_above_every_component_adds_nothing():
+    """Scanning all the sets once for each size up to the level took minutes, and read no clock."""
+    count = 60_000
+    pairs = Model.from_tables([2] * count, [(np.arange(count).reshape(-1, 2), np.ones((2, 2)))])
+    term = SheraliAdams("sherali-adams", count - 1, True)
+    layout = term.polytope(posed(pairs, term).under(Budget.of(30))).layout
+    assert layout.factor_count == count + count // 2
+
+
+def with_terms(proof, *terms):
+    return replace(proof, question=proof.question.with_terms(*terms))
+
+
+MAP_TERMS = [NamedPolytope("local"), SheraliAdams("sherali-adams", 2, False), MomentRelaxation("sdp")]
+
+
+@pytest.mark.parametrize("terms", list(combinations(MAP_TERMS, 2)))
+def test_a_question_has_one_optimum(terms):
+    with pytest.raises(Rejected, match="does not go with"):
+        polytope.check(TRIANGLE, with_terms(polytope.solve(TRIANGLE).certificate, *terms))
+
+
+@pytest.mark.parametrize("term", [*MAP_TERMS, NamedPolytope("marginal")])
+def test_a_sum_over_helpers_is_no_lower_bound_on_a_linear_program(term):
+    """With the child on, V = ln(1 − 0.9¹¹), but no assignment of the helpers is worth more than ln 0.1."""
+    model = Model.from_tables([2] * 12, [NoisyOr(range(11), 11, [0.1] * 11)])
+    off, on = (polytope.solve(model, evidence={11: state}).certificate for state in (0, 1))
+    assert polytope.check(model, with_terms(off, term)).optimum.lower == pytest.approx(0, abs=1e-9)
+    with pytest.raises(Rejected, match="only maximises"):
+        polytope.check(model, with_terms(on, term))
+
+
+def test_a_refutation_or_a_join_hides_no_step_that_holds_only_for_assignments():
+    """The local polytope has a point, worth 0 and an entropy of ln 2, though no assignment is possible."""
+    unequal = Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 1 - np.eye(2))])
+    for term in (NamedPolytope("local"), Reweighted("trw", 2, [1, 1, 0, 0, 1, 1])):
+        root = posed(unequal, term)
+        split = branch(root, 0, [0, 1])
+        joined = join(*(factorwise(propagate(part(split, index), 9)) for index in (0, 1)))
+        eliminated = factorwise(eliminate(root, [True, False, False]))
+        for bound in (joined, eliminated, meet(root, joined)):
+            assert bound.upper == -math.inf
+            for hidden in (bound, refute(root, bound), inherit(root, bound)):
+                with pytest.raises(Rejected):
+                    optimum_from_dual(root, hidden)
 
 
 @cache

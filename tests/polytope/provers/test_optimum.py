@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,8 +14,10 @@ from messagepassing.factors import Parity
 from messagepassing.regions import region_graph
 from polytope import programs
 from polytope.cli import run
+from polytope.output.serialising import to_json
 from polytope.programs import room
 from polytope.programs.relaxations import sherali_adams_program
+from polytope.proof.rules.relaxed import Optimum
 from tests import exact_relaxations, reference
 from tests.exact_relaxations import frustrated_model
 
@@ -127,6 +130,24 @@ def test_evidence_likelihoods_and_structured_factors_are_part_of_the_question(na
     lower, upper = checked(model, name, **asked)
     truth = polytope.solve(model, "pr" if name == "trw" else "map", **asked)
     assert truth.lower - 1e-9 <= lower <= upper <= lower + 1e-6
+
+
+def test_the_verdict_leads_with_the_optimum_and_states_the_whole_relaxation():
+    model = Model.from_tables([2] * 6, [Parity(range(6)), ([(0, 1), (1, 2), (0, 2)], 3 - 2 * np.eye(2))])
+    for name, arrays in (("trw", {"members"}), ("region", {"variables", "numbers", "homes"})):
+        result = polytope.relax(model, name)
+        verdict, [term] = polytope.check(model, result.certificate), result.certificate.question.terms
+        assert verdict.definition == result.definition
+        assert next(verdict.lines()).endswith(f"with 1 helper variable): optimum {result.optimum.text()}")
+        stated = json.loads(to_json(verdict))["parameters"]
+        assert all(stated[array] == getattr(term, array).tolist() for array in arrays)
+
+
+def test_an_infeasible_program_says_which_part_is_checked():
+    unequal = Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 1 - np.eye(2))])
+    result = polytope.relax(unequal, "cycle")
+    assert next(result.lines()).endswith("(checked)")
+    assert "only the latter" in next(replace(result, optimum=Optimum()).lines())
 
 
 def test_an_unfinished_program_has_only_true_sides():
