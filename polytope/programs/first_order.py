@@ -56,10 +56,9 @@ class FirstOrderSolver:
             return ProgramSolution(Termination.INFEASIBLE, -math.inf)
         self._start(messages)
         best, best_duals, best_cuts = self._dual_value(), self.duals, self.cuts
-        length, rounds, status = float(pdhg.FIRST_ITERATIONS), 0, Termination.UNFINISHED
+        length, status = float(pdhg.FIRST_ITERATIONS), Termination.UNFINISHED
         while not budget.spent:
             error = self._round(int(length), budget)
-            rounds += 1
             if (bound := self._dual_value()) <= best:
                 best, best_duals, best_cuts = bound, self.duals, self.cuts
             if best < self.least - TOLERANCE * abs(self.least) - self.scale:
@@ -73,7 +72,7 @@ class FirstOrderSolver:
             length = min(pdhg.GROWTH * length, CUTTING_ITERATIONS if cutting else pdhg.MOST_ITERATIONS)
         duals = Named([best_duals], ["consistency"])
         cuts = best_cuts.priced(best_cuts.multipliers.clip(0)).plus(self.cuts.cycles)
-        return ProgramSolution(status, best, self.beliefs, duals, cuts, rounds=1)
+        return ProgramSolution(status, best, self.beliefs, duals, cuts)
 
     def _start(self, messages: Floats | None) -> None:
         self.duals = np.zeros(len(self.consistency.right_side))
@@ -132,11 +131,8 @@ class FirstOrderSolver:
             self._violation /= 10
         if not len(found):
             return False
-        found = found[
-            np.argsort(found.slacks(cut) / np.sqrt(found.lengths))[
-                : self.layout.factor_count + self.layout.state_count
-            ]
-        ]
+        deepest_first = np.argsort(found.slacks(cut) / np.sqrt(found.lengths))
+        found = found[deepest_first[: self.layout.factor_count + self.layout.state_count]]
         kept = np.flatnonzero(self.cuts.idle_rounds <= MAX_IDLE_ROUNDS)
         rows, right = self.projection.rows(found)
         self.cuts = self.cuts[kept].extended(found)

@@ -78,10 +78,8 @@ def reweighted(request: Request, root: Problem, budget: Budget) -> SolvedProgram
 
 
 def _by_cones(dual: TrwDual, regions: RegionGraph, cycles: bool, budget: Budget) -> ProgramSolution:
-    head_start, solving = (
-        budget.fraction(tuning.RELAX_HEAD_START_SHARE),
-        budget.fraction(tuning.RELAX_SOLVING_SHARE),
-    )
+    head_start = budget.fraction(tuning.RELAX_HEAD_START_SHARE)
+    solving = budget.fraction(tuning.RELAX_SOLVING_SHARE)
     if cycles:
         _gather_cycles(dual, head_start)
     dual.minimise(tuning.RELAX_POLISHING_ITERATIONS, head_start)
@@ -176,7 +174,7 @@ def regional(request: Request, root: Problem, budget: Budget) -> SolvedProgram:
         if solution.beliefs is None:
             yield _tangent_bound(root, split, np.ones(polytope.layout.entry_count), budget)
             return
-        beliefs = np.append(regions.factor_beliefs(solution.beliefs), solution.beliefs)
+        beliefs = _of_all_tables(regions, solution.beliefs)
         yield from point_bound(root, polytope, beliefs, Cycles.joined(), budget)
         if split.concave:
             yield (bound := _tangent_bound(root, split, beliefs, budget.fraction(1 / 2)))
@@ -185,13 +183,16 @@ def regional(request: Request, root: Problem, budget: Budget) -> SolvedProgram:
             if upper - (solution.value or 0.0) > tolerance(upper, None) / 10:
                 exact_logs = _by_double_loop(regions, split, budget.fraction(1 / 2)).beliefs
                 if exact_logs is not None:
-                    yield _tangent_bound(
-                        root, split, np.append(regions.factor_beliefs(exact_logs), exact_logs), budget
-                    )
+                    yield _tangent_bound(root, split, _of_all_tables(regions, exact_logs), budget)
 
     return SolvedProgram(
         solution, partition.exact_sum(problem, budget=budget) if exact else None, regions, prove
     )
+
+
+def _of_all_tables(regions: RegionGraph, beliefs: Floats) -> Floats:
+    """The factors' beliefs and then the regions', as the term's polytope lists them."""
+    return np.append(regions.factor_beliefs(beliefs), beliefs)
 
 
 def _regions_of(term: RegionEnergy, graph: FactorGraph) -> RegionGraph:
@@ -224,7 +225,6 @@ def _tangent_bound(root: Problem, split: EntropySplit, beliefs: Floats, budget: 
     polytope, weights = root.term(RegionEnergy).polytope(root), beliefs.clip(LEAST_WEIGHT, 1)
     regions = on_tables(tangent(root, split.conditional, weights).graph, polytope.parents, polytope.children)
     duals = maximise(regions, False, budget).duals
-    messages = regions.consistency.shift(
-        duals["consistency"] if duals else 0 * regions.consistency.right_side
-    )[2]
+    prices = duals["consistency"] if duals else np.zeros_like(regions.consistency.right_side)
+    _, _, messages = regions.consistency.shift(prices)
     return optimum_from_tangent(root, split.conditional, weights, messages)

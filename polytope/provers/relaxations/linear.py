@@ -54,11 +54,13 @@ def linear(request: Request, root: Problem, budget: Budget) -> SolvedProgram:
         if solution.status is Termination.INFEASIBLE:
             yield from refutation(root, polytope, budget)
             return
-        if not solution.finished:
+        if not solution.finished:  # first, since the search for a point may then run out of time
             yield _assignment_bound(root, shifted, budget)
         if solution.beliefs is not None:
             points = list(point_bound(root, polytope, solution.beliefs, solution.cycles, budget))
-            yield from points or [_assignment_bound(root, shifted, budget)]
+            yield from points
+            if solution.finished and not points:
+                yield _assignment_bound(root, shifted, budget)
 
     return SolvedProgram(
         solution, bound, on_tables(root.graph, polytope.parents, polytope.children, problem.layout), prove
@@ -92,6 +94,8 @@ def _by_pdhg(regions: RegionGraph, cycles: bool, budget: Budget) -> ProgramSolut
         return NOT_SOLVED
     graph = FactorGraph(regions.layout, regions.theta, regions.graph.constant)
     solver = FirstOrderSolver(graph, regions.consistency, cycles, budget)
+    if budget.spent:  # on millions of entries, starting and then checking the duals take seconds more
+        return NOT_SOLVED
     if not all(map(np.array_equal, regions.graph.arcs, (regions.parents, regions.children))):
         return solver.solve(budget)
 
@@ -100,11 +104,8 @@ def _by_pdhg(regions: RegionGraph, cycles: bool, budget: Budget) -> ProgramSolut
     assert start.assignment is not None
     attained = regions.graph.score(start.assignment)
     solution = solver.solve(budget, start.messages, attained)
-    if (
-        solution.value is not None
-        and solution.finished
-        and math.isclose(solution.value, attained, rel_tol=1e-8)
-    ):
+    optimum = solution.value if solution.finished else None
+    if optimum is not None and math.isclose(optimum, attained, rel_tol=1e-8):
         beliefs = np.bincount(regions.layout.selected_entries(start.assignment), minlength=len(graph.theta))
         return replace(solution, beliefs=beliefs.astype(float))
     return solution
@@ -139,8 +140,9 @@ def refutation(root: Problem, polytope: Polytope, budget: Budget) -> Iterator[Bo
         cuts = solution.cuts.priced(scale * solution.multipliers)
         messages = regions.consistency.shift(scale * solution.duals["consistency"])
         with suppress(Rejected):
-            yield (bound := refute(root, factorwise(shift(with_multipliers(problem, cuts), *messages))))
-            yield optimum_from_dual(root, bound)
+            shifted = shift(with_multipliers(problem, cuts), *messages)
+            refuted = refute(root, factorwise(shifted))
+            yield from (refuted, optimum_from_dual(root, refuted))
 
 
 def exact_refutation(root: Problem, budget: Budget) -> Bound | None:
@@ -169,9 +171,8 @@ def _marginal(root: Problem, budget: Budget) -> SolvedProgram:
         if beliefs[root.layout.state_offsets[:-1] + states].min(initial=1) < 1 - tuning.ROUNDING_NOISE:
             with np.errstate(divide="ignore"):  # every assignment within an optimum's support is optimal
                 logs = np.append(np.zeros(root.layout.entry_count), np.log(solution.beliefs))
-            yield factorwise(
-                fix(root, decode(FactorGraph(joined(root.layout, regions.layout), logs), budget))
-            )
+            support = FactorGraph(joined(root.layout, regions.layout), logs)
+            yield factorwise(fix(root, decode(support, budget)))
 
     return SolvedProgram(solution, bound, regions, prove)
 

@@ -63,17 +63,16 @@ def _with_shared_pairs(polytope: Polytope, beliefs: Floats) -> tuple[Polytope, F
 
     The cycles of two links make those factors agree on it, so mixing can give them no slack.
     """
-    layout, pairs = polytope.layout, polytope.layout.neighbour_pairs()
-    family = Layout(layout.cardinalities, 2 * np.arange(len(pairs) + 1), pairs.ravel())
+    layout = polytope.layout
     if layout.arities.max(initial=0) <= 2:
         return polytope, beliefs
+    pairs = layout.neighbour_pairs()
+    family = Layout(layout.cardinalities, 2 * np.arange(len(pairs) + 1), pairs.ravel())
     members, factors = scopes.inclusions(family, layout, limited=False)
     several = np.bincount(members) > 1
     wider = scopes.joined(layout, family.only(np.flatnonzero(several)))
-    parents, children = (
-        factors[several[members]],
-        layout.factor_count + (np.cumsum(several) - 1)[members[several[members]]],
-    )
+    pair_tables, shared = layout.factor_count + np.cumsum(several) - 1, several[members]
+    parents, children = factors[shared], pair_tables[members[shared]]
     above, below, places = wider.arc_entries(parents, children)
     sums = np.bincount(below[places], beliefs[above], wider.entry_count)
     means = sums / np.bincount(below, minlength=wider.entry_count).clip(1)
@@ -198,18 +197,14 @@ def _transported(consistency: Consistency, beliefs: Floats, total: int) -> Ints:
     """
     layout, parents = consistency.layout, consistency.parents
     starts, states = layout.state_offsets[:-1], layout.state_count
-    scaled = (
-        total
-        * beliefs
-        / (consistency.totals @ beliefs).clip(tuning.ROUNDING_LEAST_BELIEF)[layout.entry_factors]
-    )
+    table_sums = (consistency.totals @ beliefs).clip(tuning.ROUNDING_LEAST_BELIEF)
+    scaled = total * beliefs / table_sums[layout.entry_factors]
     own = scaled[:states].astype(np.int64)
     own[starts + layout.best_states(own)] += total - np.add.reduceat(own, starts)
     above, below, places = layout.arc_entries(parents, consistency.children)
     shares = np.full(len(scaled), 1 - tuning.ROUNDING_LEAST_BELIEF)
-    np.minimum.at(
-        shares, above, shares[above] * (own[below] / np.bincount(places, scaled[above]).clip(1))[places]
-    )
+    room = own[below] / np.bincount(places, scaled[above]).clip(1)
+    np.minimum.at(shares, above, shares[above] * room[places])
     counts = np.append(own, (scaled * shares)[states:].astype(np.int64))
 
     # The north-west corner rule: each variable steps to its next state once a state's shortfall is met.
@@ -219,10 +214,8 @@ def _transported(consistency: Consistency, beliefs: Floats, total: int) -> Ints:
     ends = _running_sums(shortfalls, sizes)
     order = np.lexsort((ends, owners))
     steps = np.bincount(owners)[layout.variable_count :]
-    ends, entries = (
-        ends[order],
-        layout.table_offsets[owners] + _running_sums(strides[order], steps) - strides[order],
-    )
+    ends, strides = ends[order], strides[order]
+    entries = layout.table_offsets[owners] + _running_sums(strides, steps) - strides
     masses = np.where(ranges(0, steps) == 0, ends, np.diff(ends, prepend=0))
     np.add.at(counts, entries[masses > 0], masses[masses > 0])
     return counts
