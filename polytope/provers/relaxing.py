@@ -151,9 +151,8 @@ def relax(
         )[1]
         marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
     binding = solution.cuts.binding(tuning.RELAX_LEAST_MULTIPLIER).cycles
-    cycles = tuple(
-        tuple(cycle.tolist()) for cycle in ProjectionGraph(built.graph.layout).variables_round(binding)
-    )
+    walks = ProjectionGraph(built.graph.layout).variables_round(binding)
+    cycles = tuple(tuple(walk[walk < len(model.cardinalities)].tolist()) for walk in walks)  # no helpers
     return Relaxation(
         relaxation=request.title,
         definition="".join(term.definition(model) for term in root.terms if isinstance(term, Relaxed)),

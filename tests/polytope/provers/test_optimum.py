@@ -143,6 +143,15 @@ def test_the_verdict_leads_with_the_optimum_and_states_the_whole_relaxation():
         assert all(stated[array] == getattr(term, array).tolist() for array in arrays)
 
 
+def test_cycles_show_no_helper():
+    rng, cycles = np.random.default_rng(0), []
+    for _ in range(5):
+        priors = np.arange(8)[:, None], rng.uniform(0.2, 1, (8, 2))
+        checks = [Parity(rng.permutation(8)[:5], odd=True) for _ in range(4)]
+        cycles += polytope.relax(Model.from_tables([2] * 8, [priors, *checks]), "cycle").cycles
+    assert max(variable for cycle in cycles for variable in cycle) < 8
+
+
 def test_an_infeasible_program_says_which_part_is_checked():
     unequal = Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 1 - np.eye(2))])
     result = polytope.relax(unequal, "cycle")
