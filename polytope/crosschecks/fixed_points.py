@@ -25,7 +25,7 @@ from polytope.output.wording import rounded
 from polytope.programs.room import require_room
 from polytope.proof.certificate import Certificate
 from polytope.proof.questions import OPTIONAL
-from polytope.provers.fixed_points.proving import Candidate, Enclosure, prove_fixed_point, swept
+from polytope.provers.fixed_points.proving import Enclosure, RegionTables, prove_fixed_point, swept
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solving import DEFAULT_TIME_LIMIT
 
@@ -209,7 +209,7 @@ class _Examiner:
     ) -> FixedPoint:
         """The verdict on tables of which some may be missing, as NaN."""
         guide = marginalised(regions.consistency, tables)
-        candidate = Candidate(regions, merged, self._marginals(regions, guide), tables, guide, messages)
+        candidate = RegionTables(regions, merged, self._marginals(regions, guide), tables, guide, messages)
         proof = prove_fixed_point(self.model, self.evidence, candidate, self.tolerance, self.budget)
         enclosure = proof.enclosure
         proved = FixedPoint(

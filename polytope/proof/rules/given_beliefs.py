@@ -98,7 +98,7 @@ class FreeEnergy:
 
 
 @dataclass(frozen=True, eq=False)
-class Comparison:
+class GivenTables:
     """Given table k is factor k of `layout`, and is held against a marginal of the region `regions[k]`."""
 
     layout: Layout
@@ -126,7 +126,7 @@ class GivenBeliefs(Term):
     beliefs: Floats
 
     def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
-        """The problem keeps its tables. Its terms gain the validated FreeEnergy and Comparison."""
+        """The problem keeps its tables. Its terms gain the validated FreeEnergy and GivenTables."""
         others = {term.KEY for term in question.terms} - {self.KEY, "likelihood"}
         require(
             question.task == "pr" and not others, "pseudomarginals need task pr, and no term but likelihood"
@@ -188,7 +188,7 @@ class GivenBeliefs(Term):
         require(np.all(self.counting[~energy.is_inner] > 0), "an outer counting number is not above 0")
         return energy
 
-    def _comparison(self, energy: FreeEnergy, count: int, allowed: Bools) -> Comparison:
+    def _comparison(self, energy: FreeEnergy, count: int, allowed: Bools) -> GivenTables:
         """The model has `count` variables. Any helpers of structured factors follow them."""
         layout = energy.layout
         require(len(self.marginals) == len(allowed), "each state of the model needs a marginal")
@@ -197,7 +197,7 @@ class GivenBeliefs(Term):
         require(len(self.beliefs) == layout.sizes[self.tables].sum(), "the beliefs do not fit the tables")
         given = layout.only(self.tables)
         singletons = Layout(layout.cardinalities, np.arange(count + 1), np.arange(count))
-        return Comparison(
+        return GivenTables(
             singletons.extended(given.arities, given.scope_variables),
             np.append(self.homes[:count], self.tables),
             np.append(self.marginals[allowed], self.beliefs),

@@ -12,7 +12,7 @@ from messagepassing.arrays import Floats, Ints, in_runs, ranges
 from messagepassing.budget import Budget
 from polytope.proof.derivation import Bound, Problem, require, require_indices, rule
 from polytope.proof.rounding import EPSILON, Balls, accumulate
-from polytope.proof.rules.given_beliefs import Comparison, FreeEnergy
+from polytope.proof.rules.given_beliefs import FreeEnergy, GivenTables
 from polytope.proof.rules.message_equations import MessageEquations, Support
 from polytope.proof.rules.shifts import require_room
 from polytope.proof.sparse_balls import SparseBalls, log_sums_and_shares, negated, raised, sizes_of
@@ -60,7 +60,7 @@ def krawczyk(
     share = raised(through(preconditioner, residuals) / margins).max(initial=0)
     require(share < 1, "the map leaves the box")
 
-    radius = distance(equations, Balls(centre, raised(share * widths)), problem.term(Comparison))
+    radius = distance(equations, Balls(centre, raised(share * widths)), problem.term(GivenTables))
     findings = {"radius": (0.0, radius), "fixed_points": (1.0, math.inf)}
     if not equations.excluded:  # else fixed points with fewer zeros may come arbitrarily near
         findings["isolated_radius"] = (0.0, radius)
@@ -155,7 +155,7 @@ def _images(preconditioner: SparseBalls, slopes: SparseBalls, widths: Floats, bu
     return images
 
 
-def distance(equations: MessageEquations, point: Balls, given: Comparison) -> float:
+def distance(equations: MessageEquations, point: Balls, given: GivenTables) -> float:
     """How far the given beliefs can be from those of a fixed point whose messages lie in these balls."""
     energy, layout = equations.energy, equations.energy.layout
     entries = np.flatnonzero(equations.believed & ~energy.is_inner[layout.entry_factors])

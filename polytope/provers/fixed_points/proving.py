@@ -22,7 +22,7 @@ from polytope.proof.checking import certify
 from polytope.proof.derivation import REFUSALS, Bound, Problem
 from polytope.proof.questions import Question
 from polytope.proof.rounding import Balls
-from polytope.proof.rules.given_beliefs import Comparison, FreeEnergy, GivenBeliefs
+from polytope.proof.rules.given_beliefs import FreeEnergy, GivenBeliefs, GivenTables
 from polytope.proof.rules.krawczyk import derivative, distance, krawczyk, validated_gauge
 from polytope.proof.rules.message_equations import MessageEquations, Support
 from polytope.proof.rules.splits import meet
@@ -43,7 +43,7 @@ from polytope.provers.fixed_points.uniqueness import concavity_weights, contract
 NONE = np.zeros(0, np.int64)
 
 
-class Candidate(NamedTuple):
+class RegionTables(NamedTuple):
     """Beliefs to be held against the free energy of `regions`."""
 
     regions: RegionGraph
@@ -75,7 +75,7 @@ class FixedPointProof:
 
 
 def prove_fixed_point(
-    model: Model, evidence: tuple[tuple[int, int], ...], given: Candidate, wanted: float, budget: Budget
+    model: Model, evidence: tuple[tuple[int, int], ...], given: RegionTables, wanted: float, budget: Budget
 ) -> FixedPointProof:
     """What can be proved in the time. The search for a nearer fixed point ends at the `wanted` radius."""
     try:
@@ -103,7 +103,7 @@ def swept(regions: RegionGraph, beliefs: Floats, budget: Budget) -> RegionBelief
     return gbp(regions.graph, settings, regions=regions, messages=np.log(inner.clip(UNDERFLOW)))
 
 
-def _term(given: Candidate) -> GivenBeliefs:
+def _term(given: RegionTables) -> GivenBeliefs:
     regions, layout = given.regions, given.regions.layout
     tables = np.flatnonzero((layout.arities > 1) & ~np.isnan(given.tables[layout.table_offsets[:-1]]))
     name = "region"
@@ -132,7 +132,7 @@ def _has_time(energy: FreeEnergy, budget: Budget) -> bool:
     return bool(tuning.FIXED_POINT_PAIR_COST * pairs * speeds().entry < budget.seconds_left)
 
 
-def _nearest(problem: Problem, given: Candidate, wanted: float) -> Enclosure | None:
+def _nearest(problem: Problem, given: RegionTables, wanted: float) -> Enclosure | None:
     if not _has_time(problem.term(FreeEnergy), problem.budget):
         return None
     best = None
@@ -146,7 +146,7 @@ def _nearest(problem: Problem, given: Candidate, wanted: float) -> Enclosure | N
     return best
 
 
-def _starts(problem: Problem, given: Candidate) -> Iterator[tuple[CentreFinder, Floats]]:
+def _starts(problem: Problem, given: RegionTables) -> Iterator[tuple[CentreFinder, Floats]]:
     """The run's own messages, those that fit the beliefs, and those that sweeps reach from the beliefs."""
     support = Support(problem.term(FreeEnergy))
     built: dict[tuple[bytes, bytes], MessageEquations] = {}
@@ -177,7 +177,7 @@ def _enclosed(problem: Problem, finder: CentreFinder, centre: Floats, nearest: f
     """The proof of the fixed point at a centre, unless that is none, or is no real gain on the `nearest`."""
     equations, budget = finder.equations, problem.budget
     if nearest < math.inf:
-        expected = distance(equations, Balls.exact(centre), problem.term(Comparison))
+        expected = distance(equations, Balls.exact(centre), problem.term(GivenTables))
         if expected > tuning.FIXED_POINT_LEAST_GAIN * nearest:
             return None
     sums, conditionals = equations.sums(centre)
