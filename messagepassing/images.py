@@ -1,11 +1,14 @@
 """Models on the pixels of an image, or the voxels of a volume."""
 
+from contextlib import suppress
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.model import Model
+from messagepassing.validation import are_entries, entry_fault, first_where
 
 
 def from_image(
@@ -17,12 +20,16 @@ def from_image(
     label a followed by label b along an axis. `scales` multiplies it: for each axis of the image, a number
     or an array of the shape of `np.diff(image, axis=axis)`.
     """
-    logs, pairwise = np.asarray(unary, np.float64), np.asarray(table, np.float64)
+    logs, pairwise = _reals(unary, "unary"), _reals(table, "table")
     if logs.ndim < 2 or not logs.size:
         raise InputError(f"unary needs the image's axes and one for the labels, not the shape {logs.shape}")
     *shape, labels = logs.shape
     if pairwise.shape != (labels, labels):
         raise InputError(f"{labels} labels need a table of shape {(labels, labels)}, not {pairwise.shape}")
+    for name, values in (("unary", logs), ("table", pairwise)):
+        if (k := first_where(~are_entries(values.ravel(), log=True))) is not None:
+            place = ", ".join(map(str, np.unravel_index(k, values.shape)))
+            raise InputError(f"{name}[{place}]: {entry_fault(values.flat[k], True)}")
     pixels = np.arange(logs.size // labels).reshape(shape)
     own = pixels.reshape(-1, 1), logs.reshape(-1, labels)
     starts = [np.delete(pixels, -1, axis) for axis in range(pixels.ndim)]
@@ -32,14 +39,23 @@ def from_image(
     return Model.from_tables(np.full(pixels.size, labels), [own, coupled], log=True)
 
 
+def _reals(values: ArrayLike, name: str) -> Floats:
+    """Casting would silently drop a mask or an imaginary part."""
+    if np.ma.is_masked(values):
+        raise InputError(f"{name} has masked entries; say what they are worth, as in {name}.filled(0)")
+    with suppress(TypeError, ValueError):
+        if not np.iscomplexobj(values):
+            return np.asarray(values, np.float64)
+    raise InputError(f"{name} must be an array of real numbers")
+
+
 def _edge_scales(scales: list[ArrayLike] | tuple[ArrayLike, ...], starts: list[Ints]) -> Floats:
     if not isinstance(scales, list | tuple) or len(scales) != len(starts):
         raise InputError(f"scales must be a list with an item for each of the image's {len(starts)} axes")
     flat = []
     for axis, (given, pixels) in enumerate(zip(scales, starts, strict=True)):
-        if np.shape(given) not in ((), pixels.shape):
-            raise InputError(
-                f"the scales along axis {axis} need the shape {pixels.shape}, not {np.shape(given)}"
-            )
-        flat.append(np.broadcast_to(np.asarray(given, np.float64), pixels.shape))
+        sizes = _reals(given, f"scales[{axis}]")
+        if sizes.shape not in ((), pixels.shape):
+            raise InputError(f"the scales along axis {axis} need the shape {pixels.shape}, not {sizes.shape}")
+        flat.append(np.broadcast_to(sizes, pixels.shape))
     return np.concatenate(flat, axis=None)

@@ -69,7 +69,8 @@ def bp(field: PairwiseField, settings: Settings, *, damping: float | None = None
     with suppress(OverBudget):
         progress.run(lambda applied: engine.sweep(settings.budget, applied), damping)
     progress.stop = progress.stop or Stop.TIME_LIMIT
-    marginals = engine.marginals()
+    if (marginals := engine.marginals()) is None:
+        return Beliefs(Stop.CONTRADICTION, progress.outcome[1], log_z=-math.inf)
     return Beliefs(
         *progress.outcome, log_z=engine.log_z, marginals=marginals, details={"damping": progress.damping}
     )

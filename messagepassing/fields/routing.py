@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from messagepassing.budget import OverBudget
+from messagepassing.budget import BYTES_PER_ENTRY, Budget, OverBudget
 from messagepassing.errors import InputError
 from messagepassing.fields.field import field_of, field_size, is_large_field
 from messagepassing.inference import Beliefs, Settings
 from messagepassing.model import Evidence, Model
+from messagepassing.validation import MAX_ENTRIES
 
 FIELD_METHODS = ("trws", "mplp", "bp")
 
@@ -30,7 +31,14 @@ def on_field(
         beliefs = function(field_of(model, model.observed_states(evidence)), settings, **options)
     except OverBudget as error:
         raise InputError(f"method {method} cannot run on this model: {error}") from error
+    is_open = beliefs.value == -np.inf and beliefs.dual != -np.inf
+    if is_open and not settings.budget.spent and _fits_written_out(model, settings.budget):
+        return None  # a field's descent only penalises forbidden pairs, and the general one excludes them
     if beliefs.marginals is None:
         return beliefs
     is_state = np.arange(beliefs.marginals.shape[1]) < model.cardinalities[:, None]
     return replace(beliefs, marginals=beliefs.marginals[is_state])
+
+
+def _fits_written_out(model: Model, budget: Budget) -> bool:
+    return model.layout.entry_count <= min(MAX_ENTRIES, budget.memory // BYTES_PER_ENTRY)

@@ -11,7 +11,7 @@ from messagepassing.fields.field import PairwiseField
 from messagepassing.fields.wiring import Strips, Wiring
 from messagepassing.kernels import kernel, subroutine
 
-TINY = 1e-300  # a message stays above this share of its peak, so that it can be taken out of a belief again
+TINY = 1e-290  # a smaller sum of weights may have lost terms to underflow, so it is redone in logs
 BYTES_PER_LABEL = 32  # for each variable and edge: the messages, and their copies in a certificate
 
 
@@ -35,6 +35,8 @@ class FieldPropagation:
         self._appearance = np.ones(len(wiring.kinds))
         if reweighted:
             self._appearance[wiring.ends.of_edges] = 1 / np.bincount(field.edges[:, 0])[field.edges[:, 0]]
+        # Reweighted messages go into certificates, which hold only finite numbers.
+        self._least = math.log(TINY) if reweighted and field.has_zeros else -math.inf
         self._tops = np.nan_to_num(wiring.tables.max(axis=(1, 2)), neginf=0)
         self._messages = np.zeros((len(wiring.kinds), field.label_count))
         self._changes = np.zeros(field.variable_count)
@@ -42,7 +44,7 @@ class FieldPropagation:
 
     def sweep(self, budget: Budget, damping: float = 0.0) -> float:
         """A backward and a forward pass. Returns the most that the log of a message moved, up to 1."""
-        state = self._appearance, self._tops, self._messages, self._changes, float(damping)
+        state = self._appearance, self._tops, self._messages, self._changes, self._least, float(damping)
         visit = partial(_propagate, self._wiring, self.field.unary, *state)
         self._changes[:] = 0
         self._strips.run(visit, False, budget)
@@ -54,9 +56,13 @@ class FieldPropagation:
         _add_messages(self._wiring.ends.offsets, self._messages, beliefs)
         return beliefs
 
-    def marginals(self) -> Floats:
+    def marginals(self) -> Floats | None:
+        """None if the messages leave some variable no label."""
         beliefs = self.log_beliefs()
-        beliefs -= beliefs.max(axis=1, keepdims=True)
+        tops = beliefs.max(axis=1, keepdims=True)
+        if tops.min() == -np.inf:
+            return None
+        beliefs -= tops
         np.exp(beliefs, out=beliefs)
         return np.divide(beliefs, beliefs.sum(axis=1, keepdims=True), out=beliefs)
 
@@ -114,6 +120,30 @@ def _weigh(wiring: Wiring, kind: int, top: float, power: float, weights: Floats)
     return floor
 
 
+@subroutine
+def _sum_in_logs(cavity: Floats, column: Floats, top: float, power: float, terms: Floats) -> float:
+    """ln Σ_a exp(cavity(a) + power · (column(a) − top)). It overwrites `terms`."""
+    for label in range(len(cavity)):
+        terms[label] = cavity[label] + power * (column[label] - top)
+    unit, total = _exponentiate(terms)
+    return unit + np.log(total) if total > 0 else -np.inf
+
+
+@subroutine
+def _move(message: Floats, logs: Floats, share: float, least: float, damping: float) -> tuple[float, float]:
+    """Move a message towards share · (logs − their peak). Returns that peak, and the largest move up to 1."""
+    peak, change = -np.inf, 0.0
+    for label in range(len(logs)):
+        peak = max(peak, logs[label])
+    for label in range(len(logs)):
+        new = share * (max(logs[label] - peak, least) if peak > -np.inf else least)
+        if message[label] > -np.inf:  # a zero is final
+            move = new - message[label]
+            message[label] += (1 - damping) * move
+            change = max(change, min(abs(move), 1.0))
+    return peak, change
+
+
 @kernel
 def _propagate(
     wiring: Wiring,
@@ -122,6 +152,7 @@ def _propagate(
     tops: Floats,
     messages: Floats,
     changes: Floats,
+    least: float,
     damping: float,
     variables: Ints,
     forward: bool,
@@ -129,6 +160,7 @@ def _propagate(
     """Each variable sends along the edges ahead of it. Returns these variables' part of the free energy."""
     count = unary.shape[1]
     belief, cavity, sums, weights = np.empty(count), np.empty(count), np.empty(count), np.empty(count * count)
+    cavity_logs, terms = np.empty(count), np.empty(count)
     weighed_kind, weighed_power, floor, log_z = -1, 0.0, 0.0, 0.0
     for step in range(len(variables)):
         variable = variables[step if forward else len(variables) - 1 - step]
@@ -148,7 +180,9 @@ def _propagate(
                 weighed_kind, weighed_power = kind, power
                 floor = _weigh(wiring, kind, tops[kind], power, weights)
             for label in range(count):
-                cavity[label] = belief[label] - messages[end, label] / share
+                possible = belief[label] > -np.inf
+                cavity_logs[label] = belief[label] - messages[end, label] / share if possible else -np.inf
+                cavity[label] = cavity_logs[label]
             unit, total = _exponentiate(cavity)
             for label in range(count):
                 sums[label] = floor * total
@@ -157,15 +191,15 @@ def _propagate(
                 sums[wiring.raised_columns[place]] += (
                     weights[place - start] * cavity[wiring.raised_rows[place]]
                 )
-            peak = TINY
             for label in range(count):
-                peak = max(peak, sums[label])
-            for label in range(count):
-                weight = max(sums[label] / peak, TINY)
-                move = share * np.log(weight) - messages[target, label]
-                messages[target, label] += (1 - damping) * move
-                changes[variable] = max(changes[variable], min(abs(move), 1.0))
-            log_z += share * (unit + np.log(peak) + power * tops[kind])
+                if sums[label] > TINY:
+                    sums[label] = unit + np.log(sums[label])
+                else:
+                    column = wiring.tables[kind, :, label]
+                    sums[label] = _sum_in_logs(cavity_logs, column, tops[kind], power, terms)
+            peak, change = _move(messages[target], sums, share, least, damping)
+            changes[variable] = max(changes[variable], change)
+            log_z += share * (peak + power * tops[kind])
             counting -= share
         if forward:
             unit, total = _exponentiate(belief)

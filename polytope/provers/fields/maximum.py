@@ -104,7 +104,9 @@ class FieldMaximum:
         elif stalled:
             self._check()
             descent.consider(expansion_moves(self._field, descent.wiring.ends, descent.labels, self._budget))
-        return not (stalled or near) or self._focus(stalled, (1 - tuning.FIELD_STALL_SHARE / 4) * gap)
+        if not (stalled or near):
+            return True
+        return self._focus(stalled, gap_to_beat=(1 - tuning.FIELD_STALL_SHARE / 4) * gap)
 
     def _sweep(self, count: int, kept: float = 0.0) -> bool:
         """Sweep, and round the messages. Returns whether there is time for more than a check."""
@@ -114,7 +116,8 @@ class FieldMaximum:
             self._sweeps += 1
             if self._sweeps > 1:  # the first also fetches the memory
                 self._sweep_seconds = clock() - began
-            if not (has_time := self._budget.seconds_left > 1.5 * self._check_cost + 3 * self._sweep_seconds):
+            reserve = 1.5 * self._check_cost + 3 * self._sweep_seconds
+            if not (has_time := self._budget.seconds_left > reserve):
                 break
         self._descent.decode()
         return has_time
@@ -136,7 +139,7 @@ class FieldMaximum:
         self._checked_at, self._checked_gap = clock(), self._gap
         self._check_seconds = self._checked_at - began
 
-    def _focus(self, stalled: bool, gap_before: float) -> bool:
+    def _focus(self, stalled: bool, gap_to_beat: float) -> bool:
         """Solve the undecided part while it is small enough. Returns whether to go on with the messages."""
         ledger, descent, field = self._ledger, self._descent, self._field
         self._sweep(tuning.FIELD_KEPT_SWEEPS, tuning.FIELD_KEPT)
@@ -150,19 +153,17 @@ class FieldMaximum:
             return not (ledger.closed or stalled)
         most = ledger.budget.memory / tuning.FOCUS_BYTES_PER_ENTRY
         if not stalled:
-            most = min(
-                most, tuning.FOCUS_ENTRIES_PER_STEP * self._sweeps * len(field.edges) * field.label_count
-            )
+            steps = self._sweeps * len(field.edges) * field.label_count
+            most = min(most, tuning.FOCUS_ENTRIES_PER_STEP * steps)
         kept = self._with_neighbours(kept)
         while not ledger.done:
             entries = np.count_nonzero(kept[field.edges].all(axis=1)) * field.label_count**2
             if stalled and self._may_give_up and kept.mean() > 1 / 2:
                 return False
             if entries > most:
-                return not stalled or (self._gap < gap_before and not self._may_give_up)
-            labels = self._solved(
-                kept, ledger.budget if stalled else self._budget.within(2 * (clock() - self._began))
-            )
+                return not stalled or (self._gap < gap_to_beat and not self._may_give_up)
+            turn = ledger.budget if stalled else self._budget.within(2 * (clock() - self._began))
+            labels = self._solved(kept, turn)
             gc.collect()  # the provers' cycles of references would keep each attempt's copy of the messages
             if labels is None or ledger.closed:
                 return not (ledger.closed or stalled)
@@ -187,9 +188,8 @@ class FieldMaximum:
     def _left_open(self) -> Floats:
         """The number of undecided variables, and the gap in double precision."""
         descent = self._descent
-        return np.array(
-            [self._undecided(descent.labels).sum(), descent.slacks(descent.labels)[0] - descent.value]
-        )
+        dual, _ = descent.slacks(descent.labels)
+        return np.array([self._undecided(descent.labels).sum(), dual - descent.value])
 
     def _solved(self, kept: Bools, turn: Budget) -> Ints | None:
         """The best labels with the optimum of the kept part in their place, if the turn finds it."""

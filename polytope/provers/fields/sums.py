@@ -71,5 +71,6 @@ def _estimate(ledger: FieldLedger, strips: Strips, wiring: Wiring, budget: Budge
         for _ in range(tuning.FIELD_ESTIMATE_SWEEPS):
             if engine.sweep(budget) <= tuning.FIELD_RESIDUAL:
                 break
-    marginals = engine.marginals()[ledger.posed.states()] if ledger.wants_marginals else None
+    rows = engine.marginals() if ledger.wants_marginals else None
+    marginals = None if rows is None else rows[ledger.posed.states()]
     ledger.estimate = Beliefs(Stop.FINISHED, 0, log_z=engine.log_z, marginals=marginals)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polytope
-from messagepassing import Budget, InputError, Model, from_image, generators, read, write
+from messagepassing import Budget, InputError, Model, Stop, from_image, generators, read, write
 from messagepassing.fields import wiring
 from messagepassing.fields.descent import FieldDescent
 from messagepassing.fields.field import field_of
@@ -193,3 +193,54 @@ def test_what_cannot_be_written_out_is_refused_before_it_is():
         with pytest.raises(InputError, match="MB"):
             call()
     assert "entries" not in vars(model.shared)
+
+
+def hard_chain(kind):
+    """Messages along it span thousands of nats."""
+    rng, states = np.random.default_rng(0), np.arange(4)
+    if kind == "strong":
+        return from_image(3000 * rng.normal(size=(40, 4)), 2000 * np.eye(4))
+    slopes = np.where(np.arange(400) < 200, 5, -5)[:, None]
+    ascending = np.where(states[:, None] <= states, 0, -np.inf)
+    return from_image(rng.normal(size=(400, 4)) + slopes * states, ascending)
+
+
+@pytest.mark.parametrize("kind", ["strong", "ascending"])
+def test_the_methods_are_exact_on_a_chain_beyond_the_range_of_weights(kind):
+    model = hard_chain(kind)
+    result, exact = polytope.infer(model, "bp"), polytope.infer(written_out(model), "exact")
+    assert result.log_z == pytest.approx(exact.log_z, abs=1e-6)
+    assert np.array(result.marginals) == pytest.approx(np.array(exact.marginals), abs=1e-6)
+    assert polytope.infer(model, "trws").value == pytest.approx(polytope.solve(written_out(model)).lower)
+
+
+@pytest.mark.parametrize("method", ["bp", "trws", "mplp"])
+def test_evidence_that_the_edges_forbid_is_a_contradiction(method):
+    result = polytope.infer(hard_chain("ascending"), method, evidence={0: 3, 5: 0})
+    assert result.stop is Stop.CONTRADICTION
+
+
+@pytest.mark.parametrize("seed", reference.cases(10, 300))
+def test_bp_is_exact_on_a_chain_with_zeros(seed):
+    rng = np.random.default_rng(seed)
+    unary, table = (
+        np.where(rng.random(shape) < 0.3, -np.inf, rng.choice([1, 900]) * rng.normal(size=shape))
+        for shape in ((5, 3), (3, 3))
+    )
+    model = from_image(unary, table)
+    result = polytope.infer(model, "bp", damping=0.3 * (seed % 2))
+    assert result.log_z == pytest.approx(reference.value(model), abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("unary", "message"),
+    [
+        ([[1, 2], [3]], "real numbers"),
+        ([[1j, 2]], "real numbers"),
+        (np.ma.masked_equal([[1, 2]], 2), "masked"),
+        ([[[0, 0]], [[0, np.nan]]], r"unary\[1, 0, 1\]"),
+    ],
+)
+def test_a_bad_image_is_refused_in_its_own_terms(unary, message):
+    with pytest.raises(InputError, match=message):
+        from_image(unary, np.eye(2))
