@@ -1,6 +1,6 @@
 """The posed problem of a large pairwise model, held with its tables still shared."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import cast
 
@@ -19,6 +19,7 @@ from polytope.proof.rounding import Balls, accumulate, logs_of
 
 BYTES_PER_NUMBER = 24  # of the field: the messages of a step, and the sums that it makes of them
 BYTES_PER_SUMMAND = 64  # of own tables that have to be added up
+GENERAL_RULES = ("meet", "inherit")  # which read nothing of a problem's factors
 
 
 class FieldOrigin(Origin):
@@ -27,7 +28,7 @@ class FieldOrigin(Origin):
 
 @dataclass(frozen=True)
 class _Unwritten:
-    """Stands for a factor graph, so that every rule that reads flat tables rejects the problem."""
+    """Stands for a factor graph, and gives only the variables. A check also calls `require_suited`."""
 
     layout: Layout  # of the variables' own tables
 
@@ -64,6 +65,13 @@ class FieldProblem(Problem):
 def as_field_problem(problem: Problem) -> FieldProblem:
     require(isinstance(problem, FieldProblem), "the rule needs a posed problem with shared tables")
     return cast(FieldProblem, problem)
+
+
+def require_suited(rule: str, premises: Iterable[object]) -> None:
+    """A field's layout lists no couplings, so any other rule that read it would take them to be absent."""
+    if any(isinstance(premise, FieldProblem) for premise in premises):
+        suited = rule.startswith("field_") or rule in ("write_out", *GENERAL_RULES)
+        require(suited, "the rule needs the shared tables written out")
 
 
 def has_field_digest(model: Model, digest: str) -> bool:

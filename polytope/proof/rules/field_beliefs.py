@@ -100,9 +100,7 @@ class _Boxes:
 
     def __init__(self, posed: FieldProblem) -> None:
         self._posed, field = posed, posed.high
-        self._cavities = np.zeros(
-            (2, len(field.edges), field.label_count)
-        )  # at first and at second variables
+        self._cavities = np.zeros((2, len(field.edges), field.label_count))  # at first and second variables
         self._blocks = list(field.blocks(BLOCK_NUMBERS // field.label_count**2))
         self._degrees = np.bincount(field.edges.ravel(), minlength=field.variable_count)[:, None]
 

@@ -2,14 +2,13 @@
 
 from tests.polytope.proof.recipes import FUZZED_ELSEWHERE
 
-FUZZED_ELSEWHERE.update(
-    {
-        "write_out",
-        "field_dual",
-        "field_round_down",
-        "field_focus",
-        "field_score",
-        "field_average",
-        "field_localise",
-    }
-)
+FIELD_RULES = {
+    "write_out",
+    "field_dual",
+    "field_round_down",
+    "field_focus",
+    "field_score",
+    "field_average",
+    "field_localise",
+}
+FUZZED_ELSEWHERE.update(FIELD_RULES)

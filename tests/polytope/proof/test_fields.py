@@ -4,6 +4,7 @@ import itertools
 import math
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal, localcontext
 from fractions import Fraction
 
 import numpy as np
@@ -11,9 +12,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from messagepassing import Budget, Model, from_image
-from polytope.proof.certificate import Certificate
+from polytope.proof.certificate import Certificate, Line
 from polytope.proof.checking import certify, check
-from polytope.proof.derivation import Rejected
+from polytope.proof.derivation import RULES, Rejected
 from polytope.proof.fields import pose_field
 from polytope.proof.questions import Question
 from polytope.proof.rules.entropy import CERTAIN
@@ -36,6 +37,7 @@ from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
 from tests import reference
+from tests.polytope.proof.recipes_fields import FIELD_RULES
 
 
 def random_field(rng):
@@ -184,3 +186,78 @@ def test_each_kind_of_rule_rejects_the_other_kind_of_problem():
         field_dual(write_out(posed(model, "map")))
     with pytest.raises(Rejected, match="depth"):
         field_localise(posed(Model.from_tables([2, 2], [([[0, 1], [1, 0]], 1 + np.eye(2))]), "mar"), 3)
+
+
+def test_a_check_gives_a_field_to_no_rule_for_flat_tables():
+    """`branch`, `condition` and `mixture` read only the layout, which shows none of a field's edges."""
+    model = from_image(np.zeros((2, 2)), np.eye(2), [1.0])
+    bound = field_dual(posed(model, "pr"))
+    certificate = certify(model, conclude(model, Question("pr"), bound.interval), bound)
+    arguments = {
+        "branch": {"factor": 0, "labels": [0, 1]},
+        "condition": {"variable": 0},
+        "mixture": {"shares": [1], "members": []},
+    }
+    for rule in RULES.keys() - FIELD_RULES - {"meet", "inherit"}:
+        steps = (*certificate.steps, Line(rule, (0,), arguments.get(rule, {})), *certificate.steps)
+        with pytest.raises(Rejected, match="written out"):
+            check(model, replace(certificate, steps=steps))
+
+
+def extreme_field(rng, whole=False):
+    """A triangle with a tail, whose entries are tiny, huge, or huge and nearly equal."""
+    labels = int(rng.integers(1, 4))
+
+    def table(sizes, *shape):
+        logs = rng.choice(sizes) * rng.uniform(-1, 1, shape) + rng.choice([0, 0, 0, -1e9, 1e15])
+        return np.round(logs) if whole else logs
+
+    edges = np.array([[0, 1], [2, 1], [0, 2], [3, 2], [1, 0]])[rng.random(5) < [0.9, 0.9, 0.9, 0.7, 0.2]]
+    scales = rng.choice([-1, 0, 1, 3] if whole else [-1, 0, 0.3, 1], len(edges))
+    items = [(edges, table([1e-310, 1e-9, 2, 40, 299], labels, labels), scales)]
+    for variables in ([0, 1, 2, 3], rng.integers(4, size=rng.integers(3))):
+        unary = table([1e-310, 1, 40, 800], len(variables), labels)
+        items.append(
+            (np.reshape(variables, (-1, 1)), np.where(rng.random(unary.shape) < 0.05, -np.inf, unary))
+        )
+    return Model.from_tables([labels] * 4, items, log=True)
+
+
+def exact_scores(model):
+    """Call it where decimals have enough digits to add any doubles exactly."""
+    scores = np.empty(model.cardinalities, object)
+    for states in np.ndindex(scores.shape):
+        entries = (logs[tuple(states[v] for v in scope)] for scope, logs in model.factors)
+        scores[states] = sum(map(Decimal, entries))
+    return scores
+
+
+@pytest.mark.parametrize("seed", reference.cases(30, 1500))
+def test_maxima_of_extreme_entries_hold_with_no_tolerance(seed):
+    rng = np.random.default_rng(seed)
+    model = extreme_field(rng, whole=seed % 2)
+    problem = posed(model, "map")
+    best = meet(problem, *random_bounds(problem, rng))
+    with localcontext(prec=1200):
+        assert Decimal(best.lower) <= exact_scores(model).max() <= Decimal(best.upper)
+
+
+@pytest.mark.parametrize("seed", reference.cases(30, 1500))
+def test_sums_of_extreme_entries_hold_with_no_tolerance(seed):
+    rng = np.random.default_rng(seed)
+    model = extreme_field(rng)
+    problem = posed(model, "mar")
+    best = meet(problem, *random_bounds(problem, rng))
+    with localcontext(prec=1200):
+        scores = exact_scores(model)
+        if (top := scores.max()).is_infinite():
+            assert best.lower == -math.inf
+            return
+        lower, upper, scores = Decimal(best.lower) - top, Decimal(best.upper) - top, scores - top
+    with localcontext(prec=60):
+        weights = np.exp(scores)
+        assert lower <= weights.sum().ln() <= upper
+        rows = [np.moveaxis(weights, v, 0).reshape(len(weights), -1).sum(axis=1) for v in range(4)]
+        marginals = np.concatenate([row / row.sum() for row in rows])
+    lows, highs = best.interval.marginals or (0.0, 1.0)
+    assert np.all((lows <= marginals) & (marginals <= highs))
