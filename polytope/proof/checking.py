@@ -19,7 +19,7 @@ from messagepassing.restriction import Restriction
 from messagepassing.threads import one_blas_thread
 from polytope.proof.certificate import Certificate, Line, lines_of
 from polytope.proof.derivation import REFUSALS, RULES, Bound, Origin, Parts, Problem, Rejected, require
-from polytope.proof.fields import FieldOrigin, has_digest, has_field_digest, pose_field
+from polytope.proof.fields import FieldOrigin, has_digest, has_field_digest, pose_field, require_suited
 from polytope.proof.questions import Question, Verdict
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 from polytope.proof.verdict import conclude, pose, require_gap
@@ -102,6 +102,7 @@ def _replay(problem: Problem, lines: tuple[Line, ...]) -> Problem | Parts | Boun
         try:
             require(rule in RULES, "there is no such rule")
             require(all(premise in results for premise in premises), "a premise is not an earlier step")
+            require_suited(rule, (results[premise] for premise in premises))
             problem.budget.require()
             result = RULES[rule](*(results[premise] for premise in premises), **arguments)
             if isinstance(result, Problem):
