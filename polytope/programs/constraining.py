@@ -38,7 +38,10 @@ def prove_extension(extension: Extension, solution: ProgramSolution) -> tuple[Ve
     question = Question(task, tuple(sorted(source.evidence.items())))
     try:
         if len(extension.rows.limits):
-            question = question.with_terms(_term(source.program.regions.layout, extension.rows))
+            term = _term(source.program.regions.layout, extension.rows)
+            if np.any(term.variables >= len(source.model.cardinalities)):
+                raise NotProvable("a constraint is on a region with a structured factor's helper variable")
+            question = question.with_terms(term)
         root = pose(source.model, question, untimed)
         with one_blas_thread:
             bound = meet(root, *_bounds(root, extension, solution, untimed.within(extension.seconds)))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -16,7 +17,7 @@ from messagepassing.connectivity import relation
 from messagepassing.consistency import Consistency
 from messagepassing.cycles import Cycles, Network, ProjectionGraph
 from messagepassing.elimination import bucket_tree, elimination_order
-from messagepassing.formats import PathLike, as_evidence, as_model
+from messagepassing.formats import PathLike, as_evidence, as_model, listed_query
 from messagepassing.penalties import HARMFUL, SLACK_RATIO
 from messagepassing.regions import RegionGraph
 from messagepassing.tables import maxima
@@ -114,6 +115,9 @@ class Program:
     def subject_to(self, *constraints: cp.Constraint, **named: cp.Constraint) -> "Program":
         """With more constraints. One that is given no name is named by its position."""
         numbered = {str(place): each for place, each in enumerate(constraints, len(self.stated))}
+        for each in (*constraints, *named.values()):
+            if not isinstance(each, cp.Constraint):
+                raise InputError(f"each argument must be one cvxpy constraint, not a {type(each).__name__}")
         for name in named:
             if name in (*self.stated, *RESERVED) or name.isdigit():
                 raise InputError(f"the constraint name {name!r} is taken")
@@ -138,15 +142,22 @@ class Program:
         model = as_model(model)
         return replace(self, source=ProgramSource(name, model, dict(as_evidence(model, evidence)), self))
 
-    def marginal(self, *variables: int) -> cp.Expression:
-        """The belief over variables that share a region, with an axis for each."""
-        sums = self._sums(variables)
-        shape = tuple(self.regions.layout.cardinalities[list(variables)])
-        return cp.reshape(sums @ self.beliefs, shape, order="C")
+    def marginal(self, *variables: object) -> cp.Expression:
+        """The belief over variables that share a region, with an axis for each.
 
-    def entropy(self, region: int | Iterable[int], *, given: int | Iterable[int] = ()) -> cp.Expression:
+        An observed variable goes with any others. Its axis has the model's states, with 0 at all but one.
+        """
+        scope, observed = self._indices(variables), self.source.evidence if self.source else {}
+        sums = self._sums([variable for variable in scope if variable not in observed] or scope[:1])
+        states = self.source.model.cardinalities if self.source else self.regions.layout.cardinalities
+        possible = np.zeros(states[scope], bool)
+        possible[tuple(observed.get(variable, slice(None)) for variable in scope)] = True
+        placed = relation(np.flatnonzero(possible), np.arange(sums.shape[0]), possible.size, sums.shape[0])
+        return cp.reshape((placed @ sums) @ self.beliefs, possible.shape, order="C")
+
+    def entropy(self, region: object, *, given: object = ()) -> cp.Expression:
         """H(region | given), which is concave. Each is a variable or several, and all share a region."""
-        variables, condition = _listed(region), _listed(given)
+        variables, condition = self._indices(region), self._indices(given)
         joint = self._sums(condition + variables)
         rows = np.flatnonzero(joint @ self.support)
         if not condition:
@@ -174,6 +185,12 @@ class Program:
         divergences = cp.rel_entr(joint, given + TINY)
         return -np.repeat(weights[arcs], layout.sizes[parents])[kept] @ divergences
 
+    def _indices(self, variables: Any) -> list[int]:
+        """Of one variable or several. A model's are given as in a query, and a graph's by index."""
+        if isinstance(variables, str) or not isinstance(variables, Iterable):
+            variables = [variables]
+        return listed_query(self.source.model, variables) if self.source else list(variables)
+
     def _sums(self, variables: Sequence[int]) -> sparse.csr_array:
         """The matrix that sums the smallest region with these variables down to their joint states."""
         layout = self.regions.layout
@@ -185,10 +202,6 @@ class Program:
         wider = layout.extended(np.array([len(variables)]), np.array(variables))
         rows = wider.projection(region, np.array([layout.factor_count]))
         return relation(rows, layout.entries_of(region), wider.sizes[-1], layout.entry_count)
-
-
-def _listed(variables: int | Iterable[int]) -> list[int]:
-    return list(variables) if isinstance(variables, Iterable) else [variables]
 
 
 def _cycle_constraints(program: Program) -> dict[str, cp.Constraint]:
