@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
+from messagepassing.display import in_full
 from messagepassing.model import Model
 from messagepassing.restriction import merge_scopes, restrict
+from messagepassing.validation import MAX_ARITY
 from polytope.proof import verdict as verdicts  # which imports this package
 from polytope.proof.derivation import Interval, Problem, require, require_indices, rule
 from polytope.proof.questions import Question, Term, Verdict
@@ -51,6 +53,7 @@ class LinearConstraints(Term):
         require_no_other_term(question, self)
         require(len(self.limits) == len(self.equal) == len(self.lengths), "each constraint needs a limit")
         require(np.all(self.lengths >= 0) and np.all(self.arities > 0), "a length or an arity is too small")
+        require(np.all(self.arities <= MAX_ARITY), "a summand has too many variables")
         summands = sum(self.lengths.tolist())
         require(summands == len(self.coefficients) == len(self.arities), "the lengths do not fit")
         slots = sum(self.arities.tolist())
@@ -90,17 +93,13 @@ class LinearConstraints(Term):
         summands = []
         for place, (start, end) in enumerate(pairwise(offsets_of(self.arities))):
             coefficient = self.coefficients[place]
-            factor = "" if abs(coefficient) == 1 else f"{_in_full(abs(coefficient))}·"
+            factor = "" if abs(coefficient) == 1 else f"{in_full(abs(coefficient))}·"
             summands.append(f"{'-' if coefficient < 0 else '+'} {factor}[{', '.join(events[start:end])}]")
         constraints = []
         for place, (start, end) in enumerate(pairwise(offsets_of(self.lengths))):
             left = " ".join(summands[start:end]).removeprefix("+ ") or "0"
-            constraints.append(f"{left} {'=' if self.equal[place] else '≤'} {_in_full(self.limits[place])}")
+            constraints.append(f"{left} {'=' if self.equal[place] else '≤'} {in_full(self.limits[place])}")
         return tuple(constraints)
-
-
-def _in_full(number: float) -> str:
-    return repr(float(number) + 0.0).removesuffix(".0")
 
 
 @rule

@@ -117,3 +117,9 @@ def test_a_priced_bound_is_no_bound_on_the_plain_model():
         check(PAIR, replace(certificate, question=replace(question, task="mar")))
     with pytest.raises(Rejected, match="negative"):
         price_constraints(root, [-1.0])
+
+
+def test_a_summand_is_no_wider_than_a_coupling():
+    wide = LinearConstraints([0.0], [False], [1], [1.0], [61], list(range(61)), [0] * 61)
+    with pytest.raises(Rejected, match="too many variables"):
+        pose(Model.from_tables([2] * 61, []), Question("map", terms=(wide,)), Budget())
