@@ -94,7 +94,9 @@ def crosscheck(
     settings = Settings(seed=seed, maximised=maximised)
     require_same_question(reuse, model, observed)
     case = None
-    if not model.structured:
+    if isinstance(model, StructuredModel):
+        model.decomposition(summing=False, budget=budget)
+    else:
         budget.require_tables(model.layout.entry_count)
     summing = needs_sums(model, observed)
     graph, way_back = FactorGraph.of(model, observed, summing=summing)
