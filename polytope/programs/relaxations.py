@@ -32,7 +32,7 @@ def local_program(
     budget: Budget | None = None,
 ) -> Program:
     """max ⟨θ, b⟩ over beliefs in which each factor agrees with each of its variables."""
-    graph, source = _read(model, evidence, likelihood)
+    graph, source = graph_and_source(model, evidence, likelihood)
     return Program.over(bethe(graph), budget).relaxing("local", *source)
 
 
@@ -44,7 +44,7 @@ def cycle_program(
     budget: Budget | None = None,
 ) -> Program:
     """The local program with every cycle inequality."""
-    graph, source = _read(model, evidence, likelihood)
+    graph, source = graph_and_source(model, evidence, likelihood)
     return replace(Program.over(bethe(graph), budget), all_cycles=True).relaxing("cycle", *source)
 
 
@@ -60,7 +60,7 @@ def sherali_adams_program(
     """max ⟨θ, b⟩ over consistent beliefs on every set of `level` variables, or on every connected one."""
     if not isinstance(level, Integral) or level < 1:
         raise InputError(f"the level must be a whole number of 1 or more, not {level!r}")
-    graph, source = _read(model, evidence, likelihood)
+    graph, source = graph_and_source(model, evidence, likelihood)
     layout, parents, children, _ = sherali_adams_polytope(graph.layout, level, connected, budget or Budget())
     name = f"sherali-adams:{level}{' connected' if connected else ''}"
     return Program.over(on_tables(graph, parents, children, layout), budget).relaxing(name, *source)
@@ -74,7 +74,7 @@ def marginal_program(
     budget: Budget | None = None,
 ) -> Program:
     """max ⟨θ, b⟩ over the marginal polytope, written as consistency on a junction tree."""
-    graph, source = _read(model, evidence, likelihood)
+    graph, source = graph_and_source(model, evidence, likelihood)
     return Program.over(region_graph(graph, "junction-tree", budget), budget).relaxing("marginal", *source)
 
 
@@ -88,17 +88,17 @@ def reweighted_program(
     budget: Budget | None = None,
 ) -> Program:
     """max ⟨θ, b⟩ + Σ_v H(b_v) − Σ_f ρ_f I(b_f) ≥ ln Z, over the local or the cycle polytope."""
-    graph, source = _read(model, evidence, likelihood, summing=True)
+    graph, source = graph_and_source(model, evidence, likelihood, summing=True)
     regions = bethe(graph, (forests or greedy_cover(graph)).appearance)
     program = replace(free_energy_program(regions, budget=budget), all_cycles=cycles)
     return program.relaxing("trw-cycle" if cycles else "trw", *source)
 
 
 def as_graph(source: Source, evidence: Observed, summing: bool = False) -> FactorGraph:
-    return _read(source, evidence, None, summing)[0]
+    return graph_and_source(source, evidence, None, summing)[0]
 
 
-def _read(
+def graph_and_source(
     source: Source, evidence: Observed, likelihood: Likelihoods | None, summing: bool = False
 ) -> tuple[FactorGraph, tuple[Source, Observed]]:
     """The graph, and the model and the evidence that it is of, with any file read once."""

@@ -20,7 +20,7 @@ from messagepassing.moments.admm import BYTES_PER_PLACE
 from messagepassing.moments.indices import FREE, MomentIndices
 from messagepassing.moments.points import gaussian_constant, noise, paired_regions
 from polytope.programs.program import Program
-from polytope.programs.relaxations import Observed, Source, _read
+from polytope.programs.relaxations import Observed, Source, graph_and_source
 
 
 def sdp_program(
@@ -32,7 +32,7 @@ def sdp_program(
     budget: Budget | None = None,
 ) -> Program:
     """max ⟨θ, b⟩ over local beliefs with a positive semidefinite moment matrix, and perhaps the cycles."""
-    graph, source = _read(model, evidence, likelihood)
+    graph, source = graph_and_source(model, evidence, likelihood)
     program = _with_moments(graph, budget or Budget())
     return replace(program, all_cycles=cycles).relaxing("sdp-cycle" if cycles else "sdp", *source)
 
@@ -48,7 +48,7 @@ def log_det_program(
 
     By Schur's complement, that determinant is the one of the moments of (x + noise, 1).
     """
-    graph, source = _read(model, evidence, likelihood, summing=True)
+    graph, source = graph_and_source(model, evidence, likelihood, summing=True)
     program, indices = _with_moments(graph, budget or Budget()), MomentIndices(graph.layout)
     assert program.moments is not None
     numbering = indices.numbering
