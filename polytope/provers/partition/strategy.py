@@ -9,6 +9,7 @@ import numpy as np
 
 from messagepassing import Budget, FactorGraph, OverBudget, Settings, elimination, generators
 from messagepassing.barren import barren_slots, row_spreads
+from messagepassing.budget import clock
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
 from messagepassing.sumproduct.bp import bp
 from polytope.proof.rules.barren import drop_barren
@@ -18,6 +19,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.partition.ancestors import sum_ancestors
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
 from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
+from polytope.provers.partition.witnesses import WitnessSums
 from polytope.provers.presolve import component_labels
 from polytope.provers.scheduler import Policy, Prover, Scheduler
 
@@ -120,9 +122,23 @@ class _Component:
             return not ledger.answered
         if self._plan.offer(ledger, turn):
             return False
-        provers = _bounding(ledger, self._plan, turn)
-        Scheduler(ledger, [(prover, 1.0) for prover in provers], Policy.SIDE_BY_SIDE)(turn)
+        _bound(ledger, self._plan, turn)
         return not ledger.answered and turn.seconds_left < allowed / 2  # if so, it was time that they lacked
+
+
+def _bound(ledger: Ledger, plan: ExactSum, turn: Budget) -> None:
+    """A possible assignment comes first if none is known, and the most probable last if the gap is open."""
+    began = clock()
+    sums = WitnessSums(ledger, plan.problem.under(ledger.budget))
+    if sums.is_needed:
+        sums.satisfy(turn.fraction(tuning.FIRST_WITNESS_SHARE).within(tuning.FIRST_WITNESS_SECONDS))
+    share = turn.fraction(1 - tuning.MOST_PROBABLE_SHARE) if sums.could_gain else turn
+    provers = _bounding(ledger, plan, share)
+    if sums.is_needed:
+        provers.insert(0, sums.satisfy)
+    Scheduler(ledger, [(prover, 1.0) for prover in provers], Policy.SIDE_BY_SIDE)(share)
+    if sums.could_gain:
+        sums.most_probable(turn.within(max(clock() - began, tuning.LEAST_MOST_PROBABLE_SECONDS)))
 
 
 def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
@@ -147,7 +163,9 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
 
 def warm_up() -> None:
     """Compile every kernel that `prove_sum` can reach."""
-    for package in (elimination, mini_buckets, tree_reweighting):
+    from polytope.provers import map as map_provers
+
+    for package in (elimination, mini_buckets, tree_reweighting, map_provers):
         package.warm_up()
     for side in (2, 16):  # large binary models have a kernel of their own
         graph = FactorGraph.of(generators.grid(side))[0]
