@@ -182,6 +182,18 @@ CARRY_BACK_BYTES = 150  # kept for each entry of each problem that variables wer
 FLAT_TABLE_SPREAD = 1e-4  # in logs: rows of probabilities printed to five digits sum to 1 within this
 PROBE_PASSES = 10  # over the entries for each state, until its zeros have spread
 
+# Sums around an assignment: partition/witnesses.py and strategy.py
+FIRST_WITNESS_SHARE = 0.6  # of the time left: without a lower bound, a better upper one is worth little
+FIRST_WITNESS_SECONDS = 5.0  # a harder formula goes on beside the other provers, which might refute it
+WITNESS_DECODING_SHARE = 0.05  # of that: decoding succeeds soon or never, and saves loading the SAT solver
+MOST_PROBABLE_SHARE = 0.2  # of the time; the last, so that a sum that closes by bounds does not wait for it
+LEAST_MOST_PROBABLE_SECONDS = 1.0  # or as long as the bounds took: a run short of memory must still end
+WITNESS_MAXIMUM_SHARE = 0.7  # of that, for the search; the rest is for the sums around what it finds
+FIRST_WITNESS_SUM_SHARE = 0.5  # of the time that the search for an assignment has left
+FIRST_FIXED_SHARE = 0.03  # of the variables; each one fixed forces others, so small steps keep more of Z
+FIXED_SHARE_GROWTH = 1.25  # so that the densest model needs no more than 17 steps
+WITNESS_SUM_LOG_WORK = 25  # log2 of the entries: a tenth of a second; larger sums gain little for their time
+
 # Ancestors, and factor marginals: partition/strategy.py, ancestors.py and factor_marginals.py
 BARREN_SPREADS = (5e-2, 1e-4, 1e-9)  # of rows' log-sums: printed to two digits, to five, and in full
 LEAST_BARREN_SHARE = 0.1  # of the variables: dropping fewer is not worth widening every marginal

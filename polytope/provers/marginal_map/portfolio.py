@@ -9,6 +9,8 @@ import numpy as np
 
 from messagepassing import Beliefs, Budget, OverBudget, Settings, marginalmap
 from messagepassing.arrays import Ints
+from messagepassing.maxproduct import decode
+from messagepassing.satisfiability import possible_assignment
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.entropy import maximise, sum_all
 from polytope.proof.rules.maxima import factorwise
@@ -44,6 +46,8 @@ def prove_mixed(ledger: Ledger) -> None:
             return rounds.seconds < longest and rounds.round(witnesses.untimed(turn))
 
         Scheduler(ledger, [(short_round, 1.0)], Policy.IN_ORDER)(budget)
+        if not ledger.done and ledger.lower == -math.inf:
+            witnesses.satisfy(budget)
         if not ledger.done:
             Scheduler(ledger, Methods(witnesses).beside(rounds))(budget)
     if not ledger.done:
@@ -84,6 +88,18 @@ class Witnesses:
         else:
             self._sum(Candidate(value, assignment, label, False), budget, tuning.NEW_CANDIDATE_SHARE)
 
+    def satisfy(self, budget: Budget) -> None:
+        """Take a candidate from the SAT solver, if decoding finds no possible assignment."""
+        graph = self.problem.graph
+        decoding = budget.fraction(tuning.WITNESS_DECODING_SHARE)
+        if not graph.has_zeros or graph.score(guess := decode(graph, decoding)) > -math.inf:
+            return
+        share = budget.fraction(tuning.FIRST_WITNESS_SHARE).within(tuning.FIRST_WITNESS_SECONDS)
+        with contextlib.suppress(OverBudget):
+            if (found := possible_assignment(graph, share, guess)) is not None:
+                candidate = Candidate(-math.inf, found, "a possible assignment", False)
+                self._sum(candidate, budget, tuning.NEW_CANDIDATE_SHARE)
+
     def refine(self, budget: Budget) -> None:
         """Spend the budget on the best candidate's sum."""
         if (best := self.best) and not best.settled:
@@ -115,6 +131,7 @@ class Witnesses:
         if exact:
             own.offer(exact, EXACT)
         else:
+            ledger.offer(factorwise(fix(root, states)), candidate.label)  # the sum is at least this one term
             bound_sum(own, fixed, budget, quick=share < 1)
         settled = exact is not None or own.upper <= ledger.cutoff
         value = max(candidate.value, own.lower)
