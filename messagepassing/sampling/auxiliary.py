@@ -31,15 +31,11 @@ class Auxiliary(Sampler):
 
 
 def require_positive_pairs(graph: FactorGraph, name: str) -> None:
-    layout = graph.layout
+    """The refusals name no variable, since it could be a structured factor's helper."""
     if not graph.is_pairwise:
-        scope = layout.scope(int(np.argmax(layout.arities > 2))).tolist()
-        raise InputError(f"{name} needs a pairwise model, but one factor joins variables {scope}: use gibbs")
-    is_zero = graph.theta[layout.state_count :] == -np.inf
-    if is_zero.any():
-        first, second = layout.scope(layout.entry_factors[layout.state_count + np.argmax(is_zero)])
-        fault = f"that of variables {first} and {second} has a zero"
-        raise InputError(f"{name} needs positive couplings, but {fault}: use gibbs")
+        raise InputError(f"{name} needs a pairwise model, but a factor joins more variables: use gibbs")
+    if (graph.theta[graph.layout.state_count :] == -np.inf).any():
+        raise InputError(f"{name} needs positive couplings, but one has a zero: use gibbs")
 
 
 @kernel

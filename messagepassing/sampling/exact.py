@@ -16,6 +16,7 @@ from messagepassing.formats import PathLike, as_evidence
 from messagepassing.graph import FactorGraph
 from messagepassing.likelihoods import Likelihoods, weighted
 from messagepassing.model import Evidence, Model
+from messagepassing.objectives import require_no_cutoff
 
 CLIQUE_BYTES = 48  # for each entry of each clique: its value, its belief, its cumulative sum, and copies
 BLOCK_STATES = 2**22  # samples are drawn in blocks of about this many states
@@ -46,6 +47,7 @@ def sample(
     They are exact up to floating point. A Bayesian network costs only as much as the evidence's ancestors.
     """
     model, budget = weighted(model, likelihood), Budget.of(time_limit, memory)
+    require_no_cutoff(model, "sampling")
     count, rng = _natural(count, "the count"), np.random.default_rng(_natural(seed, "the seed"))
     observed, width = as_evidence(model, evidence), len(model.cardinalities)
     if not model.structured:
