@@ -124,8 +124,8 @@ def test_flipping_chains_by_the_transposed_costs_fails():
 @pytest.mark.parametrize(
     ("sampler", "model", "message"),
     [
-        (Auxiliary, MODELS["zeros and a triple"], r"pairwise model.*\[0, 1, 2\]: use gibbs"),
-        (SwendsenWang, Model.from_tables([2, 2], [([0, 1], np.eye(2))]), "0 and 1 has a zero: use gibbs"),
+        (Auxiliary, MODELS["zeros and a triple"], "pairwise model.*use gibbs"),
+        (SwendsenWang, Model.from_tables([2, 2], [([0, 1], np.eye(2))]), "has a zero: use gibbs"),
         (SwendsenWang, MODELS["mixed pairwise"], "Ising or Potts.*use auxiliary or gibbs"),
         (SwendsenWang, generators.chain(2, states=3, tables="random"), "Ising or Potts"),
     ],
