@@ -11,9 +11,25 @@ import numpy as np
 
 from messagepassing.display import Displayed
 from messagepassing.errors import InputError, blaming, notices
-from messagepassing.formats import bif, dem, files, hugin, libdai, maxcut, npz, uai, xdsl, xmlbif
+from messagepassing.formats import (
+    bif,
+    cfn,
+    dem,
+    dimacs,
+    files,
+    hugin,
+    libdai,
+    maxcut,
+    npz,
+    qubo,
+    uai,
+    wcsp,
+    xdsl,
+    xmlbif,
+)
 from messagepassing.formats.files import COMPRESSIONS, PathLike
 from messagepassing.model import Model
+from messagepassing.objectives import require_no_cutoff
 
 _PARSERS: dict[str, Callable[[str, str], Model]] = {  # of the text, and the file's name for notices
     "uai": uai.parse,
@@ -23,6 +39,13 @@ _PARSERS: dict[str, Callable[[str, str], Model]] = {  # of the text, and the fil
     "fg": libdai.parse,
     "mc": maxcut.parse,
     "dem": dem.parse,
+    "wcsp": wcsp.parse,
+    "cfn": cfn.parse,
+    "cnf": dimacs.parse_cnf,
+    "wcnf": dimacs.parse_wcnf,
+    "qpbo": qubo.parse_qpbo,
+    "sparse": qubo.parse_qpbo,
+    "qubo": qubo.parse_qubo,
     "uai-pgmpy": uai.parse_pgmpy,
     "uai-pyagrum": uai.parse_pyagrum,
 }
@@ -89,6 +112,7 @@ def write(model: Model | PathLike, path: PathLike, format: str | None = None) ->
     model = as_model(model)
     with blaming(path):
         name = _format_of(path, format, "--to", _SPELLERS)
+        require_no_cutoff(model, "this format")
         written = model if name == "npz" else _with_entries(_as_tables(model), log=name in _HOLD_LOGS)
         pieces = _SPELLERS[name](written)
         header = next(pieces)  # a format refuses before its first piece

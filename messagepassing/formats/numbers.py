@@ -84,6 +84,11 @@ class Numbers:
     def word(self, index: int) -> str:
         return self._match(index).group()
 
+    def words(self, indices: Ints) -> list[str]:
+        """Many words, in one pass over the text."""
+        every = self._text[self._start :].split() if len(indices) else []
+        return [every[index] for index in indices]
+
     def line(self, index: int) -> str:
         """The line of a word, or of the last one if there are fewer."""
         offset = self._match(index).start() if index < len(self.values) else len(self._text.rstrip())
@@ -94,9 +99,12 @@ class Numbers:
 
     def count(self, what: str, limit: int = MAX_ENTRIES) -> int:
         """The next word, as a whole number from 0 to `limit`."""
+        return self.integer(what, 0, limit)
+
+    def integer(self, what: str, low: int, high: int) -> int:
         value = self.values[self.skip(1, what)]
-        if not (0 <= value <= limit and value.is_integer()):
-            raise self._not_whole(self.position - 1, what, 0, limit)
+        if not (low <= value <= high and value.is_integer()):
+            raise self._not_whole(self.position - 1, what, low, high)
         return int(value)
 
     def skip(self, count: int, what: str) -> int:

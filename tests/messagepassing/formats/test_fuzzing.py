@@ -9,7 +9,7 @@ from hypothesis import given, settings, strategies as st
 from messagepassing import InputError, Model, read
 from messagepassing.formats import as_evidence, as_query, read_result
 from tests import reference
-from tests.messagepassing.formats import test_networks as networks
+from tests.messagepassing.formats import test_costs as costs, test_networks as networks
 
 MODEL = Model.from_tables([2, 3], [], variable_names="ab", state_names=["xy", "pqr"])
 READERS = {"evid": lambda path: as_evidence(MODEL, path), "query": lambda path: as_query(MODEL, path)}
@@ -27,6 +27,7 @@ SAMPLES = [
     ("net", networks.NET),
     ("xmlbif", networks.XMLBIF),
     *(("xdsl", text) for text in (networks.XDSL, networks.DETERMINISTIC, networks.NOISY)),
+    *costs.SAMPLES,
     ("evid", "1\n2 0 1 b q"),
     ("evid", "a = x\nb = 2"),
     ("query", "2 1 a"),
@@ -38,6 +39,7 @@ SAMPLES = [
 WORDS = """0 1 2 3 -1 61 0.5 -0 1e308 1e400 1e-400 0e999999999999999999999 99999999999999999999
     900000 nan inf -inf ( ) { } [ ] ; , | " = # c /* */ // table default property
     node potential class data states % <a/> &e; &#0; <state/> <parents/> <GIVEN>c</GIVEN> a c
+    h p w cnf <1 >1.5 scope costs type 1/0 9007199254740993
     variable probability PR MAR -BEGIN- ٣ ² \x1b"""
 replacements = st.sampled_from(["", "\n", "9" * 5000, *WORDS.split()]) | st.text(max_size=3)
 
