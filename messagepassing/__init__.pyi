@@ -11,4 +11,5 @@ from .inference import Beliefs as Beliefs, Inference as Inference, Settings as S
 from .layout import Layout as Layout
 from .methods import infer as infer
 from .model import Evidence as Evidence, Factor as Factor, Model as Model, Query as Query
+from .quadratic import from_dimod as from_dimod
 from .sampling.exact import sample as sample

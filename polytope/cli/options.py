@@ -10,7 +10,8 @@ import messagepassing
 from messagepassing.errors import InputError
 
 FORMATS = (
-    "uai, lg, bif, net, xmlbif, xdsl, fg, mc, dem, npz, uai-pgmpy, uai-pyagrum, xdsl-genie or xdsl-pyagrum"
+    "uai, lg, bif, net, xmlbif, xdsl, fg, mc, dem, npz, wcsp, cfn, cnf, wcnf, qpbo, qubo, "
+    "uai-pgmpy, uai-pyagrum, xdsl-genie or xdsl-pyagrum"
 )
 REGION_SPECS = "bethe, loops:K, convex:K, junction-tree or a file"
 OBSERVE_HELP = "Observe a state; @N is an index. Repeatable."

@@ -13,6 +13,7 @@ from messagepassing.consistency import Consistency
 from messagepassing.display import Displayed, question_rows, table
 from messagepassing.formats import PathLike, as_evidence, as_query
 from messagepassing.likelihoods import Likelihoods, likelihood_of, weighted
+from messagepassing.objectives import require_no_cutoff
 from messagepassing.penalties import without_penalties
 from messagepassing.structured import StructuredModel, needs_sums
 from messagepassing.threads import one_blas_thread
@@ -85,6 +86,7 @@ def crosscheck(
     `reuse` holds results of `solve` and `relax` on this model and evidence, which are then not found again.
     """
     model = weighted(model, likelihood)
+    require_no_cutoff(model, "a cross-check")
     names = _chosen(only)
     started = time.perf_counter()
     budget = Budget.of(time_limit, memory, threads=1)

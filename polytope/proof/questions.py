@@ -16,8 +16,10 @@ from messagepassing.errors import InputError
 from messagepassing.formats import listed_query
 from messagepassing.layout import Layout
 from messagepassing.model import Model
+from messagepassing.objectives import cutoff_of
 from polytope.output.verdicts import verdict_lines
 from polytope.proof.derivation import ARGUMENT_TYPES, Interval, Problem, require, typed_argument
+from polytope.proof.objectives import SourceValue
 from polytope.proof.rounding import Balls
 
 TASKS = ("map", "pr", "mar", "mmap")
@@ -167,9 +169,13 @@ class Verdict(Displayed):
     queried: tuple[Marginal, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     factor_bounds: tuple[Marginal, ...] | None = field(default=None, kw_only=True, metadata=OPTIONAL)
     ranking: Ranking | None = field(default=None, kw_only=True, metadata=OPTIONAL)
+    objective: SourceValue | None = field(default=None, kw_only=True, metadata=OPTIONAL)  # a cost or a count
 
     def lines(self, *details: Row) -> Iterator[str]:
-        return verdict_lines(self, *details)
+        in_own_sense = [("answer", self.objective.text)] if self.objective else []
+        if self.status is Status.BOUNDED and cutoff_of(self.model):
+            in_own_sense.append(("note", "the interval allows for the file's bound on the total cost"))
+        return verdict_lines(self, *in_own_sense, *details)
 
     @property
     def named_assignment(self) -> dict[Any, Any] | None:

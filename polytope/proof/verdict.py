@@ -13,6 +13,7 @@ from messagepassing.model import Model
 from messagepassing.restriction import Restriction, restrict, states_allowed
 from messagepassing.structured import StructuredModel
 from polytope.proof.derivation import Interval, Origin, Problem, Step
+from polytope.proof.objectives import require_terms_fit_cutoff, source_value, under_cutoff
 from polytope.proof.questions import Marginals, Question, Status, Verdict
 from polytope.proof.rounding import Balls, logs_of
 from polytope.proof.rules.likelihoods import stated
@@ -26,6 +27,7 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
     The helper variables of structured factors follow the model's own, and `conclude` leaves them out.
     """
     model, question = stated(model, question)
+    require_terms_fit_cutoff(model, [term.KEY for term in question.terms])
     observed = model.observed_states(dict(question.evidence))
     maximised = _maximised(model, question)
     restriction: Restriction
@@ -71,6 +73,8 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
     model, question = stated(model, question)
     observed = model.observed_states(dict(question.evidence))
     maximised = _maximised(model, question)
+    require_terms_fit_cutoff(model, [term.KEY for term in question.terms])
+    interval = under_cutoff(model, ~maximised & (observed < 0), interval)
     if maximised.any() and interval.assignment is None:
         interval = Interval(upper=interval.upper, findings=interval.findings)
     status = status_of(interval, gap)
@@ -100,6 +104,9 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
     )
     for term in question.terms:
         verdict = term.concluded(model, interval, gap, verdict)
+    objective = source_value(model, verdict.task, verdict.lower, verdict.upper)
+    if objective and not (verdict.likelihood or verdict.unary):  # these change what an assignment is worth
+        verdict = replace(verdict, objective=objective)
     if verdict.queried:
         width = max((marginal.upper - marginal.lower).max() for marginal in verdict.queried)
     width = max([width, *((table.upper - table.lower).max() for table in verdict.factor_bounds or ())])

@@ -13,6 +13,7 @@ from messagepassing import Budget, Evidence, Model, OverBudget
 from messagepassing.arrays import Ints
 from messagepassing.formats import Index, PathLike, as_model
 from messagepassing.likelihoods import Likelihoods, prior_of
+from messagepassing.objectives import cutoff_of
 from messagepassing.restriction import states_allowed
 from polytope.proof.certificate import Certificate
 from polytope.proof.derivation import Interval
@@ -121,6 +122,8 @@ class Prepared:
 
 def is_plannable(model: Model) -> bool:
     """On a larger model a plan saves little, and `solve` may have a way that writes no table out."""
+    if cutoff_of(model):  # only `conclude` applies it, and blocks of rows do without that
+        return False
     has_few_entries = bool(model.structured) or model.layout.entry_count <= tuning.PATIENT_ENTRIES
     return has_few_entries and len(model.cardinalities) <= tuning.PLANNED_VARIABLES
 
