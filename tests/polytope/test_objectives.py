@@ -90,6 +90,8 @@ def test_a_cutoff_holds_under_evidence_or_is_refused(saved):
     assert [row.status for row in rows] == ["solved", "infeasible"]
     with pytest.raises(InputError, match="bound on the total cost"):
         polytope.crosscheck(model)
+    with pytest.raises(InputError, match="bound on the total cost"):
+        polytope.sample(model, 1)
     for options in ({"top": 2}, {"likelihood": {0: [1, 2]}}):
         with pytest.raises(InputError, match="bound on the total cost"):
             polytope.solve(model, **options)
