@@ -113,11 +113,20 @@ def audit(
     `value` of `task`, a `lower` or `upper` bound on that value (or both), the variables' `marginals`, or
     `beliefs` on any scopes, in a form that `membership` takes. Values are natural logs.
     `task` is `pr` by default, and `mmap` with a query. `diagnose` looks for the cause of a refuted claim.
+    A dimod sample set as the `result` gives a `SampleAudit`, and `model` may then be dimod's own.
     A result of `infer` brings its own evidence and likelihoods, unless others are given.
     """
     require_distinct([model, result, evidence, query], [certificate])
     if certificate:
         require_writable(certificate)
+    if hasattr(result, "record"):  # a dimod sample set
+        from polytope.auditing.samples import audit_samples  # it extends `Audit`
+
+        others = assignment, log_z, value, lower, upper, marginals, beliefs, likelihood, query
+        if (task or "map").lower() != "map" or any(other is not None for other in others):
+            raise InputError("a sample set answers the task map, with no other claim, query or likelihood")
+        limits = {"time_limit": time_limit, "memory": memory, "threads": threads, "progress": progress}
+        return audit_samples(model, result, evidence, tolerance, certificate=certificate, **limits)
     model = as_model(model)
     if likelihood is None and likelihood_of(model) is None:
         likelihood = getattr(beliefs if result is None else result, "likelihood", None)
