@@ -22,7 +22,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import SumOfSquares, descend, tighten_with_clusters
-from polytope.provers.map.primal_heuristics import round_strictly, seek_assignments
+from polytope.provers.map.primal_heuristics import round_strictly, satisfy, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
 from polytope.provers.map.submodular import closed_by_minimum_cut
 from polytope.provers.presolve import component_labels, presolve
@@ -71,6 +71,7 @@ class _MapPortfolio:
         if not (ledger.closed or _suits_cuts(reduced.problem)):
             seconds = tuning.LOCAL_RELAXATION_SHARE * turn.seconds_left
             _relax(reduced, turn.within(max(seconds, tuning.LEAST_LOCAL_RELAXATION_SECONDS)))
+            satisfy(ledger, reduced.problem, turn.within(tuning.FIRST_TURN_SECONDS))
         if not ledger.closed and _suits_cuts(reduced.problem):
             self._cutting = tree = branch_and_cut(ledger, reduced.problem)
             tree(turn.within(threads=1), branchings=1)  # once the root stalls, other provers may do better

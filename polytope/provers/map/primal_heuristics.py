@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
-from messagepassing import Budget, FactorGraph
+from messagepassing import Budget, FactorGraph, OverBudget
 from messagepassing.arrays import Ints
 from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
 from messagepassing.maxproduct.dual import Dual
+from messagepassing.satisfiability import possible_assignment
 from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.provers import tuning
@@ -34,6 +36,14 @@ def round_strictly(ledger: Ledger, problem: Problem, budget: Budget, seed: int =
         _polish(ledger, problem, found, budget)
 
 
+def satisfy(ledger: Ledger, problem: Problem, budget: Budget) -> None:
+    """Ask the SAT solver, if nothing else has found a possible assignment."""
+    if ledger.lower == -math.inf < ledger.upper and problem.graph.has_zeros:
+        with suppress(OverBudget):
+            if (found := possible_assignment(problem.graph, budget)) is not None:
+                _polish(ledger, problem, found, budget)
+
+
 def seek_assignments(reduced: Reduced, attempts: Iterator[int], turn: Budget) -> bool:
     """A prover: round the tables, anneal the best assignment, and search its neighbourhoods exactly."""
     ledger, graph = reduced.ledger, reduced.ledger.problem.graph
@@ -41,6 +51,7 @@ def seek_assignments(reduced: Reduced, attempts: Iterator[int], turn: Budget) ->
         attempt = next(attempts)
         problem = reduced.problem
         _polish(ledger, problem, decode(problem.graph, turn, attempt, restarts=2 + attempt), turn)
+        satisfy(ledger, problem, turn.fraction(tuning.FIRST_WITNESS_SHARE))
         round_strictly(ledger, problem, turn, attempt)
         start = decode(graph, turn, attempt) if ledger.assignment is None else ledger.assignment
         found = anneal(graph, start, tuning.FIRST_ANNEALING_SWEEPS * attempt, turn, attempt)

@@ -7,6 +7,7 @@ from polytope.proof.questions import Question
 from polytope.proof.verdict import pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
+from polytope.provers.map.primal_heuristics import satisfy
 from polytope.provers.partition import strategy, witnesses
 from polytope.provers.presolve import presolve
 from tests import reference
@@ -87,3 +88,11 @@ def test_solve_ends_with_the_most_probable_assignment_if_nothing_else_beats_it(m
 def test_a_formula_within_exact_reach_needs_no_sat_solver(no_decoding, monkeypatch):
     monkeypatch.setattr(witnesses, "possible_assignment", lambda *_: pytest.fail("it was called"))
     assert polytope.solve(planted_formula(40, 120), "pr").status == "solved"
+
+
+def test_map_takes_a_possible_assignment_from_the_sat_solver():
+    model = planted_formula(150, 600)
+    ledger = Ledger(pose(model, Question("map"), Budget()))
+    assert ledger.lower == -np.inf
+    satisfy(ledger, ledger.problem, Budget())
+    assert ledger.lower == 0
