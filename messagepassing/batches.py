@@ -15,7 +15,7 @@ from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE, are_entrie
 BLOCK_ENTRIES = 2**16  # expanded at a time
 
 
-class Batch(NamedTuple):
+class TableBatch(NamedTuple):
     """Consecutive factors of one shape, with a table for each or one for all.
 
     With scales, factor k's logs are the doubles nearest to scales[k] · table. A log of −inf stays −inf.
@@ -47,7 +47,7 @@ def scaled(logs: Floats, scales: Floats) -> Floats:
 class SharedTables:
     """All of a model's tables, batch after batch. It takes the place of the model's entries."""
 
-    batches: tuple[Batch, ...]
+    batches: tuple[TableBatch, ...]
 
     def __post_init__(self) -> None:
         for batch in self.batches:
@@ -98,7 +98,7 @@ class SharedTables:
             raise InputError(f"the batches have {first} factors, not {layout.factor_count}")
 
 
-def check_shapes(batch: Batch, cardinalities: Ints, first: int) -> None:
+def check_shapes(batch: TableBatch, cardinalities: Ints, first: int) -> None:
     """`first` is the number of the batch's first factor."""
     shapes, shape = cardinalities[batch.scopes], batch.tables.shape[1:]
     if len(shape) != batch.scopes.shape[1] or len(batch.tables) not in (1, len(batch.scopes)):
@@ -111,7 +111,7 @@ def check_shapes(batch: Batch, cardinalities: Ints, first: int) -> None:
         raise InputError(f"factor {first + wrong}: {cause}")
 
 
-def _check_values(batch: Batch, is_log: bool, first: int) -> None:
+def _check_values(batch: TableBatch, is_log: bool, first: int) -> None:
     values = batch.tables.ravel()
     if values.dtype != np.float64:
         raise InputError(f"factor {first}: its table must hold doubles")
@@ -136,13 +136,13 @@ def _check_values(batch: Batch, is_log: bool, first: int) -> None:
         raise InputError(f"factor {first + k}: a table that holds -inf cannot have a negative scale")
 
 
-def stored(batches: list[Batch]) -> Floats | SharedTables:
+def stored(batches: list[TableBatch]) -> Floats | SharedTables:
     """A copy of the batches' tables: flat entries, unless some are shared."""
     if not any(batch.is_shared for batch in batches):
         return np.concatenate(
             [np.zeros(0), *(batch.tables.ravel() for batch in batches if len(batch.scopes))]
         )
-    copies = (Batch(s, t.copy(), None if scales is None else scales.copy()) for s, t, scales in batches)
+    copies = (TableBatch(s, t.copy(), None if scales is None else scales.copy()) for s, t, scales in batches)
     return SharedTables(tuple(copies))
 
 

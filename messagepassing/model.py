@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing.arrays import Bools, Floats, Ints, flattened, frozen, offsets_of
-from messagepassing.batches import Batch, ExpandedOnUse, SharedTables, check_shapes, stored
+from messagepassing.batches import ExpandedOnUse, SharedTables, TableBatch, check_shapes, stored
 from messagepassing.errors import InputError
 from messagepassing.factors import StructuredFactor
 from messagepassing.labels import Labels, is_integer
@@ -187,14 +187,14 @@ def _whole_numbers(values: ArrayLike, what: str) -> Ints:
     return array.astype(np.int64)
 
 
-def _batch(scopes: ArrayLike, tables: ArrayLike, scales: ArrayLike | None = None) -> Batch:
+def _batch(scopes: ArrayLike, tables: ArrayLike, scales: ArrayLike | None = None) -> TableBatch:
     rows = np.atleast_2d(_whole_numbers(scopes, "scopes"))
     values = np.asarray(tables, np.float64)
     if rows.ndim == 2 and values.ndim == rows.shape[1]:
         values = values[None]
     elif rows.ndim != 2 or values.ndim != rows.shape[1] + 1 or len(values) != len(rows):
         raise InputError(f"scopes of shape {np.shape(scopes)} do not fit tables of shape {np.shape(tables)}")
-    return Batch(rows, values, None if scales is None else np.atleast_1d(np.asarray(scales, np.float64)))
+    return TableBatch(rows, values, None if scales is None else np.atleast_1d(np.asarray(scales, np.float64)))
 
 
 def _indices(values: Collection[Any]) -> np.ndarray:

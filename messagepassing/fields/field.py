@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, flattened, frozen
-from messagepassing.batches import Batch, scaled
+from messagepassing.batches import TableBatch, scaled
 from messagepassing.model import Model
 
 LARGE_ENTRIES = 2**18  # a model with fewer is simply expanded
@@ -124,7 +124,7 @@ def field_of(
     """
     labels = int(model.cardinalities.max())
 
-    def in_logs(arity: int) -> list[Batch]:
+    def in_logs(arity: int) -> list[TableBatch]:
         batches = _batches(model, arity)
         return batches if model.is_log else [batch._replace(tables=logs(batch.tables)) for batch in batches]
 
@@ -157,12 +157,12 @@ def field_of(
     return PairwiseField(*map(frozen, arrays), float(constant))  # type: ignore[call-arg, arg-type]
 
 
-def _batches(model: Model, arity: int) -> list[Batch]:
+def _batches(model: Model, arity: int) -> list[TableBatch]:
     assert model.shared
     return [batch for batch in model.shared.batches if len(batch.scopes) and batch.scopes.shape[1] == arity]
 
 
-def _unary(batches: list[Batch], count: int, labels: int, add_up: AddUp) -> Floats:
+def _unary(batches: list[TableBatch], count: int, labels: int, add_up: AddUp) -> Floats:
     if len(batches) == 1 and np.array_equal(batches[0].scopes[:, 0], np.arange(count)):
         return np.ascontiguousarray(batches[0].expanded())
     places = (batch.scopes * labels + np.arange(batch.tables.shape[1]) for batch in batches)
@@ -171,7 +171,7 @@ def _unary(batches: list[Batch], count: int, labels: int, add_up: AddUp) -> Floa
     return add_up(count * labels, targets, terms).reshape(count, labels)
 
 
-def _variants(batch: Batch, labels: int) -> tuple[Floats, Ints, Floats]:
+def _variants(batch: TableBatch, labels: int) -> tuple[Floats, Ints, Floats]:
     """Square tables with the lower variable first, and each edge's table and positive scale."""
     count, (_, rows, columns) = len(batch.scopes), batch.tables.shape
     tables = batch.tables

@@ -10,7 +10,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats
 from messagepassing.errors import MAX_QUOTED, InputError, notices, quoted
-from messagepassing.formats.declarations import DeclaredNames, DeclaredNetwork, Variable, weights
+from messagepassing.formats.declarations import DeclaredNames, DeclaredNetwork, DeclaredVariable, weights
 from messagepassing.formats.files import error_at, line_at
 from messagepassing.formats.listings import Listing, spelled_rows
 from messagepassing.model import Model
@@ -103,7 +103,7 @@ def _trimmed(name: str) -> str:
     return name.strip().strip('"') if '"' in name else " ".join(name.split())
 
 
-def _variable(block: _Block) -> Variable:
+def _variable(block: _Block) -> DeclaredVariable:
     variable = _trimmed(block.head["text"])
     statement = block.statements[-1] if block.statements else block.head
     match = _TYPE.fullmatch(statement["text"].strip()) if len(block.statements) == 1 else None
@@ -113,7 +113,7 @@ def _variable(block: _Block) -> Variable:
     names = _names(match[2], lambda names: len(names) == count)
     if len(names) != count or not names:
         raise error_at(statement, f"{quoted(variable)} announces {count} states and names {len(names)}")
-    return Variable(variable, names, block.head)
+    return DeclaredVariable(variable, names, block.head)
 
 
 def _scope(head: _Piece, network: DeclaredNetwork) -> list[int]:

@@ -18,7 +18,7 @@ from messagepassing.model import Model
 from messagepassing.validation import MAX_ARITY, MAX_ENTRIES
 
 
-class Variable(NamedTuple):
+class DeclaredVariable(NamedTuple):
     name: str
     states: Sequence[str]
     place: Place
@@ -48,7 +48,7 @@ class DeclaredNames(Labels):
 class DeclaredNetwork:
     """A network as it is read: first all its variables, then a factor for each."""
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(self, variables: Sequence[DeclaredVariable]) -> None:
         self._places = [variable.place for variable in variables]
         self.variables = DeclaredNames([variable.name for variable in variables], "variable", self._places)
         self.states = []

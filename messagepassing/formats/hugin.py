@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from messagepassing.arrays import Floats
 from messagepassing.errors import MAX_QUOTED, InputError, notices, quoted
-from messagepassing.formats.declarations import DeclaredNetwork, Variable, unsupported_node
+from messagepassing.formats.declarations import DeclaredNetwork, DeclaredVariable, unsupported_node
 from messagepassing.formats.files import error_at, line_at
 from messagepassing.formats.listings import Listing, spelled_rows
 from messagepassing.model import Model
@@ -101,7 +101,7 @@ def _unexpected(word: _Piece, expected: str) -> InputError:
     return InputError(f"{line_at(word.string, word.start(1))}: expected {expected}, not {quoted(word[1])}")
 
 
-def _variable(node: _Section) -> Variable:
+def _variable(node: _Section) -> DeclaredVariable:
     if node.kind != "node":
         raise unsupported_node(node.title, node.kind.removesuffix(" node"), node.head)
     if len(node.title.split()) != 1:
@@ -115,7 +115,7 @@ def _variable(node: _Section) -> Variable:
             states = [f"{low} - {high}" for low, high in itertools.pairwise(values)]
         else:
             states = [str(state) for state in range(len(states))]
-    return Variable(node.title, states, node.head)
+    return DeclaredVariable(node.title, states, node.head)
 
 
 def _items(node: _Section, key: str) -> list[str]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, flattened, offsets_of
-from messagepassing.batches import Batch, SharedTables
+from messagepassing.batches import SharedTables, TableBatch
 from messagepassing.errors import InputError
 from messagepassing.factors import Clause, Count, NoisyOr, Parity
 from messagepassing.formats.files import MAX_EXPANDED
@@ -117,7 +117,7 @@ def _model_of(arrays: dict[str, np.ndarray]) -> Model:
     return StructuredModel(tables, structured) if structured else tables
 
 
-def _batches(listed: list[Any], scopes: Ints, entries: Floats, scales: Floats) -> Iterator[Batch]:
+def _batches(listed: list[Any], scopes: Ints, entries: Floats, scales: Floats) -> Iterator[TableBatch]:
     for count, shape, is_scaled in listed:
         if min(count, *shape) < 0:
             raise InputError("a batch has a negative size")
@@ -125,7 +125,7 @@ def _batches(listed: list[Any], scopes: Ints, entries: Floats, scales: Floats) -
         own_scopes, scopes = np.split(scopes, [count * arity])
         own_entries, entries = np.split(entries, [math.prod(shape)])
         own_scales, scales = np.split(scales, [count]) if is_scaled else (None, scales)
-        yield Batch(own_scopes.reshape(count, arity), own_entries.reshape(shape), own_scales)
+        yield TableBatch(own_scopes.reshape(count, arity), own_entries.reshape(shape), own_scales)
     if len(entries) or len(scales):
         raise InputError("it has more entries or scales than its batches use")
 

@@ -14,7 +14,7 @@ import numpy as np
 from messagepassing.arrays import Floats
 from messagepassing.errors import notices, quoted
 from messagepassing.formats import noisy_max
-from messagepassing.formats.declarations import DeclaredNetwork, Variable, unsupported_node
+from messagepassing.formats.declarations import DeclaredNetwork, DeclaredVariable, unsupported_node
 from messagepassing.formats.files import error_at
 from messagepassing.formats.listings import Listing, spelled_rows
 from messagepassing.formats.markup import DECLARATION, UNFIT_IN_TEXT, Element, root_of
@@ -59,11 +59,11 @@ def _nodes(root: Element, order: str) -> list[Element]:
     return nodes
 
 
-def _variable(node: Element) -> Variable:
+def _variable(node: Element) -> DeclaredVariable:
     name = node.attribute("id")
     if node.tag not in ("cpt", "deterministic", "noisymax"):
         raise unsupported_node(name, "utility" if node.tag == "mau" else node.tag, node.line)
-    return Variable(name, [state.attribute("id") for state in node.all("state")], node.line)
+    return DeclaredVariable(name, [state.attribute("id") for state in node.all("state")], node.line)
 
 
 def _is_signed_by_pyagrum(root: Element) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from html import escape
 
-from messagepassing.formats.declarations import DeclaredNetwork, Variable, unsupported_node
+from messagepassing.formats.declarations import DeclaredNetwork, DeclaredVariable, unsupported_node
 from messagepassing.formats.listings import Listing, spelled_rows
 from messagepassing.formats.markup import DECLARATION, UNFIT_IN_TEXT, Element, root_of
 from messagepassing.model import Model
@@ -20,12 +20,12 @@ def parse(content: bytes, _name: str) -> Model:
     return network.model("<definition>")
 
 
-def _variable(element: Element) -> Variable:
+def _variable(element: Element) -> DeclaredVariable:
     name = element.one("name").text
     kind = element.attributes.get("type", "nature").strip().lower()
     if kind not in ("nature", "chance", "discrete"):
         raise unsupported_node(name, kind, element.line)
-    return Variable(name, [outcome.text for outcome in element.all("outcome")], element.line)
+    return DeclaredVariable(name, [outcome.text for outcome in element.all("outcome")], element.line)
 
 
 def spell(model: Model) -> Iterator[bytes]:
