@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from messagepassing.arrays import Bools, Floats, Ints, in_runs, owners_of
 from messagepassing.connectivity import relation
 from messagepassing.graph import FactorGraph
-from messagepassing.layout import Layout
+from messagepassing.layout import REMEMBERED_TERMS, Layout
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,21 +52,28 @@ class Consistency:
         """The factors without a child."""
         return np.flatnonzero(np.bincount(self.parents, minlength=self.layout.factor_count) == 0)
 
-    def nonzeros(self) -> tuple[Ints, Ints, Floats]:
-        """The row, the column and the value of each non-zero of `matrix`."""
-        layout = self.layout
-        parent_entries, child_entries, parent_rows = layout.arc_entries(self.parents, self.children)
-        total_rows = len(child_entries) + owners_of(layout.sizes[self.normalised])
-        rows = np.concatenate([parent_rows, np.arange(len(child_entries)), total_rows])
-        columns = np.concatenate([parent_entries, child_entries, layout.entries_of(self.normalised)])
-        values = np.repeat([1.0, -1.0, 1.0], [len(parent_entries), len(child_entries), len(total_rows)])
-        return rows, columns, values
+    def nonzeros(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row, the column and the sign of each non-zero of `matrix`, in narrow types to save memory."""
+        layout, sizes = self.layout, self.layout.sizes[self.parents]
+        index = np.int32 if sizes.sum() + layout.entry_count < 2**31 else np.int64
+        rows, columns = [], []
+        arc_rows = 0
+        for arcs in in_runs(np.arange(len(sizes)), sizes, REMEMBERED_TERMS):
+            above, below, places = layout.arc_entries(self.parents[arcs], self.children[arcs])
+            rows.append((arc_rows + places).astype(index))
+            columns.append(above.astype(index))
+            arc_rows += len(below)
+        total_rows = arc_rows + owners_of(layout.sizes[self.normalised])
+        rows += [np.arange(arc_rows), total_rows]
+        columns += [layout.entries_of(self.children), layout.entries_of(self.normalised)]
+        signs = np.repeat(np.array([1, -1, 1], np.int8), [sizes.sum(), arc_rows, len(total_rows)])
+        return np.concatenate(rows, dtype=index), np.concatenate(columns, dtype=index), signs
 
     @cached_property
     def matrix(self) -> "scipy.sparse.csr_array":
-        rows, columns, values = self.nonzeros()
+        rows, columns, signs = self.nonzeros()
         shape = len(self.right_side), self.layout.entry_count
-        return scipy.sparse.csr_array((values, (rows, columns)), shape=shape)
+        return scipy.sparse.csr_array((signs.astype(np.float64), (rows, columns)), shape=shape)
 
     @cached_property
     def right_side(self) -> Floats:

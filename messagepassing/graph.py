@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, frozen, ranges
+from messagepassing.budget import Budget
 from messagepassing.layout import Layout
 from messagepassing.model import Evidence, Model
 from messagepassing.restriction import Restriction, restrict, states_allowed
@@ -30,22 +31,25 @@ class FactorGraph:
 
     @staticmethod
     def of(
-        model: Model, evidence: Evidence | None = None, *, summing: bool = False
+        model: Model, evidence: Evidence | None = None, *, summing: bool = False, budget: Budget | None = None
     ) -> tuple["FactorGraph", Restriction]:
         """The model with evidence applied and equal scopes merged, and the way back to it.
 
         Variables keep their numbers: an observed one has one state and is in no coupling.
         Structured factors add helper variables at the end, which the way back leaves out. A large noisy-OR's
         helpers must be summed, so it is refused unless the caller says that it is `summing` them.
+        With a `budget`, a model whose working copies would not fit is refused first.
         """
         observed = model.observed_states(evidence)
         way_back: Restriction
         if isinstance(model, StructuredModel):
-            decomposition = model.decomposition(summing)
+            decomposition = model.decomposition(summing, budget)
             if not summing:
                 decomposition.require_maximisable(observed)
             way_back, logs = decomposition.restricted(observed), decomposition.log_entries
         else:
+            if budget:
+                budget.require_tables(model.layout.entry_count)
             way_back, logs = restrict(model.layout, states_allowed(model.layout, observed)), model.log_entries
         sums = way_back.add_up(logs)
         return FactorGraph(way_back.new, sums[:-1], float(sums[-1])), way_back

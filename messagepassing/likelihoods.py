@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from messagepassing.arrays import Floats, flattened, frozen
+from messagepassing.batches import SharedTables, TableBatch
 from messagepassing.errors import InputError, blaming
 from messagepassing.formats import PathLike, as_model
 from messagepassing.model import Model
@@ -35,9 +36,14 @@ def weighted(model: Model | PathLike, likelihood: Likelihoods | None) -> Model:
 
 
 def _with_tables(model: Model, vectors: dict[int, Floats]) -> Model:
-    weights = flattened(vectors.values())
     with np.errstate(divide="ignore"):
-        entries = np.append(model.entries, np.log(weights) if model.is_log else weights)
+        tables = {v: np.log(weights) if model.is_log else weights.copy() for v, weights in vectors.items()}
+    entries: Floats | SharedTables
+    if model.shared:
+        added = (TableBatch(np.array([[v]], np.int64), table[None]) for v, table in tables.items())
+        entries = SharedTables((*model.shared.batches, *added))
+    else:
+        entries = flattened([model.entries, *tables.values()])
     layout = model.layout.extended(np.ones(len(vectors), np.int64), np.array(list(vectors), np.int64))
     return Model(layout, entries, model.is_log, model.variable_names, model.state_names)
 

@@ -105,13 +105,9 @@ def _on_graph(
     method: str, model: Model, observed: Evidence, settings: Settings, options: dict[str, Any]
 ) -> tuple[Beliefs, Restriction]:
     summing = method not in MAXIMISING
-    if isinstance(model, StructuredModel):
-        decomposition = model.decomposition(summing, settings.budget)
-        if settings.maximised is not None:
-            settings = replace(settings, maximised=decomposition.maximised(settings.maximised))
-    else:
-        settings.budget.require_tables(model.layout.entry_count)
-    graph, way_back = FactorGraph.of(model, observed, summing=summing)
+    graph, way_back = FactorGraph.of(model, observed, summing=summing, budget=settings.budget)
+    if isinstance(model, StructuredModel) and settings.maximised is not None:
+        settings = replace(settings, maximised=model.decomposition(summing).maximised(settings.maximised))
     try:
         return method_named(method)(graph, settings, **options), way_back
     except OverBudget as error:

@@ -68,13 +68,12 @@ class PrimalDual:
         layout = dual.graph.layout
         dual.budget.require_memory(BYTES_PER_STEP * dual.steps)
         self.dual = dual
-        rows, columns, signs = Consistency(layout, dual.parents, dual.children).nonzeros()
-        order = np.argsort(columns, kind="stable")
-        self._rows, self._signs = rows[order], signs[order]
-        self._column_lengths = np.bincount(columns)
+        self._rows, self._signs, self._column_lengths = _by_columns(dual)
         slack = slacks(layout, dual.tables)
         best = slack <= 1e-9
-        self.beliefs = best / np.bincount(layout.entry_factors, best)[layout.entry_factors]
+        self.beliefs = best / np.repeat(
+            np.add.reduceat(best, layout.table_offsets[:-1], dtype=float), layout.sizes
+        )
         # The normalising duals, moved into the costs: each table's largest entry starts at 0.
         self._levels = np.repeat(maxima(layout, dual.tables), layout.sizes)
         positive = slack[~best & (slack < dual.spread)]
@@ -125,8 +124,18 @@ class PrimalDual:
         lengths[places:] = np.maximum(lengths[places:], 1)
         renumbered = (np.cumsum(lengths > 0) - 1)[rows]
         offsets = offsets_of(self._column_lengths[active])
-        columns = Columns(offsets.view(np.uint64), renumbered.view(np.uint64), self._signs[cells])
+        columns = Columns(
+            offsets.view(np.uint64), renumbered.view(np.uint64), self._signs[cells].astype(np.float64)
+        )
         return columns, np.flatnonzero(lengths), lengths[lengths > 0]
+
+
+def _by_columns(dual: Dual) -> tuple[np.ndarray, np.ndarray, Ints]:
+    """The rows and the signs of the non-zeros, column after column, and each column's length."""
+    rows, columns, signs = Consistency(dual.graph.layout, dual.parents, dual.children).nonzeros()
+    lengths = np.bincount(columns)
+    order = np.argsort(columns, kind="stable")
+    return rows[order], signs[order], lengths
 
 
 def pdhg_round(

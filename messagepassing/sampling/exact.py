@@ -50,9 +50,7 @@ def sample(
     require_no_cutoff(model, "sampling")
     count, rng = _natural(count, "the count"), np.random.default_rng(_natural(seed, "the seed"))
     observed, width = as_evidence(model, evidence), len(model.cardinalities)
-    if not model.structured:
-        budget.require_tables(model.layout.entry_count)
-    graph, way_back = FactorGraph.of(model, observed, summing=True)
+    graph, way_back = FactorGraph.of(model, observed, summing=True, budget=budget)
     try:
         budget.require(8 * count * width)
         steps = conditionals(graph, budget)

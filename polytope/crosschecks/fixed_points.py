@@ -107,9 +107,7 @@ def certify_fixed_point(
     model = weighted(model, likelihood)
     budget = Budget.of(time_limit)
     observed = as_evidence(model, evidence)
-    if not model.structured:
-        budget.require_tables(model.layout.entry_count)
-    graph, merging = FactorGraph.of(model, observed, summing=True)
+    graph, merging = FactorGraph.of(model, observed, summing=True, budget=budget)
     given = _read(prior_of(model), beliefs, observed, graph)
     # A table on one variable is that variable's belief, on any factor graph.
     mismatch = max(size for scope, size in given.disagreements.items() if len(scope) < 2)

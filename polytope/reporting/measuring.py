@@ -67,9 +67,8 @@ def study(
                 reason = f"the {relaxation} relaxation is already tight"
         return results
 
-    if not model.structured:
-        stages.budget.require_tables(model.layout.entry_count)
-    layout = FactorGraph.of(model, evidence, summing=needs_sums(model, evidence))[0].layout
+    summing = needs_sums(model, evidence)
+    layout = FactorGraph.of(model, evidence, summing=summing, budget=stages.budget)[0].layout
     prover_for("map")  # so that no rung is charged for loading it
     maximum = run("MAP", "solve", "map")
     sums = run("ln Z and marginals", "solve", "mar")

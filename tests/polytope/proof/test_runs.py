@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import polytope
-from messagepassing import Budget, InputError, Model, generators
+from messagepassing import Budget, FactorGraph, InputError, Model, consistency, generators
+from messagepassing.consistency import Consistency
 from polytope.proof.questions import Question
 from polytope.proof.rules import reductions, shifts
 from polytope.proof.rules.maxima import factorwise, prune, score_lattice
@@ -76,12 +77,31 @@ def test_a_model_whose_copies_pass_the_memory_limit_is_refused(large, command, a
         lambda image, folder: polytope.report(image, folder),
         lambda image, _: polytope.certify_fixed_point(image, {}),
         lambda image, _: polytope.relax(image),
+        lambda image, _: polytope.sample(image, 1),
+        lambda image, _: polytope.solve(image, likelihood={0: np.ones(100)}),
     ],
-    ids=["crosscheck", "report", "certify_fixed_point", "relax"],
+    ids=["crosscheck", "report", "certify_fixed_point", "relax", "sample", "likelihood"],
 )
 def test_shared_tables_are_refused_before_they_are_written_out(use, tmp_path):
     edges = np.column_stack([np.arange(5000), np.arange(1, 5001)])
     image = Model.from_tables([100] * 5001, [(edges, np.eye(100))], log=True)
-    with pytest.raises(InputError, match="50,000,000 entries"):
+    with pytest.raises(InputError, match=r"50,000,[01]00 entries"):
         use(image, tmp_path)
     assert "entries" not in vars(image.shared)
+
+
+def test_a_likelihood_on_shared_tables_is_the_same_as_on_written_ones():
+    edges = np.column_stack([np.arange(7), np.arange(1, 8)])
+    shared = Model.from_tables([3] * 8, [(edges, 1 + np.eye(3))])
+    written = Model(shared.layout, shared.entries, shared.is_log)
+    likelihood = {2: [0.1, 0.0, 0.9], 5: [3.0, 1.0, 1.0]}
+    for method in ("exact", "bp"):
+        one, other = (polytope.infer(each, method, likelihood=likelihood) for each in (shared, written))
+        assert np.array_equal(one.marginals, other.marginals)
+
+
+def test_the_consistency_matrix_is_the_same_when_built_in_runs(monkeypatch):
+    graph = FactorGraph.of(reference.random_model(3, variables=7, factors=12, arity=3))[0]
+    whole = Consistency.of(graph).matrix.toarray()
+    monkeypatch.setattr(consistency, "REMEMBERED_TERMS", 5)
+    assert np.array_equal(Consistency.of(graph).matrix.toarray(), whole)
