@@ -9,10 +9,10 @@ from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
 from messagepassing.fields.doubles import precise_pass, slack_pass
 from messagepassing.fields.field import PairwiseField
-from messagepassing.fields.fusion import fuse
-from messagepassing.fields.lanes import LANES
+from messagepassing.fields.fusion import fuse, score_pass
+from messagepassing.fields.lanes import LANES, aligned_zeros
 from messagepassing.fields.sweeps import Packed, Singles, mplp_pass, relabel, share_out, trws_pass
-from messagepassing.fields.wiring import Strips, Wiring, wiring_of
+from messagepassing.fields.wiring import Strips, Wiring, bands_of, wiring_of
 from messagepassing.kernels import kernel
 
 PENALTY = 16  # what stands in for a forbidden pair, in units of the largest finite difference
@@ -34,9 +34,10 @@ class FieldDescent:
         self._packed, self._unit, self._offset = _pack(field, self.wiring, width)
         self.dual = self._offset
         self.labels: Ints = field.unary.argmax(axis=1)
-        self.value = field.score(self.labels)
         self._doubles: Floats | None = None
         self._untimed = Budget(threads=budget.threads)
+        self.value = self._score()
+        self._rounded, self._marks, self._region = np.zeros((3, field.variable_count), np.int64)
 
     def trws(self, budget: Budget, kept: float = 0.0) -> None:
         """A forward and a backward pass. With `kept` above 0 each variable keeps some of its belief."""
@@ -55,15 +56,15 @@ class FieldDescent:
 
     def decode(self) -> None:
         """Round the messages, and improve that a label at a time. It takes a sweep, however late."""
-        labels = self.labels.copy()
+        labels = self._rounded
         for greedy in (False, True):
             self.strips.run(partial(relabel, self.wiring, self._packed, labels, greedy), True, self._untimed)
         self.consider(labels)
 
     def consider(self, labels: Ints) -> None:
         """Take what is better from these labels, region by region."""
-        fuse(self.wiring, self.field.unary, self.labels, labels)
-        self.value = self.field.score(self.labels)
+        fuse(self.wiring, self.field.unary, self.labels, labels, self._marks, self._region)
+        self.value = self._score()
 
     def refine(self, sweeps: int, kept: float, budget: Budget) -> None:
         """Sweep in double precision, for finite tables. The results stand until the next call of `trws`."""
@@ -91,6 +92,10 @@ class FieldDescent:
         visit = partial(slack_pass, self.wiring, self.field.unary, *self._rows(), labels, losses)
         return self.field.constant + math.fsum(self.strips.run(visit, True, self._untimed)), losses
 
+    def _score(self) -> float:
+        visit = partial(score_pass, self.wiring, self.field.unary, self.labels)
+        return self.field.constant + sum(self.strips.run(visit, True, self._untimed))
+
     def _rows(self) -> tuple[np.ndarray, float]:
         """The latest message at each end, and their unit."""
         if self._doubles is not None:
@@ -99,14 +104,7 @@ class FieldDescent:
 
     @cached_property
     def _beliefs(self) -> Singles:
-        return _aligned(len(self._packed.unary))
-
-
-def _aligned(size: int) -> Singles:
-    """Zeros, in which each run of LANES is one line of the cache."""
-    room = np.zeros(size + LANES, np.float32)
-    start = -room.ctypes.data // room.itemsize % LANES
-    return room[start : start + size]
+        return aligned_zeros(len(self._packed.unary), np.float32)
 
 
 def _pack(field: PairwiseField, wiring: Wiring, width: int) -> tuple[Packed, float, float]:
@@ -119,7 +117,7 @@ def _pack(field: PairwiseField, wiring: Wiring, width: int) -> tuple[Packed, flo
         own = np.ptp(field.unary[np.isfinite(field.unary)]) if np.isfinite(field.unary).any() else 0
         penalty = PENALTY * (own + (spans[wiring.kinds] * wiring.scales).max()) or 1.0
         spans = spans + ~finite.all(axis=(1, 2)) * penalty / np.median(wiring.scales)
-    packed_tables = _aligned(len(tables) * labels * width).reshape(-1, labels, width)
+    packed_tables = aligned_zeros(len(tables) * labels * width, np.float32).reshape(-1, labels, width)
     packed_tables[:] = -1
     packed_tables[:, :, :labels] = np.maximum(tables / np.where(spans > 0, spans, 1)[:, None, None], -1)
 
@@ -127,15 +125,13 @@ def _pack(field: PairwiseField, wiring: Wiring, width: int) -> tuple[Packed, flo
     exponent = math.frexp(strengths.max(initial=0))[1]
     unit = 1.0 if abs(exponent) < ORDINARY_EXPONENT else math.ldexp(1, exponent)
     scales = (strengths / unit).astype(np.float32)
-    unary = _aligned(field.variable_count * width)
+    unary = aligned_zeros(field.variable_count * width, np.float32)
     own_tops = _pack_unary(field.unary, wiring.ends.offsets, scales, unit, unary.reshape(-1, width))
     offset = field.constant + own_tops + float((tops[field.kinds] * field.scales).sum())
 
-    raised = packed_tables.reshape(len(tables), labels, width // LANES, LANES).max(axis=3) > -1
-    stops = np.where(raised.any(axis=1), labels - raised[:, ::-1].argmax(axis=1), 0)
-    bands = np.stack([raised.argmax(axis=1), stops], axis=2)
+    bands = bands_of(packed_tables > -1, LANES)
     slopes = _slopes(packed_tables[:, :, :labels], bands)
-    messages = _aligned(len(scales) * width)
+    messages = aligned_zeros(len(scales) * width, np.float32)
     return Packed(labels, width, unary, messages, scales, packed_tables.ravel(), bands, slopes), unit, offset
 
 

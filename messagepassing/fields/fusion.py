@@ -1,7 +1,5 @@
 """The best of two labellings, region by region."""
 
-import numpy as np
-
 from messagepassing.arrays import Floats, Ints
 from messagepassing.fields.wiring import Wiring
 from messagepassing.kernels import kernel, subroutine
@@ -23,12 +21,30 @@ def _score(wiring: Wiring, unary: Floats, labels: Ints, region: Ints, marks: Int
 
 
 @kernel
-def fuse(wiring: Wiring, unary: Floats, labels: Ints, rivals: Ints) -> None:
+def score_pass(wiring: Wiring, unary: Floats, labels: Ints, variables: Ints, forward: bool) -> float:
+    """The terms of θ(labels) of these variables, and of the edges behind them."""
+    total = 0.0
+    for variable in variables:
+        own = labels[variable]
+        terms = unary[variable, own]
+        for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
+            if wiring.earlier[end]:
+                terms += (
+                    wiring.scales[end]
+                    * wiring.tables[wiring.kinds[end], labels[wiring.ends.neighbours[end]], own]
+                )
+        total += terms
+    return total
+
+
+@kernel
+def fuse(wiring: Wiring, unary: Floats, labels: Ints, rivals: Ints, marks: Ints, region: Ints) -> None:
     """Give `labels` those of `rivals` on each connected region where they differ and are no worse.
 
     No edge joins two such regions, so the result is at least as good as either labelling.
+    `marks` and `region` are room for a number for each variable.
     """
-    marks, region = np.zeros(len(labels), np.int64), np.empty(len(labels), np.int64)
+    marks[:] = 0
     for start in range(len(labels)):
         if labels[start] == rivals[start] or marks[start]:
             continue

@@ -7,7 +7,26 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
+from messagepassing.fields.exponentials import exponentiate, log, top_of
 from messagepassing.fields.field import PairwiseField
+from messagepassing.fields.lanes import (
+    AHEAD,
+    DOUBLE_LANES,
+    aligned_zeros,
+    greatest,
+    larger,
+    load,
+    load_first,
+    minus,
+    plus,
+    prefetch,
+    spread_double,
+    store,
+    store_first,
+    times,
+    where_above,
+)
+from messagepassing.fields.products import TableShapes, multiply, shapes_of, weigh
 from messagepassing.fields.wiring import Strips, Wiring
 from messagepassing.kernels import kernel, subroutine
 
@@ -37,15 +56,18 @@ class FieldPropagation:
             self._appearance[wiring.ends.of_edges] = 1 / np.bincount(field.edges[:, 0])[field.edges[:, 0]]
         # Reweighted messages go into certificates, which hold only finite numbers.
         self._least = math.log(TINY) if reweighted and field.has_zeros else -math.inf
-        self._tops = np.nan_to_num(wiring.tables.max(axis=(1, 2)), neginf=0)
-        self._messages = np.zeros((len(wiring.kinds), field.label_count))
+        self._unary = np.ascontiguousarray(field.unary)
+        self._shapes = shapes_of(wiring)
+        self._messages = aligned_zeros(len(wiring.kinds) * field.label_count, np.float64).reshape(
+            -1, field.label_count
+        )
         self._changes = np.zeros(field.variable_count)
         self.log_z: float | None = None  # the Bethe or tree-reweighted value, at a fixed point
 
     def sweep(self, budget: Budget, damping: float = 0.0) -> float:
         """A backward and a forward pass. Returns the most that the log of a message moved, up to 1."""
-        state = self._appearance, self._tops, self._messages, self._changes, self._least, float(damping)
-        visit = partial(_propagate, self._wiring, self.field.unary, *state)
+        state = self._appearance, self._shapes, self._messages, self._changes, self._least, float(damping)
+        visit = partial(_propagate, self._wiring, self._unary, *state)
         self._changes[:] = 0
         self._strips.run(visit, False, budget)
         self.log_z = self.field.constant + math.fsum(self._strips.run(visit, True, budget))
@@ -84,7 +106,9 @@ def mean_field_sweep(
     field: PairwiseField, strips: Strips, wiring: Wiring, marginals: Floats, budget: Budget
 ) -> float:
     """q_v ∝ exp E_q[θ | x_v] for each variable in turn. Returns the most that a probability moved."""
-    return max(strips.run(partial(_average, wiring, field.unary, marginals), True, budget))
+    return max(
+        strips.run(partial(_average, wiring, np.ascontiguousarray(field.unary), marginals), True, budget)
+    )
 
 
 @kernel
@@ -96,52 +120,62 @@ def _add_messages(offsets: Ints, messages: Floats, beliefs: Floats) -> None:
 
 
 @subroutine
-def _exponentiate(logs: Floats) -> tuple[float, float]:
-    """Turn logs into weights whose peak is 1. Returns the log of their unit, and their sum."""
-    top, total = -np.inf, 0.0
-    for label in range(len(logs)):
-        top = max(top, logs[label])
-    for label in range(len(logs)):
-        logs[label] = np.exp(logs[label] - top) if top > -np.inf else 0.0
-        total += logs[label]
-    return top, total
+def _belief(
+    unary: Floats, messages: Floats, variable: int, first: int, last: int, ahead: int, belief: Floats
+) -> None:
+    """Write θ_v + Σ μ, and prefetch the same for the variable that is `ahead`, if it has as many edges."""
+    count = unary.shape[1]
+    for lane in range(0, count, DOUBLE_LANES):
+        prefetch(unary, (variable + ahead) * count + lane)
+        total = load_first(unary, variable * count + lane, count - lane, -np.inf)
+        for end in range(first, last):
+            prefetch(messages, (end + ahead * (last - first)) * count + lane)
+            total = plus(total, load_first(messages, end * count + lane, count - lane, 0.0))
+        store(belief, lane, total)
 
 
 @subroutine
-def _weigh(wiring: Wiring, kind: int, top: float, power: float, weights: Floats) -> float:
-    """Write exp(power · (table − top)) less its floor, at the raised places. Returns that floor."""
-    floor, first = np.exp(power * (wiring.floors[kind] - top)), wiring.raised_offsets[kind]
-    value, weight = -np.inf, 0.0
-    for place in range(first, wiring.raised_offsets[kind + 1]):
-        if wiring.raised_values[place] != value:
-            value = wiring.raised_values[place]
-            weight = np.exp(power * (value - top)) - floor
-        weights[place - first] = weight
-    return floor
+def _cavity(belief: Floats, message: Floats, share: float, cavity: Floats) -> None:
+    """belief − message / share. An impossible label stays so."""
+    nothing, power = spread_double(-np.inf), spread_double(1 / share)
+    for lane in range(0, len(belief), DOUBLE_LANES):
+        own, received = load(belief, lane), load_first(message, lane, len(message) - lane, 0.0)
+        store(cavity, lane, where_above(own, nothing, minus(own, times(power, received)), nothing))
+
+
+@subroutine
+def _take_logs(sums: Floats, count: int, unit: float, logs: Floats) -> bool:
+    """Write unit + ln sums. Returns whether some sum is too small to trust."""
+    tiny, lost = spread_double(TINY), spread_double(0.0)
+    for lane in range(0, count, DOUBLE_LANES):
+        values = load_first(sums, lane, count - lane, 1.0)
+        lost = where_above(values, tiny, lost, spread_double(1.0))
+        store_first(logs, lane, count - lane, plus(spread_double(unit), log(values)))
+    return greatest(lost) > 0
 
 
 @subroutine
 def _sum_in_logs(cavity: Floats, column: Floats, top: float, power: float, terms: Floats) -> float:
     """ln Σ_a exp(cavity(a) + power · (column(a) − top)). It overwrites `terms`."""
-    for label in range(len(cavity)):
-        terms[label] = cavity[label] + power * (column[label] - top)
-    unit, total = _exponentiate(terms)
+    for label in range(len(terms)):
+        terms[label] = cavity[label] + power * (column[label] - top) if label < len(column) else -np.inf
+    unit, total = exponentiate(terms, terms)
     return unit + np.log(total) if total > 0 else -np.inf
 
 
 @subroutine
 def _move(message: Floats, logs: Floats, share: float, least: float, damping: float) -> tuple[float, float]:
     """Move a message towards share · (logs − their peak). Returns that peak, and the largest move up to 1."""
-    peak, change = -np.inf, 0.0
-    for label in range(len(logs)):
-        peak = max(peak, logs[label])
-    for label in range(len(logs)):
-        new = share * (max(logs[label] - peak, least) if peak > -np.inf else least)
-        if message[label] > -np.inf:  # a zero is final
-            move = new - message[label]
-            message[label] += (1 - damping) * move
-            change = max(change, min(abs(move), 1.0))
-    return peak, change
+    peak, nothing, zero = top_of(logs), spread_double(-np.inf), spread_double(0.0)
+    changes = zero
+    for lane in range(0, len(logs), DOUBLE_LANES):
+        old = load_first(message, lane, len(message) - lane, -np.inf)
+        lowered = minus(load(logs, lane), spread_double(peak if peak > -np.inf else 0.0))
+        new = times(spread_double(share), larger(lowered, spread_double(least)))
+        move = where_above(old, nothing, minus(new, old), zero)  # a zero is final
+        store_first(message, lane, len(message) - lane, plus(old, times(spread_double(1 - damping), move)))
+        changes = larger(changes, larger(move, minus(zero, move)))
+    return peak, min(greatest(changes), 1.0)
 
 
 @kernel
@@ -149,7 +183,7 @@ def _propagate(
     wiring: Wiring,
     unary: Floats,
     appearance: Floats,
-    tops: Floats,
+    shapes: TableShapes,
     messages: Floats,
     changes: Floats,
     least: float,
@@ -159,50 +193,40 @@ def _propagate(
 ) -> float:
     """Each variable sends along the edges ahead of it. Returns these variables' part of the free energy."""
     count = unary.shape[1]
-    belief, cavity, sums, weights = np.empty(count), np.empty(count), np.empty(count), np.empty(count * count)
-    cavity_logs, terms = np.empty(count), np.empty(count)
+    width = -(-count // DOUBLE_LANES) * DOUBLE_LANES
+    rows, weights = np.full((6, width), -np.inf), np.empty((count, width))
+    belief, cavity_logs, cavity, sums, logs, terms = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5]
     weighed_kind, weighed_power, floor, log_z = -1, 0.0, 0.0, 0.0
+    ahead = AHEAD if forward else -AHEAD
     for step in range(len(variables)):
         variable = variables[step if forward else len(variables) - 1 - step]
         first, last = wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]
-        for label in range(count):
-            belief[label] = unary[variable, label]
-        for end in range(first, last):
-            for label in range(count):
-                belief[label] += messages[end, label]
+        _belief(unary, messages, variable, first, last, ahead, belief)
         counting = 1.0
         for end in range(first, last):
             if wiring.earlier[end] == forward:
                 continue
             target, share = wiring.ends.partners[end], appearance[end]
+            for lane in range(0, count, DOUBLE_LANES):
+                prefetch(messages, (target + ahead * (last - first)) * count + lane)
             kind, power = wiring.kinds[target], wiring.scales[end] / share
             if kind != weighed_kind or power != weighed_power:
                 weighed_kind, weighed_power = kind, power
-                floor = _weigh(wiring, kind, tops[kind], power, weights)
-            for label in range(count):
-                possible = belief[label] > -np.inf
-                cavity_logs[label] = belief[label] - messages[end, label] / share if possible else -np.inf
-                cavity[label] = cavity_logs[label]
-            unit, total = _exponentiate(cavity)
-            for label in range(count):
-                sums[label] = floor * total
-            start = wiring.raised_offsets[kind]
-            for place in range(start, wiring.raised_offsets[kind + 1]):
-                sums[wiring.raised_columns[place]] += (
-                    weights[place - start] * cavity[wiring.raised_rows[place]]
-                )
-            for label in range(count):
-                if sums[label] > TINY:
-                    sums[label] = unit + np.log(sums[label])
-                else:
-                    column = wiring.tables[kind, :, label]
-                    sums[label] = _sum_in_logs(cavity_logs, column, tops[kind], power, terms)
-            peak, change = _move(messages[target], sums, share, least, damping)
+                floor = weigh(wiring, shapes, kind, power, weights)
+            _cavity(belief, messages[end], share, cavity_logs)
+            unit, total = exponentiate(cavity_logs, cavity)
+            multiply(shapes, kind, weights, floor, cavity, total, sums)
+            if _take_logs(sums, count, unit, logs):
+                for label in range(count):
+                    if sums[label] <= TINY:
+                        column = wiring.tables[kind, :, label]
+                        logs[label] = _sum_in_logs(cavity_logs, column, shapes.tops[kind], power, terms)
+            peak, change = _move(messages[target], logs, share, least, damping)
             changes[variable] = max(changes[variable], change)
-            log_z += share * (peak + power * tops[kind])
+            log_z += share * (peak + power * shapes.tops[kind])
             counting -= share
         if forward:
-            unit, total = _exponentiate(belief)
+            unit, total = exponentiate(belief, terms)
             if total == 0:
                 return -np.inf
             log_z += counting * (unit + np.log(total))
@@ -212,17 +236,19 @@ def _propagate(
 @kernel
 def _average(wiring: Wiring, unary: Floats, marginals: Floats, variables: Ints, forward: bool) -> float:
     count = unary.shape[1]
-    scores, residual = np.empty(count), 0.0
+    scores, residual = np.empty(-(-count // DOUBLE_LANES) * DOUBLE_LANES), 0.0
     for variable in variables:
-        for label in range(count):
-            scores[label] = unary[variable, label]
-        for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
-            for row in range(count):
-                weight = wiring.scales[end] * marginals[wiring.ends.neighbours[end], row]
-                if weight > 0:
-                    for label in range(count):
-                        scores[label] += weight * wiring.tables[wiring.kinds[end], row, label]
-        _, total = _exponentiate(scores)
+        for lane in range(0, count, DOUBLE_LANES):
+            values = load_first(unary, variable * count + lane, count - lane, -np.inf)
+            for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
+                for row in range(count):
+                    weight = wiring.scales[end] * marginals[wiring.ends.neighbours[end], row]
+                    if weight > 0:
+                        start = (wiring.kinds[end] * count + row) * count + lane
+                        entries = load_first(wiring.tables, start, count - lane, 0.0)
+                        values = plus(values, times(spread_double(weight), entries))
+            store(scores, lane, values)
+        _, total = exponentiate(scores, scores)
         for label in range(count if total > 0 else 0):
             residual = max(residual, abs(scores[label] / total - marginals[variable, label]))
             marginals[variable, label] = scores[label] / total

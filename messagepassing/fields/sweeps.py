@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from messagepassing.arrays import Ints
 from messagepassing.fields.lanes import (
+    AHEAD,
     LANES,
     eight_away,
     four_away,
@@ -19,6 +20,7 @@ from messagepassing.fields.lanes import (
     minus,
     one_away,
     plus,
+    prefetch,
     spread,
     store,
     times,
@@ -115,13 +117,17 @@ def trws_pass(wiring: Wiring, packed: Packed, kept: float, variables: Ints, forw
     """
     width, messages = packed.width, packed.messages
     belief, dual = np.empty(width, np.float32), 0.0
+    ahead = (AHEAD if forward else -AHEAD) * width
     for step in range(len(variables)):
         variable = variables[step if forward else len(variables) - 1 - step]
         first, last = wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]
         behind = 0
+        prefetch(packed.unary, variable * width + ahead)
         for end in range(first, last):
+            prefetch(messages, end * width + ahead * (last - first))
             if wiring.earlier[end] == forward:
                 source = wiring.ends.partners[end] * width
+                prefetch(messages, source + ahead * (last - first))
                 kind, scale = wiring.kinds[end], packed.scales[end]
                 dual += _max_marginal(packed, kind, scale, messages, source, messages, end * width)
                 behind += 1

@@ -101,7 +101,7 @@ def wiring_of(field: PairwiseField, strips: Strips) -> Wiring:
 
     turned = field.tables.transpose(0, 2, 1)
     lopsided = (turned != field.tables).any(axis=(1, 2))
-    tables = np.concatenate([field.tables, turned[lopsided]])
+    tables = np.ascontiguousarray(np.concatenate([field.tables, turned[lopsided]]))
     turned_kinds = np.where(lopsided, len(turned) + np.cumsum(lopsided) - 1, np.arange(len(turned)))
     floors = tables.min(axis=(1, 2))
     kinds, rows, columns = np.nonzero(tables > floors[:, None, None])
@@ -119,3 +119,10 @@ def wiring_of(field: PairwiseField, strips: Strips) -> Wiring:
         columns[order].astype(np.uint32),
         values[order],
     )
+
+
+def bands_of(raised: Bools, lanes: int) -> Ints:
+    """For each table and each run of so many columns, the range of the rows that are raised in it."""
+    rows = np.logical_or.reduceat(raised, np.arange(0, raised.shape[2], lanes), axis=2)
+    stops = np.where(rows.any(axis=1), raised.shape[1] - rows[:, ::-1].argmax(axis=1), 0)
+    return np.stack([rows.argmax(axis=1), stops], axis=2)

@@ -2,12 +2,13 @@
 
 import math
 
+import numba
 import numpy as np
 import pytest
 
 import polytope
 from messagepassing import Budget, InputError, Model, Stop, from_image, generators, read, write
-from messagepassing.fields import wiring
+from messagepassing.fields import exponentials, lanes, wiring
 from messagepassing.fields.descent import FieldDescent
 from messagepassing.fields.field import field_of
 from messagepassing.fields.moves import expansion_moves
@@ -244,3 +245,31 @@ def test_bp_is_exact_on_a_chain_with_zeros(seed):
 def test_a_bad_image_is_refused_in_its_own_terms(unary, message):
     with pytest.raises(InputError, match=message):
         from_image(unary, np.eye(2))
+
+
+@pytest.mark.parametrize("strength", [0.1, 300])
+@pytest.mark.parametrize(("labels", "reach"), [(8, 1), (9, 3), (21, 7), (30, 17.5), (41, 20), (19, 99)])
+def test_bp_is_exact_on_a_chain_with_a_truncated_table(labels, reach, strength):
+    rng, states = np.random.default_rng(labels), np.arange(labels)
+    unary = np.where(rng.random((8, labels)) < 0.2, -np.inf, 9 * strength * rng.normal(size=(8, labels)))
+    table = 1 - strength * np.minimum(abs(states[:, None] - states), reach)
+    model = from_image(unary, table, [[1, 1, 0.5, -0.2, 2, 0, 1]])
+    result, exact = polytope.infer(model, "bp"), polytope.infer(written_out(model), "exact")
+    assert result.log_z == pytest.approx(exact.log_z, rel=1e-12)
+    assert np.array(result.marginals) == pytest.approx(np.array(exact.marginals), abs=1e-10)
+    assert not np.array(result.marginals)[unary == -np.inf].any()
+
+
+def test_the_vector_exp_and_log_agree_with_numpy():
+    @numba.njit
+    def both(logs, weights, again):
+        for lane in range(0, len(logs), lanes.DOUBLE_LANES):
+            lanes.store(weights, lane, exponentials.exp(lanes.load(logs, lane)))
+            lanes.store(again, lane, exponentials.log(lanes.load(weights, lane)))
+
+    logs = np.append([-np.inf, np.nan, -709, 0], -np.geomspace(1e-18, 707.9, 9996))
+    weights, again = np.empty((2, len(logs)))
+    both(logs, weights, again)
+    assert weights[:4].tolist() == [0, 0, 0, 1]
+    np.testing.assert_allclose(weights[3:], np.exp(logs[3:]), rtol=1e-15)
+    np.testing.assert_allclose(again[3:], np.log(weights[3:]), rtol=1e-15)
