@@ -4,7 +4,9 @@ import multiprocessing
 import resource
 import tempfile
 import time
+import timeit
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,11 @@ from skimage import data
 
 import messagepassing
 import polytope
+from messagepassing import Budget
 from messagepassing.arrays import Floats
+from messagepassing.fields.field import field_of
+from messagepassing.fields.sum_product import FieldPropagation
+from messagepassing.fields.wiring import Strips, wiring_of
 
 LABELS = np.arange(16)
 DISTANCES = abs(LABELS[:, None] - LABELS)
@@ -49,12 +55,15 @@ def near(side: int | None, with_peer: bool) -> dict[str, Any]:
     """Build the model and prove it within 0.1%, with the kernels loaded."""
     _, unary, table = workload(side)
     polytope.solve(messagepassing.from_image(-unary[:40, :40], -table), time_limit=1)
-    ours, theirs = [], []
-    for _ in range(REPEATS if with_peer else 1):
+    ours, theirs, peaks = [], [], []
+    for _ in range(REPEATS):
         began = time.perf_counter()
         model = messagepassing.from_image(-unary, -table)
         solution = polytope.solve(model, until=lambda now: now.upper - now.lower <= NEAR * abs(now.upper))
         ours.append(time.perf_counter() - began)
+        peaks.append(peak_megabytes())
+        near_cost = -solution.lower
+        del model, solution
         if with_peer:
             from maxflow import fastmin
 
@@ -63,8 +72,9 @@ def near(side: int | None, with_peer: bool) -> dict[str, Any]:
             theirs.append(time.perf_counter() - began)
     row: dict[str, Any] = {
         "near_seconds": min(ours),
-        "near_cost": -solution.lower,
-        "near_megabytes": peak_megabytes(),
+        "first_seconds": ours[0],
+        "near_cost": near_cost,
+        "near_megabytes": peaks[0],
     }
     if with_peer:
         cost = float(fastmin.energy_of_grid_labeling(unary, table, labels))
@@ -84,6 +94,16 @@ def outright(side: int | None) -> tuple[dict[str, Any], np.ndarray]:
     return row | {"megabytes": peak_megabytes()}, np.reshape(np.array(verdict.assignment), unary.shape[:2])
 
 
+def bp_sweep(side: int | None) -> dict[str, float]:
+    """The seconds of a backward and a forward pass of BP, on one core and on two."""
+    _, unary, table = workload(side)
+    field = field_of(messagepassing.from_image(-unary, -table), np.full(unary[..., 0].size, -1))
+    strips = Strips(field)
+    engine = FieldPropagation(field, strips, wiring_of(field, strips), Budget())
+    sweeps = {f"bp_seconds_{threads}": partial(engine.sweep, Budget(threads=threads)) for threads in (1, 2)}
+    return {name: min(timeit.repeat(sweep, number=1, repeat=REPEATS)) for name, sweep in sweeps.items()}
+
+
 def main() -> None:
     rows, pictures = [], []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
@@ -92,7 +112,7 @@ def main() -> None:
             row = {"workload": name} | fresh.submit(near, side, is_small).result()
             if is_small:
                 figures, labels = fresh.submit(outright, side).result()
-                row |= figures
+                row |= figures | fresh.submit(bp_sweep, side).result()
                 pictures += [workload(side)[0], labels]
             print(row, flush=True)
             rows.append(row)

@@ -33,7 +33,10 @@ class FieldDescent:
         self.wiring = wiring_of(field, self.strips)
         self._packed, self._unit, self._offset = _pack(field, self.wiring, width)
         self.dual = self._offset
-        self.labels: Ints = field.unary.argmax(axis=1)
+        # NumPy copies a read-only array to take its argmax.
+        self.labels: Ints = np.concatenate(
+            [field.unary[block].argmax(axis=1) for block in field.variable_blocks()]
+        )
         self._doubles: Floats | None = None
         self._untimed = Budget(threads=budget.threads)
         self.value = self._score()

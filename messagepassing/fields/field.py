@@ -12,6 +12,7 @@ from messagepassing.model import Model
 
 LARGE_ENTRIES = 2**18  # a model with fewer is simply expanded
 MOST_PADDING = 4  # a field may be so many times the size of the expanded model, through unequal cardinalities
+BLOCK_ROWS = 2**13  # variables or edges whose working arrays stay in the cache
 
 Logs = Callable[[Floats], Floats]
 AddUp = Callable[[int, Ints, Floats], Floats]  # (size, targets, terms) → sums
@@ -59,7 +60,17 @@ class PairwiseField:
         return np.concatenate([[self.constant], own, self.edge_entries(*labels[self.edges.T])])
 
     def score(self, labels: Ints) -> float:
-        return float(self.terms(labels).sum())
+        """θ(labels), added up in blocks, since fresh memory for all its terms costs more than the sum."""
+        total = self.constant
+        for block in self.variable_blocks():
+            total += np.take_along_axis(self.unary[block], labels[block, None], axis=1).sum()
+        for block in self.blocks(BLOCK_ROWS):
+            first, second = labels[self.edges[block].T]
+            total += (self.scales[block] * self.tables[self.kinds[block], first, second]).sum()
+        return float(total)
+
+    def variable_blocks(self) -> Iterator[slice]:
+        return (slice(first, first + BLOCK_ROWS) for first in range(0, self.variable_count, BLOCK_ROWS))
 
     def blocks(self, size: int) -> Iterator[slice]:
         """The edges, `size` at a time."""
