@@ -22,7 +22,7 @@ DIRECT = "elimination"
 def direct_bound(problem: Problem, marginals: bool, gap: float | None, patient: bool = False) -> Bound | None:
     """The answer, if bucket elimination is quick and its rounding leaves the gap closed.
 
-    A `patient` attempt takes larger tables. It suits a run that would otherwise compile.
+    A `patient` attempt takes larger tables. It suits a run that would otherwise load or compile kernels.
     """
     share = problem.budget.fraction(tuning.DIRECT_SHARE)
     share = replace(share, shortage=threading.Event())  # the search may well need less memory

@@ -1,6 +1,7 @@
 """`solve`: run the prover for a task within its limits, and return what the checker proved."""
 
 import math
+import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -158,11 +159,8 @@ def _route(model: Model, question: Question, budget: Budget, gap: float | None) 
         if term.KEY in BY_FINDINGS:
             return _Route(problem, term.KEY)
     search = search_for(model, question)
-    marginals = question.task == "mar"
-    answer = direct_bound(problem, marginals, gap)
-    if not (answer or is_compiled(search)):
-        answer = direct_bound(problem, marginals, gap, patient=True)
-    return _Route(problem, search, answer)
+    patient = "messagepassing.kernels" not in sys.modules or not is_compiled(search)  # a search starts slowly
+    return _Route(problem, search, direct_bound(problem, question.task == "mar", gap, patient))
 
 
 def _loaded(name: str, budget: Budget, time_limit: float) -> tuple[Search, Budget, float]:

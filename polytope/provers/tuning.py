@@ -8,7 +8,7 @@ COMPILING_SHARE = 0.7  # of the time limit: compiling counts against a limit tha
 # Answers without a search: direct.py
 DIRECT_SHARE = 0.5  # of the time left; if the machine is so slow, the search still gets the rest
 DIRECT_ENTRIES = 2**20  # in all buckets: 10 ms, past which planned contraction or a relaxation is quicker
-PATIENT_ENTRIES = 2**25  # half a second and 300 MB, against the many seconds that compiling takes
+PATIENT_ENTRIES = 2**25  # half a second and 300 MB: as long as loading the kernels, and less than compiling
 DIRECT_ENTRIES_PER_COPY = 20_000  # more for each further component of a shape, which a search takes singly
 DIRECT_VARIABLES = 1000  # of a component; on a longer one, vectorised rounds beat a step for each variable
 DIRECT_DISTINCT_VARIABLES = 20_000  # in one component of each shape, which takes a second or two
