@@ -94,10 +94,6 @@ def reweighted_program(
     return program.relaxing("trw-cycle" if cycles else "trw", *source)
 
 
-def as_graph(source: Source, evidence: Observed, summing: bool = False) -> FactorGraph:
-    return graph_and_source(source, evidence, None, summing)[0]
-
-
 def graph_and_source(
     source: Source, evidence: Observed, likelihood: Likelihoods | None, summing: bool = False
 ) -> tuple[FactorGraph, tuple[Source, Observed]]:
