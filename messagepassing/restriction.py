@@ -113,26 +113,29 @@ def _map_entries(old: Layout, placement: _Placement, counts: Ints, states: Ints)
     """The old and the new entry of each kept joint state. Variable v keeps the next `counts[v]` `states`."""
     new, factors, strides = placement
     sizes = np.append(new.sizes, 1)[factors]
-    old_places = ranges(0, sizes)  # right for a table that is copied whole
-    new_places = old_places.copy()
+    starts, first_states = offsets_of(sizes), offsets_of(counts)
 
-    differs = sizes != old.sizes
-    differs[old.slot_factors[(strides > 0) & (strides != old.strides)]] = True
-    changed = np.flatnonzero(differs)
+    def places(table_starts: Ints, irregular: Bools, strides: Ints, states: Ints) -> Ints:
+        """An entry's place is Σ stride · state. In a regular table, that counts up from 0."""
+        entries, chosen = ranges(table_starts, sizes), np.flatnonzero(irregular)
+        if len(chosen):
+            slots = old.slots_of(chosen)
+            variables = old.scope_variables[slots]
+            widths = counts[variables]
+            terms = strides[slots].repeat(widths) * states[ranges(first_states[variables], widths)]
+            sums = outer_sums(old.arities[chosen], widths, terms)
+            sums += table_starts[chosen].repeat(sizes[chosen])
+            entries[ranges(starts[chosen], sizes[chosen])] = sums
+        return entries
 
-    # In a table that loses states or reorders its axes, an entry's place is Σ stride · state.
-    slots = old.slots_of(changed)
-    variables = old.scope_variables[slots]
-    starts, widths = offsets_of(counts)[variables], counts[variables]
-    old_terms = np.repeat(old.strides[slots], widths) * states[ranges(starts, widths)]
-    new_terms = np.repeat(strides[slots], widths) * ranges(0, widths)
-    entries = ranges(offsets_of(sizes)[changed], sizes[changed])
-    old_places[entries] = outer_sums(old.arities[changed], widths, old_terms)
-    new_places[entries] = outer_sums(old.arities[changed], widths, new_terms)
-
-    old_places += np.repeat(old.table_offsets[:-1], sizes)
-    new_places += np.repeat(new.table_offsets[factors], sizes)
-    return old_places, new_places
+    # A table is reordered if the new strides of its remaining variables do not fall from slot to slot.
+    remaining = np.flatnonzero(strides)
+    owners = old.slot_factors[remaining]
+    rises = (np.diff(strides[remaining]) > 0) & (np.diff(owners) == 0)
+    reordered = np.zeros(old.factor_count, bool)
+    reordered[owners[1:][rises]] = True
+    sources = places(old.table_offsets[:-1], sizes != old.sizes, old.strides, states)
+    return sources, places(new.table_offsets[factors], reordered, strides, ranges(0, counts))
 
 
 def merge_scopes(cardinalities: Ints, arities: Ints, variables: Ints) -> tuple[Layout, Ints]:

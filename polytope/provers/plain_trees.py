@@ -32,7 +32,7 @@ def min_fill_order(
         size = math.prod(map(states.__getitem__, own)) if len(own) <= MAX_ARITY else math.inf
         if size > most:
             return last[variable], math.inf, size, variable
-        fill = sum(len(own - neighbours[other]) for other in own)
+        fill = sum(map(len, map(own.difference, map(neighbours.__getitem__, own))))
         return last[variable], fill, size, variable
 
     keys = {variable: key(variable) for variable in range(len(states))}

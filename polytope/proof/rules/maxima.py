@@ -1,15 +1,18 @@
 """The bound by each table's maximum, and the rules that discard what cannot be the maximum."""
 
 import math
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.arrays import Floats, Ints, flattened, in_runs, offsets_of, owners_of, ranges
 from polytope.proof.derivation import Bound, Interval, Problem, require, require_indices, rule
 from polytope.proof.rounding import Balls, accumulate, are_whole, magnitudes, reduce_runs, sum_down, sum_up
 from polytope.proof.rules.shifts import BYTES_PER_TERM, arc_runs, without
 
 SLACK_ERROR = 2.0**-20  # the relative error of a sum of up to 2^30 rounded, non-negative terms
+CACHED_TERMS = 2**15  # of a run whose temporary arrays stay in the cache
+_lattices = WeakKeyDictionary[Problem, tuple[int, int] | None]()  # each new upper bound is rounded down again
 
 
 def _tops(problem: Problem, highs: Floats) -> Floats:
@@ -89,22 +92,29 @@ def _losses_of_moving(problem: Problem, losers: Ints, winners: Ints) -> Floats:
     degrees = np.diff(starts)[variables]
     problem.budget.require(BYTES_PER_TERM * degrees.sum())
     pairs, slots = owners_of(degrees), incident[ranges(starts[variables], degrees)]
-    factors, states = layout.slot_factors[slots], layout.cardinalities[variables][pairs]
-    widths = layout.sizes[factors] // states
+    widths = layout.sizes[layout.slot_factors[slots]] // layout.cardinalities[variables][pairs]
     problem.budget.require(BYTES_PER_TERM * widths.sum(dtype=float))
-    rows = owners_of(widths)
-    stride = layout.strides[slots][rows]
-    block, within = np.divmod(ranges(0, widths), stride)
-    firsts = layout.table_offsets[factors][rows] + block * stride * states[rows] + within
-    lost = problem.entries.at(firsts + stride * (losers - layout.state_offsets[variables])[pairs][rows])
-    won = problem.entries.at(firsts + stride * (winners - layout.state_offsets[variables])[pairs][rows])
-    possible = lost.middle > -np.inf
-    gains = np.full(len(rows), -np.inf)
-    gains[possible] = lost.highs()[possible] - won.lows()[possible]
-    gains = np.maximum.reduceat(gains, offsets_of(widths)[:-1])
+    lost, won = ((states - layout.state_offsets[variables])[pairs] for states in (losers, winners))
+    runs = in_runs(np.arange(len(slots)), widths, CACHED_TERMS)
+    gains = flattened(_greatest_differences(problem, slots[run], lost[run], won[run]) for run in runs)
     np.nextafter(gains, np.inf, out=gains, where=np.isfinite(gains) & (gains != 0))
     require(np.all(gains < np.inf), "a winner has a zero where its loser has none")
     return accumulate(len(losers), pairs, Balls.exact(gains)).highs()
+
+
+def _greatest_differences(problem: Problem, slots: Ints, lost: Ints, won: Ints) -> Floats:
+    """For each slot, max over the rest of its factor of high(lost, rest) − low(won, rest), to nearest."""
+    layout = problem.layout
+    factors, strides = layout.slot_factors[slots], layout.strides[slots]
+    periods = strides * layout.cardinalities[layout.scope_variables[slots]]
+    blocks = layout.sizes[factors] // periods  # of consecutive entries with one state in the slot
+    firsts = (layout.table_offsets[factors] + strides * lost).repeat(blocks)
+    entries = ranges(firsts + periods.repeat(blocks) * ranges(0, blocks), strides.repeat(blocks))
+    widths = blocks * strides
+    highs = problem.entries.at(entries).highs()
+    lows = problem.entries.at(entries + (strides * (won - lost)).repeat(widths)).lows()
+    np.subtract(highs, lows, out=highs, where=highs > -np.inf)
+    return np.maximum.reduceat(highs, offsets_of(widths)[:-1])
 
 
 def score_lattice(problem: Problem) -> tuple[int, int] | None:
@@ -113,9 +123,16 @@ def score_lattice(problem: Problem) -> tuple[int, int] | None:
     Each coupling first gives its variables what they add alone, next to its first entry. That shows, for
     one, that every cut is even in a graph with even degrees and odd weights.
     """
+    if problem not in _lattices:
+        _lattices[problem] = (
+            _lattice(problem) if problem.maximised.all() and not problem.radii.any() else None
+        )
+    return _lattices[problem]
+
+
+def _lattice(problem: Problem) -> tuple[int, int] | None:
     layout, tables = problem.layout, problem.tables
-    exact = problem.maximised.all() and not tables.radius.any() and are_whole(tables.middle)
-    if not exact or magnitudes(tables.middle).sum() >= 2.0**52:
+    if not are_whole(tables.middle) or magnitudes(tables.middle).sum() >= 2.0**52:
         return None
     theta = np.where(tables.middle > -np.inf, tables.middle, 0).astype(np.int64)
     firsts = theta[layout.table_offsets]
