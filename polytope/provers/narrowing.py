@@ -1,0 +1,134 @@
+"""Close an easy pairwise maximum, or shrink it, with no kernel or thread: pass messages, and drop states."""
+
+import math
+import threading
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from messagepassing import FactorGraph, OverBudget
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
+from messagepassing.coloured_trws import ColouredTrws, greedy_colours
+from polytope.proof.derivation import Bound, Interval, Problem
+from polytope.proof.rules.maxima import SLACK_ERROR, factorwise
+from polytope.proof.rules.narrowing import narrow
+from polytope.proof.rules.reductions import fix
+from polytope.proof.rules.splits import meet
+from polytope.proof.verdict import tolerance
+from polytope.provers import tuning
+from polytope.provers.direct import direct_bound
+
+NARROWING = "message passing and pruning"
+
+
+class Narrowed(NamedTuple):
+    bound: Bound | None  # on the posed problem
+    rest: Problem | None = None  # derived from that one, and solving it closes the gap
+
+
+def suits_narrowing(problem: Problem, patient: bool) -> bool:
+    """A binary model has better methods among the kernels, so it is tried only to save loading those."""
+    layout, graph = problem.layout, problem.graph
+    edges = layout.factor_count - layout.variable_count
+    if not (edges and graph.is_pairwise and layout.entry_count <= tuning.MOST_NARROWING_ENTRIES):
+        return False
+    if layout.entry_count * layout.variable_count > tuning.MOST_NARROWING_WORK:
+        return False
+    sparse = edges <= tuning.BINARY_NARROWING_DENSITY * layout.variable_count
+    return not graph.is_binary or (patient and sparse and bool(graph.unary.any()))
+
+
+def narrowed_maximum(problem: Problem, gap: float | None, patient: bool) -> Narrowed:
+    """What TRW-S proves, and then the elimination of what it leaves."""
+    seconds = min(tuning.NARROWING_SHARE * problem.budget.seconds_left, tuning.MOST_NARROWING_SECONDS)
+    share = replace(problem.budget.within(seconds), shortage=threading.Event())
+    try:
+        share.require(tuning.NARROWING_BYTES_PER_ENTRY * problem.layout.entry_count)
+        narrowing = _Narrowing(problem.under(share), gap)
+    except OverBudget:
+        return Narrowed(None)
+    with suppress(OverBudget):
+        narrowing.run()
+    if narrowing.score == -math.inf:
+        return Narrowed(direct_bound(problem, False, gap, patient) if patient else None)
+    rest, best = narrowing.problem.under(problem.budget), narrowing.best
+    upper = factorwise(rest)
+    if rest.layout.variable_count and (exact := direct_bound(rest, False, gap, patient)):
+        upper, best = exact, best if exact.interval.assignment is None else exact.interval.assignment
+    lower = factorwise(fix(problem, rest.assignment_in(problem, best)))
+    return Narrowed(meet(problem, lower, upper), rest)
+
+
+class _Narrowing:
+    """`problem` keeps the assignment `best`, and whatever might beat it by more than half the tolerance."""
+
+    def __init__(self, problem: Problem, gap: float | None) -> None:
+        self.problem, self._gap = problem, gap
+        self.best: Ints = np.zeros(problem.layout.variable_count, np.int64)
+        self.score = -math.inf
+        self._trws = ColouredTrws(problem.graph, greedy_colours(problem.layout), _floor(problem.graph))
+
+    def run(self) -> None:
+        """Sweep until nothing is left, or until the later half of the sweeps has hardly closed the gap."""
+        gaps = [math.inf]  # after each number of sweeps
+        while self.problem.layout.variable_count:
+            sweeps = 1 + len(gaps) // tuning.NARROWING_SWEEPS_PER_BATCH_SWEEP
+            gap, losses = self._batch(sweeps)
+            gaps += [gap] * sweeps
+            half = len(gaps) // 2
+            falling = gap < tuning.NARROWING_STALL**half * gaps[half]
+            stalled = len(gaps) > tuning.LEAST_NARROWING_SWEEPS and not falling
+            last = stalled or len(gaps) > tuning.MOST_NARROWING_SWEEPS
+            kept = self._contenders(gap, losses)
+            if self._pays(kept, last) and not self._narrow(kept):
+                return
+            if last:
+                return
+
+    def _batch(self, sweeps: int) -> tuple[float, Floats]:
+        """Sweep and decode. Returns the gap, and how far each state lowers the dual."""
+        for _ in range(sweeps):
+            self.problem.budget.require()
+            self._trws.sweep()
+        found = self._trws.decode()
+        if (score := self.problem.graph.score(found)) > self.score:
+            self.best, self.score = found, score
+        upper, losses = self._trws.bounds()
+        return upper - self.score, losses
+
+    def _contenders(self, gap: float, losses: Floats) -> Bools:
+        allowed = tolerance(self.score, self._gap) / 4 if gap < math.inf else 0.0
+        kept = losses * (1 - 2 * SLACK_ERROR) <= gap - allowed
+        kept[self.problem.layout.state_offsets[:-1] + self.best] = True
+        return kept
+
+    def _pays(self, kept: Bools, last: bool) -> bool:
+        layout = self.problem.layout
+        counts = np.add.reduceat(kept, layout.state_offsets[:-1], dtype=np.int64)
+        if last or counts.max() == 1:
+            return not kept.all()
+        saved = layout.entry_count - counts[self.problem.graph.arcs[1]].reshape(-1, 2).prod(axis=1).sum()
+        return saved > max(tuning.NARROWING_SAVING * layout.entry_count, tuning.LEAST_NARROWING_SAVING)
+
+    def _narrow(self, kept: Bools) -> bool:
+        """False if the checker's rounding errors would leave a gap that no search of the rest could close."""
+        child = narrow(self.problem, -self._trws.sent, kept)
+        ceiling = child.origin.lift(Interval(upper=-math.inf)).upper
+        if ceiling > self.score + tolerance(self.score, self._gap) / 2:
+            return False
+        starts, earlier = self.problem.layout.state_offsets, offsets_of(kept.astype(np.int64))
+        stays = np.diff(earlier[starts]) > 1
+        self.best = (earlier[starts[:-1] + self.best] - earlier[starts[:-1]])[stays]
+        self.problem = child
+        self._trws = self._trws.narrowed(child.graph, kept)
+        return True
+
+
+def _floor(graph: FactorGraph) -> float:
+    """What a zero counts as: far below every other entry."""
+    if not graph.has_zeros:
+        return -math.inf
+    least = float(graph.theta.min(initial=0.0, where=graph.theta > -np.inf))
+    return least - tuning.NARROWING_ZERO_SPREADS * (1 + float(graph.theta.max(initial=0.0)) - least)

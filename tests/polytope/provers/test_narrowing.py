@@ -1,0 +1,152 @@
+"""Easy pairwise maxima: the rule `narrow`, TRW-S by colours, and the route that joins them."""
+
+import itertools
+import math
+import subprocess
+import sys
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import polytope
+from messagepassing import Budget, Model, generators
+from messagepassing.coloured_trws import ColouredTrws, greedy_colours
+from polytope.proof.derivation import Interval, Rejected
+from polytope.proof.questions import Question
+from polytope.proof.rules import narrowing as rules
+from polytope.proof.rules.maxima import SLACK_ERROR, factorwise
+from polytope.proof.rules.narrowing import narrow
+from polytope.proof.rules.shifts import shift
+from polytope.proof.verdict import pose
+from polytope.provers import narrowing, solving, tuning
+from tests import reference
+from tests.polytope.proof import recipes
+from tests.polytope.proof.test_rules import TRIANGLE
+
+LOADED = """
+import sys, threading, numpy, polytope
+from messagepassing import Model
+threading.Thread.start = None
+rng, pairs = numpy.random.default_rng(0), numpy.column_stack(numpy.triu_indices(20, 1))
+fields = numpy.arange(20)[:, None], 200 * rng.normal(size=(20, 12))
+model = Model.from_tables([12] * 20, [fields, (pairs, rng.normal(size=(190, 12, 12)))], log=True)
+assert polytope.solve(model).status == "solved"
+assert not {"numba", "scipy.sparse"} & set(sys.modules)
+"""
+
+
+def pairwise_model(seed, *, log, scales=(1.0,)):
+    """Scopes come in any order and may repeat. Half of the models have zeros."""
+    rng = np.random.default_rng(seed)
+    counts = rng.integers(1, 5, rng.integers(2, 6))
+    scopes = [rng.permutation(len(counts))[: rng.integers(1, 3)] for _ in range(rng.integers(1, 12))]
+    zeros, tables = rng.choice([0, 0, 0.1, 0.4]), []
+    for scope in scopes:
+        shape = counts[scope]
+        logs = np.where(
+            rng.random(shape) < zeros, -np.inf, rng.choice(scales, shape) * rng.normal(size=shape)
+        )
+        tables.append((scope, logs if log else np.exp(logs)))
+    return Model.from_tables(counts, tables, log=log)
+
+
+def posed(model, task="map"):
+    return pose(model, Question(task), Budget())
+
+
+def ceiling_of(child):
+    return child.origin.lift(Interval(upper=-math.inf)).upper
+
+
+@pytest.mark.parametrize("run_entries", [rules.CACHED_TERMS, 5])
+def test_no_assignment_with_a_dropped_state_passes_the_ceiling(monkeypatch, run_entries):
+    monkeypatch.setattr(rules, "CACHED_TERMS", run_entries)
+    for seed in reference.cases(60, 2000):
+        rng, model = np.random.default_rng(seed), pairwise_model(seed, log=True, scales=(1, 1, 1e-9, 1e17))
+        problem, layout = posed(model), model.layout
+        kept = rng.random(layout.state_count) < 0.7
+        kept[layout.state_offsets[:-1] + rng.integers(layout.cardinalities)] = True
+        trws = ColouredTrws(problem.graph, greedy_colours(problem.layout), -1e18)
+        for _ in range(seed % 4):
+            trws.sweep()
+        ceiling = ceiling_of(narrow(problem, -trws.sent, kept))
+        for states in itertools.product(*map(range, layout.cardinalities)):
+            entries = model.entries[layout.selected_entries(np.array(states))]
+            if np.isfinite(entries).all() and not kept[layout.state_offsets[:-1] + states].all():
+                assert sum(map(Fraction, entries)) <= ceiling
+
+
+def test_the_prover_and_the_rule_agree_on_the_dual_and_on_each_loss():
+    problem = posed(generators.grid(3, states=3, tables="random", field=1.0))
+    trws = ColouredTrws(problem.graph, greedy_colours(problem.layout), -np.inf)
+    trws.sweep()
+    upper, losses = trws.bounds()
+    assert factorwise(shift(problem, *problem.graph.arcs, -trws.sent)).upper == pytest.approx(upper)
+    for state, loss in enumerate(losses):
+        child = narrow(problem, -trws.sent, np.arange(len(losses)) != state)
+        assert ceiling_of(child) == pytest.approx(upper - (1 - SLACK_ERROR) * loss, abs=1e-9)
+
+
+def test_neighbours_differ_in_colour():
+    layout = generators.random_factor_graph(40, 150, arity=2).layout
+    first, second = greedy_colours(layout)[layout.neighbour_pairs().T]
+    assert (first != second).all()
+
+
+def test_the_worked_example_is_as_specified():
+    child = narrow(posed(TRIANGLE), [1] + [0] * 11, [1, 0, 1, 1, 1, 1])
+    assert child.graph.theta.tolist() == [0, 1, 0, 1, 0, 1, 1, 0]
+    assert ceiling_of(child) == pytest.approx(3 + 2**-20, abs=1e-14)
+
+
+@pytest.mark.parametrize(
+    ("model", "task", "messages", "kept", "reason"),
+    [
+        (TRIANGLE, "pr", 12, [1] * 6, "summed"),
+        (TRIANGLE, "map", 11, [1] * 6, "12 message entries"),
+        (TRIANGLE, "map", 12, [1] * 5, "needs a flag"),
+        (TRIANGLE, "map", 12, [1, 1, 0, 0, 1, 1], "keeps no state"),
+        (Model.from_tables([2] * 3, [([0, 1, 2], np.ones((2, 2, 2)))]), "map", 6, [1] * 6, "more than two"),
+    ],
+)
+def test_a_wrong_step_is_rejected(model, task, messages, kept, reason):
+    with pytest.raises(Rejected, match=reason):
+        narrow(posed(model, task), np.zeros(messages), kept)
+
+
+@pytest.mark.parametrize("eliminating", [True, False])
+def test_answers_hold_in_exact_arithmetic(monkeypatch, eliminating):
+    """Without elimination, what the messages leave goes to the search."""
+    monkeypatch.setattr(solving, "direct_bound", lambda *_: None)
+    monkeypatch.setattr(tuning, "LEAST_NARROWING_SAVING", 0)
+    if not eliminating:
+        monkeypatch.setattr(narrowing, "direct_bound", lambda *_: None)
+        monkeypatch.setattr(tuning, "MOST_NARROWING_SWEEPS", 1)
+    used = set()
+    for seed in reference.cases(40, 2000):
+        model = pairwise_model(seed, log=False)
+        solution = polytope.solve(model, evidence={0: 0} if seed % 5 == 0 else None)
+        verdict = polytope.check(model, solution.certificate)
+        assert solution.status == verdict.status != "bounded"
+        assert (solution.lower, solution.upper) == (verdict.lower, verdict.upper)
+        recipes.assert_true(model, verdict)
+        used |= {step.rule for step in solution.certificate.steps}
+    assert "narrow" in used
+
+
+@pytest.mark.parametrize("penalty", [-1e30, -1e100, -np.inf])
+def test_huge_penalties_leave_no_gap(monkeypatch, penalty):
+    monkeypatch.setattr(solving, "direct_bound", lambda *_: None)
+    for seed in range(5):
+        rng, pairs = np.random.default_rng(seed), list(itertools.combinations(range(5), 2))
+        tables = np.where(rng.random((10, 4, 4)) < 0.2, penalty, rng.normal(size=(10, 4, 4)))
+        model = Model.from_tables([4] * 5, [(pairs, tables)], log=True)
+        solution = polytope.solve(model)
+        assert solution.status == "solved"
+        assert solution.lower == pytest.approx(reference.value(model, range(5)))
+
+
+def test_an_easy_wide_model_loads_no_compiler_and_starts_no_thread():
+    subprocess.run([sys.executable, "-c", LOADED], cwd=Path(__file__).parents[3], check=True)
