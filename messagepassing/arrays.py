@@ -21,20 +21,20 @@ def frozen(array: Array) -> Array:
 def offsets_of(counts: Ints) -> Ints:
     """[2, 3] → [0, 2, 5]."""
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
 def owners_of(counts: Ints) -> Ints:
     """[2, 3] → [0, 0, 1, 1, 1]."""
-    return np.repeat(np.arange(len(counts)), counts)
+    return np.arange(len(counts)).repeat(counts)
 
 
 def ranges(starts: Ints | int, counts: Ints) -> Ints:
     """The concatenation of range(start, start + count) over all pairs."""
     offsets = offsets_of(counts)
     values = np.arange(offsets[-1])
-    values += np.repeat(starts - offsets[:-1], counts)
+    values += (starts - offsets[:-1]).repeat(counts)
     return values
 
 

@@ -104,7 +104,7 @@ class Budget:
 
     @property
     def seconds_left(self) -> float:
-        return 0.0 if any(stop.is_set() for stop in self.stops) else max(0.0, self.deadline - clock())
+        return 0.0 if any(map(threading.Event.is_set, self.stops)) else max(0.0, self.deadline - clock())
 
     @property
     def spent(self) -> bool:

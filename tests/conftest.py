@@ -23,3 +23,4 @@ SEARCH_TESTS = (
 def _searching(request, monkeypatch):
     if any(part in request.path.as_posix() for part in SEARCH_TESTS):
         monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_, **__: None)
+        monkeypatch.setattr("polytope.provers.solving.suits_narrowing", lambda *_: False)

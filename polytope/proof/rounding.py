@@ -95,6 +95,10 @@ class RunningSums:
                 total[targets] += values
             else:
                 np.add.at(total, targets, values)
+        self.share_pass_with(terms)
+
+    def share_pass_with(self, terms: Balls) -> None:
+        """The sums count as exact only if these terms are whole too."""
         self._whole = self._whole and are_whole(terms.middle)
 
     def finished(self) -> Balls:

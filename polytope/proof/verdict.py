@@ -39,7 +39,8 @@ def pose(model: Model, question: Question, budget: Budget) -> Problem:
         budget.require_tables(model.layout.entry_count)
         restriction = restrict(model.layout, states_allowed(model.layout, observed))
         entries = Balls.exact(model.entries) if model.is_log else logs_of(model.entries)
-    tables = restricted_tables(Balls.joined(entries, Balls.exact(np.zeros(1))), restriction)
+    entries = Balls.joined(entries, Balls.exact(np.zeros(1)))
+    tables = restricted_tables(entries, restriction)
     graph = FactorGraph(restriction.new, tables.middle[:-1], float(tables.middle[-1]))
     problem = Problem(graph, frozen(tables.radius), frozen(maximised), budget, Origin(), terms=question.terms)
     for term in question.terms:

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -52,12 +53,15 @@ class Ledger:
 
     def _begin(self, problem: Problem) -> None:
         """Read what the tables show at once."""
-        self._least_score = least_score(problem)
         try:
             self._lattice = score_lattice(self._untimed)
         except OverBudget:
             self._lattice = None
         self.offer(factorwise(problem), "table maxima")
+
+    @cached_property
+    def _least_score(self) -> float:
+        return least_score(self.problem)
 
     @property
     def budget(self) -> Budget:
@@ -225,6 +229,8 @@ class Ledger:
         if self._lattice:
             bound = round_down(self._untimed, bound)
             upper = bound.upper
+        if "lower" in self._ends or "upper" not in self._ends:  # the tables' maxima refute nothing
+            return bound
         return refute(self._untimed, bound) if -math.inf < upper < self._least_score else bound
 
     def _keep_marginals(self, bound: Bound, offered: Interval) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ from polytope.proof.questions import Question, Status, Verdict
 from polytope.proof.verdict import conclude, pose, require_gap
 from polytope.provers import tuning
 from polytope.provers.asking import Scopes, ask
-from polytope.provers.direct import DIRECT, direct_bound
+from polytope.provers.direct import DIRECT, direct_bound, is_closed
 from polytope.provers.field_ledger import FieldLedger, posed_as_field
 from polytope.provers.ledger import Ledger
+from polytope.provers.narrowing import NARROWING, narrowed_maximum, suits_narrowing
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.structured import offer_assignment_of_model, search_for
 from polytope.provers.unary import Potentials, unary_terms
@@ -94,9 +96,11 @@ def solve(
     began = clock()
     route = _route(model, question, budget, gap)
     search = None
-    if not route.answer:
+    if not (route.known and is_closed(route.known.interval, gap)):
         search, budget, warming = _loaded(route.search, budget, time_limit)
         began += warming
+        if route.rest:
+            search = partial(search, rest=route.rest.under(budget))  # type: ignore[call-arg]
     history: list[Progress] = []
     heard: list[Ending | Exception] = []  # why a callback ended the search
 
@@ -124,8 +128,8 @@ def solve(
     )
     if start is not None:
         _offer_start(model, question, ledger, start)
-    if route.answer:
-        ledger.offer(route.answer, DIRECT)
+    if route.known:
+        ledger.offer(route.known, NARROWING if route.rest else DIRECT)
     stop, fault = _supervise(search, ledger) if search else (Ending.ANSWERED, None)
     match heard:
         case [Exception() as error, *_]:
@@ -147,7 +151,8 @@ def solve(
 class _Route(NamedTuple):
     problem: Problem
     search: str  # a key of SEARCHES
-    answer: Bound | None = None  # if one step of the checker gave it, so that no search is needed
+    known: Bound | None = None  # proved without kernels; if it is closed, no search is needed
+    rest: Problem | None = None  # of a maximum that has been narrowed, what is left to search
 
 
 def _route(model: Model, question: Question, budget: Budget, gap: float | None) -> _Route:
@@ -160,7 +165,11 @@ def _route(model: Model, question: Question, budget: Budget, gap: float | None) 
             return _Route(problem, term.KEY)
     search = search_for(model, question)
     patient = "messagepassing.kernels" not in sys.modules or not is_compiled(search)  # a search starts slowly
-    return _Route(problem, search, direct_bound(problem, question.task == "mar", gap, patient))
+    narrows = search == "map" and suits_narrowing(problem, patient)
+    known = direct_bound(problem, question.task == "mar", gap, patient and not narrows)
+    if narrows and not known:
+        return _Route(problem, search, *narrowed_maximum(problem, gap, patient))
+    return _Route(problem, search, known)
 
 
 def _loaded(name: str, budget: Budget, time_limit: float) -> tuple[Search, Budget, float]:

@@ -13,6 +13,20 @@ DIRECT_ENTRIES_PER_COPY = 20_000  # more for each further component of a shape, 
 DIRECT_VARIABLES = 1000  # of a component; on a longer one, vectorised rounds beat a step for each variable
 DIRECT_DISTINCT_VARIABLES = 20_000  # in one component of each shape, which takes a second or two
 
+# Easy pairwise maxima: narrowing.py
+NARROWING_SHARE = 0.2  # of the time left; the search must still have most of it
+MOST_NARROWING_SECONDS = 1.0  # it shows no bound meanwhile, and the kernels would have loaded twice over
+MOST_NARROWING_ENTRIES = 2**23  # a sweep of more is too slow for that, and a kernel's is three times faster
+MOST_NARROWING_WORK = 2**31  # entries × variables: the gap, and so the sweeps, grow with the variables
+NARROWING_BYTES_PER_ENTRY = 100  # the tables once for each direction, with their indices and messages
+BINARY_NARROWING_DENSITY = 4  # edges for each variable; on denser models the local relaxation is seldom tight
+LEAST_NARROWING_SWEEPS, MOST_NARROWING_SWEEPS = 3, 100  # to judge progress by; and before PDHG does better
+NARROWING_SWEEPS_PER_BATCH_SWEEP = 4  # done so far: decoding costs a sweep, so it gets ever rarer
+NARROWING_STALL = 0.985  # if each sweep leaves more of the gap, a hundred will not close it
+NARROWING_SAVING = 0.7  # of the entries: dropping them costs about four sweeps
+LEAST_NARROWING_SAVING = 30_000  # entries; a sweep of fewer is nearly all overhead
+NARROWING_ZERO_SPREADS = 10.0  # of all entries: a zero counts as so far below the least
+
 # One plan for many questions: shared_plan.py, prepared.py and rows.py
 PLANNED_VARIABLES = 5000  # on more, planning is a small part of a solve
 PLANNED_ENTRIES = 2**22  # in all buckets; a search for each question would take about as long as these
@@ -35,6 +49,10 @@ LATTICE_MARGIN = 1e-3  # of the spacing; it keeps a cutoff below the next possib
 
 # Presolving
 PROPAGATION_ROUNDS = 200  # zeros spread one factor a round; longer chains are left to the provers
+EARLY_COMPACTING_SHARE = (
+    0.2  # of the states: dropping so many first saves spreading zeros a third of its work
+)
+EARLY_COMPACTING_ENTRIES = 10_000  # that those states hold at least, or the further step costs more
 SMALL_BUCKET = 64  # entries of a table that is always cheap to make
 MOST_COMPONENTS = 32  # each needs a ledger, so the smallest beyond this many are solved as one
 

@@ -14,13 +14,22 @@ from polytope.proof.rules.shifts import RUN_TERMS, require_room, with_scopes
 
 
 def restricted_tables(tables: Balls, restriction: Restriction) -> Balls:
-    """Entries followed by a constant, merged as the restriction says."""
-    sums = RunningSums(restriction.new.entry_count + 1)
+    """Entries followed by a constant, merged as the restriction says. Most entries are only copied."""
+    size = restriction.new.entry_count + 1
+    is_sum = np.bincount(restriction.targets, minlength=size) > 1
+    is_sum[-1] = True
+    summed = np.flatnonzero(is_sum)
+    merged, sums = Balls.exact(np.zeros(size)), RunningSums(len(summed))
     for start in range(0, len(restriction.sources), RUN_TERMS):
         run = slice(start, start + RUN_TERMS)
-        sums.add(restriction.targets[run], tables.at(restriction.sources[run]))
+        targets, terms = restriction.targets[run], tables.at(restriction.sources[run])
+        merged.middle[targets], merged.radius[targets] = terms
+        sums.share_pass_with(terms)
+        added = np.flatnonzero(is_sum[targets])
+        sums.add(summed.searchsorted(targets[added]), terms.at(added))
     sums.add(slice(-1, None), tables.at(slice(-1, None)))
-    return sums.finished()
+    merged.middle[summed], merged.radius[summed] = sums.finished()
+    return merged
 
 
 @rule

@@ -29,11 +29,14 @@ from polytope.provers.presolve import component_labels, presolve
 from polytope.provers.scheduler import Policy, Prover, Scheduler, Weighted, overtime
 
 
-def prove_maximum(ledger: Ledger) -> None:
-    """Improve both bounds until the ledger closes, its budget is spent, or no prover can do more."""
+def prove_maximum(ledger: Ledger, rest: Problem | None = None) -> None:
+    """Improve both bounds until the ledger closes, its budget is spent, or no prover can do more.
+
+    `rest` is derived from the ledger's problem, and is all that is left to search.
+    """
     proof_bytes = tuning.TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left
     allowance = max(proof_bytes, tuning.LEAST_TREE_PROOF_BYTES)
-    problem = ledger.problem
+    problem = rest or ledger.problem
     if closed_by_minimum_cut(ledger):
         return
     strict = without_penalties(problem.graph, ledger.budget)
