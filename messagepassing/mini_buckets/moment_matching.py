@@ -32,6 +32,7 @@ class Matching(NamedTuple):
     contexts: Floats  # likewise
     moves: Floats  # likewise, but used for shifts only
     rates: Floats
+    shares: Floats  # of its home's log-belief that each table takes as its context
     weights: Floats
     entropies: Floats  # of each mini-bucket's variable, given the rest of it
     joints: Floats  # room for the mini-buckets of one step
@@ -123,7 +124,7 @@ def _believe(joint: Floats, message: Floats, context: Floats, weight: float, max
 
 @subroutine
 def _listen(structure: Structure, state: Matching, table: int, logs: Floats, maximised: bool) -> None:
-    """Make `logs`, the table's context, its home's log-belief on its scope, with a largest value of 0."""
+    """Make `logs`, the table's context, its share of its home's log-belief on its scope. The top is 0."""
     for place in range(len(logs)):
         logs[place] = -np.inf if maximised else 0.0
     _transfer(structure, state, table, state.contexts, MAXIMISE if maximised else SUM)
@@ -134,7 +135,7 @@ def _listen(structure: Structure, state: Matching, table: int, logs: Floats, max
         top = max(top, logs[place])
     depth = state.depth if maximised else SUM_DEPTH
     for place in range(len(logs)):
-        logs[place] = max(logs[place] - top, -depth) if top > -np.inf else 0.0
+        logs[place] = state.shares[table] * max(logs[place] - top, -depth) if top > -np.inf else 0.0
 
 
 @subroutine

@@ -1,7 +1,7 @@
 """Choose an order and a size limit for some work and memory, and divide the buckets into mini-buckets."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 
@@ -10,6 +10,13 @@ import numpy as np
 from messagepassing import Budget, Layout
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.elimination import Order, elimination_order, measure_order
+from messagepassing.elimination.annealed_orders import (
+    FIRST_SWEEPS,
+    MOST_SWEEPS,
+    WIDEST_TO_ANNEAL,
+    annealed_order,
+    annealing_seconds,
+)
 from messagepassing.elimination.bucket_walk import Buckets, Groups, Scope, walk_buckets
 
 CANDIDATES = 24  # a table looks for room, and a mini-bucket for partners, among this many mini-buckets
@@ -21,6 +28,11 @@ TEMPORARIES = 3  # tables the size of a mini-bucket that its elimination holds a
 HUGE = 100  # log2 of a size that stands for all larger ones
 WORK_PER_TRY = 150  # for each slot: the work that justifies one more try at an order
 MEMORY_SHARE = 0.5  # for the tables of a plan; the rest is for search
+LEAST_ANNEALING_GAIN = (
+    0.1  # of an order's cost; after a run that gains less, the next waits for a longer round
+)
+
+Cost = Callable[[Order], float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +70,8 @@ class Sizing:
         self.order = measure_order(layout, self.variables)
         self._copies = 1.0  # in the last plan, the entries for each clique over the limit, in limits
         self._seed = 0
+        self._sweeps = FIRST_SWEEPS  # of the next annealing
+        self._annealed = False  # whether annealing has beaten min-fill, whose further tries are then in vain
 
     def work(self, order: Order, limit: float) -> float:
         sizes = np.exp2(np.minimum(order.log_sizes, HUGE))
@@ -81,23 +95,50 @@ class Sizing:
         return fits and order.log_largest < HUGE and self.work(order, math.inf) <= work
 
     def reorder(self, work: float, exact_work: float, budget: Budget) -> None:
-        """Look for an order that is exact within `exact_work`, or else whose cliques pass the limit least.
+        """Look for an order that is exact within `exact_work`, or else whose cliques pass the limit least."""
+        cost = self._cost(work, exact_work, budget.memory)
+        tries = 1 + int(work / (WORK_PER_TRY * (1 + len(self.layout.scope_variables))))
+        self._consider(self._greedy_order(1 if self._annealed else tries, cost, budget), cost)
 
-        The least total size is a poor guide for mini-buckets: on a grid it makes every clique wide.
-        """
-        layout, last = self.layout, self.maximised
-        log_limit = math.log2(self.limit(work, budget.memory))
+    def anneal(self, work: float, exact_work: float, budget: Budget) -> None:
+        """Anneal fresh orders, each twice as slowly as the last, while that gains and the time lasts."""
+        cost = self._cost(work, exact_work, budget.memory)
+        if self.maximised.any() and not self.maximised.all():
+            return
+        while not self.allows_exact(self.order, exact_work, budget.memory):
+            if annealing_seconds(self.layout, self._sweeps) > budget.seconds_left:
+                return
+            start = self._greedy_order(2, lambda order: order.log_total, budget)
+            if start.log_largest > WIDEST_TO_ANNEAL:
+                return
+            found = annealed_order(self.layout, start, self._sweeps, self._seed, budget)
+            self._sweeps = min(2 * self._sweeps, MOST_SWEEPS)
+            is_far_better = cost(found) < (1 - LEAST_ANNEALING_GAIN) * cost(self.order)
+            self._annealed |= self._consider(found, cost)
+            if not is_far_better:
+                return
+
+    def _cost(self, work: float, exact_work: float, memory: int) -> Cost:
+        """The least total size is a poor guide for mini-buckets: on a grid it makes every clique wide."""
+        log_limit = math.log2(self.limit(work, memory))
 
         def cost(order: Order) -> float:
-            if self.allows_exact(order, exact_work, budget.memory):
+            if self.allows_exact(order, exact_work, memory):
                 return order.log_total - HUGE
             return float(np.maximum(order.log_sizes - log_limit, 0).sum())
 
-        tries = 1 + int(work / (WORK_PER_TRY * (1 + len(layout.scope_variables))))
-        found = elimination_order(layout, last=last, seed=self._seed, tries=tries, budget=budget, cost=cost)
-        self._seed += 1
+        return cost
+
+    def _greedy_order(self, tries: int, cost: Cost, budget: Budget) -> Order:
+        seed, self._seed = self._seed, self._seed + 1
+        last = self.maximised
+        return elimination_order(self.layout, last=last, seed=seed, tries=tries, budget=budget, cost=cost)
+
+    def _consider(self, found: Order, cost: Cost) -> bool:
+        """Take the order unless it costs more than the present one, and say whether it was taken."""
         self.order = min(found, self.order, key=cost)
-        self.variables = depth_first(self.order, last)
+        self.variables = depth_first(self.order, self.maximised)
+        return self.order is found
 
     def plan(self, limit: float, budget: Budget) -> Plan:
         plan = plan_buckets(self.layout, self.variables, limit, budget)

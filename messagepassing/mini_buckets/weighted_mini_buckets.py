@@ -19,6 +19,7 @@ from messagepassing.mini_buckets import moment_matching as matching
 from messagepassing.mini_buckets.plans import Plan
 
 LEAST_WEIGHT = 0.05  # as a share of an equal weight
+SHARING_POWER = 0.25  # see `_shares`; the best of 0, 1/4, 1/2 and 1 on pedigrees and grids
 
 
 class WeightedMiniBuckets:
@@ -47,6 +48,7 @@ class WeightedMiniBuckets:
             contexts=np.zeros(stored),
             moves=np.zeros(stored),
             rates=np.zeros(stored),
+            shares=_shares(plan, SHARING_POWER if is_max.all() else 0.0),
             weights=np.where(is_max, 1.0, self.weights),
             entropies=np.zeros(plan.count),
             joints=np.empty(widest_step),
@@ -59,7 +61,7 @@ class WeightedMiniBuckets:
         self._shifts = slice(layout.table_offsets[plan.first_shift], None)
         self._state.rates[self._shifts] = 1.0
         self._roots = layout.table_offsets[np.flatnonzero(plan.homes == plan.count)]
-        forwards, self._backwards = _passes(plan, budget)
+        forwards, self._backwards = _passes(plan, bool(is_max.all()), budget)
         self._forwards = forwards[~plan.exact[plan.steps[forwards[:, 1]]]]
         self.value = self._value_after(forwards)
         self.shifts = self._state.values[self._shifts].copy()
@@ -89,8 +91,24 @@ class WeightedMiniBuckets:
         return self.graph.constant + float(self._state.values[self._roots].sum())
 
 
-def _passes(plan: Plan, budget: Budget) -> tuple[Ints, Ints]:
-    """Forwards, each step matches its beliefs and sends its messages. Backwards, it renews their contexts."""
+def _shares(plan: Plan, power: float) -> Floats:
+    """Each of the k inexact messages into a mini-bucket takes k^−power of its log-belief as a context.
+
+    For a maximum, a power of 1 is block coordinate descent on the join graph, which never goes uphill but
+    stalls early. With 0, every branch corrects the same disagreement, and together they overshoot.
+    """
+    listeners = plan.messages[~plan.exact[plan.steps]]
+    homes = plan.homes[listeners]
+    shares = np.ones(len(plan.homes))
+    shares[listeners] = np.bincount(homes)[homes].astype(float) ** -power
+    return shares
+
+
+def _passes(plan: Plan, both_ways: bool, budget: Budget) -> tuple[Ints, Ints]:
+    """Forwards, each step matches its beliefs and sends its messages. Backwards, it renews their contexts.
+
+    If `both_ways`, it matches its beliefs before that too.
+    """
     offsets, inputs = (array.tolist() for array in plan.inputs)
     homes, messages = plan.homes.tolist(), plan.messages.tolist()
     listeners = set(plan.messages[~plan.exact[plan.steps]].tolist())
@@ -114,16 +132,18 @@ def _passes(plan: Plan, budget: Budget) -> tuple[Ints, Ints]:
         believing = [] if exact else on_sums(matching.BELIEVE, buckets)
         held = inputs[offsets[buckets.start] : offsets[buckets.stop]]
         listening = [table for table in held if table in listeners]
-        backwards.append(believing + on_tables(matching.LISTEN, listening))
-        if len(buckets) > 1:
-            forwards += believing
-        matches = range(plan.step_matches[step], plan.step_matches[step + 1])
-        for match in matches:
+        agreeing: list[int] = []
+        absorbing: list[int] = []
+        for match in range(plan.step_matches[step], plan.step_matches[step + 1]):
             shifts = range(plan.match_shifts[match], plan.match_shifts[match + 1])
-            forwards += on_tables(matching.LISTEN, shifts)
-            forwards += (matching.AVERAGE, buckets.start, match)
-            if match != matches[-1]:  # the next match must see this one's changes
-                forwards += on_tables(matching.ABSORB, shifts)
+            agreeing += absorbing  # each match must see the changes of the one before
+            agreeing += on_tables(matching.LISTEN, shifts)
+            agreeing += (matching.AVERAGE, buckets.start, match)
+            absorbing = on_tables(matching.ABSORB, shifts)
+        rematching = agreeing + absorbing if both_ways else []
+        backwards.append(believing + rematching + on_tables(matching.LISTEN, listening))
+        if len(buckets) > 1:
+            forwards += believing + agreeing
         forwards += on_sums(matching.SEND, buckets)
     returning = [number for operations in reversed(backwards) for number in operations]
     return np.array(forwards, np.int64).reshape(-1, 3), np.array(returning, np.int64).reshape(-1, 3)

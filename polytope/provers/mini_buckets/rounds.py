@@ -2,12 +2,20 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
 
-from messagepassing import Budget, OverBudget
+from messagepassing import Budget, Layout, OverBudget
 from messagepassing.arrays import Floats, Ints, owners_of
 from messagepassing.budget import clock
+from messagepassing.elimination import elimination_order
+from messagepassing.elimination.annealed_orders import (
+    FIRST_SWEEPS,
+    WIDEST_TO_ANNEAL,
+    annealed_order,
+    annealing_seconds,
+)
 from messagepassing.mini_buckets.plans import LARGEST_LIMIT, Plan, Sizing
 from messagepassing.mini_buckets.weighted_mini_buckets import WeightedMiniBuckets
 from messagepassing.penalties import least_penalty
@@ -66,11 +74,15 @@ class Rounds:
 
     def _eliminate(self, problem: Problem, seconds: float) -> None:
         budget, sizing = problem.budget, self.sizing
-        preparing = budget.within((tuning.ROUND_ORDERING_SHARE + tuning.ROUND_MATCHING_SHARE) * seconds)
-        exact_work = min(seconds, budget.seconds_left / 2) / self._seconds_per_entry
-        work = tuning.ROUND_MATCHING_SHARE * seconds / (2 * tuning.MATCHING_PASSES * self._seconds_per_entry)
+        uncached = max(self._seconds_per_entry, tuning.MATCHING_READS * speeds().entry)
+        exact_work = min(seconds, budget.seconds_left / 2) / uncached
+        passes = tuning.MAXIMUM_MATCHING_PASSES if problem.maximised.all() else tuning.MATCHING_PASSES
+        work = tuning.ROUND_MATCHING_SHARE * seconds / (2 * passes * self._seconds_per_entry)
         ordering = budget.within(max(tuning.ROUND_ORDERING_SHARE * seconds, self.overhead / 2))
         sizing.reorder(work, exact_work, ordering)
+        with suppress(OverBudget):
+            sizing.anneal(work, exact_work, budget.within(tuning.ROUND_ANNEALING_SHARE * seconds))
+        preparing = budget.within(tuning.ROUND_MATCHING_SHARE * seconds)
         if sizing.allows_exact(sizing.order, exact_work, budget.memory):
             plan = sizing.plan(math.inf, budget)
             self._best = None  # frees its tables
@@ -101,7 +113,7 @@ class Rounds:
             gap = min(values[0] - bound.value + 1, bound.value - ledger.lower)
             if len(values) > patience and values[-1 - patience] - bound.value < tuning.MATCHING_STALL * gap:
                 break
-        if lasted > tuning.FIRST_ROUND_SECONDS / 2:
+        if lasted > tuning.LEAST_TIMED_PASS_SECONDS:
             self._seconds_per_entry = lasted / 2 / self.sizing.work(self.sizing.order, self._limit)
         return bound.value, bound.weights, bound.shifts
 
@@ -165,6 +177,18 @@ def maximum_rounds(ledger: Ledger, problem: Problem) -> Rounds:
     """Rounds for MAP, which offer their assignments to the ledger."""
     label = "search over mini-buckets"
     return Rounds(ledger, problem, lambda assignment, *_: ledger.offer_assignment(problem, assignment, label))
+
+
+def is_narrow(layout: Layout, budget: Budget) -> bool:
+    """Whether mini-buckets can come near an exact elimination, along a greedy order or an annealed one."""
+    order = elimination_order(layout, tries=3, budget=budget, widest=WIDEST_TO_ANNEAL)
+    if order.log_largest <= tuning.NARROW_LOG_TABLE:
+        return True
+    is_quick = annealing_seconds(layout, FIRST_SWEEPS) < tuning.FIRST_TURN_SECONDS
+    if order.log_largest <= WIDEST_TO_ANNEAL and is_quick:
+        with suppress(OverBudget):
+            order = annealed_order(layout, order, FIRST_SWEEPS, 0, budget)
+    return order.log_largest <= tuning.NARROW_ANNEALED_LOG_TABLE
 
 
 def checked(
