@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from messagepassing import Budget, OverBudget, elimination, generators
+from messagepassing.elimination import annealed_orders
 from messagepassing.maxproduct import decode, local_search
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.pdhg import PrimalDual
@@ -108,9 +109,7 @@ class _MapPortfolio:
 
 def _buckets(ledger: Ledger, problem: Problem) -> Weighted:
     """A prover whose turn is one round of mini-buckets and search."""
-    widest = tuning.NARROW_LOG_TABLE
-    order = elimination.elimination_order(problem.layout, tries=1, budget=ledger.budget, widest=widest)
-    narrow = order.log_largest <= widest
+    narrow = mini_buckets.is_narrow(problem.layout, ledger.budget)
     patience = tuning.NARROW_BUCKETS_PATIENCE if narrow else tuning.WIDE_BUCKETS_PATIENCE
     rounds = mini_buckets.maximum_rounds(ledger, problem)
 
@@ -146,6 +145,7 @@ def warm_up() -> None:
     """Compile every kernel that `prove_maximum` can reach."""
     mini_buckets.warm_up()
     elimination.warm_up()
+    annealed_orders.warm_up()
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
     PrimalDual(Dual(problem.graph, problem.budget)).advance()
     local_search(problem.graph, decode(without_dominated(problem).graph))
