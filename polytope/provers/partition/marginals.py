@@ -10,6 +10,7 @@ from messagepassing.budget import clock
 from messagepassing.sumproduct.bp import bp
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.marginals import condition, confine
+from polytope.proof.rules.ratio_walks import localise_ratios, suits_ratios
 from polytope.proof.rules.self_avoiding_walk_tree import LEAST_THRESHOLD, localise
 from polytope.proof.rules.splits import join, part
 from polytope.proof.verdict import tolerance
@@ -20,10 +21,11 @@ from polytope.provers.scheduler import Policy, Scheduler
 
 
 class SelfAvoidingWalks:
-    """A prover: rounds of ever longer walks from the open variables, which the rule `localise` takes."""
+    """A prover: rounds of ever longer walks from the open variables, which a rule of the checker takes."""
 
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
+        self._rule = localise_ratios if suits_ratios(ledger.problem) else localise
         self._threshold = tuning.FIRST_WALK_THRESHOLD
         self._roots = ledger.open_variables  # that this round has yet to take
         self._setup_seconds = 0.0
@@ -38,7 +40,7 @@ class SelfAvoidingWalks:
         if count == 0 or self._threshold < LEAST_THRESHOLD:
             return False
         began = clock()
-        bound = localise(self.ledger.problem.under(turn), self._roots[:count], self._threshold)
+        bound = self._rule(self.ledger.problem.under(turn), self._roots[:count], self._threshold)
         self.ledger.offer(bound, "self-avoiding walks")
         seconds = clock() - began
         self._setup_seconds = min(self._setup_seconds or seconds, seconds)
