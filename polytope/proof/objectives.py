@@ -11,11 +11,14 @@ from messagepassing.arrays import Bools, Ints
 from messagepassing.model import Model
 from messagepassing.objectives import Objective, cutoff_of, objective_of, require_no_cutoff
 from polytope.proof.derivation import Interval
+from polytope.proof.whole_weights import has_whole_weights
 
 # These terms leave θ(x) alone and rank no assignments, so a cutoff can be applied after them.
 TERMS_UNDER_CUTOFF = {"constraints", "moments", "regions", "relaxation", "reweighted", "sherali_adams"}
 MARGIN = 1e-12  # relative; far more than the error of the few operations that it follows
 SHOWN_DIGITS, WORKING_DIGITS = 12, 40
+WHOLE_SUM = Objective("Z", sign=0, step=Fraction(1))
+LOG_MOST_PINNED = 40  # beyond it, the logs of many whole numbers lie between two doubles
 
 Ends = tuple[Fraction | float, Fraction | float]  # a float is infinite
 
@@ -66,8 +69,13 @@ def under_cutoff(model: Model, summed: Bools, interval: Interval) -> Interval:
 
 
 def source_value(model: Model, task: str, lower: float, upper: float) -> SourceValue | None:
-    """The optimal cost for `map`, or the count for `pr` and `mar`, if the model's source asks for that."""
+    """The optimal cost for `map`, or the count for `pr` and `mar`, if the model's source asks for that.
+
+    Any other model has Z itself, where that is a whole number which the interval pins down.
+    """
     objective = objective_of(model)
+    if task in ("pr", "mar") and (objective is None or objective.sign):
+        return _whole_sum(model, lower, upper)
     if objective is None or task not in (("map",) if objective.sign else ("pr", "mar")):
         return None
     if not objective.sign:
@@ -106,6 +114,13 @@ def outward(end: Fraction | Decimal | float, side: int) -> float:
     nearest = float(end)
     is_inside = nearest < end if side > 0 else nearest > end
     return math.nextafter(nearest, side * math.inf) if is_inside else nearest + 0.0
+
+
+def _whole_sum(model: Model, lower: float, upper: float) -> SourceValue | None:
+    if not (-math.inf < upper < LOG_MOST_PINNED and has_whole_weights(model)):
+        return None
+    value = _stated(WHOLE_SUM.name, *_count(WHOLE_SUM, lower, upper))
+    return None if value.exact is None else value
 
 
 def _count(objective: Objective, lower: float, upper: float) -> tuple[Decimal, Decimal]:

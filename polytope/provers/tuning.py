@@ -54,6 +54,7 @@ EARLY_COMPACTING_SHARE = (
 )
 EARLY_COMPACTING_ENTRIES = 10_000  # that those states hold at least, or the further step costs more
 SMALL_BUCKET = 64  # entries of a table that is always cheap to make
+LEAST_SIMPLIFIED_SHARE = 0.01  # of the variables: after a round of logic that removes fewer, none follows
 MOST_COMPONENTS = 32  # each needs a ledger, so the smallest beyond this many are solved as one
 
 # The scheduler
@@ -235,6 +236,12 @@ FIRST_WALK_THRESHOLD = 0.1  # hardly past the neighbours, so that every variable
 WALK_DEEPENING = 3.0  # each round divides the threshold by this, and takes about this much longer
 WALK_TRIAL_SHARE = 0.2  # of their time: enough to tell whether the couplings are too strong for walks
 VAGUE_WALK_WIDTH = 0.5  # walks that leave this mean width after their trial hardly gain by going deeper
+
+# ln Z from walks: partition/weitz.py
+CHAIN_SHARE = 0.6  # of the time left, while they lead; where marginals are wanted, a third of that
+CHAIN_TRIAL_SHARE = 0.1  # of that, for rounds that do not yet improve on the other bounds
+CHAIN_DEEPENING = 5.0  # of the threshold in a round, which then takes at most about so much longer
+CHAIN_LEAST_PROGRESS = 0.3  # of the gap in a round; with less, the couplings are too strong for walks
 
 # Mini-buckets: mini_buckets/rounds.py
 ROUND_GROWTH = 4  # of the time from one round to the next, so that the earlier ones waste a third at most

@@ -152,7 +152,8 @@ def _leaves(layout: Layout, entries: Balls, arithmetic: Arithmetic) -> list[Tens
     spans = np.maximum.reduceat(depths, starts)
     wide = spans > REACH
     radii = np.where(wide[factors], radius - LEAF_SLOPE * depths, radius + EPSILON * depths)
-    arithmetic.error += sum_up(np.maximum.reduceat(np.maximum(radii, 0), starts) + 2 * LIBRARY_ERROR)
+    of_exp = 2 * LIBRARY_ERROR * (spans > 0)  # the weights 0 and 1 are exact
+    arithmetic.error += sum_up(np.maximum.reduceat(np.maximum(radii, 0), starts) + of_exp)
     arithmetic.shifts += tops.tolist()
     values = np.where(wide[factors], logs, np.exp(logs))
     leaves, ends = [], layout.table_offsets.tolist()

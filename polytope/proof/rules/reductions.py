@@ -136,6 +136,7 @@ def eliminated(problem: Problem, chosen: Bools) -> tuple[Problem, EliminationRec
 
     run_variables = variables[owners_of(sizes // layout.cardinalities[variables])]
     runs, summed = offsets_of(layout.cardinalities[run_variables]), ~problem.maximised[run_variables]
+    summed &= np.add.reduceat(joint.middle > -np.inf, runs[:-1]) > 1  # a lone term is its own sum, exactly
     lows, highs = reduce_runs(joint.lows(), runs, summed, -1), reduce_runs(joint.highs(), runs, summed, +1)
     messages = Balls.between(lows, highs)
 

@@ -16,9 +16,11 @@ from polytope.proof.rules.barren import drop_barren
 from polytope.proof.verdict import tolerance
 from polytope.provers import mini_buckets, tree_reweighting, tuning
 from polytope.provers.ledger import Ledger
+from polytope.provers.logic import simplified
 from polytope.provers.partition.ancestors import sum_ancestors
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
 from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
+from polytope.provers.partition.weitz import sum_by_walks
 from polytope.provers.partition.witnesses import WitnessSums
 from polytope.provers.presolve import component_labels
 from polytope.provers.scheduler import Policy, Prover, Scheduler
@@ -62,7 +64,9 @@ def _prove_whole(ledger: Ledger) -> None:
     if plan.offer_if_short(ledger, budget):
         return
     smaller = probed(plan.problem.under(budget.fraction(tuning.PROBING_SHARE)))
-    if smaller.origin is not plan.problem.origin:
+    if not marginals or ledger.wanted.all():  # a wanted variable must not give way to one that is not
+        smaller = simplified(smaller.under(budget.fraction(tuning.PROBING_SHARE)), marginals=marginals)
+    if smaller.layout.entry_count < plan.problem.layout.entry_count:
         plan = ExactSum(smaller, marginals, budget.fraction(tuning.SUM_PRESOLVE_SHARE))
         if plan.offer_if_short(ledger, budget):
             return
@@ -154,6 +158,7 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
         unfrustrated = tree_reweighting.prove_by_reweighting(ledger, problem.under(share), descent)
         return mini_buckets.bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
 
+    sum_by_walks(ledger, problem, turn.fraction(tuning.CHAIN_SHARE / (3 if plan.marginals else 1)))
     if not plan.marginals:
         return [by_reweighting, partial(mini_buckets.bound_sum, ledger, problem)]
     walks = SelfAvoidingWalks(ledger)
