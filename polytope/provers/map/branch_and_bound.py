@@ -10,18 +10,20 @@ import heapq
 import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing import Budget
 from messagepassing.arrays import Ints
+from messagepassing.budget import clock
 from messagepassing.threads import on_threads
 from polytope.proof.derivation import Bound, Problem, Step
-from polytope.proof.rules.splits import join
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
+from polytope.provers.proof_trees import TreeNode
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,102 +46,181 @@ class Expansion:
     label: str = ""  # for the bound, in place of the size of the tree
 
 
-@dataclass(eq=False)
-class _TreeNode:
-    bound: Bound
-    parent: _TreeNode | None = None
-    children: Sequence[_TreeNode] = ()
+class OpenLeaf(NamedTuple):
+    node: TreeNode
+    leaf: Leaf
+    bound_bytes: float = 0  # of the certificate, which a better bound on the leaf makes needless
 
-    def lower(self, bound: Bound) -> None:
-        """Keep a better bound, and carry it up the tree."""
-        node = self
-        while bound.upper < node.bound.upper:
-            node.bound = bound
-            if node.parent is None:
-                return
-            node = node.parent
-            if max(child.bound.upper for child in node.children) >= node.bound.upper:
-                return
-            bound = join(*(child.bound for child in node.children))
+
+class _Frontier:
+    """The open leaves, the highest bound first. While they take over `room` bytes, the newest come first."""
+
+    def __init__(self) -> None:
+        self.bytes = 0
+        self.room = math.inf
+        self._heap: list[tuple[float, int, OpenLeaf]] = []
+        self._dive: list[OpenLeaf] = []
+        self._arrivals = itertools.count()  # breaks ties in the heap
+
+    def __len__(self) -> int:
+        return len(self._heap) + len(self._dive)
+
+    def push(self, item: OpenLeaf) -> None:
+        self.bytes += item.leaf.size
+        if self.bytes > self.room:
+            self._dive.append(item)
+        else:
+            heapq.heappush(self._heap, (-item.leaf.bound.upper, next(self._arrivals), item))
+
+    def pop(self) -> OpenLeaf:
+        item = self._dive.pop() if self._dive else heapq.heappop(self._heap)[-1]
+        self.bytes -= item.leaf.size
+        return item
 
 
 class BranchAndBound:
-    """A prover. It ends once its proof passes `allowance` bytes."""
+    """A prover, which any number of threads may be in at once. It ends once its proof passes `allowance`."""
 
     def __init__(self, ledger: Ledger, root: Leaf, name: str, allowance: float = math.inf) -> None:
-        self._ledger = ledger
-        self._name = name
+        self.ledger, self.name, self.root_problem = ledger, name, root.problem
         self._allowance = min(allowance, tuning.MOST_TREE_PROOF_BYTES)
-        self._root = _TreeNode(root.bound)
-        self._branchings = 0
-        self._open: list[tuple[float, int, _TreeNode, Leaf]] = []
-        self._arrivals = itertools.count()  # breaks ties in the heap
-        self._taken = self._open_bytes = self._proof_bytes = 0
+        self._root = TreeNode(root.bound)
+        self._open = _Frontier()
+        self._open.push(OpenLeaf(self._root, root))
+        self._leaf_count = 1
+        self._branchings = self._taken = self._threads = 0
+        self._written_bytes = self._held_bytes = 0.0  # of the proof: in a certificate, and in memory
+        self._label = ""  # of the next report, if the last expansion gave one
+        self._leading_label: str | None = None  # of the last report that lowered the ledger's upper bound
+        self._report_due = 0.0
         self._changed = threading.Condition()
-        self._push(self._root, root)
 
     def __call__(self, turn: Budget, branchings: float = math.inf) -> bool:
         """Expand leaves on every thread of the turn, while the tree has fewer than so many branchings."""
-        on_threads(lambda _, shared: self._work(shared, branchings), range(turn.threads), turn)
-        return bool(self._open) and self._proof_bytes <= self._allowance
+        self._open.room = tuning.BEST_FIRST_MEMORY_SHARE * turn.memory
+        try:
+            on_threads(lambda _, shared: self._work(shared, branchings), range(turn.threads), turn)
+        finally:
+            self._report()
+        return self._is_unfinished()
+
+    @property
+    def has_spare_work(self) -> bool:
+        """Whether one more thread would find a leaf."""
+        return len(self._open) > 0 and len(self._open) + self._taken > self._threads
+
+    @property
+    def leads(self) -> bool:
+        """Whether the ledger's upper bound is this tree's."""
+        return self.ledger.upper_label == self._leading_label
+
+    @property
+    def bound(self) -> Bound:
+        with self._changed:
+            return self._root.joined()
+
+    def _is_unfinished(self) -> bool:
+        with self._changed:
+            return bool(self._open or self._taken) and self._written_bytes <= self._allowance
 
     def _work(self, turn: Budget, branchings: float) -> None:
-        ledger = self._ledger
-        while taken := self._take(turn, branchings):
-            node, leaf = taken
-            expansion = Expansion(leaf.bound, [leaf])  # the leaf stays open if its strategy raises
-            try:
-                cutoff = ledger.cutoff
-                beaten = leaf.bound.upper <= cutoff
-                expansion = Expansion(leaf.bound) if beaten else leaf.expand(leaf, cutoff, turn)
-            finally:
-                self._replace(node, leaf, expansion)
-            if expansion.assignment is not None:
-                ledger.offer_assignment(ledger.problem, expansion.assignment, f"rounding in {self._name}")
-            label = expansion.label or f"{self._name} on {self._branchings + 1:,} leaves"
-            ledger.offer(self._root.bound, label)
-
-    def _take(self, turn: Budget, branchings: float) -> tuple[_TreeNode, Leaf] | None:
-        """The leaf with the highest bound, once there is one; None if the work or the time is over."""
         with self._changed:
-            while (self._open or self._taken) and not (turn.spent or self._ledger.closed):
-                if self._branchings >= branchings or self._proof_bytes > self._allowance:
-                    break
-                turn.require_memory(self._open_bytes + self._proof_bytes)
-                if self._open:
-                    *_, node, leaf = heapq.heappop(self._open)
-                    self._open_bytes -= leaf.size
-                    self._taken += 1
-                    return node, leaf
+            self._threads += 1
+        try:
+            while self._branchings < branchings and self._goes_on(turn):
+                if item := self.take(wait=turn.threads > 1):
+                    self.expand(item, turn)
+                elif turn.threads == 1:  # others hold the leaves, and the scheduler may have a better use
+                    return
+                if clock() >= self._report_due:
+                    self._report()
+        finally:
+            with self._changed:
+                self._threads -= 1
+
+    def _goes_on(self, turn: Budget) -> bool:
+        if turn.spent or self.ledger.closed or not self._is_unfinished():
+            return False
+        turn.require_memory(self._open.bytes + self._held_bytes)
+        return True
+
+    def take(self, wait: bool = False) -> OpenLeaf | None:
+        """The next leaf that the cutoff has not beaten. With `wait`, one may still come within a moment."""
+        cutoff = self.ledger.cutoff
+        with self._changed:
+            if wait and self._taken and not self._open:
                 self._changed.wait(tuning.LEAF_POLL_SECONDS)
+            while self._open:
+                item = self._open.pop()
+                if item.leaf.bound.upper > cutoff:
+                    self._taken += 1
+                    return item
         return None
 
-    def _replace(self, node: _TreeNode, leaf: Leaf, expansion: Expansion) -> None:
-        children = expansion.children
+    def expand(self, item: OpenLeaf, turn: Budget) -> None:
+        """Work on a leaf that was taken. It stays open if its strategy raises."""
+        ledger, leaf = self.ledger, item.leaf
+        expansion = Expansion(leaf.bound, [leaf])
+        try:
+            expansion = leaf.expand(leaf, ledger.cutoff, turn)
+            if expansion.assignment is not None:
+                ledger.offer_assignment(ledger.problem, expansion.assignment, f"rounding in {self.name}")
+        finally:
+            self._replace(item, expansion)
+
+    def _replace(self, item: OpenLeaf, expansion: Expansion) -> None:
+        node, leaf, bound_bytes = item
+        children, seen = expansion.children, {leaf.problem.step, leaf.bound.step}
+        lasting, held = _bytes_behind((child.problem.step for child in children), seen)
+        bounds = [expansion.bound, *(child.bound for child in children)]
+        passing, held_by_bounds = _bytes_behind((bound.step for bound in bounds), seen)
         with self._changed:
+            self._label = expansion.label
+            if expansion.bound.upper < node.bound.upper:
+                node.improve(expansion.bound)
+            if passing:
+                self._written_bytes += passing - bound_bytes
+                bound_bytes = passing
+            self._written_bytes += lasting
+            self._held_bytes += held if children else held_by_bounds
+            nodes: Sequence[TreeNode] = [node] * len(children)
+            if len(children) > 1:
+                nodes = node.split([child.bound for child in children])
+                self._branchings += 1
+                self._leaf_count += len(children) - 1
+            for child_node, child in zip(nodes, children, strict=True):
+                self._open.push(OpenLeaf(child_node, child, bound_bytes / len(children)))
             self._taken -= 1
             self._changed.notify_all()
-            node.lower(expansion.bound)
-            if len(children) == 1:
-                self._push(node, children[0])
-                return
-            for bound in [expansion.bound, *(child.bound for child in children)]:
-                self._proof_bytes += _bytes_between(bound.step, leaf.problem.step)
-            if children:
-                self._branchings += 1
-                node.children = [_TreeNode(child.bound, node) for child in children]
-                for child_node, child in zip(node.children, children, strict=True):
-                    self._push(child_node, child)
-                node.lower(join(*(child.bound for child in children)))
 
-    def _push(self, node: _TreeNode, leaf: Leaf) -> None:
-        heapq.heappush(self._open, (-leaf.bound.upper, next(self._arrivals), node, leaf))
-        self._open_bytes += leaf.size
+    def _report(self) -> None:
+        """Join the leaves' bounds, and offer the result. That takes a small share of the time."""
+        ledger, began = self.ledger, clock()
+        with self._changed:
+            bound, upper = self._root.joined(), ledger.upper
+            label = self._label or f"{self.name} on {self._leaf_count:,} leaves"
+            if ledger.offer(bound, label) and ledger.upper < upper:
+                self._leading_label = label
+            if self.leads:
+                ledger.hold(self, bound)
+        self._report_due = clock() + (clock() - began) / tuning.TREE_REPORTING_SHARE
 
 
-def _bytes_between(last: Step | None, first: Step | None) -> int:
-    total = 0
-    while last is not None and last is not first:
-        total += sum(np.asarray(argument).nbytes for argument in last.arguments.values())
-        last = last.premises[0]
-    return total
+def _bytes_behind(lasts: Iterable[Step | None], seen: set[Step | None]) -> tuple[int, int]:
+    """What the steps that lead to these take in a certificate and in memory, apart from those seen."""
+    written = held = 0
+    for step in lasts:
+        while step is not None and step.premises and step not in seen:
+            seen.add(step)
+            for array in step.arguments.values():
+                if isinstance(array, np.ndarray):
+                    held += array.nbytes
+                    written += array.size * _packed_size(array)
+            step = step.premises[0]
+    return written, held
+
+
+def _packed_size(array: np.ndarray) -> int:
+    if array.dtype != np.int64:
+        return array.itemsize
+    return np.min_scalar_type(-1 - int(np.abs(array).max(initial=0))).itemsize

@@ -1,16 +1,21 @@
 """Search for a cheap contraction tree, and have the checker follow it within the time and memory."""
 
 import math
+import threading
+from collections.abc import Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing import Budget, FactorGraph, OverBudget
+from messagepassing.arrays import Ints
 from messagepassing.budget import clock
 from messagepassing.elimination import Order, elimination_order
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
 from messagepassing.speeds import speeds
 from messagepassing.tables import spreads
+from messagepassing.threads import on_threads
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.contraction import ENTRY_BYTES, TABLE_BYTES, contract
 from polytope.proof.rules.marginals import condition
@@ -18,7 +23,11 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import join, part
 from polytope.proof.rules.tensors import BLOCK, BLOCK_BYTES, REACH
 from polytope.provers import tuning
+from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import tidy
+from polytope.provers.proof_trees import TreeNode
+
+EXACT_SLICES = "exact sums of slices"
 
 
 class Planner:
@@ -56,16 +65,25 @@ class Planner:
         order = elimination_order(layout, seed=seed, tries=1 + min(seed, 5), budget=allowance, widest=widest)
         if order.log_largest > widest:
             return
-        costs = self.tree.costs if self.tree else self._costs(order)
+        costs = self.tree.costs if self.tree else self._costs(order, budget.threads)
         trees = [ContractionTree.of_order(layout, order.variables, costs, budget)]
         if self.tree:
             trees.append(self.tree)
         sweeps = min(tuning.FIRST_TREE_SWEEPS * 2**seed, tuning.MOST_TREE_SWEEPS)
         heats = np.geomspace(tuning.TREE_HEATS[seed % len(tuning.TREE_HEATS)], tuning.LAST_TREE_HEAT, sweeps)
-        trees = [tree.annealed(heats, seed, allowance) if tree.has_large_tables else tree for tree in trees]
+        large = [tree for tree in trees if tree.has_large_tables]
+        lanes = allowance.within(threads=min(allowance.threads, max(1, len(large))))
+        trees += on_threads(lambda tree, lane: tree.annealed(heats, seed, lane), large, lanes)
         self.tree = min(trees, key=lambda tree: tree.seconds)
 
-    def _costs(self, order: Order) -> Costs:
+    def start_from(self, left: Ints, right: Ints, budget: Budget) -> None:
+        """Take the steps of a `contract` that was checked on a problem with as many factors."""
+        layout = self.graph.layout
+        order = elimination_order(layout, tries=1, budget=budget)
+        steps = list(zip(left.tolist(), right.tolist(), strict=True))
+        self.tree = ContractionTree.of(layout, steps, self._costs(order, budget.threads), budget)
+
+    def _costs(self, order: Order, threads: int) -> Costs:
         """The checker takes logs of a table that spans too much: about half of what its couplings span."""
         layout, speed = self.graph.layout, speeds()
         product = speed.product
@@ -76,16 +94,86 @@ class Planner:
             if typical * width / 2 > 2 * REACH:
                 product = speed.exponential + 1.5 * speed.entry
         passes = 3 if self.marginals else 1  # the way back makes two products for each one on the way up
-        slowdown = passes * tuning.CONTRACTION_SLOWDOWN
+        gain = min(threads**tuning.CONTRACTION_SCALING, tuning.MOST_CONTRACTION_GAIN)
+        slowdown = passes * tuning.CONTRACTION_SLOWDOWN / gain
         step = passes * tuning.CONTRACTION_STEP_CALLS * speed.call / self.rows
         return Costs(step, slowdown * speed.entry, slowdown * product)
 
 
-def follow(tree: ContractionTree, problem: Problem, marginals: bool, ahead: float = 1) -> Bound:
-    """Contract along the tree, conditioning where memory is short.
+class Slice(NamedTuple):
+    """A part of a sum. Its node holds a rough bound until it has been summed along its tree."""
 
-    Raises OverBudget, without starting, if there is no time for `ahead` sums like this one.
+    node: TreeNode
+    problem: Problem
+    tree: ContractionTree
+
+
+def follow(tree: ContractionTree, problem: Problem, marginals: bool, ledger: Ledger | None = None) -> Bound:
+    """Contract along the tree, conditioning where memory is short, or where a long sum loses little by it.
+
+    A `ledger` hears of each slice that is finished. Without one, the marginals of all entries come back
+    wherever memory allows. Raises OverBudget, without starting, if there is no time for the sum.
     """
+    budget = problem.budget
+    stays_whole = tree.seconds < tuning.SLICED_SECONDS or (marginals and ledger is None)
+    if stays_whole or tree.seconds > budget.seconds_left:
+        return _summed(tree, problem, marginals)
+    whole = Slice(TreeNode(factorwise(problem)), problem, tree)
+    slices = _sliced(whole, marginals)
+    if sum(each.tree.seconds for each in slices) > budget.seconds_left:
+        raise OverBudget("the exact sum would take too long")
+    return sum_slices(whole.node, slices, marginals, budget, ledger)
+
+
+def sum_slices(
+    root: TreeNode, slices: list[Slice], marginals: bool, budget: Budget, ledger: Ledger | None
+) -> Bound:
+    """Side by side if they share the threads evenly and fit. Otherwise each has every thread in turn."""
+    lane = budget.within(memory=budget.memory // budget.threads, threads=1)
+    even = len(slices) % budget.threads == 0 or len(slices) >= tuning.SLICES_PER_THREAD * budget.threads
+    side_by_side = even and all(segment_for(each.tree, marginals, lane) for each in slices)
+    each_has = lane if side_by_side else budget
+    lock, unfinished = threading.Lock(), set(range(len(slices)))
+
+    def finish(index: int, shared: Budget) -> None:
+        node, problem, tree = slices[index]
+        share = shared.within(memory=each_has.memory, threads=each_has.threads)
+        ahead = 1 if side_by_side else sum(later.tree.seconds for later in slices[index:]) / tree.seconds
+        bound = _summed(tree, problem.under(share), marginals, ahead)
+        with lock:
+            node.improve(bound)
+            unfinished.remove(index)
+            if ledger and unfinished:
+                ledger.offer(root.joined(), EXACT_SLICES)
+                ledger.hold(root, root.joined())
+
+    on_threads(finish, range(len(slices)), budget.within(threads=budget.threads if side_by_side else 1))
+    return root.joined()
+
+
+def _sliced(whole: Slice, marginals: bool) -> list[Slice]:
+    """Split the longest slice while it does not fit, or is long and splits with little more work."""
+    budget, slices = whole.problem.budget, [whole]
+    while len(slices) < max(tuning.LEAST_SLICES, tuning.SLICES_PER_THREAD * budget.threads):
+        longest = max(range(len(slices)), key=lambda index: slices[index].tree.seconds)
+        node, problem, tree = slices[longest]
+        fits = segment_for(tree, marginals, budget)
+        if not problem.layout.variable_count or (fits and tree.seconds < tuning.SLICED_SECONDS / 2):
+            break
+        if problem.layout.cardinalities[tree.heaviest_variable()] > tuning.MOST_SLICES_AT_ONCE:
+            break
+        parts = list(_conditioned(tree, problem, marginals))
+        if fits and sum(each.seconds for each, _ in parts) > tuning.CHEAP_SLICING * tree.seconds:
+            break
+        children = node.split([factorwise(rest) for _, rest in parts])
+        node.improve(join(*(child.bound for child in children)))
+        pairs = zip(children, parts, strict=True)
+        slices[longest : longest + 1] = [Slice(child, rest, each) for child, (each, rest) in pairs]
+    return slices
+
+
+def _summed(tree: ContractionTree, problem: Problem, marginals: bool, ahead: float = 1) -> Bound:
+    """Raises OverBudget, without starting, if there is no time for `ahead` sums like this one."""
     budget = problem.budget
     if problem.graph.constant == -math.inf:
         return factorwise(problem)
@@ -95,15 +183,22 @@ def follow(tree: ContractionTree, problem: Problem, marginals: bool, ahead: floa
     if segment or not problem.layout.variable_count:
         left, right = tree.traversal.steps.T
         return contract(problem, left, right, marginals, segment or 1)
-    budget.require(_least_memory(tree) / tuning.CONTRACTION_MEMORY_SHARE)
+    count = problem.layout.cardinalities[tree.heaviest_variable()]
+    parts = enumerate(_conditioned(tree, problem, marginals))
+    return join(*(_summed(each, rest, marginals, ahead * (count - state)) for state, (each, rest) in parts))
+
+
+def _conditioned(
+    tree: ContractionTree, problem: Problem, marginals: bool
+) -> Iterator[tuple[ContractionTree, Problem]]:
+    """What each state of the tree's heaviest variable leaves of it, and of the problem."""
+    problem.budget.require(_least_memory(tree) / tuning.CONTRACTION_MEMORY_SHARE)
     split = condition(problem, tree.heaviest_variable())
     count = split.junction.count
-    budget.require(marginals * 16 * count * problem.layout.state_count)  # the marginals that `join` holds
-    bounds = []
+    problem.budget.require(marginals * 16 * count * problem.layout.state_count)  # what `join` holds
     for state in range(count):
         rest = tidy(part(split, state))
-        bounds.append(follow(restricted(tree, rest, problem), rest, marginals, ahead * (count - state)))
-    return join(*bounds)
+        yield restricted(tree, rest, problem), rest
 
 
 def restricted(tree: ContractionTree, problem: Problem, ancestor: Problem) -> ContractionTree:

@@ -70,3 +70,32 @@ def test_with_no_time_limit_a_turn_in_order_still_ends(ledger):
 
     Scheduler(ledger, [(noting, 1), (noting, 1)], Policy.IN_ORDER)(Budget())
     assert turns[0] < turns[1] == float("inf")
+
+
+class Divided:
+    """Returns only once `wanted` threads are in it together."""
+
+    def __init__(self, wanted, leads):
+        self.together, self.leads, self.has_spare_work = threading.Barrier(wanted, timeout=60), leads, True
+
+    def __call__(self, turn):
+        self.together.wait()
+        return False
+
+
+def test_a_divisible_prover_takes_every_lane_that_nothing_else_wants(ledger):
+    assert not Scheduler(ledger, [(Divided(3, leads=False), 1)])(Budget(threads=3))
+
+
+def test_a_divisible_prover_that_leads_goes_before_a_light_rival(ledger):
+    leader, seen = Divided(2, leads=True), []
+    provers = [(leader, 100), (lambda turn: seen.append(leader.together.n_waiting), 1e-9)]
+    assert not Scheduler(ledger, provers)(Budget(threads=2))
+    assert len(seen) == 1
+
+
+def test_an_idle_lane_joins_the_scheduler_of_another_component(ledger):
+    inner = Scheduler(ledger, [(Divided(2, leads=False), 1)])
+    assert not Scheduler(ledger, [(inner, 1), (lambda turn: False, 1)], Policy.SIDE_BY_SIDE)(
+        Budget(threads=2)
+    )
