@@ -9,13 +9,13 @@ from click import Argument
 
 import messagepassing
 import polytope
-from polytope.cli.options import GAP, MODEL, limits, subcommand
+from polytope.cli.options import GAP, MODEL, THREADS, limits, subcommand
 from polytope.cli.output import show
 
 PROOF = Argument(["certificate"], type=Path, help="A file from solve --certificate.")
 
 
-@subcommand(MODEL, PROOF, GAP, *limits(math.inf))
+@subcommand(MODEL, PROOF, GAP, *limits(math.inf), THREADS)
 def command(model_file: Path, certificate: Path, format: str | None, as_json: bool, **keywords: Any) -> int:
     """Verify a certificate, and print what it proves."""
     model = messagepassing.read(model_file, format)
