@@ -126,7 +126,7 @@ class Problem:
     budget: Budget
     origin: Origin
     decoders: tuple[Decoder, ...] = ()  # from the posed problem down. No bound depends on them.
-    keeps: tuple = ()  # the arrays that its rule made and left in closures; see `checking.Holdings`
+    keeps: tuple = ()  # the arrays that its rule made and left in closures; see `replay.Holdings`
     terms: tuple = ()  # of the question. Only the posed problem has them.
     step: Step | None = None
 

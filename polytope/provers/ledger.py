@@ -3,7 +3,7 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -47,6 +47,8 @@ class Ledger:
         self._ends: dict[str, Bound] = {}
         self._marginals: list[Bound] = []
         self._findings: dict[frozenset[str], Bound] = {}
+        self._held: dict[object, Bound] = {}
+        self._passes_on: Callable[[Ledger], None] | None = None  # hears of what is held
         self._accepted = False
         self._untimed = problem.under(Budget(memory=problem.budget.memory))
         self._begin(problem)
@@ -132,6 +134,8 @@ class Ledger:
         """All that is known, as one bound on the problem."""
         with self._lock:
             bounds = [*self._ends.values(), *self._marginals, *self._findings.values()]
+            if self._held and not self.answered:
+                bounds += self._held.values()
             return meet(self.problem, *dict.fromkeys(bounds))
 
     def offer(self, bound: Bound, label: str) -> bool:
@@ -153,6 +157,13 @@ class Ledger:
             if improved := raised or lowered or narrowed:
                 self._improved(label)
         return improved
+
+    def hold(self, owner: object, bound: Bound) -> None:
+        """Keep an owner's latest unfinished proof in `best`, even if it improves nothing, for resuming."""
+        with self._lock:
+            self._held[owner] = bound
+            if self._passes_on:
+                self._passes_on(self)
 
     def offer_findings(self, bound: Bound, label: str) -> None:
         """Keep a bound's findings, in place of any earlier ones of the same names."""
@@ -191,16 +202,23 @@ class Ledger:
         def report(source: Ledger, method: str) -> None:
             self.offer(source.best(), label or method)
 
-        return Ledger(problem, gap, report, wants_marginals=self.wants_marginals)
+        ledger = Ledger(problem, gap, report, wants_marginals=self.wants_marginals)
+        ledger._passes_on = lambda source: self.hold(problem.origin, source.best())
+        return ledger
 
-    def split(self, problem: Problem, labels: Ints) -> list["Ledger"]:
-        """A ledger for each labelled group of components of a derived problem. All report to this one."""
-        whole, count = components(problem, labels), int(labels.max()) + 1
+    def split(self, problem: Problem, labels: Ints, parts: Sequence[Problem] = ()) -> list["Ledger"]:
+        """A ledger for each labelled group of components of a derived problem. All report to this one.
+
+        `parts` are the groups' problems, if the split has been made already.
+        """
+        count = int(labels.max()) + 1
+        if not parts:
+            whole = components(problem, labels)
+            parts = [part(whole, index) for index in range(count)]
         known = self.lower if self.lower > -math.inf else self.upper
         gap = tolerance(known if math.isfinite(known) else 0.0, self.gap) / (2 * count)
         if self.wants_marginals:  # their tolerance does not grow with the value
             gap = min(gap, tolerance(0.0, self.gap) / 2)
-        parts = (part(whole, index) for index in range(count))
         ledgers = [Ledger(each, gap, wants_marginals=self.wants_marginals) for each in parts]
         if ledgers[0].problem.layout.variable_count > tuning.DIRECT_VARIABLES:  # it may be many small ones
             ledgers[0].offer_direct()
@@ -219,8 +237,13 @@ class Ledger:
                         assignment[labels == index] = witness
                     self.offer_assignment(problem, assignment, label)
 
+        def pass_on(source: Ledger) -> None:
+            with reporting:
+                bests[source] = source.best()
+                self.hold(problem.origin, join(*bests.values()))
+
         for ledger in ledgers:
-            ledger._listener = report
+            ledger._listener, ledger._passes_on = report, pass_on
         report(ledgers[0], "table maxima")
         return ledgers
 

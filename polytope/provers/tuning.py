@@ -65,6 +65,7 @@ LONGEST_TURN_SHARE = 0.6  # of the time left, so that the turn's result can stil
 PAR_PROGRESS = 0.04  # a turn that closes this share of the gap leaves its prover's weight as it is
 LEAST_REWARD = 0.15  # a prover that has stalled keeps some time, since bounds often fall in jumps
 MOST_REWARD = 6.0  # one lucky turn must not starve the others
+EVEN_SHARES = 1.25  # of a thread's share of the variables: a larger component would leave the others idle
 WORKING_MEMORY_SHARE = 0.6  # for the rivals at work; those that wait keep their tables in the rest
 
 # Shared tables: fields/
@@ -110,6 +111,8 @@ WIDE_BUCKETS_PATIENCE = 2.0  # fewer, where a round is unlikely to finish the pr
 
 # MAP: map/branch_and_bound.py
 LEAF_POLL_SECONDS = 0.02  # a thread that waits for a leaf must still notice a stop
+BEST_FIRST_MEMORY_SHARE = 0.5  # past it the tree dives, which adds few open leaves; the proof needs the rest
+TREE_REPORTING_SHARE = 0.02  # of the time, for joining bounds, which holds the GIL and the tree
 MOST_TREE_PROOF_BYTES = 1e9  # keeps the certificate well under the size that `check` accepts
 
 # MAP: map/branch_and_cut.py
@@ -180,6 +183,13 @@ WALKS_ALONE_SHARE = 0.5  # walks are many short NumPy calls, which crawl beside 
 # ln Z and marginals: partition/contraction.py
 CONTRACTION_STEP_CALLS = 30  # the NumPy calls and bookkeeping in one step of `contract`
 CONTRACTION_SLOWDOWN = 2.5  # on the basic speeds, which are measured on tables that stay in cache
+CONTRACTION_SCALING = 0.7  # n threads are taken to be n to this power times as fast on large tables
+MOST_CONTRACTION_GAIN = 4.0  # from threads; beyond it the memory's bandwidth may be the limit
+SLICED_SECONDS = 1.0  # a shorter sum has little to lose if it is stopped, and each slice has its set-up
+CHEAP_SLICING = 1.04  # times the work, for one split; past it, threads that share each product lose less
+LEAST_SLICES = 8  # so that a stop loses an eighth at most
+SLICES_PER_THREAD = 4  # so that the threads end at about the same time
+MOST_SLICES_AT_ONCE = 64  # from one variable; more are made one at a time, since each holds a problem
 CONTRACTION_MEMORY_SHARE = 0.8  # the rest is for the problems that conditioning makes
 WIDEST_ORDER_TO_ANNEAL = 60  # log2 of its largest table; no annealing brings a wider one within reach
 TREE_SEARCH_SHARE = 0.4  # of the time that the best tree would take; searching longer seldom repays itself

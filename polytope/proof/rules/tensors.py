@@ -6,6 +6,7 @@ most, in whatever order BLAS takes them. Otherwise it holds logs x ≤ 0, each r
 All other errors are the same for every entry, and add up in `Arithmetic.error`.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ import numpy as np
 
 from messagepassing.arrays import Floats, Ints
 from messagepassing.budget import Budget
+from messagepassing.threads import on_threads
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR
 
 REACH = 650.0  # weights stay within e^±REACH; doubles are normal within e^±708
@@ -26,6 +28,7 @@ MOST_AT_ONCE = 2**26  # products between two polls of the budget
 PRODUCTS_PER_MOVE = 2  # with more for each entry, it pays to rearrange whole tables as matrices
 BLOCK_BYTES = 32  # the temporary arrays behind one entry of a block
 CACHE_LINE = 8  # entries
+THREAD_BLOCKS = 8  # fewer do not repay starting a thread
 MATRIX_WORK = 256  # below this a BLAS call for each matrix of a batch does not pay
 
 
@@ -75,7 +78,7 @@ class Arithmetic:
             result, repeats = self._at_once(a, b, every, kept), 1
         else:
             axes = self._axes(a, b, kept, bytes_held + 8 * size)
-            result, repeats = self._by_blocks(a, b, axes), self.size(axes.repeated)
+            result, repeats = self._by_blocks(a, b, axes, bytes_held + 8 * size), self.size(axes.repeated)
         if a.slope:
             self._account_for_logs(result, max(a.slope, b.slope), terms, repeats)
         else:
@@ -127,8 +130,11 @@ class Arithmetic:
         self.budget.require(bytes_held + BLOCK_BYTES * sum(self.size(set(block)) for block in blocks))
         return axes
 
-    def _by_blocks(self, a: Tensor, b: Tensor, axes: _Axes) -> Tensor:
-        """Gather a block of each table, multiply them as batches of matrices, and add that to the result."""
+    def _by_blocks(self, a: Tensor, b: Tensor, axes: _Axes, bytes_held: int) -> Tensor:
+        """Gather a block of each table, multiply them as batches of matrices, and add that to the result.
+
+        Each block of the result is made by one thread, so no digit depends on how many there are.
+        """
         outer, repeated, summed, batch, rows, columns = axes
         by_blas = not a.slope and self.size(summed) > 1 and self.size(rows + summed + columns) >= MATRIX_WORK
         if by_blas:
@@ -138,23 +144,33 @@ class Arithmetic:
             a_places, b_places = self._places(a, summed, columns, batch), self._places(b, summed, rows, batch)
             order = [outer, rows, columns, batch]
         result = np.empty([self.size(axis) for axis in order])
-        left, right, spare = np.empty(b_places.shape), np.empty(a_places.shape), np.empty(result.shape[1:])
         a_starts, b_starts = self._places(a, outer, repeated), self._places(b, outer, repeated)
-        for place, repeat in np.ndindex(a_starts.shape):
-            self.budget.require()
-            b.values[b_starts[place, repeat] :].take(b_places, out=left, mode="clip")
-            a.values[a_starts[place, repeat] :].take(a_places, out=right, mode="clip")
-            block = spare if repeat else result[place]
-            if a.slope:
-                block[:] = _log_sums(left[:, :, None] + right[:, None])
-            elif by_blas:
-                np.matmul(left, right, out=block)
-            else:
-                np.einsum("krb,kcb->rcb", left, right, out=block)
-            if repeat and a.slope:
-                result[place] = _log_sums(np.stack([result[place], block]))
-            elif repeat:
-                result[place] += block
+        terms = self.size(summed) * result[0].size if a.slope else result[0].size
+        room = (self.budget.memory - bytes_held) // (BLOCK_BYTES * (a_places.size + b_places.size + terms))
+        threads = max(1, min(self.budget.threads, room, len(result), a_starts.size // THREAD_BLOCKS))
+        errors = np.geterr()  # each thread has its own
+
+        @np.errstate(**errors)
+        def fill(places: range, budget: Budget) -> None:
+            left, right, spare = np.empty(b_places.shape), np.empty(a_places.shape), np.empty_like(result[0])
+            for place, repeat in itertools.product(places, range(a_starts.shape[1])):
+                budget.require()
+                b.values[b_starts[place, repeat] :].take(b_places, out=left, mode="clip")
+                a.values[a_starts[place, repeat] :].take(a_places, out=right, mode="clip")
+                block = spare if repeat else result[place]
+                if a.slope:
+                    block[:] = _log_sums(left[:, :, None] + right[:, None])
+                elif by_blas:
+                    np.matmul(left, right, out=block)
+                else:
+                    np.einsum("krb,kcb->rcb", left, right, out=block)
+                if repeat and a.slope:
+                    result[place] = _log_sums(np.stack([result[place], block]))
+                elif repeat:
+                    result[place] += block
+
+        shares = [range(first, len(result), threads) for first in range(threads)]
+        on_threads(fill, shares, self.budget.within(threads=threads))
         return Tensor([v for axis in order for v in axis], result.ravel())
 
     def _block(self, *groups: list[int]) -> list[list[int]]:

@@ -27,7 +27,7 @@ from polytope.provers.map.primal_heuristics import round_strictly, satisfy, seek
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
 from polytope.provers.map.submodular import closed_by_minimum_cut
 from polytope.provers.presolve import component_labels, presolve
-from polytope.provers.scheduler import Policy, Prover, Scheduler, Weighted, overtime
+from polytope.provers.scheduler import Prover, Scheduler, Weighted, overtime, policy_for_components
 
 
 def prove_maximum(ledger: Ledger, rest: Problem | None = None) -> None:
@@ -52,6 +52,8 @@ def prove_maximum(ledger: Ledger, rest: Problem | None = None) -> None:
 class _MapPortfolio:
     """A prover: it solves one relaxation, and shares the time left among the provers that suit the rest."""
 
+    leads = False
+
     def __init__(self, ledger: Ledger, problem: Problem, allowance: float) -> None:
         self._ledger = ledger
         self._reduced = Reduced(ledger, problem)
@@ -68,6 +70,10 @@ class _MapPortfolio:
                 return False
             self._rest = self._by_components() or Scheduler(self._ledger, self._provers())
         return self._rest(turn)
+
+    @property
+    def has_spare_work(self) -> bool:
+        return isinstance(self._rest, Scheduler) and self._rest.has_spare_work
 
     def _begin(self, turn: Budget) -> None:
         ledger, reduced = self._ledger, self._reduced
@@ -88,7 +94,8 @@ class _MapPortfolio:
             return None
         ledgers = self._ledger.split(problem, labels)
         provers = [_MapPortfolio(one, one.problem, self._allowance / len(ledgers)) for one in ledgers]
-        return Scheduler(self._ledger, zip(provers, np.sqrt(sizes), strict=True), Policy.IN_ORDER)
+        policy = policy_for_components(sizes, self._ledger.budget.threads)
+        return Scheduler(self._ledger, zip(provers, np.sqrt(sizes), strict=True), policy)
 
     def _provers(self) -> Iterator[Weighted]:
         ledger, reduced = self._ledger, self._reduced

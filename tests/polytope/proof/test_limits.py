@@ -13,9 +13,10 @@ import pytest
 from messagepassing import budget
 from messagepassing.model import Model
 from polytope.proof.certificate import Certificate, Line
-from polytope.proof.checking import Holdings, check
+from polytope.proof.checking import check
 from polytope.proof.derivation import Rejected, Step
 from polytope.proof.questions import Question
+from polytope.proof.replay import Holdings
 from polytope.proof.rules.buckets import WHOLE
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import compact
