@@ -18,19 +18,20 @@ def sum_by_walks(ledger: Ledger, problem: Problem, turn: Budget) -> None:
     if ledger.closed or not suits_ratios(problem):
         return
     trial = turn.fraction(tuning.CHAIN_TRIAL_SHARE)
-    threshold, gap, seconds, leads = tuning.FIRST_WALK_THRESHOLD, math.inf, 0.0, False
+    threshold, gap, last_seconds = tuning.FIRST_WALK_THRESHOLD, math.inf, math.inf
+    attempt = turn.fraction(1 / 2)
     with suppress(OverBudget):
         # The likelier a state is, the less the log of its probability moves with the odds.
         likely = local_search(problem.graph, problem.layout.best_states(problem.graph.unary), trial)
         while threshold >= LEAST_THRESHOLD and not ledger.closed:
-            share = turn if leads or gap == math.inf else trial
-            if seconds > share.seconds_left:
-                return
             began = clock()
-            attempt = share.within(max(trial.seconds_left, 2 * seconds)) if seconds else share.fraction(1 / 2)
             bound = chain_ratios(problem.under(attempt), likely, threshold)
             leads = ledger.offer(bound, "self-avoiding walks")
-            if bound.upper - bound.lower > (1 - tuning.CHAIN_LEAST_PROGRESS) * gap:
+            seconds = clock() - began
+            growth = tuning.CHAIN_GROWTH_MARGIN * max(seconds / last_seconds, 1)
+            attempt = turn if leads else trial
+            has_stalled = bound.upper - bound.lower > (1 - tuning.CHAIN_LEAST_PROGRESS) * gap
+            if has_stalled or growth * seconds > attempt.seconds_left:
                 return
-            gap, seconds = bound.upper - bound.lower, tuning.CHAIN_DEEPENING * (clock() - began)
+            gap, last_seconds = bound.upper - bound.lower, seconds
             threshold /= tuning.CHAIN_DEEPENING
