@@ -5,19 +5,14 @@ import math
 import numpy as np
 
 from messagepassing import Budget, FactorGraph, Model, OverBudget
-from messagepassing.arrays import in_runs
 from messagepassing.budget import clock
-from messagepassing.cycles import ProjectionGraph
-from messagepassing.cycles.inequalities import CutPool
 from messagepassing.cycles.projection import MAX_LINKS
 from messagepassing.cycles.separation import NEARBY, UNLIMITED
 from messagepassing.regions import greedy_cover
 from messagepassing.sumproduct.trw import TrwDual
+from polytope.programs.forests import mixture_bound, reparameterised
 from polytope.proof.derivation import Bound, Problem
-from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.shifts import BYTES_PER_TERM, shift
-from polytope.proof.rules.splits import join, mixture, part
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import presolve, tidy
@@ -41,31 +36,14 @@ def prove_by_reweighting(ledger: Ledger, problem: Problem, budget: Budget) -> Pr
         dual = TrwDual(graph, maximised, forests)
         budget.require()
         _descend(ledger, problem, dual, budget)
-        return _reparameterised(problem, dual)
+        return reparameterised(problem, dual)
     except OverBudget:
         return problem
 
 
-def with_multipliers(problem: Problem, cuts: CutPool) -> Problem:
-    """The problem plus each inequality's slack times its multiplier, in steps that fit the memory."""
-    if not len(binding := cuts.binding()):
-        return problem
-    projection = ProjectionGraph(problem.layout)
-    sizes = problem.layout.sizes[projection.link_factors]
-    terms = binding.cycles.totals(sizes[binding.cycles.links])
-    room = max(problem.budget.memory // (2 * BYTES_PER_TERM), 1)
-    fits = sizes[np.unique(binding.cycles.links)].sum() <= room
-    for run in [binding] if fits else (binding[run] for run in in_runs(np.arange(len(terms)), terms, room)):
-        problem = add_cycles(problem, *projection.describe(run.cycles), run.multipliers)
-    return problem
-
-
-def mixture_bound(problem: Problem, dual: TrwDual) -> Bound:
-    """What the checker proves from a point of the dual, by eliminating each forest."""
-    shares = np.maximum(np.rint(tuning.TRW_WEIGHT_UNITS * dual.forests.weights), 1).astype(np.int64)
-    split = mixture(_reparameterised(problem, dual), shares, dual.forests.members.ravel())
-    forests = (part(split, index) for index in range(len(shares)))
-    return join(*(factorwise(presolve(forest, least_share=0)) for forest in forests))
+def forest_value(forest: Problem) -> Bound:
+    """By vectorised rounds of elimination, which suit a forest of any size."""
+    return factorwise(presolve(forest, least_share=0))
 
 
 def warm_up() -> None:
@@ -74,10 +52,6 @@ def warm_up() -> None:
     dual = TrwDual(graph, np.zeros(3, bool), greedy_cover(graph))
     dual.minimise(1, Budget())
     dual.separate(NEARBY, tuning.TRW_LEAST_VIOLATION, Budget())
-
-
-def _reparameterised(problem: Problem, dual: TrwDual) -> Problem:
-    return shift(with_multipliers(problem, dual.cuts), *dual.consistency.shift(dual.messages))
 
 
 def _descend(ledger: Ledger, problem: Problem, dual: TrwDual, budget: Budget) -> None:
@@ -97,7 +71,7 @@ def _descend(ledger: Ledger, problem: Problem, dual: TrwDual, budget: Budget) ->
             label = f"{forests} forests"
             if cycles := len(dual.cuts.binding()):
                 label += f" and {cycles} cycle inequalities"
-            ledger.offer(mixture_bound(problem, dual), label)
+            ledger.offer(mixture_bound(problem, dual, forest_value), label)
             checked_at = clock()
             seconds_per_forest = (checked_at - started) / forests
         if finished:
