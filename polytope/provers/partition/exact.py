@@ -60,8 +60,11 @@ class ExactSum:
         seconds = self.planner.tree.seconds if self.planner.tree else math.inf
         return seconds > tuning.HOPELESS_SUM * budget.seconds_left
 
-    def run(self, budget: Budget, longest: float = math.inf) -> Bound | None:
-        """Sum unless that would pass `longest` seconds or the budget. Planning may take half as long."""
+    def run(self, budget: Budget, longest: float = math.inf, ledger: Ledger | None = None) -> Bound | None:
+        """Sum unless that would pass `longest` seconds or the budget. Planning may take half as long.
+
+        If the sum is stopped, the `ledger` keeps the slices that were finished.
+        """
         last = self.stages[-1].under(self._rest_of(budget))
         if last.graph.constant == -math.inf:
             return factorwise(last)
@@ -74,9 +77,9 @@ class ExactSum:
         if carried and not segment_for(tree, True, last.budget):
             self.stages = [self.problem]
             self.planner = Planner(self.problem.graph, True)
-            return self.run(budget, longest)
+            return self.run(budget, longest, ledger)
         with suppress(OverBudget):
-            bound = follow(tree, last, self.marginals)
+            bound = follow(tree, last, self.marginals, None if carried else ledger)
             if bound.upper > -math.inf:
                 for stage in reversed(carried):
                     bound = carry_back(stage.under(budget), bound)
@@ -84,7 +87,7 @@ class ExactSum:
         return None
 
     def offer(self, ledger: Ledger, budget: Budget, longest: float = math.inf) -> bool:
-        if bound := self.run(budget, longest):
+        if bound := self.run(budget, longest, ledger):
             ledger.offer(bound, EXACT)
         return bound is not None
 
