@@ -18,6 +18,7 @@ from messagepassing.regions import RegionGraph, greedy_cover
 from messagepassing.restriction import merge_scopes
 from messagepassing.sumproduct.trw import TrwDual
 from messagepassing.tables import finite, slacks
+from polytope.programs.forests import mixture_bound
 from polytope.programs.solutions import ProgramSolution
 from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rounding import EPSILON
@@ -26,7 +27,6 @@ from polytope.proof.rules.elimination import eliminate_all
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.moments import add_moments
 from polytope.proof.rules.shifts import add_factors, propagate, shift
-from polytope.proof.rules.splits import join, mixture, part
 
 UNTIL_STABLE = 2**30  # rounds
 DESCENT_ITERATIONS = 5000  # of L-BFGS, which stops long before this unless the couplings are strong
@@ -86,7 +86,7 @@ def moment_duals(indices: MomentIndices, solution: ProgramSolution, log_det: boo
     return MomentDuals(form, solution.duals["consistency"], solution.cuts, precision)
 
 
-def bound_from_forests(problem: Problem, cuts: CutPool, budget: Budget) -> Bound:
+def bound_by_descent(problem: Problem, cuts: CutPool, budget: Budget) -> Bound:
     """The tree-reweighted bound on the greedy cover. A conic solver's duals are too rough for it."""
     problem = propagate(problem, UNTIL_STABLE)
     layout, plain = problem.layout, factorwise(problem)
@@ -95,16 +95,12 @@ def bound_from_forests(problem: Problem, cuts: CutPool, budget: Budget) -> Bound
     dual = TrwDual(problem.graph, problem.maximised, greedy_cover(problem.graph))
     dual.cuts = cuts
     dual.minimise(DESCENT_ITERATIONS, budget)
-    problem = _with_cycles(problem, layout, np.arange(layout.factor_count), dual.cuts)
-    count = len(dual.forests.weights)
-    shifted = shift(problem, *dual.consistency.shift(dual.messages))
-    split = mixture(shifted, np.ones(count, np.int64), dual.forests.members.ravel())
-    sums = []
-    for index in range(count):
-        forest = part(split, index)
-        order = elimination_order(forest.layout).variables
-        sums.append(eliminate_all(forest, order, np.array([len(order)]), np.array([1]), False))
-    return join(*sums)
+    return mixture_bound(problem, dual, _eliminated)
+
+
+def _eliminated(forest: Problem) -> Bound:
+    order = elimination_order(forest.layout).variables
+    return eliminate_all(forest, order, np.array([len(order)]), np.array([1]), False)
 
 
 def _with_cycles(problem: Problem, layout: Layout, factors: Ints, cuts: CutPool) -> Problem:

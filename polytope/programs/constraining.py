@@ -15,7 +15,7 @@ from messagepassing.arrays import Floats, flattened, owners_of
 from messagepassing.moments.indices import MomentIndices
 from messagepassing.tables import spreads
 from messagepassing.threads import one_blas_thread
-from polytope.programs.bounds import bound_from_duals, bound_from_forests, bound_from_moments, moment_duals
+from polytope.programs.bounds import bound_by_descent, bound_from_duals, bound_from_moments, moment_duals
 from polytope.programs.extensions import Extension, LinearRows, NotProvable
 from polytope.programs.solutions import Named, ProgramSolution, Termination
 from polytope.proof.certificate import Certificate
@@ -97,7 +97,7 @@ def _bounds(root: Problem, extension: Extension, solution: ProgramSolution, budg
 
     with suppress(OverBudget):
         if relaxation in ("trw", "trw-cycle"):
-            bounds.append(bound_from_forests(priced, solution.cuts, budget))
+            bounds.append(bound_by_descent(priced, solution.cuts, budget))
         elif solution.moments is None:
             bounds.append(bound_from_duals(priced, regions, solution.duals["consistency"], solution.cuts))
         else:

@@ -54,6 +54,8 @@ class SumRounds(Rounds):
         ledger, problem = self.ledger, self.problem.under(budget)
         seconds = tuning.MEAN_FIELD_SHARE * min(self.seconds, budget.seconds_left)
         is_first = self._start is None
+        if is_first and budget.seconds_left < tuning.MEAN_FIELD_SETUP_SHARE * self.overhead:
+            return False
         with contextlib.suppress(OverBudget):
             if is_first:
                 self._begin(problem, seconds)

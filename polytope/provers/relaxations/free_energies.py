@@ -20,6 +20,7 @@ from polytope import programs
 from polytope.programs import ProgramSolution, Termination
 from polytope.programs.bounds import UNTIL_STABLE
 from polytope.programs.concavity import EntropySplit
+from polytope.programs.forests import mixture_bound
 from polytope.programs.room import fits_cvxpy, suits_cvxpy
 from polytope.programs.solutions import SMALLEST_BELIEF
 from polytope.proof.derivation import Bound, Problem
@@ -33,7 +34,7 @@ from polytope.provers import partition, tuning
 from polytope.provers.relaxations.linear import maximise, refutation
 from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
 from polytope.provers.relaxations.rounding import point_bound
-from polytope.provers.tree_reweighting import mixture_bound
+from polytope.provers.tree_reweighting import forest_value
 
 
 def forests_term(request: Request, problem: Problem, budget: Budget) -> Reweighted:
@@ -64,7 +65,7 @@ def reweighted(request: Request, root: Problem, budget: Budget) -> SolvedProgram
         else:
             solution = _by_descent(dual, cycles, solving)
         if solution.status is not Termination.INFEASIBLE:
-            bound = mixture_bound(problem, dual)
+            bound = mixture_bound(problem, dual, forest_value)
 
     def prove(budget: Budget) -> Iterator[Bound]:
         polytope = Polytope.local(root, cycles)

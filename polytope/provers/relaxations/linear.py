@@ -16,6 +16,7 @@ from messagepassing.scopes import joined
 from polytope.programs import Program, ProgramSolution, Termination
 from polytope.programs.bounds import UNTIL_STABLE, bound_from_duals
 from polytope.programs.first_order import FirstOrderSolver
+from polytope.programs.forests import with_multipliers
 from polytope.programs.room import fits_cvxpy, suits_simplex
 from polytope.proof.derivation import Bound, Problem, Rejected
 from polytope.proof.rules.entropy import sum_all
@@ -29,7 +30,6 @@ from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.provers import partition, tuning
 from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
 from polytope.provers.relaxations.rounding import point_bound
-from polytope.provers.tree_reweighting import with_multipliers
 
 
 def term(request: Request, *_: object) -> Polyhedral:
