@@ -247,10 +247,26 @@ WALK_DEEPENING = 3.0  # each round divides the threshold by this, and takes abou
 WALK_TRIAL_SHARE = 0.2  # of their time: enough to tell whether the couplings are too strong for walks
 VAGUE_WALK_WIDTH = 0.5  # walks that leave this mean width after their trial hardly gain by going deeper
 
+# Dense sums: partition/dense.py
+LEAST_DENSITY = 2.2  # couplings for each variable; on plane grids, mini-buckets and walks do better
+MOST_SPINS = 2000  # a step of Newton's method is cubic in them, and cannot be interrupted
+ALIKE_TOLERANCE = 1e-12  # relative; variables that differ by no more than rounding count as alike
+MOST_GROUP_SHARE = 0.75  # of the variables: with more groups, their counts are no easier to sum
+COUNTS_SHARE = 0.5  # of the time left, for that sum
+DENSE_SHARE = 0.5  # of the time left; on 200 variables, parabolas need only a fifth of a second
+PARABOLAS_ABOVE_SHARE = 0.75  # of that; the lower bound has rivals, and the upper one none
+SPIN_START_SWEEPS = 1000  # of annealing: with strong couplings the lower bound stays near its start
+SPIN_LEAST_GAIN = 2e-5  # for each variable, in a pass of the lower bound; all later ones add a few times that
+SPIN_BARRIERS = (1.0, 0.2, 4e-2, 8e-3, 1e-3)  # each costs the bound at most so much for each variable
+SPIN_SETTLED = 0.02  # of that cost: after a step that promises less, the next barrier gains more
+LOG_DET_GAP = 0.9  # of the most entropy: the relaxation has not been seen to improve on a narrower gap
+MOST_LOG_DET_STATES = 600  # with more, ADMM's two eigendecompositions leave it too few iterations
+
 # ln Z from walks: partition/weitz.py
 CHAIN_SHARE = 0.6  # of the time left, while they lead; where marginals are wanted, a third of that
 CHAIN_TRIAL_SHARE = 0.1  # of that, for rounds that do not yet improve on the other bounds
-CHAIN_DEEPENING = 5.0  # of the threshold in a round, which then takes at most about so much longer
+CHAIN_DEEPENING = 5.0  # of the threshold in a round, which then takes two or three times as long
+CHAIN_GROWTH_MARGIN = 1.3  # on the last round's growth in time, which rises as set-up counts for less
 CHAIN_LEAST_PROGRESS = 0.3  # of the gap in a round; with less, the couplings are too strong for walks
 
 # Mini-buckets: mini_buckets/rounds.py
@@ -276,6 +292,7 @@ SEARCH_TIME_MARGIN = 1.25  # on the time that a wider search is expected to take
 MOST_MEAN_FIELD_PASSES = 50  # it nearly always stalls sooner
 REVERSE_HOLDER_WEIGHT = -2.0  # nearer 0, a mini-bucket counts for little more than its least entry
 MEAN_FIELD_START_SWEEPS = 100  # of annealing: mean field stays near its start, so a good one pays
+MEAN_FIELD_SETUP_SHARE = 0.1  # of a round's overhead: what decoding and set-up take, with no way to stop
 MEAN_FIELD_SHARE = 0.3  # of a round's time; the mini-buckets serve both sides, so they get more
 MEAN_FIELD_READS = 55  # of each entry of its tables, over the several passes that it needs
 MEAN_FIELD_LAG = 0.25  # of the gap: trailing the best lower bound by more, it will not catch up
@@ -311,7 +328,6 @@ TRW_PATIENCE = 8  # rounds over which progress is judged, since a new forest can
 TRW_LEAST_PROGRESS = 0.005  # of the gap; below it, the time is better spent by other provers
 TRW_CHECKING_SHARE = 0.3  # of the time at most; only a check improves the ledger, but it does not descend
 TRW_CHECK_RESERVE = 1.5  # times the last check's seconds, kept back so that the final one fits
-TRW_WEIGHT_UNITS = 2**40  # the mixture rule takes whole shares; with so many, rounding loses nothing
 
 # The decoding LP: decoding.py
 DECODING_SHARE = 0.5  # of the time at most; branching may still close what cuts cannot

@@ -18,6 +18,7 @@ from polytope.provers import mini_buckets, tree_reweighting, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.logic import simplified
 from polytope.provers.partition.ancestors import sum_ancestors
+from polytope.provers.partition.dense import bound_dense, sum_counts
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
 from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
 from polytope.provers.partition.weitz import sum_by_walks
@@ -61,7 +62,8 @@ def _prove_from_ancestors(ledger: Ledger) -> None:
 def _prove_whole(ledger: Ledger) -> None:
     budget, marginals = ledger.budget, ledger.wants_marginals
     plan = ExactSum(ledger.problem, marginals, budget.fraction(tuning.SUM_PRESOLVE_SHARE))
-    if plan.offer_if_short(ledger, budget):
+    sum_counts(ledger, plan.problem, budget.fraction(tuning.COUNTS_SHARE))
+    if ledger.answered or plan.offer_if_short(ledger, budget):
         return
     smaller = probed(plan.problem.under(budget.fraction(tuning.PROBING_SHARE)))
     if not marginals or ledger.wanted.all():  # a wanted variable must not give way to one that is not
@@ -133,6 +135,8 @@ class _Component:
 def _bound(ledger: Ledger, plan: ExactSum, turn: Budget) -> None:
     """A possible assignment comes first if none is known, and the most probable last if the gap is open."""
     began = clock()
+    if not plan.problem.graph.has_zeros:
+        ledger.offer_guess()
     sums = WitnessSums(ledger, plan.problem.under(ledger.budget))
     if sums.is_needed:
         sums.satisfy(turn.fraction(tuning.FIRST_WITNESS_SHARE).within(tuning.FIRST_WITNESS_SECONDS))
@@ -158,6 +162,7 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
         unfrustrated = tree_reweighting.prove_by_reweighting(ledger, problem.under(share), descent)
         return mini_buckets.bound_sum(ledger, problem if plan.marginals else unfrustrated, share)
 
+    bound_dense(ledger, problem, turn.fraction(tuning.DENSE_SHARE))
     sum_by_walks(ledger, problem, turn.fraction(tuning.CHAIN_SHARE / (3 if plan.marginals else 1)))
     if not plan.marginals:
         return [by_reweighting, partial(mini_buckets.bound_sum, ledger, problem)]
