@@ -2,13 +2,15 @@
 
 import functools
 import math
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from messagepassing import Budget
 from messagepassing.arrays import Ints
 from messagepassing.tables import margins, slacks
-from polytope.proof.derivation import Problem
+from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, part
 from polytope.provers import tuning
@@ -21,6 +23,10 @@ from polytope.provers.presolve import tidy
 
 def branch_on_states(ledger: Ledger, problem: Problem, allowance: float) -> BranchAndBound:
     return BranchAndBound(ledger, _leaf(ledger.problem, problem), "branch and bound", allowance)
+
+
+def reopener(ledger: Ledger, root: Problem) -> Callable[[Problem, Bound], Leaf]:
+    return lambda problem, bound: replace(_leaf(ledger.problem, problem), bound=bound)
 
 
 def _expand(posed: Problem, leaf: Leaf, cutoff: float, _: Budget) -> Expansion:

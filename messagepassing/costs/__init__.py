@@ -1,0 +1,1 @@
+"""Searches on cost networks, whose tables are whole numbers that are not negative."""

@@ -1,0 +1,126 @@
+"""The searches for cost networks and packing problems, against enumeration."""
+
+import itertools
+import math
+
+import numpy as np
+import pytest
+
+import polytope
+from messagepassing import Budget, Model
+from polytope.proof.checking import certify
+from polytope.proof.questions import Question
+from polytope.proof.verdict import conclude, pose
+from polytope.provers import tuning
+from polytope.provers.ledger import Ledger
+from polytope.provers.map.branch_on_cliques import branch_on_cliques
+from polytope.provers.map.nested_clusters import NestedClusters
+from polytope.provers.map.reducing import LeafIncumbent
+from polytope.provers.map.soft_arc_search import SoftArcSearch, soft_arc_tree, try_search
+from polytope.provers.presolve import tidy
+from tests import reference
+
+MAP = Question("map")
+
+
+def ledger_of(model):
+    return Ledger(pose(model, MAP, Budget.of(60, None, 1)))
+
+
+def assert_replays(model, ledger):
+    verdict = conclude(model, MAP, ledger.interval)
+    replayed = polytope.check(model, certify(model, verdict, ledger.best()))
+    assert (replayed.lower, replayed.upper) == (verdict.lower, verdict.upper)
+
+
+def assert_solved(model, ledger):
+    best = reference.joint(model).max()
+    assert ledger.closed
+    assert ledger.lower - 1e-9 <= best <= ledger.upper + 1e-9
+    assert_replays(model, ledger)
+
+
+def random_network(seed):
+    """With ties, zeros, whole or real costs, and at times more states than one vector holds."""
+    rng = np.random.default_rng(seed)
+    states = rng.integers(2, 20, 4) if seed % 4 == 0 else rng.integers(2, 5, 7)
+    scopes = [*itertools.combinations(range(len(states)), 2), *np.arange(len(states))[:, None].tolist()]
+    zeros, unit, levels = rng.choice([0, 0.1, 0.3]), rng.choice([1, 1e4, 0.37]), rng.choice([3, 1000])
+    tables = []
+    for scope in map(list, scopes):
+        costs = unit * rng.integers(levels, size=states[scope])
+        tables.append((scope, np.where(rng.random(costs.shape) < zeros, -np.inf, -costs)))
+    return Model.from_tables(states, tables, log=True)
+
+
+def frequency_assignment(seed, groups, links, channels):
+    """Groups of links that must keep their distance, with light constraints between groups."""
+    rng = np.random.default_rng(seed)
+    distances = np.abs(np.subtract.outer(*[np.arange(channels)] * 2))
+    tables = []
+    for pair in itertools.combinations(range(groups * links), 2):
+        together = pair[0] // links == pair[1] // links
+        if together or rng.random() < 0.1:
+            cost = rng.choice([10.0, 100.0, 1000.0]) if together else 1.0
+            tables.append((pair, -cost * (distances <= rng.integers(channels // 3 + 1))))
+    return Model.from_tables([channels] * (groups * links), tables, log=True)
+
+
+def packing(seed, count=10):
+    """Choose one way to do each task, or none. Some pairs and triples of choices are forbidden."""
+    rng = np.random.default_rng(seed)
+    states, density = rng.integers(2, 4, count), rng.choice([0.2, 0.5])
+    gains = rng.choice([1, 0.37]) * rng.integers(1, 6, count)
+    tables = [([v], gains[v] * (np.arange(states[v]) > 0)) for v in range(count)]
+    for scope in [*itertools.combinations(range(count), 2), *(rng.permutation(count)[:3] for _ in range(8))]:
+        shape = states[list(scope)]
+        chosen = np.indices(shape).min(axis=0) > 0
+        tables.append((scope, np.where(chosen & (rng.random(shape) < density), -np.inf, 0.0)))
+    return Model.from_tables(states, tables, log=True)
+
+
+@pytest.mark.parametrize("nodes", [3, 10_000])
+def test_the_tree_solves_random_networks(nodes, monkeypatch):
+    monkeypatch.setattr(tuning, "SOFT_ARC_WORK_PER_LEAF", 0)
+    monkeypatch.setattr(tuning, "LEAST_SOFT_ARC_NODES", nodes)
+    for seed in reference.cases(12, 1000):
+        model = random_network(seed)
+        ledger = ledger_of(model)
+        soft_arc_tree(ledger, ledger.problem, math.inf)(ledger.budget)
+        assert_solved(model, ledger)
+
+
+def test_the_checker_closes_every_node_that_the_kernel_closes():
+    for seed in reference.cases(3, 30):
+        ledger = ledger_of(frequency_assignment(seed, 1, 9, 18))
+        assert try_search(ledger, ledger.problem, 1e10, ledger.budget) == 0
+        assert ledger.closed
+        search = SoftArcSearch(ledger.problem, LeafIncumbent(ledger.problem, ledger.cutoff), 1e10)
+        assert search.checked().junction.count == 1
+
+
+def test_clusters_bound_the_optimum_closely(monkeypatch):
+    monkeypatch.setattr(tuning, "FIRST_CLUSTER_SIZE", 2.0)
+    for seed in reference.cases(3, 200):
+        model = frequency_assignment(seed, 2, 5, 3)
+        ledger = ledger_of(model)
+        NestedClusters(ledger, ledger.problem)(ledger.budget)
+        best = reference.joint(model).max()
+        assert ledger.lower <= best <= ledger.upper <= best / 2
+        assert_replays(model, ledger)
+
+
+def test_branch_and_cut_solves_random_packings():
+    for seed in reference.cases(10, 2000):
+        model = packing(seed)
+        ledger = ledger_of(model)
+        branch_on_cliques(ledger, tidy(ledger.problem), math.inf)(ledger.budget)
+        assert_solved(model, ledger)
+
+
+def test_solve_chooses_the_searches():
+    for model, method in [(frequency_assignment(0, 1, 10, 16), "soft arc"), (packing(1, 40), "cliques")]:
+        solution = polytope.solve(model, time_limit=60)
+        assert solution.status == "solved"
+        rules = {step.rule for step in solution.certificate.steps}
+        assert {"soft arc": "soft_arc_search", "cliques": "add_cliques"}[method] in rules
