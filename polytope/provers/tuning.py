@@ -131,6 +131,47 @@ CUT_LEAF_BYTES_PER_ENTRY = 24  # of its tables, with their radii and its relaxed
 CONTENDER_LOSS_SHARE = 0.03  # of the gap: a state within about so much of the best is worth branching on
 LEAF_BYTES_PER_ENTRY = 120  # the tables, their radii and the cached arrays of their layout
 
+# MAP: map/cost_networks.py
+MOST_PACKING_STATES = 4000  # the search for cliques holds a flag for each two
+CLIQUE_ROOT_SHARE = 0.2  # of the time, before the other provers start
+FIRST_CLIQUE_BRANCHINGS = 4  # a root that is nearly tight needs no more
+MOST_SOFT_ARC_ENTRIES = 2e7  # with every table as wide as the widest
+REPELLING_SHARE = 0.9  # of a binary model's pairs; a random QUBO has a quarter
+TRIAL_WORK = 2e9  # 40 ms, which a model that message passing would close hardly feels
+BINARY_TRIAL_WORK = 8e9  # the alternative is a root of cutting planes, which takes longer than that
+TRIAL_DIVES = 5  # a search with room for fewer nodes than so many for each variable will not finish
+PROMISING_SKIPS = 8  # each subtree that the trial skipped about doubles the whole
+SHRUNK_SHARE = 0.5  # of the entries; a search on whole costs is about twice as fast
+MOST_CLUSTERED_VARIABLES = 1000  # clustering takes cubic time
+BRANCH_ON_CLIQUES_WEIGHT = 5.0  # the main prover of packing problems
+PROMISING_SOFT_ARCS_WEIGHT = 30.0  # it lowers no bound until it ends, so it soon has the least reward
+SOFT_ARCS_WEIGHT = 2.0  # where it is unlikely to end
+NESTED_CLUSTERS_WEIGHT = 3.0  # their bound is often the best, where the relaxation says little
+
+# MAP: map/soft_arc_search.py. Work counts the entries of the tables once for each node; 5e10 take a second.
+SOFT_ARC_PAIR_WORK = 700  # what a table costs beside its entries
+SOFT_ARC_WORK_PER_CALL = 2e9  # between two looks at the clock
+SOFT_ARC_WORK_PER_LEAF = 4e9  # checked in under a second, in batches wide enough to hide NumPy's overhead
+LEAST_SOFT_ARC_NODES = 200  # enough to reach the bottom of a small tree
+SOFT_ARC_BYTES_PER_ENTRY = 40  # both directions of each table in singles, and the copies that arrange them
+SOFT_ARC_STACK_BYTES = 64  # for each number of a node, so that the stack takes a sixteenth of the memory
+SOFT_ARC_LEAF_BYTES_PER_ENTRY = 24  # the tables of an open leaf, with their radii
+GAP_SHARE_OF_CAP = 0.75  # messages overshoot the gap, and cutting them off at the cap weakens the bound
+FALSE_SOLUTION_SHARE = 0.2  # of the nodes, given up at each: it leaves a part open, and ties come in floods
+
+# MAP: map/nested_clusters.py
+FIRST_CLUSTER_SIZE = 12.0  # variables; so few are solved in milliseconds, even with dozens of states
+CLUSTER_SIZE_GROWTH = 1.3  # a level takes several times as long as the one inside it
+MOST_CLUSTER_SIZE = 64  # each level copies the tables, and larger clusters are seldom solved
+FIRST_CLUSTER_WORK = 1e9  # about what it costs to set a search up
+CLUSTER_WORK_GROWTH = 4.0  # so that the failed attempts take a third of the last
+MOST_CLUSTER_WORK = 1e12  # a larger search would be one step of minutes
+
+# MAP: map/branch_on_cliques.py
+CLIQUE_ROOT_STALL_SHARE = 0.01  # of the gap, over three rounds of cuts; every leaf gains from the root's
+LEAST_CLIQUE_LEAF_SECONDS = 0.5  # a leaf overruns a shorter turn, rather than lose its dive
+CLIQUE_STALL_SHARE = 0.3  # below the root, splitting soon gains more
+
 # MAP: map/local_relaxation.py
 TRWS_SWEEPS_PER_ROUNDING = 15  # so that rounding takes a small share of the time
 TRWS_STALL_SHARE = 0.25  # of the gap: after a batch that closes less, PDHG or a split gains more

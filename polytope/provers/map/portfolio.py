@@ -20,6 +20,7 @@ from polytope.proof.rules.maxima import factorwise, prune
 from polytope.proof.verdict import pose
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
+from polytope.provers.map import cost_networks
 from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import SumOfSquares, descend, tighten_with_clusters
@@ -46,7 +47,7 @@ def prove_maximum(ledger: Ledger, rest: Problem | None = None) -> None:
         ledger.offer_assignment(problem, decode(strict, ledger.budget), "decoding")
         if ledger.cutoff > -math.inf:
             problem = prune(problem, ledger.cutoff)
-    _MapPortfolio(ledger, presolve(problem), allowance)(ledger.budget)
+    _MapPortfolio(ledger, presolve(problem), allowance, problem)(ledger.budget)
 
 
 class _MapPortfolio:
@@ -54,8 +55,11 @@ class _MapPortfolio:
 
     leads = False
 
-    def __init__(self, ledger: Ledger, problem: Problem, allowance: float) -> None:
+    def __init__(
+        self, ledger: Ledger, problem: Problem, allowance: float, given: Problem | None = None
+    ) -> None:
         self._ledger = ledger
+        self._costs = cost_networks.CostSearches(ledger, given or problem, allowance)
         self._reduced = Reduced(ledger, problem)
         self._unshifted = problem
         self._allowance = allowance
@@ -78,6 +82,8 @@ class _MapPortfolio:
     def _begin(self, turn: Budget) -> None:
         ledger, reduced = self._ledger, self._reduced
         ledger.offer(factorwise(reduced.problem), "elimination")
+        with contextlib.suppress(OverBudget):
+            self._costs.begin(reduced.problem, turn)
         if not (ledger.closed or _suits_cuts(reduced.problem)):
             seconds = tuning.LOCAL_RELAXATION_SHARE * turn.seconds_left
             _relax(reduced, turn.within(max(seconds, tuning.LEAST_LOCAL_RELAXATION_SECONDS)))
@@ -95,12 +101,15 @@ class _MapPortfolio:
         ledgers = self._ledger.split(problem, labels)
         provers = [_MapPortfolio(one, one.problem, self._allowance / len(ledgers)) for one in ledgers]
         policy = policy_for_components(sizes, self._ledger.budget.threads)
-        return Scheduler(self._ledger, zip(provers, np.sqrt(sizes), strict=True), policy)
+        parts = Scheduler(self._ledger, zip(provers, np.sqrt(sizes), strict=True), policy)
+        rivals = self._costs.on_the_whole()
+        return Scheduler(self._ledger, [(parts, tuning.NARROW_BUCKETS_WEIGHT), *rivals]) if rivals else parts
 
     def _provers(self) -> Iterator[Weighted]:
         ledger, reduced = self._ledger, self._reduced
         problem = reduced.problem
         yield _buckets(ledger, problem)
+        yield from self._costs.provers(problem)
         if self._cutting:
             yield self._cutting, tuning.BRANCH_AND_CUT_WEIGHT
         if not self._cutting or problem.graph.has_zeros:
@@ -152,6 +161,7 @@ def warm_up() -> None:
     """Compile every kernel that `prove_maximum` can reach."""
     mini_buckets.warm_up()
     elimination.warm_up()
+    cost_networks.warm_up()
     annealed_orders.warm_up()
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
     PrimalDual(Dual(problem.graph, problem.budget)).advance()
