@@ -1,18 +1,20 @@
-"""TRW-S (Kolmogorov 2006) on a pairwise graph in NumPy, for models that it settles before numba has loaded.
+"""TRW-S (Kolmogorov 2006, 2015) in NumPy, for models that it settles before numba has loaded.
 
-The variables are ordered by colour. Those of one colour share no edge, so one vectorised step visits them.
+The variables are ordered by colour. Those of one colour share no factor, so one vectorised step visits them.
+The kernel in `maxproduct/trws.py` stays for long runs: its sweep is three times faster, and its order carries
+news further. It cannot serve here, where the whole run is shorter than its loading.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, digits, offsets_of, ranges
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 
 FORWARD, BACKWARD = 0, 1
-KEPT_SHARE = 0.02  # of an edge's share: a variable keeps so much more, so that rounding revives no state
+KEPT_SHARE = 0.02  # of an arc's share: a variable keeps so much more, so that rounding revives no state
 
 
 def greedy_colours(layout: Layout) -> Ints:
@@ -23,14 +25,21 @@ def greedy_colours(layout: Layout) -> Ints:
     return np.array([(~bits & (bits + 1)).bit_length() - 1 for bits in taken], np.int64)
 
 
+class _Senders(NamedTuple):
+    """For each row of an inflow, one of the other variables of its factor."""
+
+    variables: Ints
+    strides: Ints  # within the row, and 0 where the factor has no further variable
+    places: Ints  # for each entry, that of the sender's message entry
+
+
 class _Inflow(NamedTuple):
     """The tables of some arcs into one colour, with a row for each of their message entries."""
 
     places: Ints  # of each row's message entry
-    senders: Ints  # the variable at each row's other end, whose states are its columns
     starts: Ints  # of each row in `entries`
     entries: Floats
-    sources: Ints  # for each entry, the place of the sender's message entry
+    senders: list[_Senders]
 
 
 class _Colour(NamedTuple):
@@ -39,7 +48,7 @@ class _Colour(NamedTuple):
     unary: Floats
     places: Ints  # of the message entries of all their arcs
     states: Ints  # of each of those, in `own`
-    inflows: list[_Inflow]  # by direction: from the earlier colours, and from the later
+    inflows: list[_Inflow]  # by direction: from the factors with an earlier colour, and with a later
     shares: list[Floats]  # by direction: of the belief, that is sent on at each place
 
 
@@ -50,52 +59,61 @@ class ColouredTrws:
     """
 
     def __init__(self, graph: FactorGraph, colours: Ints, floor: float) -> None:
-        layout, variables = graph.layout, graph.arcs[1]
+        layout, (couplings, variables) = graph.layout, graph.arcs
         self.graph, self.colours, self.floor = graph, colours, floor
         self._counts = layout.cardinalities[variables]
         self._offsets = offsets_of(self._counts)
         self._states = layout.entries_of(variables)
         self._unary = np.maximum(graph.unary, floor)
-        self.sent = np.zeros(len(self._states))
-        self.received = np.zeros(len(self._states))  # max over the other end of θ_f + what that end sent
-        mates = variables[np.arange(len(variables)) ^ 1]
-        self._directions = (colours[mates] > colours[variables]).astype(np.int64)  # in which each receives
-        degrees = np.bincount(2 * variables + self._directions, minlength=2 * layout.variable_count)
-        self._shares = 1 / (degrees.reshape(-1, 2).max(axis=1) + KEPT_SHARE)[variables]
+        self._sent = np.zeros(len(self._states) + 1)  # the last stays 0, for a sender that a factor lacks
+        self.sent = self._sent[:-1]
+        self.received = np.zeros(len(self._states))  # max over the others of θ_f + what they sent
+        of_slots, starts = colours[layout.scope_variables], layout.scope_offsets[:-1]
+        has_earlier = np.minimum.reduceat(of_slots, starts)[couplings] < colours[variables]
+        has_later = np.maximum.reduceat(of_slots, starts)[couplings] > colours[variables]
+        self._collects = has_earlier, has_later
+        self._shares = _shares(variables, has_later), _shares(variables, has_earlier)
         self._steps = [self._colour(colours == colour) for colour in np.flatnonzero(np.bincount(colours))]
 
     def _colour(self, members: Bools) -> _Colour:
         layout, variables = self.graph.layout, np.flatnonzero(members)
         arcs = np.flatnonzero(members[self.graph.arcs[1]])
         own = Layout(layout.cardinalities[variables], np.zeros(1, np.int64), variables[:0])
-        counts, directions = self._counts[arcs], self._directions[arcs]
+        counts = self._counts[arcs]
         return _Colour(
             variables,
             own,
             self._unary[members[layout.state_variables]],
             ranges(self._offsets[arcs], counts),
             ranges(own.state_offsets[variables.searchsorted(self.graph.arcs[1][arcs])], counts),
-            [self._inflow(arcs[directions == each]) for each in (FORWARD, BACKWARD)],
-            [(self._shares[arcs] * (directions != each)).repeat(counts) for each in (FORWARD, BACKWARD)],
+            [self._inflow(arcs[collects[arcs]]) for collects in self._collects],
+            [shares[arcs].repeat(counts) for shares in self._shares],
         )
 
     def _inflow(self, arcs: Ints) -> _Inflow:
-        layout, (couplings, variables) = self.graph.layout, self.graph.arcs
-        strides = layout.strides[layout.variable_count :]
-        row_arcs = arcs.repeat(self._counts[arcs])
-        places = ranges(self._offsets[arcs], self._counts[arcs])
-        mates = row_arcs ^ 1
-        widths, first_sources = self._counts[mates], self._offsets[mates]
-        sources = ranges(first_sources, widths)
-        firsts = layout.table_offsets[couplings[row_arcs]] + strides[row_arcs] * (
-            places - self._offsets[row_arcs]
+        layout, count = self.graph.layout, self.graph.layout.variable_count
+        factors, counts, strides = self.graph.arcs[0][arcs], self._counts[arcs], layout.strides[count:]
+        sizes, arities = layout.sizes[factors], layout.arities[factors]
+        widths = (sizes // counts).repeat(counts)
+        firsts = layout.table_offsets[factors].repeat(counts) + strides[arcs].repeat(counts) * ranges(
+            0, counts
         )
-        indices = strides[mates].repeat(widths)
-        indices *= sources
-        indices += (firsts - strides[mates] * first_sources).repeat(widths)
+        indices = firsts.repeat(widths)
+        senders, within = [], np.ones(len(arcs), np.int64)
+        for from_end in range(1, arities.max(initial=0)):
+            present = arities > from_end
+            others = layout.scope_offsets[factors + 1] - count - from_end
+            others = np.where(present, others - (others <= arcs), arcs)
+            states = np.where(present, self._counts[others], 1)
+            offsets = np.where(present, self._offsets[others], len(self.sent))
+            places = digits(offsets, states, within, sizes)
+            indices += strides[others].repeat(sizes) * (places - offsets.repeat(sizes))
+            variables = self.graph.arcs[1][others]
+            senders.append(_Senders(variables.repeat(counts), (within * present).repeat(counts), places))
+            within = within * states
         entries = self.graph.theta.take(indices)
         np.maximum(entries, self.floor, out=entries)
-        return _Inflow(places, variables[mates], offsets_of(widths)[:-1], entries, sources)
+        return _Inflow(ranges(self._offsets[arcs], counts), offsets_of(widths)[:-1], entries, senders)
 
     def sweep(self) -> None:
         """A forward and a backward pass."""
@@ -107,8 +125,10 @@ class ColouredTrws:
                 self.sent[step.places] = step.shares[direction] * beliefs[step.states] - received
 
     def _receive(self, inflow: _Inflow) -> None:
-        sums = self.sent.take(inflow.sources)
-        sums += inflow.entries
+        sums = inflow.entries
+        for senders in inflow.senders:
+            terms = self._sent.take(senders.places)
+            sums = np.add(terms, sums, out=terms)
         self.received[inflow.places] = np.maximum.reduceat(sums, inflow.starts)
 
     def bounds(self) -> tuple[float, Floats]:
@@ -118,26 +138,39 @@ class ColouredTrws:
             self._receive(step.inflows[FORWARD])
         own = self._unary - np.bincount(self._states, self.sent, layout.state_count)
         tops = np.maximum.reduceat(own, layout.state_offsets[:-1])
-        beliefs = self._unary + np.bincount(self._states, self.received, layout.state_count)
-        return self.graph.constant + float(tops.sum()), tops[layout.state_variables] - beliefs
+        return self.graph.constant + float(tops.sum()), tops[layout.state_variables] - self._beliefs()
+
+    def _beliefs(self) -> Floats:
+        return self._unary + np.bincount(self._states, self.received, len(self._unary))
 
     def decode(self) -> Ints:
         """Choose each colour given the earlier ones, and then move each once more given all the others."""
-        assignment, values = np.zeros(len(self.colours), np.int64), self.received.copy()
+        assignment, values = self.graph.layout.best_states(self._beliefs()), self.received.copy()
         for known, steps in ((1, self._steps), (2, self._steps[::-1])):
             for step in steps:
                 for inflow in step.inflows[:known]:
-                    values[inflow.places] = inflow.entries[inflow.starts + assignment[inflow.senders]]
+                    steps_in_row = (each.strides * assignment[each.variables] for each in inflow.senders)
+                    values[inflow.places] = inflow.entries[sum(steps_in_row, inflow.starts)]
                 scores = step.unary + np.bincount(step.states, values[step.places], len(step.unary))
                 assignment[step.variables] = step.own.best_states(scores)
         return assignment
 
     def narrowed(self, graph: FactorGraph, kept: Bools) -> "ColouredTrws":
-        """The same messages on `graph`: this one's kept states, without the variables that keep only one."""
+        """Go on with `graph`: this one's kept states, without the variables that keep only one.
+
+        Pairs keep their order, and so their messages. Larger factors may merge, so they start afresh.
+        """
         layout = self.graph.layout
         stays = np.add.reduceat(kept, layout.state_offsets[:-1], dtype=np.int64) > 1
-        edges_stay = stays[self.graph.arcs[1]].reshape(-1, 2).all(axis=1)
-        places = kept[self._states] & edges_stay.repeat(2).repeat(self._counts)
         other = ColouredTrws(graph, self.colours[stays], self.floor)
-        other.sent, other.received = self.sent[places], self.received[places]
+        if self.graph.is_pairwise:
+            edges_stay = stays[self.graph.arcs[1]].reshape(-1, 2).all(axis=1)
+            places = kept[self._states] & edges_stay.repeat(2).repeat(self._counts)
+            other.sent[:], other.received[:] = self.sent[places], self.received[places]
         return other
+
+
+def _shares(variables: Ints, sends: Bools) -> Floats:
+    """γ on the arcs that send: 1 / max(those of the variable's arcs that do, those that do not)."""
+    sending, degrees = np.bincount(variables, sends), np.bincount(variables)
+    return sends / (np.maximum(sending, degrees - sending) + KEPT_SHARE)[variables]

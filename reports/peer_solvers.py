@@ -1,19 +1,28 @@
-"""Other exact MAP solvers, on one core each. Times leave out building the solver's model."""
+"""Other exact MAP solvers, on one core each. Times leave out building the solver's model.
+
+Each imports its library when it is called, since OR-Tools and highspy cannot share a process.
+"""
 
 import contextlib
 import time
-from typing import NamedTuple
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
 
-import highspy
 import numpy as np
 
+from messagepassing.arrays import Floats
 from messagepassing.consistency import Consistency
 from messagepassing.graph import FactorGraph
 from messagepassing.tables import maxima, slacks
-from polytope.programs.cutting import add_rows, quiet_highs
 
-LARGEST_COST = 1000  # toulbar2 works in whole numbers, so larger costs are scaled down
+if TYPE_CHECKING:
+    import highspy
+
+LARGEST_COST = 1000  # toulbar2 and CP-SAT work in whole numbers, so larger real costs are scaled down
 DIGITS = 7
+LARGEST_WHOLE_COST = 1e10
+MOST_CP_SAT_ENTRIES = 2 * 10**6  # a larger model takes minutes and gigabytes to state
+MIN_FILL = "-3"  # toulbar2's code for that order
 
 
 class Outcome(NamedTuple):
@@ -25,30 +34,85 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-def toulbar2(graph: FactorGraph, limit: float) -> Outcome:
-    """With virtual arc consistency."""
+NO_ANSWER = Outcome(False, -np.inf, np.inf, np.nan)
+
+
+class Costs(NamedTuple):
+    """θ(x) = top − scale · Σ entries, where the entries count to so many decimal digits."""
+
+    entries: Floats
+    top: float
+    scale: float
+    digits: int
+
+    @staticmethod
+    def of(graph: FactorGraph) -> "Costs":
+        costs = slacks(graph.layout, graph.theta)
+        top = graph.constant + maxima(graph.layout, graph.theta).sum()
+        largest = costs.max(where=costs < np.inf, initial=0.0)
+        if largest <= LARGEST_WHOLE_COST and np.array_equal(costs, np.rint(costs)):
+            return Costs(costs, top, 1.0, 0)
+        scale = max(1.0, largest / LARGEST_COST)
+        return Costs(costs / scale, top, scale, DIGITS)
+
+
+def toulbar2(graph: FactorGraph, limit: float, *, decomposed: bool = False) -> Outcome:
+    """With virtual arc consistency. If `decomposed`, it searches a min-fill tree decomposition (BTD)."""
     import pytoulbar2
 
-    layout, costs = graph.layout, slacks(graph.layout, graph.theta)
-    scale = max(1.0, costs.max(where=costs < np.inf, initial=0.0) / LARGEST_COST)
-    network = pytoulbar2.CFN(resolution=DIGITS, vac=1)
+    layout, costs = graph.layout, Costs.of(graph)
+    network = pytoulbar2.CFN(resolution=costs.digits, vac=1)
+    if decomposed:
+        network.Option.btdMode = 1
+        network.Option.setVarOrder(MIN_FILL)
     for variable, count in enumerate(layout.cardinalities):
         network.AddVariable(f"x{variable}", range(count))
-    for factor in range(layout.factor_count):
-        table = np.minimum(layout.table(costs, factor) / scale, network.Top)
-        network.AddFunction(layout.scope(factor).tolist(), table.ravel().tolist())
+    for factor, scope in enumerate(layout.scopes()):
+        network.AddFunction(scope, layout.table(costs.entries, factor).ravel().tolist())
     started = time.perf_counter()
     with contextlib.suppress(network.SolverOut):
         network.Solve(timeLimit=int(np.ceil(limit)))
-    seconds, top = time.perf_counter() - started, graph.constant + maxima(layout, graph.theta).sum()
+    seconds = time.perf_counter() - started
     found = network.GetSolutions()
     lower = graph.score(np.array(found[-1][1])) if found else -np.inf
     solved = seconds < limit and bool(found)
-    return Outcome(solved, lower, lower if solved else top - scale * network.GetDDualBound(), seconds)
+    upper = lower if solved else costs.top - costs.scale * network.GetDDualBound()
+    return Outcome(solved, lower, upper, seconds)
 
 
-def local_program(graph: FactorGraph) -> highspy.Highs:
+def cp_sat(graph: FactorGraph, limit: float) -> Outcome:
+    """A Boolean for each entry, under the constraints of the local polytope, which all enter its LP."""
+    from ortools.sat.python import cp_model
+
+    layout, costs, consistency = graph.layout, Costs.of(graph), Consistency.of(graph)
+    if layout.entry_count > MOST_CP_SAT_ENTRIES:
+        return NO_ANSWER
+    model, possible = cp_model.CpModel(), costs.entries < np.inf
+    chosen = [model.new_int_var(0, int(allowed), "") for allowed in possible]
+    matrix = consistency.matrix.tocsr()
+    for (start, end), total in zip(pairwise(matrix.indptr), consistency.right_side, strict=True):
+        terms, signs = [chosen[entry] for entry in matrix.indices[start:end]], matrix.data[start:end]
+        model.add(cp_model.LinearExpr.weighted_sum(terms, signs.astype(int).tolist()) == int(total))
+    whole = np.rint(np.where(possible, costs.entries, 0) * 10**costs.digits).astype(np.int64)
+    model.minimize(cp_model.LinearExpr.weighted_sum(chosen, whole.tolist()))
+    solver = cp_model.CpSolver()
+    solver.parameters.max_time_in_seconds = limit
+    solver.parameters.num_workers = 1
+    solver.parameters.linearization_level = 2
+    status, lower = solver.solve(model), -np.inf
+    if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
+        states = np.array([solver.value(state) for state in chosen[: layout.state_count]])
+        lower = graph.score(layout.best_states(states))
+    upper = costs.top - costs.scale * solver.best_objective_bound / 10**costs.digits
+    return Outcome(status == cp_model.OPTIMAL, lower, upper, solver.wall_time)
+
+
+def local_program(graph: FactorGraph) -> "highspy.Highs":
     """max θ·b over the local polytope."""
+    import highspy
+
+    from polytope.programs.cutting import add_rows, quiet_highs
+
     solver, consistency, possible = quiet_highs(), Consistency.of(graph), graph.theta > -np.inf
     solver.setOptionValue("threads", 1)
     solver.addVars(len(possible), np.zeros(len(possible)), np.where(possible, np.inf, 0.0))
@@ -61,6 +125,8 @@ def local_program(graph: FactorGraph) -> highspy.Highs:
 
 def highs(graph: FactorGraph, limit: float) -> Outcome:
     """The local program with whole states, to a relative gap of 0."""
+    import highspy
+
     solver, states = local_program(graph), graph.layout.state_count
     solver.changeColsIntegrality(states, np.arange(states), np.full(states, highspy.HighsVarType.kInteger))
     solver.setOptionValue("mip_rel_gap", 0.0)
@@ -77,7 +143,7 @@ def scip(graph: FactorGraph, limit: float) -> Outcome:
 
     graph = graph.restricted(np.ones(graph.layout.state_count, bool), drop_fixed=True)[0]
     if not (graph.is_binary and graph.is_pairwise and np.isfinite(graph.theta).all()):
-        return Outcome(False, -np.inf, np.inf, np.nan)
+        return NO_ANSWER
     count = graph.layout.variable_count
     ends = graph.layout.scope_variables[count:].reshape(-1, 2)
     own, pairs = graph.unary.reshape(-1, 2), graph.theta[2 * count :].reshape(-1, 4)

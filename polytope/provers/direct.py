@@ -1,5 +1,6 @@
 """Close a narrow problem by one step of the checker, with no kernel, thread or portfolio."""
 
+import sys
 import threading
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from polytope.provers import tuning
 from polytope.provers.plain_trees import min_fill_order
 
 DIRECT = "elimination"
+MIN_FILL_KERNEL = "messagepassing.elimination.min_fill"
 
 
 def direct_bound(problem: Problem, marginals: bool, gap: float | None, patient: bool = False) -> Bound | None:
@@ -49,10 +51,12 @@ def _ordered_groups(problem: Problem, patient: bool) -> list[Ints] | None:
     most = tuning.PATIENT_ENTRIES if patient else tuning.DIRECT_ENTRIES
     if count > tuning.DIRECT_VARIABLES:
         groups = alike_components(layout, problem.maximised)
-    elif layout.entry_count <= most:
-        groups = [(np.arange(count)[None], layout.scopes())] if count else []
-    else:
+    elif layout.entry_count > most:
         return None
+    elif count > tuning.PLAIN_ORDER_VARIABLES and not patient and MIN_FILL_KERNEL in sys.modules:
+        return _ordered_by_kernel(problem, most)
+    else:
+        groups = [(np.arange(count)[None], layout.scopes())] if count else []
     if groups is None:
         return None
     spare = most + tuning.DIRECT_ENTRIES_PER_COPY * sum(len(each) - 1 for each, _ in groups)
@@ -65,6 +69,19 @@ def _ordered_groups(problem: Problem, patient: bool) -> list[Ints] | None:
         ordered.append(variables[:, found[0]])
         spare -= found[1] * len(variables)
     return ordered
+
+
+def _ordered_by_kernel(problem: Problem, most: int) -> list[Ints] | None:
+    from messagepassing.elimination.min_fill import min_fill
+    from messagepassing.elimination.orders import measure_order
+
+    layout, rng = problem.layout, np.random.default_rng(0)
+    weights, pairs = np.log2(layout.cardinalities), layout.neighbour_pairs()
+    if len(pairs) > np.log2(most) * layout.variable_count:  # no order can be narrow enough
+        return None
+    order = min_fill(weights, pairs, problem.maximised, np.log2(most), 0.0, rng, problem.budget)
+    fits = len(order) == layout.variable_count and measure_order(layout, order).total <= most
+    return [order[None]] if fits else None
 
 
 def alike_components(layout: Layout, maximised: Bools) -> list[tuple[Ints, list[list[int]]]] | None:

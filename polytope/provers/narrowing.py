@@ -1,4 +1,4 @@
-"""Close an easy pairwise maximum, or shrink it, with no kernel or thread: pass messages, and drop states."""
+"""Close an easy maximum, or shrink it, with no kernel or thread: pass messages, and drop states."""
 
 import math
 import threading
@@ -29,15 +29,17 @@ class Narrowed(NamedTuple):
 
 
 def suits_narrowing(problem: Problem, patient: bool) -> bool:
-    """A binary model has better methods among the kernels, so it is tried only to save loading those."""
+    """The kernels do better on binary or larger factors, so those are tried only to save loading them."""
     layout, graph = problem.layout, problem.graph
-    edges = layout.factor_count - layout.variable_count
-    if not (edges and graph.is_pairwise and layout.entry_count <= tuning.MOST_NARROWING_ENTRIES):
+    couplings, entries = layout.factor_count - layout.variable_count, layout.entry_count
+    if not couplings or entries > tuning.MOST_NARROWING_ENTRIES:
         return False
-    if layout.entry_count * layout.variable_count > tuning.MOST_NARROWING_WORK:
+    if entries * layout.variable_count > tuning.MOST_NARROWING_WORK:
         return False
-    sparse = edges <= tuning.BINARY_NARROWING_DENSITY * layout.variable_count
-    return not graph.is_binary or (patient and sparse and bool(graph.unary.any()))
+    if graph.is_pairwise and not graph.is_binary:
+        return True
+    sparse = couplings <= tuning.PATIENT_NARROWING_DENSITY * layout.variable_count
+    return patient and sparse and entries <= tuning.PATIENT_NARROWING_ENTRIES and bool(graph.unary.any())
 
 
 def narrowed_maximum(problem: Problem, gap: float | None, patient: bool) -> Narrowed:
@@ -109,7 +111,8 @@ class _Narrowing:
         counts = np.add.reduceat(kept, layout.state_offsets[:-1], dtype=np.int64)
         if last or counts.max() == 1:
             return not kept.all()
-        saved = layout.entry_count - counts[self.problem.graph.arcs[1]].reshape(-1, 2).prod(axis=1).sum()
+        left = np.multiply.reduceat(counts[layout.scope_variables], layout.scope_offsets[:-1]).sum()
+        saved = layout.entry_count - left
         return saved > max(tuning.NARROWING_SAVING * layout.entry_count, tuning.LEAST_NARROWING_SAVING)
 
     def _narrow(self, kept: Bools) -> bool:

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, digits, in_runs, offsets_of
+from messagepassing.layout import Layout
 from messagepassing.restriction import restrict
 from polytope.proof.derivation import Interval, Problem, require, rule
 from polytope.proof.rounding import Balls, accumulate, sum_up
@@ -15,7 +16,7 @@ from polytope.proof.rules.shifts import BYTES_PER_TERM
 
 @rule
 def narrow(problem: Problem, messages: Floats, kept: Bools) -> Problem:
-    """Keep these states of a pairwise maximum: V ≤ max(V(child), the most that a dropped state allows).
+    """Keep these states of a maximum: V ≤ max(V(child), the most that a dropped state allows).
 
     `messages` shift the tables along the arcs from each coupling to its variables, for this bound only.
     A state allows the sum of the shifted tables' maxima, each over the entries that agree with it.
@@ -35,7 +36,6 @@ def narrow(problem: Problem, messages: Floats, kept: Bools) -> Problem:
 def _validate(problem: Problem, messages: Floats, kept: Bools) -> None:
     layout = problem.layout
     require(problem.maximised.all(), "a variable is summed")
-    require(problem.graph.is_pairwise, "a coupling has more than two variables")
     require(len(kept) == layout.state_count, "each state needs a flag")
     require(np.logical_or.reduceat(kept, layout.state_offsets[:-1]).all(), "a variable keeps no state")
     needed = layout.cardinalities[problem.graph.arcs[1]].sum()
@@ -51,39 +51,52 @@ def _most_with_a_state(problem: Problem, messages: Floats, chosen: Bools) -> flo
     own_highs = accumulate(layout.state_count, targets, Balls.joined(own, Balls.exact(messages))).highs()
     own_tops = np.maximum.reduceat(own_highs, layout.state_offsets[:-1])
 
-    ends = layout.cardinalities[variables].reshape(-1, 2)
-    agreeing = _max_marginals(problem, ends, messages)
-    lengths = ends.sum(axis=1)
-    tops = np.maximum.reduceat(agreeing, offsets_of(lengths)[:-1])
+    starts = offsets_of(layout.cardinalities[variables])  # of each arc's message
+    agreeing = _max_marginals(problem, starts, messages)
+    ends = starts[layout.scope_offsets[layout.variable_count :] - layout.variable_count]  # by coupling
+    tops = np.maximum.reduceat(agreeing, ends[:-1])
     upper = sum_up(np.concatenate([own_tops, tops, problem.constant.highs()]))
     if upper == -math.inf:
         return upper
 
     losses = own_tops[layout.state_variables] - own_highs
-    losses += np.bincount(states, np.repeat(tops, lengths) - agreeing, layout.state_count)
+    losses += np.bincount(states, tops.repeat(np.diff(ends)) - agreeing, layout.state_count)
     least = losses.min(initial=math.inf, where=chosen)
     return sum_up([upper, -least * (1 - SLACK_ERROR)])
 
 
-def _max_marginals(problem: Problem, ends: Ints, messages: Floats) -> Floats:
+def _max_marginals(problem: Problem, starts: Ints, messages: Floats) -> Floats:
     """For each message entry, the greatest shifted entry of its coupling that agrees with it, rounded up.
 
-    Rounding is monotone, so it is enough to round up after the maximum is taken.
+    Each result is raised before it is used. Rounding is monotone, so the last can wait for the maximum.
     """
     layout, count = problem.layout, problem.layout.variable_count
-    starts = offsets_of(ends.ravel())[:-1].reshape(-1, 2)
-    best = np.full(len(messages), -np.inf)  # of the entry less the other end's message
-    for run in filter(len, in_runs(np.arange(len(ends)), layout.sizes[count:], CACHED_TERMS)):
-        first, end = layout.table_offsets[count + run[0]], layout.table_offsets[count + run[-1] + 1]
-        problem.budget.require(BYTES_PER_TERM * (end - first))
-        highs = problem.entries.at(slice(first, end)).highs()
-        heights = ends[run, 0]
-        widths = np.repeat(ends[run, 1], heights)
-        rows = ranges(starts[run, 0], heights)
-        columns = ranges(np.repeat(starts[run, 1], heights), widths)
-        best[rows] = np.maximum.reduceat(highs - messages[columns], offsets_of(widths)[:-1])
-        np.maximum.at(best, columns, highs - np.repeat(messages[rows], widths))
-    return _raised(_raised(best) - messages)
+    couplings = np.arange(count, layout.factor_count)
+    messages = np.append(messages, 0.0)
+    best = np.full(len(messages), -np.inf)
+    for run in filter(len, in_runs(couplings, layout.sizes[count:], CACHED_TERMS)):
+        first, end = layout.table_offsets[run[0]], layout.table_offsets[run[-1] + 1]
+        arity = layout.arities[run].max()
+        problem.budget.require((BYTES_PER_TERM + 8 * arity) * (end - first))
+        places = [_message_places(layout, starts, run, position) for position in range(arity)]
+        shifted = problem.entries.middle[first:end] + problem.entries.radius[first:end]
+        for each in places:
+            shifted = _raised(shifted) - messages[each]
+        for each in places:
+            np.maximum.at(best, each, shifted)
+    return _raised(best[:-1])
+
+
+def _message_places(layout: Layout, starts: Ints, couplings: Ints, position: int) -> Ints:
+    """For each entry, the message entry of its state at a position of the scope, or else one past the end."""
+    present = layout.arities[couplings] > position
+    slots = layout.scope_offsets[couplings] + position * present
+    return digits(
+        np.where(present, starts[slots - layout.variable_count], starts[-1]),
+        np.where(present, layout.cardinalities[layout.scope_variables[slots]], 1),
+        layout.strides[slots],
+        layout.sizes[couplings],
+    )
 
 
 def _raised(values: Floats) -> Floats:

@@ -62,6 +62,8 @@ def seek_assignments(reduced: Reduced, attempts: Iterator[int], turn: Budget) ->
 
 
 def _polish(incumbent: Incumbent, problem: Problem, assignment: Ints, budget: Budget) -> None:
-    posed = incumbent.problem
-    polished = local_search(posed.graph, problem.assignment_in(posed, assignment), budget)
-    incumbent.offer_assignment(posed, polished, "rounding")
+    """Local search on the posed problem, where more moves are open, unless that one is far larger."""
+    affordable = tuning.POLISHED_ENTRIES_RATIO * problem.layout.entry_count + tuning.CHEAP_ROUND_ENTRIES
+    searched = incumbent.problem if incumbent.problem.layout.entry_count <= affordable else problem
+    polished = local_search(searched.graph, problem.assignment_in(searched, assignment), budget)
+    incumbent.offer_assignment(searched, polished, "rounding")

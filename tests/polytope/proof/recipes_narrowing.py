@@ -6,7 +6,7 @@ from tests.polytope.proof.recipes import TRANSFORMATIONS
 
 def narrowed(problem, rng):
     layout = problem.layout
-    if not (problem.maximised.all() and problem.graph.is_pairwise):
+    if not problem.maximised.all():
         return problem
     kept = rng.random(layout.state_count) < rng.choice([0.3, 0.9])
     kept[layout.state_offsets[:-1] + rng.integers(layout.cardinalities)] = True

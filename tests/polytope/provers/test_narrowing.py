@@ -1,4 +1,4 @@
-"""Easy pairwise maxima: the rule `narrow`, TRW-S by colours, and the route that joins them."""
+"""Easy maxima: the rule `narrow`, TRW-S by colours, and the route that joins them."""
 
 import itertools
 import math
@@ -37,16 +37,18 @@ assert not {"numba", "scipy.sparse"} & set(sys.modules)
 """
 
 
-def pairwise_model(seed, *, log, scales=(1.0,)):
-    """Scopes come in any order and may repeat. Half of the models have zeros."""
+def random_model(seed, *, log, scales=(1.0,), zeros=(0, 0, 0.1, 0.4)):
+    """Scopes come in any order and may repeat. A third of the models are pairwise."""
     rng = np.random.default_rng(seed)
     counts = rng.integers(1, 5, rng.integers(2, 6))
-    scopes = [rng.permutation(len(counts))[: rng.integers(1, 3)] for _ in range(rng.integers(1, 12))]
-    zeros, tables = rng.choice([0, 0, 0.1, 0.4]), []
+    scopes = [
+        rng.permutation(len(counts))[: rng.integers(1, 3 + seed % 3)] for _ in range(rng.integers(1, 12))
+    ]
+    share, tables = rng.choice(zeros), []
     for scope in scopes:
         shape = counts[scope]
         logs = np.where(
-            rng.random(shape) < zeros, -np.inf, rng.choice(scales, shape) * rng.normal(size=shape)
+            rng.random(shape) < share, -np.inf, rng.choice(scales, shape) * rng.normal(size=shape)
         )
         tables.append((scope, logs if log else np.exp(logs)))
     return Model.from_tables(counts, tables, log=log)
@@ -64,7 +66,7 @@ def ceiling_of(child):
 def test_no_assignment_with_a_dropped_state_passes_the_ceiling(monkeypatch, run_entries):
     monkeypatch.setattr(rules, "CACHED_TERMS", run_entries)
     for seed in reference.cases(60, 2000):
-        rng, model = np.random.default_rng(seed), pairwise_model(seed, log=True, scales=(1, 1, 1e-9, 1e17))
+        rng, model = np.random.default_rng(seed), random_model(seed, log=True, scales=(1, 1, 1e-9, 1e17))
         problem, layout = posed(model), model.layout
         kept = rng.random(layout.state_count) < 0.7
         kept[layout.state_offsets[:-1] + rng.integers(layout.cardinalities)] = True
@@ -78,19 +80,20 @@ def test_no_assignment_with_a_dropped_state_passes_the_ceiling(monkeypatch, run_
                 assert sum(map(Fraction, entries)) <= ceiling
 
 
-def test_the_prover_and_the_rule_agree_on_the_dual_and_on_each_loss():
-    problem = posed(generators.grid(3, states=3, tables="random", field=1.0))
+@pytest.mark.parametrize("seed", range(9))
+def test_the_prover_and_the_rule_agree_on_the_dual_and_on_each_loss(seed):
+    problem = posed(random_model(seed, log=True, zeros=[0]))
     trws = ColouredTrws(problem.graph, greedy_colours(problem.layout), -np.inf)
     trws.sweep()
     upper, losses = trws.bounds()
     assert factorwise(shift(problem, *problem.graph.arcs, -trws.sent)).upper == pytest.approx(upper)
-    for state, loss in enumerate(losses):
+    for state in np.flatnonzero(problem.layout.cardinalities[problem.layout.state_variables] > 1):
         child = narrow(problem, -trws.sent, np.arange(len(losses)) != state)
-        assert ceiling_of(child) == pytest.approx(upper - (1 - SLACK_ERROR) * loss, abs=1e-9)
+        assert ceiling_of(child) == pytest.approx(upper - (1 - SLACK_ERROR) * losses[state], abs=1e-9)
 
 
 def test_neighbours_differ_in_colour():
-    layout = generators.random_factor_graph(40, 150, arity=2).layout
+    layout = generators.random_factor_graph(40, 80).layout
     first, second = greedy_colours(layout)[layout.neighbour_pairs().T]
     assert (first != second).all()
 
@@ -102,31 +105,31 @@ def test_the_worked_example_is_as_specified():
 
 
 @pytest.mark.parametrize(
-    ("model", "task", "messages", "kept", "reason"),
+    ("task", "messages", "kept", "reason"),
     [
-        (TRIANGLE, "pr", 12, [1] * 6, "summed"),
-        (TRIANGLE, "map", 11, [1] * 6, "12 message entries"),
-        (TRIANGLE, "map", 12, [1] * 5, "needs a flag"),
-        (TRIANGLE, "map", 12, [1, 1, 0, 0, 1, 1], "keeps no state"),
-        (Model.from_tables([2] * 3, [([0, 1, 2], np.ones((2, 2, 2)))]), "map", 6, [1] * 6, "more than two"),
+        ("pr", 12, [1] * 6, "summed"),
+        ("map", 11, [1] * 6, "12 message entries"),
+        ("map", 12, [1] * 5, "needs a flag"),
+        ("map", 12, [1, 1, 0, 0, 1, 1], "keeps no state"),
     ],
 )
-def test_a_wrong_step_is_rejected(model, task, messages, kept, reason):
+def test_a_wrong_step_is_rejected(task, messages, kept, reason):
     with pytest.raises(Rejected, match=reason):
-        narrow(posed(model, task), np.zeros(messages), kept)
+        narrow(posed(TRIANGLE, task), np.zeros(messages), kept)
 
 
 @pytest.mark.parametrize("eliminating", [True, False])
 def test_answers_hold_in_exact_arithmetic(monkeypatch, eliminating):
     """Without elimination, what the messages leave goes to the search."""
     monkeypatch.setattr(solving, "direct_bound", lambda *_: None)
+    monkeypatch.setattr(solving, "suits_narrowing", lambda *_: True)
     monkeypatch.setattr(tuning, "LEAST_NARROWING_SAVING", 0)
     if not eliminating:
         monkeypatch.setattr(narrowing, "direct_bound", lambda *_: None)
         monkeypatch.setattr(tuning, "MOST_NARROWING_SWEEPS", 1)
     used = set()
     for seed in reference.cases(40, 2000):
-        model = pairwise_model(seed, log=False)
+        model = random_model(seed, log=False)
         solution = polytope.solve(model, evidence={0: 0} if seed % 5 == 0 else None)
         verdict = polytope.check(model, solution.certificate)
         assert solution.status == verdict.status != "bounded"
