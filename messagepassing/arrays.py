@@ -38,6 +38,13 @@ def ranges(starts: Ints | int, counts: Ints) -> Ints:
     return values
 
 
+def digits(starts: Ints, counts: Ints, strides: Ints, sizes: Ints) -> Ints:
+    """The concatenation of start + (k // stride) % count for k < size, where stride · count divides size."""
+    cycles = sizes // (strides * counts)
+    values = ranges(starts.repeat(cycles), counts.repeat(cycles))
+    return values.repeat(strides.repeat(cycles * counts)) if strides.max(initial=1) > 1 else values
+
+
 def flattened(parts: Iterable[np.ndarray], dtype: type = np.float64) -> np.ndarray:
     """The parts end to end. There may be none."""
     return np.concatenate([np.zeros(0, dtype), *parts])

@@ -1,6 +1,7 @@
 """The `polytope` command. Each subcommand is a thin shell over the Python function of the same name."""
 
 import codecs
+import gc
 import logging
 import os
 import signal
@@ -15,6 +16,7 @@ import click
 
 from messagepassing import InputError
 from messagepassing.errors import notices
+from messagepassing.loading import collector_paused
 from messagepassing.threads import any_left_behind
 
 COMMANDS = (
@@ -43,7 +45,8 @@ def _invoke(arguments: list[str]) -> int:
     """This goes round Click's own main, which would turn a closed pipe into status 1."""
     # Loading only the command that was named keeps the start quick.
     names = arguments[:1] if arguments[0] in COMMANDS else list(COMMANDS)
-    commands = {name: import_module(f"polytope.cli.{name}").command for name in names}
+    with collector_paused():
+        commands = {name: import_module(f"polytope.cli.{name}").command for name in names}
     group = click.Group(commands=commands, help=OVERVIEW, context_settings=HELP)
     click.version_option(package_name="polytope-certify", message="polytope %(version)s")(group)
     with group.make_context("polytope", list(arguments)) as context:
@@ -106,4 +109,5 @@ def main() -> None:
         os._exit(status)  # Python would try again, complain, and change the status
     if any_left_behind():
         os._exit(status)  # a thread still inside compiled code would hold up, or crash, an orderly exit
+    gc.freeze()  # or Python would search all of numba's objects several times on its way out
     sys.exit(status)

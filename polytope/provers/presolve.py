@@ -37,10 +37,18 @@ def presolve(problem: Problem, *, max_neighbours: int = 2, least_share: float = 
     with suppress(OverBudget):  # what was reduced so far is still a problem of the same value
         while problem.layout.variable_count and problem.graph.constant > -np.inf:
             chosen = independent(problem.layout, cheap(problem, max_neighbours))
-            if not chosen.any() or chosen.mean() < least_share:
+            if not chosen.any() or _share_of(problem.layout, chosen) < least_share:
                 break
             problem = tidy(eliminate(problem, chosen))
     return problem
+
+
+def _share_of(layout: Layout, chosen: Bools) -> float:
+    """Of the variables. A round copies every table, so among many entries the share of those counts too."""
+    if layout.entry_count <= tuning.CHEAP_ROUND_ENTRIES:
+        return float(chosen.mean())
+    entries = layout.sizes[layout.slot_factors[chosen[layout.scope_variables]]].sum()
+    return float(min(chosen.mean(), entries / layout.entry_count))
 
 
 def component_labels(layout: Layout) -> Ints:

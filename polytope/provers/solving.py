@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -20,6 +20,7 @@ from messagepassing.errors import notices
 from messagepassing.formats import PathLike, as_model, write_result
 from messagepassing.formats.files import require_distinct, require_writable, write_nothing
 from messagepassing.likelihoods import Likelihoods
+from messagepassing.loading import collector_paused
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
 from polytope.proof.derivation import Bound, Interval, Problem
@@ -35,7 +36,9 @@ from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.structured import offer_assignment_of_model, search_for
 from polytope.provers.unary import Potentials, unary_terms
 
-Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
+Search = Callable[
+    ..., object
+]  # improves a ledger until it is answered or out of budget; MAP's takes `rest` too
 SEARCHES = {  # task: package, function
     "map": ("map", "prove_maximum"),
     "pr": ("partition", "prove_sum"),
@@ -100,7 +103,7 @@ def solve(
         search, budget, warming = _loaded(route.search, budget, time_limit)
         began += warming
         if route.rest:
-            search = partial(search, rest=route.rest.under(budget))  # type: ignore[call-arg]
+            search = partial(search, rest=route.rest.under(budget))
     history: list[Progress] = []
     heard: list[Ending | Exception] = []  # why a callback ended the search
 
@@ -267,13 +270,14 @@ def is_compiled(task: str) -> bool:
 
 def prover_for(task: str) -> tuple[Search, float]:
     """The search, and the seconds of `clock` that went into warming it up."""
-    from messagepassing.kernels import cache_folder, load_numba
-
     name, function = SEARCHES[task]
-    package = import_module(f"polytope.provers.{name}")
+    with nullcontext() if f"polytope.provers.{name}" in sys.modules else collector_paused():
+        from messagepassing.kernels import cache_folder, load_numba
+
+        package = import_module(f"polytope.provers.{name}")
+        began = clock()
+        load_numba()
     search = getattr(package, function)
-    began = clock()
-    load_numba()
     if (folder := cache_folder()) and not is_compiled(task):
         package.warm_up()  # compile all that it can reach now, so that no later run stalls on a kernel
         with suppress(OSError):

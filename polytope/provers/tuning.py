@@ -11,15 +11,17 @@ DIRECT_ENTRIES = 2**20  # in all buckets: 10 ms, past which planned contraction 
 PATIENT_ENTRIES = 2**25  # half a second and 300 MB: as long as loading the kernels, and less than compiling
 DIRECT_ENTRIES_PER_COPY = 20_000  # more for each further component of a shape, which a search takes singly
 DIRECT_VARIABLES = 1000  # of a component; on a longer one, vectorised rounds beat a step for each variable
+PLAIN_ORDER_VARIABLES = 100  # on more, the kernel's min-fill is quicker, if it is loaded
 DIRECT_DISTINCT_VARIABLES = 20_000  # in one component of each shape, which takes a second or two
 
-# Easy pairwise maxima: narrowing.py
+# Easy maxima: narrowing.py
 NARROWING_SHARE = 0.2  # of the time left; the search must still have most of it
 MOST_NARROWING_SECONDS = 1.0  # it shows no bound meanwhile, and the kernels would have loaded twice over
 MOST_NARROWING_ENTRIES = 2**23  # a sweep of more is too slow for that, and a kernel's is three times faster
 MOST_NARROWING_WORK = 2**31  # entries × variables: the gap, and so the sweeps, grow with the variables
 NARROWING_BYTES_PER_ENTRY = 100  # the tables once for each direction, with their indices and messages
-BINARY_NARROWING_DENSITY = 4  # edges for each variable; on denser models the local relaxation is seldom tight
+PATIENT_NARROWING_DENSITY = 4  # couplings for each variable; with more, the relaxation is seldom tight
+PATIENT_NARROWING_ENTRIES = 2**16  # a hundred sweeps of so many take a fifth as long as loading the kernels
 LEAST_NARROWING_SWEEPS, MOST_NARROWING_SWEEPS = 3, 100  # to judge progress by; and before PDHG does better
 NARROWING_SWEEPS_PER_BATCH_SWEEP = 4  # done so far: decoding costs a sweep, so it gets ever rarer
 NARROWING_STALL = 0.985  # if each sweep leaves more of the gap, a hundred will not close it
@@ -53,6 +55,7 @@ EARLY_COMPACTING_SHARE = (
     0.2  # of the states: dropping so many first saves spreading zeros a third of its work
 )
 EARLY_COMPACTING_ENTRIES = 10_000  # that those states hold at least, or the further step costs more
+CHEAP_ROUND_ENTRIES = 2**17  # copying so many takes a few milliseconds, which fewer variables always repay
 SMALL_BUCKET = 64  # entries of a table that is always cheap to make
 LEAST_SIMPLIFIED_SHARE = 0.01  # of the variables: after a round of logic that removes fewer, none follows
 MOST_COMPONENTS = 32  # each needs a ledger, so the smallest beyond this many are solved as one
@@ -174,6 +177,7 @@ CLIQUE_STALL_SHARE = 0.3  # below the root, splitting soon gains more
 
 # MAP: map/local_relaxation.py
 TRWS_SWEEPS_PER_ROUNDING = 15  # so that rounding takes a small share of the time
+POLISHED_ENTRIES_RATIO = 3  # a problem reduced by more is polished itself: local search reads every entry
 TRWS_STALL_SHARE = 0.25  # of the gap: after a batch that closes less, PDHG or a split gains more
 PDHG_ROUNDS = 10  # rounds grow in length, so more would crowd out the other provers
 PDHG_SETTLED_SHARE = 0.02  # of the gap: PDHG is not worth another round if it promises less
