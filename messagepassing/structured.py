@@ -151,8 +151,9 @@ class StructuredModel(Model):
         return f"structured factor {index} ({type(self.structured[index]).__name__})"
 
 
-def needs_sums(model: Model, evidence: Evidence | None) -> bool:
+def needs_sums(model: Model, evidence: Evidence | None, budget: Budget) -> bool:
     """Whether `FactorGraph.of` refuses the model unless its caller is `summing`."""
     if not isinstance(model, StructuredModel):
         return False
-    return model.decomposition(summing=False).summed_gate(model.observed_states(evidence)) is not None
+    decomposition = model.decomposition(summing=False, budget=budget)
+    return decomposition.summed_gate(model.observed_states(evidence)) is not None

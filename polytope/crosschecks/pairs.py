@@ -96,12 +96,8 @@ def crosscheck(
     settings = Settings(seed=seed, maximised=maximised)
     require_same_question(reuse, model, observed)
     case = None
-    if isinstance(model, StructuredModel):
-        model.decomposition(summing=False, budget=budget)
-    else:
-        budget.require_tables(model.layout.entry_count)
-    summing = needs_sums(model, observed)
-    graph, way_back = FactorGraph.of(model, observed, summing=summing)
+    summing = needs_sums(model, observed, budget)
+    graph, way_back = FactorGraph.of(model, observed, summing=summing, budget=budget)
     if isinstance(model, StructuredModel):
         reuse = ()  # results say nothing of the helper variables
         maximised = None if maximised is None else model.decomposition(summing).maximised(maximised)

@@ -67,7 +67,7 @@ def study(
                 reason = f"the {relaxation} relaxation is already tight"
         return results
 
-    summing = needs_sums(model, evidence)
+    summing = needs_sums(model, evidence, stages.budget)
     layout = FactorGraph.of(model, evidence, summing=summing, budget=stages.budget)[0].layout
     prover_for("map")  # so that no rung is charged for loading it
     maximum = run("MAP", "solve", "map")

@@ -5,14 +5,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, flattened, offsets_of, owners_of, ranges
+from messagepassing.arrays import Floats, Ints, flattened, offsets_of, ranges
 from messagepassing.labels import Index
 from messagepassing.likelihoods import likelihood_of, prior_of
 from messagepassing.model import Model
 from polytope.proof.derivation import Interval, Problem, require, require_indices
-from polytope.proof.questions import Question, Term, Verdict, reposed
+from polytope.proof.questions import Question, Term, Verdict
 from polytope.proof.rounding import logs_of
-from polytope.proof.rules.shifts import with_terms
+from polytope.proof.rules.unary import reweighted
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +29,8 @@ class Likelihood(Term):
 
     def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
         counts = self._validated_counts(model)
-        variables, states = self.variables[owners_of(counts)], ranges(0, counts)
-        observed = model.observed_states(dict(question.evidence))[variables]
-        allowed = np.flatnonzero((observed < 0) | (observed == states))
-        layout = problem.layout
-        is_free = layout.cardinalities[variables] > 1  # any other variable's weight goes to the constant
-        targets = np.where(is_free, layout.state_offsets[variables] + states, layout.entry_count)
-        return reposed(problem, with_terms(problem, targets[allowed], logs_of(self.weights[allowed])))
+        states = ranges(model.layout.state_offsets[self.variables], counts)
+        return reweighted(model, question, problem, states, logs_of(self.weights))
 
     def _validated_counts(self, model: Model) -> Ints:
         require_indices(self.variables, len(model.cardinalities), "a likelihood's variable")

@@ -36,11 +36,18 @@ class Unary(Term):
     def posed(self, model: Model, question: Question, problem: Problem) -> Problem:
         require(len(self.logs) == model.layout.state_count, "each state needs a unary potential")
         require_indices(self.zeros, len(self.logs), "a zero's state")
-        allowed = states_allowed(model.layout, model.observed_states(dict(question.evidence)))
-        layout, variables = problem.layout, model.layout.state_variables[allowed]
-        is_free = layout.cardinalities[variables] > 1  # any other variable's potential goes to the constant
-        targets = np.where(is_free, np.arange(len(variables)), layout.entry_count)
-        return reposed(problem, with_terms(problem, targets, Balls.exact(self.potentials[allowed])))
+        return reweighted(model, question, problem, np.arange(len(self.logs)), Balls.exact(self.potentials))
 
     def concluded(self, model: Model, interval: Interval, gap: float | None, verdict: Verdict) -> Verdict:
         return replace(verdict, unary=model.layout.per_variable(self.potentials))
+
+
+def reweighted(model: Model, question: Question, problem: Problem, states: Ints, logs: Balls) -> Problem:
+    """The posed problem with a log added to each of these flat states of the model."""
+    allowed = states_allowed(model.layout, model.observed_states(dict(question.evidence)))
+    kept = np.flatnonzero(allowed[states])
+    posed_states = (np.cumsum(allowed) - 1)[states[kept]]
+    layout = problem.layout
+    is_free = layout.cardinalities[layout.state_variables[posed_states]] > 1
+    targets = np.where(is_free, posed_states, layout.entry_count)  # a fixed variable's goes to the constant
+    return reposed(problem, with_terms(problem, targets, logs.at(kept)))
