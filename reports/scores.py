@@ -1,6 +1,6 @@
-"""Run `polytope solve` and `polytope check` on every case of a models folder, and rewrite scores.md's tables.
+"""Run `polytope solve` and `polytope check` on every case of some folders, and rewrite scores.md's tables.
 
-MODELS holds `cases.tsv`, with the columns model, task, evidence and query, and where a value is known
+Each of MODELS holds `cases.tsv`, with the columns model, task, evidence and query, and where a value is known
 at_least, at_most and tolerance. The exit status is 1 if a run fails, or an interval excludes a known value.
 """
 
@@ -12,14 +12,19 @@ import re
 import subprocess
 import sys
 import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import polytope
 from polytope.output.wording import interval
 from reports.common import save_table
 
 PAGE = Path(__file__).with_suffix(".md")
 TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
+MODEL_SUFFIX = re.compile(r"(\.[A-Za-z]+)+$")
 COMMAND = [sys.executable, "-c", "from polytope.cli import main; main()"]
 TASKS = ("map", "pr", "mar", "mmap")
 
@@ -28,12 +33,14 @@ Case = dict[str, str]
 
 @dataclass(frozen=True)
 class Score:
+    folder: str
     task: str
     model: str
     status: str
     lower: float
     upper: float
     seconds: float
+    check_seconds: float
     certificate_bytes: int
 
 
@@ -54,11 +61,14 @@ def score(folder: Path, case: Case, limit: float) -> Score:
     with tempfile.TemporaryDirectory() as scratch:
         proof = Path(scratch, "proof.json")
         seconds = run("solve", model, *options, "--certificate", proof)["seconds"]
+        started = time.perf_counter()
         checked = run("check", model, proof)
+        check_seconds = time.perf_counter() - started
         size = proof.stat().st_size
     lower = -math.inf if checked["lower"] is None else checked["lower"]
     upper = -math.inf if checked["upper"] is None else checked["upper"]
-    return Score(case["task"], case["model"], checked["status"], lower, upper, seconds, size)
+    names = folder.name, case["task"], case["model"]
+    return Score(*names, checked["status"], lower, upper, seconds, check_seconds, size)
 
 
 def excludes_known_value(found: Score, case: Case) -> bool:
@@ -68,45 +78,59 @@ def excludes_known_value(found: Score, case: Case) -> bool:
     return found.upper < at_least - tolerance or found.lower > at_most + tolerance
 
 
-def tables(scores: list[Score], limit: float) -> str:
-    lines = [
-        f"| Task | Cases | Solved in {limit:g} s | Slowest of those | Largest certificate |",
-        "|---" * 5 + "|",
+def summary_row(folder: str, task: str, cases: list[Score]) -> str:
+    times = [one.seconds for one in cases if one.status != "bounded"]
+    cells = [
+        f"`{folder}`",
+        f"`{task}`",
+        f"{len(times)} of {len(cases)}",
+        f"{max(times):.1f} s" if times else "",
+        f"{max(one.check_seconds for one in cases):.1f} s",
+        f"{max(one.certificate_bytes for one in cases) / 1e6:.1f} MB",
     ]
-    for task in TASKS:
-        cases = [one for one in scores if one.task == task]
-        if not cases:
-            continue
-        times = [one.seconds for one in cases if one.status != "bounded"]
-        megabytes = max(one.certificate_bytes for one in cases) / 1e6
-        slowest = f"{max(times):.1f} s" if times else ""
-        lines.append(f"| `{task}` | {len(cases)} | {len(times)} | {slowest} | {megabytes:.1f} MB |")
-    lines += ["", "These stay open:", "", "| Task | Model | Interval |", "|---|---|---|"]
-    for one in sorted(scores, key=lambda one: TASKS.index(one.task)):
+    return f"| {' | '.join(cells)} |"
+
+
+def tables(scores: list[Score], limit: float) -> str:
+    groups = defaultdict(list)
+    for one in scores:
+        groups[one.folder, one.task].append(one)
+    lines = [
+        f"| Set | Task | Solved in {limit:g} s | Slowest of those | Slowest check | Largest certificate |",
+        "|---" * 6 + "|",
+        *(summary_row(folder, task, cases) for (folder, task), cases in groups.items()),
+        "",
+        "These stay open:",
+        "",
+        "| Set | Task | Model | Interval |",
+        "|---" * 4 + "|",
+    ]
+    for one in scores:
         if one.status == "bounded":
-            name = Path(one.model).name.split(".")[0]
-            lines.append(f"| `{one.task}` | `{name}` | {interval(one.lower, one.upper, 5)} |")
+            name, bounds = MODEL_SUFFIX.sub("", Path(one.model).name), interval(one.lower, one.upper, 5)
+            lines.append(f"| `{one.folder}` | `{one.task}` | `{name}` | {bounds} |")
     return "\n".join(lines) + "\n"
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", type=Path, metavar="MODELS")
-    parser.add_argument("--time-limit", type=float, default=10.0)
-    arguments = parser.parse_args()
-    folder, limit = arguments.models, arguments.time_limit
+def scores_of(folder: Path, limit: float) -> Iterator[Score]:
     with (folder / "cases.tsv").open(newline="") as file:
-        cases = list(csv.DictReader(file, delimiter="\t"))
-
-    for case in {case["task"]: case for case in cases}.values():
-        score(folder, case, 1.0)  # so that compiling the kernels counts against no case
-    scores = []
+        cases = sorted(csv.DictReader(file, delimiter="\t"), key=lambda case: TASKS.index(case["task"]))
     for case in cases:
         found = score(folder, case, limit)
         print(f"{found.task:5}{found.model:45}{found.status:11}{found.seconds:5.2f} s", flush=True)
         if excludes_known_value(found, case):
             sys.exit(f"{found.model}: [{found.lower}, {found.upper}] excludes the known value")
-        scores.append(found)
+        yield found
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folders", type=Path, nargs="+", metavar="MODELS")
+    parser.add_argument("--time-limit", type=float, default=10.0)
+    arguments = parser.parse_args()
+    limit = arguments.time_limit
+    polytope.precompile()
+    scores = [found for folder in arguments.folders for found in scores_of(folder.resolve(), limit)]
     save_table(map(asdict, scores), "scores")
     PAGE.write_text(TABLES.sub(lambda _: tables(scores, limit), PAGE.read_text()))
 

@@ -1,6 +1,6 @@
-"""Time every command, as a process and as a Python call, on generated models of awkward kinds.
+"""Time every command and feature, as a process and as a Python call, on generated models.
 
-python -m reports.timings [--kinds hub dense] [--sizes large] [--jobs solve relax] [--ways call]
+python -m reports.timings [--kinds hub features] [--sizes large] [--jobs solve relax] [--ways call]
 
 Only the whole table is saved. It needs Linux, for `fork` and peak memory.
 """
@@ -28,6 +28,7 @@ from messagepassing.errors import InputError
 from messagepassing.formats import read, write, write_result
 from messagepassing.model import Model
 from polytope.output.serialising import plain
+from reports.timed_features import FEATURES, Job
 
 TIME_LIMIT, REPORT_TIME_LIMIT, MEMORY = 1, 2, "500MB"
 PATIENCE = 60  # seconds, after which a run is killed
@@ -43,12 +44,8 @@ KINDS: dict[str, tuple[Callable[[int], Model], tuple[int, int, int]]] = {  # lar
 }
 SIZES = ("tiny", "usual", "large")
 WAYS = ("process", "call")
-
-
-class Job(NamedTuple):
-    command: str
-    arguments: tuple[Path, ...]  # after the model
-    options: Mapping[str, Any]
+UNITS = {"seconds": 2, "megabytes": 0}  # with the decimals shown
+MARKS = {"refused": "\\*", "bounded": "+", "one-sided": "+"}
 
 
 class Measurement(NamedTuple):
@@ -85,6 +82,8 @@ def write_inputs(model: Callable[[], Model], folder: Path) -> None:
 
 
 def outcome_of(result: Mapping[str, Any]) -> str:
+    if "samples" in result:
+        return "done"
     if "skipped" in result:
         return f"{sum(check['passed'] for check in result['checks'])} of {len(result['checks'])} passed"
     if result.get("status") == "bounded":
@@ -92,13 +91,20 @@ def outcome_of(result: Mapping[str, Any]) -> str:
     return next((result[key] for key in ("status", "verdict", "stop") if key in result), "done")
 
 
-def as_process(job: Job, folder: Path) -> Measurement:
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in job.options.items()]
+def as_words(option: str, value: Any) -> list[str]:
+    flag = f"--{option.replace('_', '-')}"
+    if isinstance(value, dict):
+        return [f"{flag}={name}={','.join(map(str, weights))}" for name, weights in value.items()]
+    return [flag if value is True else f"{flag}={value}"]
+
+
+def as_process(job: Job, model: Path) -> Measurement:
+    options = [word for option, value in job.options.items() for word in as_words(option, value)]
     program = ["timeout", str(PATIENCE), str(Path(sys.executable).with_name("polytope")), job.command]
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile("w+") as errors:
         started = time.perf_counter()
         process = subprocess.Popen(
-            [*program, folder / "model.lg", *job.arguments, *options, "--json"], stdout=output, stderr=errors
+            [*program, model, *job.arguments, *options, "--json"], stdout=output, stderr=errors
         )
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)
@@ -108,6 +114,8 @@ def as_process(job: Job, folder: Path) -> Measurement:
         printed, complaints = output.read(), errors.read().splitlines()
     if process.returncode == BAD_INPUT:
         outcome = "refused"
+    elif "rows" in job.options and not process.returncode:
+        outcome = "done"  # its summary is on the standard error
     elif complaints:
         outcome = complaints[-1]
     else:
@@ -115,20 +123,25 @@ def as_process(job: Job, folder: Path) -> Measurement:
     return Measurement(seconds, usage.ru_maxrss // 1000, outcome)
 
 
-def call(job: Job, folder: Path) -> Measurement:
+def call(job: Job, path: Path) -> Measurement:
     """In this process, on a model that is already read."""
-    model = folder / "model.lg" if job.command == "batch" else read(folder / "model.lg")
+    model = path if job.command == "batch" else read(path)
+    function = getattr(polytope, "solve_rows" if "rows" in job.options else job.command)
     before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
     with warnings.catch_warnings(record=True) as complaints:
         try:
-            result = getattr(polytope, job.command)(model, *job.arguments, **job.options)
+            result = function(model, *job.arguments, **job.options)
         except InputError:
             result = {"status": "refused"}
     seconds, added = (
         time.perf_counter() - started,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before,
     )
-    outcome = str(complaints[-1].message) if complaints else outcome_of(plain(result))
+    if complaints:
+        outcome = str(complaints[-1].message)
+    else:
+        is_table = job.command == "sample" or "rows" in job.options
+        outcome = "done" if is_table else outcome_of(plain(result))
     return Measurement(seconds, added // 1000, outcome)
 
 
@@ -147,15 +160,29 @@ def forked(function: Callable[[], Any]) -> Any:
         child.join()
 
 
+def runs(chosen: argparse.Namespace, root: Path) -> Iterator[tuple[str, str, str, Job, Path]]:
+    """The kind, the size and the name of each run, with its job and its model, whose files are written."""
+    for kind, size in product(chosen.kinds, chosen.sizes):
+        if kind in KINDS:
+            folder, (generator, parameters) = root / kind / size, KINDS[kind]
+            forked(partial(write_inputs, partial(generator, parameters[SIZES.index(size)]), folder))
+            for name, job in _picked(chosen, folder).items():
+                yield kind, size, name, job, folder / "model.lg"
+            continue
+        for number, (name, feature) in enumerate(FEATURES.items()):
+            if name.startswith(tuple(chosen.jobs)):
+                folder = root / kind / size / str(number)
+                folder.mkdir(parents=True)
+                model, job = forked(partial(feature.prepared, SIZES.index(size), folder))
+                yield kind, size, name, job, model
+
+
 def measure(way: str, chosen: argparse.Namespace, root: Path) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = []
-    for kind, size in product(chosen.kinds, chosen.sizes):
-        folder, (generator, parameters) = root / way / kind / size, KINDS[kind]
-        forked(partial(write_inputs, partial(generator, parameters[SIZES.index(size)]), folder))
-        for name, job in _picked(chosen, folder).items():
-            taken = as_process(job, folder) if way == "process" else forked(partial(call, job, folder))
-            print(f"{way:8}{kind:7}{size:6}{name:11}{taken[0]:6.2f} s{taken[1]:6} MB  {taken[2]}", flush=True)
-            rows.append({"way": way, "kind": kind, "size": size, "job": name, **taken._asdict()})
+    for kind, size, name, job, model in runs(chosen, root / way):
+        taken = as_process(job, model) if way == "process" else forked(partial(call, job, model))
+        print(f"{way:8}{kind:9}{size:6}{name:22}{taken[0]:6.2f} s{taken[1]:6} MB  {taken[2]}", flush=True)
+        rows.append({"way": way, "kind": kind, "size": size, "job": name, **taken._asdict()})
     return rows
 
 
@@ -169,24 +196,32 @@ def tables(rows: list[dict[str, Any]]) -> Iterator[str]:
     cells = defaultdict(list)
     for row in rows:
         cells[row["way"], row["job"], row["kind"]].append(row)
-    for way, (unit, digits) in product(WAYS, [("seconds", 2), ("megabytes", 0)]):
-        yield f"## As a {way}: {unit}\n\nTiny / usual / large. A * marks a refusal.\n"
+
+    def cell(way: str, job: str, kind: str, unit: str) -> str:
+        figures = (
+            f"{row[unit]:.{UNITS[unit]}f}{MARKS.get(row['outcome'], '')}" for row in cells[way, job, kind]
+        )
+        return " / ".join(figures)
+
+    yield "Each cell is tiny / usual / large. A * marks a refusal, and a + an answer left open.\n"
+    for way, unit in product(WAYS, UNITS):
+        yield f"## As a {way}: {unit}\n"
         yield f"| | {' | '.join(KINDS)} |\n{'|---' * (len(KINDS) + 1)}|"
         for job in jobs(Path()):
-            texts = [
-                " / ".join(
-                    f"{row[unit]:.{digits}f}" + "\\*" * (row["outcome"] == "refused")
-                    for row in cells[way, job, kind]
-                )
-                for kind in KINDS
-            ]
-            yield f"| {job} | {' | '.join(texts)} |"
+            yield f"| {job} | {' | '.join(cell(way, job, kind, unit) for kind in KINDS)} |"
         yield ""
+    columns = list(product(WAYS, UNITS))
+    yield "## Features\n"
+    yield f"| | {' | '.join(f'As a {way}: {unit}' for way, unit in columns)} |"
+    yield "|---" * (len(columns) + 1) + "|"
+    for name in FEATURES:
+        yield f"| {name} | {' | '.join(cell(way, name, 'features', unit) for way, unit in columns)} |"
+    yield ""
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for option, choices in {"kinds": [*KINDS], "sizes": SIZES, "ways": WAYS}.items():
+    for option, choices in {"kinds": [*KINDS, "features"], "sizes": SIZES, "ways": WAYS}.items():
         parser.add_argument(f"--{option}", nargs="+", choices=choices, default=choices)
     parser.add_argument("--jobs", nargs="+", default=[""], help="how their names begin")
     chosen, rows = parser.parse_args(), []
@@ -195,9 +230,10 @@ def main() -> None:
         if "process" in chosen.ways:  # first, while this process is small: a child's peak starts at its own
             rows += measure("process", chosen, root)
         if "call" in chosen.ways:
-            write_inputs(partial(generators.complete, 6), root / "warm")
-            for job in _picked(chosen, root / "warm").values():
-                call(job, root / "warm")
+            polytope.precompile()
+            warm_up = argparse.Namespace(kinds=["dense", "features"], sizes=["tiny"], jobs=chosen.jobs)
+            for *_, job, model in runs(warm_up, root / "warm"):
+                call(job, model)
             rows += measure("call", chosen, root)
     if not sys.argv[1:]:
         from reports.common import OUTPUT, save_table
