@@ -11,7 +11,8 @@ from messagepassing.speeds import speeds
 
 WIDEST_TO_ANNEAL = 60  # log2 of the largest clique; annealing takes off a third of that at best
 FIRST_SWEEPS, MOST_SWEEPS = 500, 4000  # fewer leave much to chance; past the most, fresh starts gain more
-FIRST_HEAT, LAST_HEAT = 0.5, 0.04
+HEAT_PER_SWEEP, MOST_HEAT = 1e-3, 2.0  # a hot start escapes from min-fill's order, but needs long to cool
+LAST_HEAT = 0.08
 TREE_CALLS, MOVE_CALLS = 12, 0.04  # for each factor, in NumPy calls: to make the tree, and for one sweep
 TREE_BYTES = 2500  # for each factor: the Python sets and lists behind a tree
 CLIQUE_ENTRIES = Costs(step=0.0, entry=0.0, product=1.0)  # a step multiplies once for each entry of a clique
@@ -21,7 +22,8 @@ def annealed_order(layout: Layout, start: Order, sweeps: int, seed: int, budget:
     """An order that ends in its largest clique. Any variable may move, so none can be kept for last."""
     budget.require(TREE_BYTES * layout.factor_count)
     tree = ContractionTree.of_order(layout, start.variables, CLIQUE_ENTRIES, budget)
-    tree = tree.annealed(np.geomspace(FIRST_HEAT, LAST_HEAT, sweeps), seed, budget)
+    heats = np.geomspace(min(HEAT_PER_SWEEP * sweeps, MOST_HEAT), LAST_HEAT, sweeps)
+    tree = tree.annealed(heats, seed, budget)
     order = measure_order(layout, _variables_by_last_use(tree))
     return rerooted(layout, order, int(order.log_sizes.argmax()))
 

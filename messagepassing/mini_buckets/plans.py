@@ -28,9 +28,7 @@ TEMPORARIES = 3  # tables the size of a mini-bucket that its elimination holds a
 HUGE = 100  # log2 of a size that stands for all larger ones
 WORK_PER_TRY = 150  # for each slot: the work that justifies one more try at an order
 MEMORY_SHARE = 0.5  # for the tables of a plan; the rest is for search
-LEAST_ANNEALING_GAIN = (
-    0.1  # of an order's cost; after a run that gains less, the next waits for a longer round
-)
+LEAST_ANNEALING_GAIN = 0.5  # in log2 of the entries; after a run that gains less, the next waits for a round
 
 Cost = Callable[[Order], float]
 
@@ -71,6 +69,7 @@ class Sizing:
         self._copies = 1.0  # in the last plan, the entries for each clique over the limit, in limits
         self._seed = 0
         self._sweeps = FIRST_SWEEPS  # of the next annealing
+        self._least_log_total = math.inf  # that annealing has reached
         self._annealed = False  # whether annealing has beaten min-fill, whose further tries are then in vain
 
     def work(self, order: Order, limit: float) -> float:
@@ -113,19 +112,24 @@ class Sizing:
                 return
             found = annealed_order(self.layout, start, self._sweeps, self._seed, budget)
             self._sweeps = min(2 * self._sweeps, MOST_SWEEPS)
-            is_far_better = cost(found) < (1 - LEAST_ANNEALING_GAIN) * cost(self.order)
             self._annealed |= self._consider(found, cost)
-            if not is_far_better:
+            if found.log_total > self._least_log_total - LEAST_ANNEALING_GAIN:
                 return
+            self._least_log_total = found.log_total
 
     def _cost(self, work: float, exact_work: float, memory: int) -> Cost:
-        """The least total size is a poor guide for mini-buckets: on a grid it makes every clique wide."""
+        """The least total size is a poor guide for mini-buckets: on a grid it makes every clique wide.
+
+        The excess over the limit counts the splits. Its square also minds the widest cliques, which decide
+        whether a search for a maximum can finish.
+        """
+        power = 2 if self.maximised.all() else 1
         log_limit = math.log2(self.limit(work, memory))
 
         def cost(order: Order) -> float:
             if self.allows_exact(order, exact_work, memory):
                 return order.log_total - HUGE
-            return float(np.maximum(order.log_sizes - log_limit, 0).sum())
+            return float((np.maximum(order.log_sizes - log_limit, 0) ** power).sum())
 
         return cost
 

@@ -11,7 +11,6 @@ from messagepassing.arrays import Floats, Ints, owners_of
 from messagepassing.budget import clock
 from messagepassing.elimination import elimination_order
 from messagepassing.elimination.annealed_orders import (
-    FIRST_SWEEPS,
     WIDEST_TO_ANNEAL,
     annealed_order,
     annealing_seconds,
@@ -73,7 +72,7 @@ class Rounds:
         return budget.seconds_left <= (1 + tuning.ROUND_GROWTH / 2) * self.seconds
 
     def _eliminate(self, problem: Problem, seconds: float) -> None:
-        budget, sizing = problem.budget, self.sizing
+        budget, sizing, old_order = problem.budget, self.sizing, self.sizing.order
         uncached = max(self._seconds_per_entry, tuning.MATCHING_READS * speeds().entry)
         exact_work = min(seconds, budget.seconds_left / 2) / uncached
         passes = tuning.MAXIMUM_MATCHING_PASSES if problem.maximised.all() else tuning.MATCHING_PASSES
@@ -88,7 +87,7 @@ class Rounds:
             self._best = None  # frees its tables
             self._keep(problem, checked(problem, plan), "exact elimination")
             self.finished = True
-        elif (limit := sizing.limit(work, budget.memory)) > self._limit:
+        elif (limit := sizing.limit(work, budget.memory)) > self._limit or sizing.order is not old_order:
             plan = sizing.plan(limit, budget)
             self._limit = min(limit, sizing.limit(tuning.PLAN_OVERSHOOT * work, budget.memory))
             if self._limit < limit:
@@ -184,10 +183,10 @@ def is_narrow(layout: Layout, budget: Budget) -> bool:
     order = elimination_order(layout, tries=3, budget=budget, widest=WIDEST_TO_ANNEAL)
     if order.log_largest <= tuning.NARROW_LOG_TABLE:
         return True
-    is_quick = annealing_seconds(layout, FIRST_SWEEPS) < tuning.FIRST_TURN_SECONDS
+    is_quick = annealing_seconds(layout, tuning.NARROW_TRIAL_SWEEPS) < tuning.FIRST_TURN_SECONDS
     if order.log_largest <= WIDEST_TO_ANNEAL and is_quick:
         with suppress(OverBudget):
-            order = annealed_order(layout, order, FIRST_SWEEPS, 0, budget)
+            order = annealed_order(layout, order, tuning.NARROW_TRIAL_SWEEPS, 0, budget)
     return order.log_largest <= tuning.NARROW_ANNEALED_LOG_TABLE
 
 
