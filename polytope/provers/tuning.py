@@ -98,7 +98,8 @@ RELAX_AGAIN_SHARE = 0.6  # of the entries: a problem reduced to so few is cheap 
 ONE_COMPONENT_SHARE = 0.8  # with so many of the variables in one, splitting is not worth losing the cutoff
 CHEAP_BRANCHING_ENTRIES = 50_000  # beyond these a node is dear, and the weight of branching falls
 NARROW_LOG_TABLE = 45  # log2 of the largest table of an elimination that mini-buckets can still come near
-NARROW_ANNEALED_LOG_TABLE = 36  # the same after annealing, which leaves many tables near the largest
+NARROW_ANNEALED_LOG_TABLE = 40  # the same after annealing, which leaves many tables near the largest
+NARROW_TRIAL_SWEEPS = 1000  # of that annealing: 50 ms on a pedigree, and enough to come near its width
 TREE_PROOF_BYTES_PER_SECOND = 2.5e6  # keeps the size of a certificate in proportion to the time limit
 LEAST_TREE_PROOF_BYTES = 1e7  # a certificate of this size burdens nobody
 # A weight is a share of the time before progress is measured. The heaviest prover takes the first turn.
