@@ -9,8 +9,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from messagepassing.arrays import Ints, in_runs, offsets_of, owners_of, ranges
+from messagepassing.arrays import Ints, in_runs, offsets_of
 from messagepassing.budget import Budget
+from messagepassing.cubes import states_at
 from messagepassing.graph import FactorGraph
 from messagepassing.layout import Layout
 
@@ -43,7 +44,7 @@ def possible_assignment(graph: FactorGraph, budget: Budget, near: Ints | None = 
         for run in in_runs(zeros, lengths, LITERALS_PER_RUN):
             if budget.spent:
                 return None
-            states, counts = _states_at(layout, run)
+            states, counts = states_at(layout, run)
             solver.append_formula(_clauses(-literals[states], counts))
         solver.set_phases(literals[layout.state_offsets[:-1] + preferred].tolist())
         satisfiable = None
@@ -60,17 +61,6 @@ def _state_literals(layout: Layout) -> Ints:
     is_negation[layout.state_offsets[:-1][layout.cardinalities == 2]] = True
     numbers = np.cumsum(~is_negation)
     return np.where(is_negation, -(numbers + 1), numbers)
-
-
-def _states_at(layout: Layout, entries: Ints) -> tuple[Ints, Ints]:
-    """The flat states that select each entry in turn, and how many each has."""
-    factors = layout.entry_factors[entries]
-    counts = layout.arities[factors]
-    slots = ranges(layout.scope_offsets[factors], counts)
-    variables = layout.scope_variables[slots]
-    places = (entries - layout.table_offsets[factors])[owners_of(counts)]
-    states = places // layout.strides[slots] % layout.cardinalities[variables]
-    return layout.state_offsets[variables] + states, counts
 
 
 def _clauses(literals: Ints, lengths: Ints) -> Iterator[list[int]]:

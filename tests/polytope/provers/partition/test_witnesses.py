@@ -33,6 +33,7 @@ def no_decoding(monkeypatch):
 
     monkeypatch.setattr(witnesses, "decode", first_states)
     monkeypatch.setattr("polytope.provers.mini_buckets.sums.decode", first_states)
+    monkeypatch.setattr(tuning, "MOST_COUNTED_BOOLEANS", 0)
 
 
 def sums_of(model):

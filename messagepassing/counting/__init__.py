@@ -1,0 +1,1 @@
+"""Search on a model's zeros: clause learning, and counting with components and a cache."""

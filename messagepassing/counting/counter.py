@@ -1,0 +1,238 @@
+"""The driver of the search, and what it has found as plain arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from messagepassing.arrays import Floats, Ints, offsets_of, ranges
+from messagepassing.bits import bit_row, members_of, words_for
+from messagepassing.budget import Budget
+from messagepassing.counting import search as kernels
+from messagepassing.counting.cdcl import NONE, grown, solver_of, with_room
+from messagepassing.counting.search import EDGE, FRAME, NODE, TALLY, Guide, Rows, Search
+from messagepassing.cubes import Cubes
+
+WORK_PER_CALL = 10_000_000
+CHAINS = 2**20  # of the cache; untouched pages cost nothing
+
+
+class Lemmas(NamedTuple):
+    """Learnt nogoods with their hints, as `docs/rules/counting.md` specifies them."""
+
+    lemma_lengths: Ints
+    lemma_literals: Ints
+    hint_counts: Ints
+    hint_literals: Ints
+    hint_reasons: Ints
+
+
+class Graph(NamedTuple):
+    """A search graph, likewise."""
+
+    level_sizes: Ints
+    edge_counts: Ints
+    homes: Ints
+    own_counts: Ints
+    own_booleans: Ints
+    step_counts: Ints
+    step_literals: Ints
+    step_reasons: Ints
+    child_counts: Ints
+    children: Ints
+
+
+class Counter:
+    """A search that can be resumed. With no `priorities` it finds only the backbone."""
+
+    def __init__(self, cubes: Cubes, priorities: Floats | None = None, activity_weight: float = 0.0) -> None:
+        count, bits = cubes.boolean_count, cubes.boolean_count + len(cubes.tracked)
+        backbone = priorities is None
+        scores = np.zeros(count) if priorities is None else priorities
+        self._guide = Guide(*_rows_of(cubes), scores, float(activity_weight), backbone)
+        self._solver = solver_of(cubes)
+        root = bit_row(np.arange(bits), words_for(bits))
+        self._search = Search(
+            keys=root[None],
+            nodes=np.zeros(1, NODE),
+            chains=np.zeros(1 if backbone else CHAINS, np.int32),
+            edges=np.zeros(0, EDGE),
+            steps=np.zeros((0, 2), np.int32),
+            children=np.zeros(0, np.int32),
+            frames=np.zeros(count + 2, FRAME),
+            models=np.zeros((0, count), np.uint8),
+            pending=np.zeros(0, np.int32),
+            live=np.zeros(len(root), np.int64),
+            queue=np.zeros(bits, np.int64),
+            tally=np.zeros(1, TALLY),
+        )
+        self._search.frames["other_branch"] = NONE
+        self._search.tally["nodes"] = 1
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._search.frames[0]["phase"] >= kernels.FINISHED)
+
+    @property
+    def infeasible(self) -> bool:
+        return bool(self._search.frames[0]["phase"] == kernels.INFEASIBLE)
+
+    @property
+    def has_graph(self) -> bool:
+        return self._search.frames[0]["phase"] in (kernels.DESCEND, kernels.FINISHED)
+
+    @property
+    def node_count(self) -> int:
+        return int(self._search.tally[0]["nodes"])
+
+    @property
+    def item_count(self) -> int:
+        """The steps and children of all edges."""
+        tally = self._search.tally[0]
+        return int(tally["steps"] + tally["children"])
+
+    @property
+    def untried_depth(self) -> int:
+        """How many nodes in a row, from the top of the search, are still in the first of two branches."""
+        branches = self._search.frames["other_branch"][1 : self._search.tally[0]["depth"] + 1]
+        return int(np.argmax(np.append(branches == NONE, True)))
+
+    def advance(self, budget: Budget, work: int = WORK_PER_CALL) -> None:
+        """Search for some hundredths of a second. Raises OverBudget if there is no time or no room."""
+        search, tally = self._search, self._search.tally[0]
+        room = len(self._solver.trail) + 2
+        arrays = (*self._solver, *search)
+        budget.require(3 * sum(array.nbytes for array in arrays) + 2 * room * search.live.nbytes)
+        self._solver = with_room(self._solver, work)
+        self._search = search._replace(
+            keys=grown(search.keys, tally["nodes"] + room),
+            nodes=grown(search.nodes, tally["nodes"] + room),
+            edges=grown(search.edges, tally["edges"] + room),
+            steps=grown(search.steps, tally["steps"] + 8 * room),
+            children=grown(search.children, tally["children"] + 8 * room),
+            pending=grown(search.pending, tally["pending"] + room),
+            models=grown(search.models, tally["depth"] + 32),
+        )
+        kernels.advance(self._solver, self._guide, self._search)
+
+    def lemmas(self) -> Lemmas:
+        """Those of at most one literal, and all that they rest on."""
+        return self._trimmed(np.zeros(0, np.int64))[0]
+
+    def _trimmed(self, reasons: Ints) -> tuple[Lemmas, Ints]:
+        """The lemmas of at most one literal, those among the reasons, and all that they rest on.
+
+        Also returns the reasons as they are numbered without the other lemmas.
+        """
+        solver, counts = self._solver, self._solver.counts[0]
+        originals, nogoods = counts["originals"], solver.nogoods[: counts["nogoods"]]
+        starts, hints_ends = nogoods["start"].astype(np.int64), nogoods["hints_end"].astype(np.int64)
+        lengths, hint_counts = nogoods["end"] - starts, np.diff(hints_ends, prepend=0)
+
+        def hints_of(numbers: Ints) -> np.ndarray:
+            return solver.hints[-ranges(1 - hints_ends[numbers], hint_counts[numbers])]
+
+        needed = np.arange(len(nogoods)) < originals
+        wanted = np.append(np.flatnonzero(lengths <= 1), reasons[reasons >= originals])
+        while len(wanted := np.unique(wanted[~needed[wanted]])):
+            needed[wanted] = True
+            wanted = hints_of(wanted)[:, 1]
+        numbers = np.append(np.cumsum(needed) - 1, NONE)
+        kept = np.flatnonzero(needed)[originals:]
+        literals, hints = solver.members[ranges(starts[kept], lengths[kept])], hints_of(kept)
+        return Lemmas(lengths[kept], literals, hint_counts[kept], hints[:, 0], numbers[hints[:, 1]]), numbers[
+            reasons
+        ]
+
+    def graph(self) -> tuple[Lemmas, Graph]:
+        """The graph so far. Each node that is still to be searched gets the model as its one edge."""
+        search, tally = self._search, self._search.tally[0]
+        heights = search.nodes["height"][: tally["nodes"]].astype(np.int64)
+        edges = [search.edges[: tally["edges"]]]
+        steps, children = [search.steps[: tally["steps"]]], [search.children[: tally["children"]]]
+        for node, own_steps, own_children in [] if self.finished else self._unfinished_edges():
+            heights[node] = max(heights[node], heights[own_children].max(initial=-1) + 1)
+            edges.append(np.array([(node, len(own_steps), len(own_children))], EDGE))
+            steps.append(own_steps)
+            children.append(own_children)
+        all_steps = np.concatenate(steps)
+        lemmas, all_steps[:, 1] = self._trimmed(all_steps[:, 1])
+        return lemmas, self._in_levels(heights, np.concatenate(edges), all_steps, np.concatenate(children))
+
+    def _in_levels(self, heights: Ints, edges: np.ndarray, steps: np.ndarray, children: np.ndarray) -> Graph:
+        """Number the nodes by height, and the edges by node. A node's home is the edge that ended first."""
+        count, booleans = len(heights), len(self._solver.model)
+        parents, children = np.repeat(np.arange(len(edges)), edges["children"]), children.astype(np.int64)
+        homes = np.full(count, len(edges))
+        np.minimum.at(homes, children, parents)
+        own = self._search.keys[:count, : words_for(booleans)] & bit_row(
+            np.arange(booleans), words_for(booleans)
+        )
+        kernels.remove_children(own, self._search.keys, edges["node"][parents].astype(np.int64), children)
+
+        node_order = np.argsort(heights, kind="stable")
+        owners, own_booleans = members_of(own[node_order])
+        numbers = np.argsort(node_order)
+        edge_order = np.argsort(numbers[edges["node"]], kind="stable")
+        step_counts, child_counts = edges["steps"][edge_order], edges["children"][edge_order]
+        steps = steps[ranges(offsets_of(edges["steps"])[edge_order], step_counts)]
+        return Graph(
+            level_sizes=np.bincount(heights),
+            edge_counts=np.bincount(edges["node"])[node_order],
+            homes=np.argsort(edge_order)[homes[node_order[:-1]]],
+            own_counts=np.bincount(owners, minlength=count),
+            own_booleans=own_booleans,
+            step_counts=step_counts,
+            step_literals=steps[:, 0],
+            step_reasons=steps[:, 1],
+            child_counts=child_counts,
+            children=numbers[children[ranges(offsets_of(edges["children"])[edge_order], child_counts)]],
+        )
+
+    def _unfinished_edges(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
+        """From the top frame down: a node, the steps of an edge of it, and that edge's children."""
+        solver, search, tally = self._solver, self._search, self._search.tally[0]
+        level_starts = solver.level_starts.copy()
+        level_starts[solver.counts[0]["level"] + 1] = solver.counts[0]["trail"]
+        no_children = np.zeros(0, np.int32)
+
+        def guessed(node: int) -> tuple[int, np.ndarray, np.ndarray]:
+            bits = members_of(search.keys[node : node + 1])[1]
+            booleans = bits[bits < len(solver.model)]
+            literals = 2 * booleans + solver.model[booleans]
+            return node, np.column_stack([literals, np.full(len(literals), NONE)]), no_children
+
+        edges, end = [], tally["pending"]
+        for depth in range(tally["depth"], -1, -1):
+            frame = search.frames[depth]
+            if frame["phase"] != kernels.DESCEND:
+                if frame["node"] not in search.edges["node"][max(tally["edges"] - 1, 0) : tally["edges"]]:
+                    edges.append(guessed(frame["node"]))
+                continue
+            waiting = search.pending[frame["next_child"] : end]
+            edges += map(guessed, waiting[waiting >= frame["first_fresh"]])
+            literals = solver.trail[level_starts[depth] : level_starts[depth + 1]]
+            steps = np.column_stack([literals, solver.booleans["reason"][literals >> 1]])
+            edges.append((frame["node"], steps, search.pending[frame["first_child"] : end]))
+            end = frame["first_child"]
+        return edges
+
+
+def _rows_of(cubes: Cubes) -> tuple[Rows, Rows]:
+    """The neighbours of each bit of a key, and the bits that each literal clears."""
+    count, literals = cubes.boolean_count, cubes.literals_of(cubes.tracked)
+    holders = np.repeat(count + np.arange(len(cubes.tracked)), cubes.lengths[cubes.tracked])
+    pairs = cubes.literals_of(cubes.pairs).reshape(-1, 2) >> 1
+    firsts, seconds = np.append(pairs[:, 0], literals >> 1), np.append(pairs[:, 1], holders)
+    neighbours = _sparse_rows(
+        np.append(firsts, seconds), np.append(seconds, firsts), count + len(cubes.tracked)
+    )
+    every = np.arange(2 * count)
+    return neighbours, _sparse_rows(np.append(every, literals ^ 1), np.append(every >> 1, holders), 2 * count)
+
+
+def _sparse_rows(rows: Ints, columns: Ints, count: int) -> Rows:
+    width = columns.max(initial=0) // 64 + 1
+    words, owners = np.unique(rows * width + columns // 64, return_inverse=True)
+    bits = np.zeros(len(words), np.int64)
+    np.bitwise_or.at(bits, owners, 1 << columns % 64)
+    return Rows(offsets_of(np.bincount(words // width, minlength=count)), words % width, bits)

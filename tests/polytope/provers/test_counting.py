@@ -1,0 +1,85 @@
+"""`solve` answers models that are too wide for contraction, but full of zeros."""
+
+import math
+
+import numpy as np
+import pytest
+
+import polytope
+from messagepassing import Budget, Model
+from messagepassing.budget import clock
+from polytope.proof.questions import Question
+from polytope.proof.verdict import pose
+from polytope.provers.counting import Counting
+from polytope.provers.ledger import Ledger
+from tests import reference
+from tests.polytope.proof.test_counting import model_with_zeros
+
+
+def queens(size, weights=None):
+    rows = np.arange(size)
+    apart = np.abs(rows[:, None] - rows)
+    tables = [((a, b), 1.0 * ((apart != 0) & (apart != b - a))) for b in rows for a in range(b)]
+    own = [] if weights is None else [((row,), weights[row]) for row in rows]
+    return Model.from_tables([size] * size, tables + own)
+
+
+def placements(size, placed=()):
+    if len(placed) == size:
+        yield placed
+    for column in range(size):
+        if all(abs(column - other) not in (0, len(placed) - row) for row, other in enumerate(placed)):
+            yield from placements(size, (*placed, column))
+
+
+def random_formula(variables, clauses, seed):
+    rng = np.random.default_rng(seed)
+    tables = 1 - np.eye(8)[rng.integers(8, size=clauses)].reshape(-1, 2, 2, 2)
+    return Model.from_tables([2] * variables, [(rng.permutation(variables)[:3], each) for each in tables])
+
+
+def test_weighted_queens_have_the_value_and_marginals_of_their_placements():
+    weights, boards = np.random.default_rng(0).uniform(0.2, 3, (9, 9)), np.array(list(placements(9)))
+    masses = weights[np.arange(9), boards].prod(axis=1)
+    model = queens(9, weights)
+    solution = polytope.solve(model, "mar")
+    verdict = polytope.check(model, solution.certificate)
+    assert verdict.status == "solved"
+    assert "count" in {step.rule for step in solution.certificate.steps}
+    assert verdict.lower <= math.log(masses.sum()) <= verdict.upper
+    for row in range(9):
+        marginal = np.bincount(boards[:, row], masses, 9) / masses.sum()
+        assert verdict.marginals.lower[row] == pytest.approx(marginal, abs=1e-9)
+
+
+def test_an_unsatisfiable_formula_is_proved_infeasible():
+    model = random_formula(120, 700, 0)
+    assert polytope.check(model, polytope.solve(model, "pr").certificate).status == "infeasible"
+
+
+def test_the_prover_reports_the_best_query_and_its_value():
+    for seed in reference.cases(25, 2000):
+        rng = np.random.default_rng(seed)
+        model = model_with_zeros(rng)
+        query = tuple(rng.permutation(len(model.cardinalities))[: rng.integers(1, 4)].tolist())
+        ledger, found = Ledger(pose(model, Question("mmap", (), query), Budget())), []
+        counting = Counting(ledger, ledger.problem, lambda states, *_, found=found: found.append(states))
+        assert not counting(Budget())
+        value = reference.value(model, query, {})
+        assert ledger.upper == pytest.approx(value, abs=1e-9)
+        if value > -math.inf:
+            assert reference.value(model, (), {v: found[-1][v] for v in query}) == pytest.approx(value)
+
+
+def test_a_search_that_cannot_end_stops_in_time_with_a_lower_bound():
+    model = random_formula(150, 400, 0)
+    ledger = Ledger(pose(model, Question("pr"), Budget.of(time_limit=30)))
+    began = clock()
+    Counting(ledger, ledger.problem)(ledger.budget.within(0.3))
+    assert clock() - began < 5
+    assert 0 < ledger.lower < ledger.upper
+
+
+def test_a_search_keeps_to_a_small_memory():
+    solution = polytope.solve(random_formula(150, 400, 0), "pr", time_limit=0.5, memory="20MB")
+    assert solution.status == "bounded"
