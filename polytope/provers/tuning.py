@@ -258,6 +258,29 @@ CARRY_BACK_BYTES = 150  # kept for each entry of each problem that variables wer
 FLAT_TABLE_SPREAD = 1e-4  # in logs: rows of probabilities printed to five digits sum to 1 within this
 PROBE_PASSES = 10  # over the entries for each state, until its zeros have spread
 
+# Search with components and caching: counting.py
+MOST_COUNTED_BOOLEANS = 20_000  # the checker's rows of implications grow with their square: 250 MB
+LEAST_TIED_SHARE = 0.5  # of the variables, in couplings with zeros; with fewer, the search only enumerates
+LEAST_LOGICAL_SHARE = 0.9  # of the couplings; pedigrees have fewer, and there contraction is far quicker
+LOGICAL_COUNTING_SHARE = 0.9  # of the time: other bounds on a hard formula are next to useless
+WEIGHTED_COUNTING_SHARE = 0.3  # of the time, on other models that contraction cannot reach
+HOPED_CONTRACTION_GAIN = 0.02  # on the entries of a min-fill order, by annealing and matrix products
+LEAST_COUNTING_SECONDS = 0.01  # if contraction may be as quick as this, there is no search
+COUNTING_TRIAL_SHARE = 0.05  # of the time left, after which a search must show some progress
+COUNTING_TRIAL_SECONDS = 2.0  # at most
+HOPELESS_COUNTING_DEPTH = 16  # untried branches at the top; searches that end are under 10 at once
+EARLY_GRAPH_SECONDS = 0.1  # to check the part that gives a lower bound if the search does not end
+COUNTING_ORDER_TRIES = 3  # a narrower order saves more search than these cost
+COUNTING_ORDER_SHARE = 0.1  # of the turn
+WIDEST_COUNTING_ORDER = 256  # zeros leave few states on a separator, so a very wide order still guides well
+DECOMPOSITION_WEIGHT = 30.0  # in live neighbours, for each doubling of a subtree; 10 and 100 do about as well
+ACTIVITY_WEIGHT = 2.0  # in live neighbours, for each recent conflict
+QUERY_PRIORITY = 1e9  # above any score, since maximised variables must go first
+GRAPH_ITEMS_PER_SECOND = 700_000  # of the time limit; each step or child takes about 7 bytes of certificate
+LEAST_GRAPH_SECONDS = 10.0  # a shorter limit allows as large a graph as this one
+CHECKED_ITEM_ENTRIES = 120  # the checker's work for each step or child, in gathered entries
+CHECKED_WORD_ENTRIES = 3  # and for each word of its row
+
 # Sums around an assignment: partition/witnesses.py and strategy.py
 FIRST_WITNESS_SHARE = 0.6  # of the time left: without a lower bound, a better upper one is worth little
 FIRST_WITNESS_SECONDS = 5.0  # a harder formula goes on beside the other provers, which might refute it

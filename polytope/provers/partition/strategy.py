@@ -14,7 +14,7 @@ from messagepassing.elimination.contraction_trees import ContractionTree, Costs
 from messagepassing.sumproduct.bp import bp
 from polytope.proof.rules.barren import drop_barren
 from polytope.proof.verdict import tolerance
-from polytope.provers import mini_buckets, tree_reweighting, tuning
+from polytope.provers import counting, mini_buckets, tree_reweighting, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.logic import simplified
 from polytope.provers.partition.ancestors import sum_ancestors
@@ -61,7 +61,10 @@ def _prove_from_ancestors(ledger: Ledger) -> None:
 
 def _prove_whole(ledger: Ledger) -> None:
     budget, marginals = ledger.budget, ledger.wants_marginals
-    plan = ExactSum(ledger.problem, marginals, budget.fraction(tuning.SUM_PRESOLVE_SHARE))
+    problem = counting.count_logical(ledger)
+    if ledger.answered:
+        return
+    plan = ExactSum(problem, marginals, budget.fraction(tuning.SUM_PRESOLVE_SHARE))
     sum_counts(ledger, plan.problem, budget.fraction(tuning.COUNTS_SHARE))
     if ledger.answered or plan.offer_if_short(ledger, budget):
         return
@@ -137,6 +140,9 @@ def _bound(ledger: Ledger, plan: ExactSum, turn: Budget) -> None:
     began = clock()
     if not plan.problem.graph.has_zeros:
         ledger.offer_guess()
+    counting.count_weighted(ledger, plan.problem, turn)
+    if ledger.answered:
+        return
     sums = WitnessSums(ledger, plan.problem.under(ledger.budget))
     if sums.is_needed:
         sums.satisfy(turn.fraction(tuning.FIRST_WITNESS_SHARE).within(tuning.FIRST_WITNESS_SECONDS))
@@ -175,7 +181,7 @@ def warm_up() -> None:
     """Compile every kernel that `prove_sum` can reach."""
     from polytope.provers import map as map_provers
 
-    for package in (elimination, mini_buckets, tree_reweighting, map_provers):
+    for package in (counting, elimination, mini_buckets, tree_reweighting, map_provers):
         package.warm_up()
     for side in (2, 16):  # large binary models have a kernel of their own
         graph = FactorGraph.of(generators.grid(side))[0]
