@@ -1,25 +1,18 @@
-"""Bounds from the local relaxation: pass messages while that pays, and add clusters or squares."""
+"""Bounds from the local relaxation: pass messages while that pays, and add clusters."""
 
 import contextlib
-import math
 from itertools import islice
 
-import numpy as np
-
-from messagepassing import Budget, Layout, OverBudget
+from messagepassing import Budget, OverBudget
 from messagepassing.arrays import Floats
 from messagepassing.maxproduct.cluster_pursuit import pursue_clusters
 from messagepassing.maxproduct.descent import DualDescent
 from messagepassing.maxproduct.dual import Dual
-from messagepassing.maxproduct.semidefinite_admm import SemidefiniteAdmm
 from messagepassing.scopes import nested_arcs
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.reductions import compact
-from polytope.proof.rules.shifts import BYTES_PER_TERM, add_factors, shift
-from polytope.proof.rules.squares import MAX_COEFFICIENT, MAX_EXPONENT, add_squares
+from polytope.proof.rules.shifts import add_factors, shift
 from polytope.provers import tuning
-from polytope.provers.ledger import Ledger
 from polytope.provers.map.primal_heuristics import round_dual
 from polytope.provers.map.reducing import Incumbent, Reduced, reduce
 from polytope.provers.scheduler import overtime
@@ -78,47 +71,3 @@ class _DescentToCutoff(DualDescent):
     @property
     def gap(self) -> float:
         return min(self.dual.value - self._incumbent.cutoff, self.dual.spread + 1)
-
-
-class SumOfSquares:
-    """A prover: run ADMM on the semidefinite relaxation, add its multiplier's squares, and pass messages."""
-
-    def __init__(self, ledger: Ledger, problem: Problem) -> None:
-        self._ledger = ledger
-        self._problem = problem
-        self._admm: SemidefiniteAdmm | None = None
-
-    @staticmethod
-    def suits(layout: Layout) -> bool:
-        """Whether the matrix is small enough, and the model made mostly of many pairs."""
-        pairs = np.count_nonzero(layout.arities == 2)
-        dense = pairs >= tuning.LEAST_SEMIDEFINITE_DENSITY * layout.variable_count
-        mostly_pairs = pairs > np.count_nonzero(layout.arities > 2)
-        return bool(dense and mostly_pairs) and layout.state_count <= tuning.MOST_SEMIDEFINITE_STATES
-
-    def __call__(self, turn: Budget) -> bool:
-        ledger = self._ledger
-        turn.require_memory(BYTES_PER_TERM * 2 * self._problem.layout.state_count**2)
-        if self._admm is None:
-            self._problem = reduce(ledger, self._problem)
-            if not self._problem.layout.variable_count:
-                ledger.offer(factorwise(self._problem), "pruning and elimination")
-                return False
-            self._admm = SemidefiniteAdmm(self._problem.graph)
-        self._admm.advance(overtime(ledger, turn), until=tuning.LEAST_ADMM_ITERATIONS)
-        self._admm.advance(turn.fraction(tuning.ADMM_TURN_SHARE))
-        squared = _with_squares(self._problem, self._admm.forms)
-        squared, _ = descend(ledger, squared, overtime(ledger, turn), tuning.PDHG_ROUNDS_AFTER_SQUARES)
-        ledger.offer(factorwise(squared), "the semidefinite relaxation")
-        return not self._admm.finished
-
-
-def _with_squares(problem: Problem, forms: Floats) -> Problem:
-    """Add the squares of the forms, rounded to whole multiples of a power of two."""
-    exponent = math.frexp(np.abs(forms).max(initial=0.0))[1] - tuning.SQUARE_COEFFICIENT_BITS
-    exponent = int(np.clip(exponent, -MAX_EXPONENT // 2, MAX_EXPONENT // 2))
-    scaled = np.ldexp(forms, -exponent).clip(-MAX_COEFFICIENT, MAX_COEFFICIENT)
-    coefficients = np.rint(scaled).astype(np.int64)
-    squared = add_squares(problem, coefficients[coefficients.any(axis=1)].ravel(), 2 * exponent)
-    problem.budget.require()
-    return compact(squared)
