@@ -102,7 +102,7 @@ def iterate(
         for node in range(nodes):
             field = _gather(rows, node, motion)
             _move(node, field, motion, dynamics)
-            value += field
+            value += float(field)
     return value
 
 

@@ -56,10 +56,14 @@ class Hypermetrics(NamedTuple):
         return Hypermetrics(self.sizes, self.members, multipliers)
 
     def only(self, chosen: Ints) -> "Hypermetrics":
-        return Hypermetrics(*(array.take(chosen, axis=0) for array in self))
+        return Hypermetrics(self.sizes[chosen], self.members.take(chosen, axis=0), self.multipliers[chosen])
 
     def extended(self, other: "Hypermetrics") -> "Hypermetrics":
-        return Hypermetrics(*(np.concatenate(arrays) for arrays in zip(self, other, strict=True)))
+        return Hypermetrics(
+            np.append(self.sizes, other.sizes),
+            np.concatenate([self.members, other.members]),
+            np.append(self.multipliers, other.multipliers),
+        )
 
     def renamed(self, nodes: Ints, negated: Bools | bool = False) -> "Hypermetrics":
         """With each node replaced by another, or by its negative. Members that then cancel are dropped."""
@@ -183,7 +187,7 @@ def _mixed(number: np.uint64) -> np.uint64:
 def _draw(state: NDArray[np.uint64], count: int) -> int:
     """A random number below `count`."""
     state[0] += np.uint64(0x9E3779B97F4A7C15)
-    return np.int64(((_mixed(state[0]) >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32))
+    return int(np.int64(((_mixed(state[0]) >> np.uint64(32)) * np.uint64(count)) >> np.uint64(32)))
 
 
 @subroutine

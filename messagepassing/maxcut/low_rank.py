@@ -127,7 +127,7 @@ class LowRankRelaxation:
 
     def _shake(self, length: float) -> None:
         uniform = self.random.random(self.vectors.shape, np.float32) - 0.5  # of variance 1/12
-        self.vectors += length * math.sqrt(12 / self.vectors.shape[1]) * uniform
+        self.vectors += length * math.sqrt(12 / len(uniform[0])) * uniform
         self.vectors /= np.linalg.norm(self.vectors, axis=1, keepdims=True)
 
     def _iterate(self, dynamics: Dynamics, iterations: int, budget: Budget) -> None:

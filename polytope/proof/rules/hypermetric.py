@@ -172,7 +172,7 @@ def _residual(budget: Budget, slack: Balls) -> float:
     """
     budget.require()
     try:
-        factor = np.linalg.cholesky(slack.middle)
+        factor = np.asarray(np.linalg.cholesky(slack.middle), np.float64)
     except np.linalg.LinAlgError as error:
         raise Rejected("the matrix is not positive definite") from error
     budget.require()

@@ -120,10 +120,9 @@ class _Descent:
             return known
         pool, exponent, diagonal = self._dual
         pool = pool.renamed(self._leaders)
+        sizes, members = pool.sizes.astype(np.int64), pool.signed.astype(np.int64)
         whole = pool.multipliers.astype(np.int64)
-        bound = hypermetric(
-            self._problem, self._stand_ins, pool.sizes, pool.signed, whole, exponent, diagonal
-        )
+        bound = hypermetric(self._problem, self._stand_ins, sizes, members, whole, exponent, diagonal)
         return min(known, bound, key=lambda one: one.upper)
 
     def branching_factor(self) -> int:
