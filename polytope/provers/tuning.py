@@ -104,7 +104,9 @@ TREE_PROOF_BYTES_PER_SECOND = 2.5e6  # keeps the size of a certificate in propor
 LEAST_TREE_PROOF_BYTES = 1e7  # a certificate of this size burdens nobody
 # A weight is a share of the time before progress is measured. The heaviest prover takes the first turn.
 NARROW_BUCKETS_WEIGHT = 6.0  # on a narrow model they usually finish the proof
-BRANCH_AND_CUT_WEIGHT = 3.0  # the main prover of binary pairwise models
+BRANCH_AND_CUT_WEIGHT = 3.0  # the main prover of sparse binary pairwise models
+DENSE_SPINS_WEIGHT = 12.0  # on a dense one, nothing else comes near the semidefinite bound
+DENSE_CUTS_WEIGHT = 1.5  # unless most of its couplings are weak
 BRANCH_ON_STATES_WEIGHT = 3.0  # the main prover of all others
 ASSIGNMENTS_WEIGHT = 1.5  # a better cutoff helps every other prover
 SEMIDEFINITE_WEIGHT = 0.8  # its first turn is long, so it starts late
@@ -130,6 +132,21 @@ LEAST_SECONDS_BETWEEN_CUT_CHECKS = 0.5  # a user needs news no more often
 CUTTING_BYTES_PER_FACTOR = 1500  # the pool and the searches of one relaxation at work
 CUT_LEAF_BYTES_PER_ITEM = 12  # of an open leaf's pool
 CUT_LEAF_BYTES_PER_ENTRY = 24  # of its tables, with their radii and its relaxed cut
+
+# MAP: map/binary_pairwise.py and map/branch_on_spins.py
+MOST_SPINS = 2500  # a measurement takes time cubic in the nodes, and cannot be interrupted
+LEAST_SPIN_DENSITY = 2.5  # pairs for each variable; on a planar grid cycles leave it nothing to add
+SPIN_ROOT_SECONDS = 0.5  # before any rival is set up; most models of 100 variables close sooner
+LEAST_SPIN_ROUNDS = 4  # between two measurements of a leaf's bound, each of which costs about as much
+SPIN_ROUNDS_GROWTH = 0.4  # of the rounds so far, if that is more, so that a long descent is seldom measured
+SETTLING_ITERATIONS = 25  # before a measurement; each further attempt takes so many more than the last
+MOST_SETTLINGS = 4  # after these, better multipliers gain more than a better rest
+SETTLING_SHARE = 0.4  # of a leaf's gap: another attempt must promise so much
+ROOT_SPIN_PATIENCE = 0.03  # for each node, since a split gains less among many; all leaves gain from the root
+LEAF_SPIN_PATIENCE = 0.015  # a leaf splits once its gap is over this many times its recent progress
+ROOT_HYPERPLANES, LEAF_HYPERPLANES = 8, 2  # the best assignment is usually found at the root
+LEAST_SPIN_DOUBT = 1e-3  # so that the masses still choose a split when all vectors are parallel
+SPIN_CHECKING_SHARE = 0.25  # of the time, for measuring and checking the bounds that a long descent shows
 
 # MAP: map/branch_on_states.py
 CONTENDER_LOSS_SHARE = 0.03  # of the gap: a state within about so much of the best is worth branching on
@@ -183,12 +200,12 @@ TRWS_STALL_SHARE = 0.25  # of the gap: after a batch that closes less, PDHG or a
 PDHG_ROUNDS = 10  # rounds grow in length, so more would crowd out the other provers
 PDHG_SETTLED_SHARE = 0.02  # of the gap: PDHG is not worth another round if it promises less
 PDHG_SETTLED_INFEASIBILITY = 0.05  # beliefs that disagree by more make that promise unreliable
-SQUARE_COEFFICIENT_BITS = 14  # finer than ADMM's own accuracy, and short in a certificate
+
+# MAP: map/moment_bound.py
 LEAST_ADMM_ITERATIONS = 40  # before these the multiplier is not worth checking
-ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking the squares, and passing messages on them
-PDHG_ROUNDS_AFTER_SQUARES = 2  # the squares have done most of the work
+ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking its multipliers
 MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, and cannot be interrupted
-LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters do better
+LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters and cycles do better
 
 # The relaxations `sdp`, `sdp-cycle` and `log-det`
 MOST_CONIC_ORDER = 20  # of the matrix; Clarabel's time grows as its sixth power, and ADMM's as the third

@@ -20,10 +20,11 @@ from polytope.proof.rules.maxima import factorwise, prune
 from polytope.proof.verdict import pose
 from polytope.provers import mini_buckets, tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.map import cost_networks
-from polytope.provers.map.branch_and_cut import branch_and_cut
+from polytope.provers.map import binary_pairwise, cost_networks
+from polytope.provers.map.binary_pairwise import BinarySearches, is_binary_pairwise
 from polytope.provers.map.branch_on_states import branch_on_states
-from polytope.provers.map.local_relaxation import SumOfSquares, descend, tighten_with_clusters
+from polytope.provers.map.local_relaxation import descend, tighten_with_clusters
+from polytope.provers.map.moment_bound import MomentBound
 from polytope.provers.map.primal_heuristics import round_strictly, satisfy, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
 from polytope.provers.map.submodular import closed_by_minimum_cut
@@ -63,7 +64,7 @@ class _MapPortfolio:
         self._reduced = Reduced(ledger, problem)
         self._unshifted = problem
         self._allowance = allowance
-        self._cutting: Prover | None = None
+        self._binary: BinarySearches | None = None
         self._rest: Prover | None = None
 
     def __call__(self, turn: Budget) -> bool:
@@ -84,13 +85,13 @@ class _MapPortfolio:
         ledger.offer(factorwise(reduced.problem), "elimination")
         with contextlib.suppress(OverBudget):
             self._costs.begin(reduced.problem, turn)
-        if not (ledger.closed or _suits_cuts(reduced.problem)):
+        if not (ledger.closed or is_binary_pairwise(reduced.problem)):
             seconds = tuning.LOCAL_RELAXATION_SHARE * turn.seconds_left
             _relax(reduced, turn.within(max(seconds, tuning.LEAST_LOCAL_RELAXATION_SECONDS)))
             satisfy(ledger, reduced.problem, turn.within(tuning.FIRST_TURN_SECONDS))
-        if not ledger.closed and _suits_cuts(reduced.problem):
-            self._cutting = tree = branch_and_cut(ledger, reduced.problem)
-            tree(turn.within(threads=1), branchings=1)  # once the root stalls, other provers may do better
+        if not ledger.closed and is_binary_pairwise(reduced.problem):
+            self._binary = BinarySearches(ledger, reduced.problem, self._allowance)
+            self._binary.begin(turn)
 
     def _by_components(self) -> Prover | None:
         problem = self._reduced.problem
@@ -110,17 +111,17 @@ class _MapPortfolio:
         problem = reduced.problem
         yield _buckets(ledger, problem)
         yield from self._costs.provers(problem)
-        if self._cutting:
-            yield self._cutting, tuning.BRANCH_AND_CUT_WEIGHT
-        if not self._cutting or problem.graph.has_zeros:
+        if self._binary:
+            yield from self._binary.provers()
+        if not self._binary or problem.graph.has_zeros:
             smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
             tree = branch_on_states(ledger, problem, self._allowance)
             yield tree, tuning.BRANCH_ON_STATES_WEIGHT * smallness
             yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
             yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
-        if SumOfSquares.suits(pairs.layout):
-            yield SumOfSquares(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
+        if not self._binary and MomentBound.suits(pairs.layout):
+            yield MomentBound(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
 
 
 def _buckets(ledger: Ledger, problem: Problem) -> Weighted:
@@ -153,20 +154,15 @@ def _relax(reduced: Reduced, budget: Budget) -> None:
     ledger.offer(factorwise(reduced.problem), "pruning and elimination")
 
 
-def _suits_cuts(problem: Problem) -> bool:
-    return problem.layout.variable_count > 0 and problem.graph.is_binary and problem.graph.is_pairwise
-
-
 def warm_up() -> None:
     """Compile every kernel that `prove_maximum` can reach."""
     mini_buckets.warm_up()
     elimination.warm_up()
     cost_networks.warm_up()
+    binary_pairwise.warm_up()
     annealed_orders.warm_up()
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
     PrimalDual(Dual(problem.graph, problem.budget)).advance()
     local_search(problem.graph, decode(without_dominated(problem).graph))
     closed_by_minimum_cut(Ledger(pose(generators.complete(3, frustration=0.0), Question("map"), Budget())))
-    model = generators.complete(5, frustration=1.0, distribution="constant")
-    frustrated = pose(model, Question("map"), Budget())
-    branch_and_cut(Ledger(frustrated), frustrated)(frustrated.budget)
+    MomentBound(Ledger(problem), problem)(problem.budget.within(tuning.FIRST_TURN_SECONDS))
