@@ -15,6 +15,11 @@ from polytope.proof.whole_weights import has_whole_weights
 
 # These terms leave θ(x) alone and rank no assignments, so a cutoff can be applied after them.
 TERMS_UNDER_CUTOFF = {"constraints", "moments", "regions", "relaxation", "reweighted", "sherali_adams"}
+# These terms ask about the model's own weights, so its source's sense still applies. Any other may not.
+TERMS_OF_SAME_WEIGHTS = {
+    *("factor_marginals", "marginals", "pseudomarginals", "top"),
+    *("moments", "regions", "relaxation", "reweighted", "sherali_adams"),
+}
 MARGIN = 1e-12  # relative; far more than the error of the few operations that it follows
 SHOWN_DIGITS, WORKING_DIGITS = 12, 40
 WHOLE_SUM = Objective("Z", sign=0, step=Fraction(1))
@@ -66,6 +71,12 @@ def under_cutoff(model: Model, summed: Bools, interval: Interval) -> Interval:
         lows, highs = marginals
         marginals = np.nextafter(lows - share, -1), np.where(highs > 0, np.nextafter(highs + share, 2), 0)
     return interval._replace(lower=lower, marginals=marginals)
+
+
+def keeps_weights(task: str, keys: list[str]) -> bool:
+    """Whether these terms leave `source_value` true. Constraints keep a cost, but take terms from a sum."""
+    others = set(keys) - TERMS_OF_SAME_WEIGHTS
+    return not others or (task == "map" and others == {"constraints"})
 
 
 def source_value(model: Model, task: str, lower: float, upper: float) -> SourceValue | None:

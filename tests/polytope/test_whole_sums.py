@@ -8,6 +8,8 @@ import pytest
 import polytope
 from messagepassing import Model, write
 from messagepassing.factors import Clause, Count, NoisyOr, Parity
+from messagepassing.likelihoods import weighted
+from polytope import programs
 from polytope.cli import run
 from tests import reference
 
@@ -54,3 +56,21 @@ def test_nothing_is_stated_unless_z_must_be_whole():
     assert stated([2] * 2, [NoisyOr([0], 1, [0.5])]) is None
     assert stated([2] * 2, [Clause([0, 1], [0, 0], 1e-300)]) is None
     assert stated([2] * 55, []) is None
+
+
+def test_nothing_is_stated_of_a_model_that_carries_a_likelihood():
+    model = weighted(Model.from_tables([2], [((0,), [1, 1])]), {0: [0.5, 0.5 + 2.0**-50]})
+    solution = polytope.solve(model, "pr")
+    assert solution.objective is None
+    assert polytope.check(model, solution.certificate).objective is None
+
+
+def test_nothing_is_stated_under_constraints():
+    """The bound on the constrained sum is below 1, which would read as a Z of 0. The model's is 6."""
+    model = Model.from_tables([3] * 3, [(TRIANGLE, DIFFERENT)])
+    program = programs.reweighted_program(model)
+    first, second = (program.marginal(variable)[0] for variable in (0, 1))
+    solution = program.subject_to(first + second >= 1.5).solve()
+    verdict = polytope.check(model, solution.certificate)
+    assert verdict.upper < 0
+    assert verdict.objective is None

@@ -42,8 +42,9 @@ def bound_dense(ledger: Ledger, problem: Problem, turn: Budget) -> None:
     """Bounds from one matrix of all the couplings, if the problem suits any."""
     if ledger.closed:
         return
+    problem = problem.under(ledger.budget)  # a search that uses up the turn must still be checked
     if _has_dense_spins(problem):
-        bound_by_parabolas(ledger, problem, turn)
+        _bound_by_parabolas(ledger, problem, turn)
     elif _is_dense(problem) and problem.graph.is_pairwise and not problem.graph.has_zeros:
         _bound_by_log_det(ledger, problem, turn)
 
@@ -88,14 +89,14 @@ def alike_groups(form: SpinForm) -> Ints:
     return np.unique(is_alike.argmax(axis=1), return_inverse=True)[1]
 
 
-def bound_by_parabolas(ledger: Ledger, problem: Problem, turn: Budget) -> None:
+def _bound_by_parabolas(ledger: Ledger, problem: Problem, turn: Budget) -> None:
     """Both sides of ln Z. The spins with the weakest couplings go first, since a parabola fits them best."""
     with suppress(OverBudget, Rejected):  # couplings may be so strong that the fields overflow
         form = spin_form(problem.under(turn))
         order = np.argsort((form.couplings**2).sum(axis=1), kind="stable")
         form = form._replace(couplings=form.couplings[np.ix_(order, order)], fields=form.fields[order])
-        _from_above(ledger, problem, form, order, turn.fraction(tuning.PARABOLAS_ABOVE_SHARE))
-        _from_below(ledger, problem, form, order, turn)
+        _from_below(ledger, problem, form, order, turn.fraction(tuning.PARABOLAS_BELOW_SHARE))
+        _from_above(ledger, problem, form, order, turn)
 
 
 def _from_above(ledger: Ledger, problem: Problem, form: SpinForm, order: Ints, turn: Budget) -> None:

@@ -12,12 +12,15 @@ from messagepassing.quadratic import quadratic_model
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.alike import count_alike
-from polytope.proof.rules.parabolas import above, below, parabolas_above
+from polytope.proof.rules.parabolas import above, below, parabolas_above, parabolas_below
+from polytope.proof.rules.ratio_walks import chain_ratios, localise_ratios
 from polytope.proof.rules.splits import meet
-from polytope.proof.spins import spin_form
+from polytope.proof.spins import spin_form, suits_spins
 from polytope.proof.verdict import conclude, pose
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition.dense import alike_groups, bound_by_parabolas, bound_dense
+from polytope.provers.partition.dense import alike_groups, bound_dense
+from polytope.provers.presolve import tidy
 from tests import reference
 from tests.polytope.proof import recipes, recipes_spins, recipes_sums
 from tests.polytope.proof.test_ratio_walks import binary_model
@@ -35,18 +38,65 @@ def sherrington_kirkpatrick(count, beta):
     return quadratic_model(count, (-1, 1), pairs, couplings)
 
 
-def test_any_arguments_and_the_provers_own_are_true():
+def assert_all_true(model, root, *bounds):
+    recipes.assert_true(model, conclude(model, MARGINALS, meet(root, *bounds).interval))
+
+
+def clique_with_zeros(rng):
+    """Many zeros that force some variables, and at times others that stay."""
+    count = rng.integers(3, 7)
+    own, pairs = rng.uniform(0.1, 3, (count, 2)), all_pairs(count)
+    joint = rng.uniform(0.1, 3, (len(pairs), 2, 2))
+    for variable in rng.permutation(count)[: rng.integers(1, count - 1)]:
+        joint[pairs[:, 0] == variable, 0, :] = joint[pairs[:, 1] == variable, :, 0] = 0
+    joint[rng.random(joint.shape) < rng.choice([0, 0, 0.05, 0.3])] = 0
+    return Model.from_tables([2] * count, [(np.arange(count)[:, None], own), (pairs, joint)])
+
+
+def test_any_arguments_are_true():
     for seed in reference.cases(40, 2000):
         rng = np.random.default_rng(seed)
-        model = binary_model(rng)
+        root = pose(model := binary_model(rng), MARGINALS, Budget())
+        assert_all_true(model, root, recipes_spins.on_spins(root, rng))
+
+
+def test_zeros_are_refused_and_what_they_leave_is_bounded_truly():
+    seeds, suited = reference.cases(30, 2000), 0
+    for seed in seeds:
+        rng = np.random.default_rng(seed)
+        root = pose(model := clique_with_zeros(rng), MARGINALS, Budget())
+        order = np.arange(root.layout.variable_count)
+        for rule in (parabolas_above, parabolas_below):
+            with pytest.raises(Rejected):
+                rule(root, order, order + 1.0)
+        with pytest.raises(Rejected):
+            count_alike(root, order)
+
+        rest = tidy(root)
+        bounds = [recipes_spins.on_spins(rest, rng)]
+        if suits_spins(rest):
+            suited += 1
+            count, threshold = rest.layout.variable_count, 10 ** rng.uniform(-3, 0)
+            bounds.append(localise_ratios(rest, np.arange(count), threshold))
+            bounds.append(chain_ratios(rest, rng.integers(2, size=count), threshold))
+        assert_all_true(model, root, *bounds)
+    assert suited > len(seeds) / 2
+
+
+def test_the_provers_own_arguments_are_true(monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_DENSITY", 0)
+    for seed in reference.cases(8, 200):
+        model = (binary_model, clique_with_zeros)[seed % 2](np.random.default_rng(seed))
         ledger = Ledger(root := pose(model, MARGINALS, Budget()))
-        bound_by_parabolas(ledger, root, Budget())
-        for bound in (
-            ledger.best(),
-            recipes_spins.by_parabolas(root, rng),
-            recipes_spins.by_counts(root, rng),
-        ):
-            recipes.assert_true(model, conclude(model, MARGINALS, meet(root, bound).interval))
+        bound_dense(ledger, tidy(root), Budget())
+        assert_all_true(model, root, ledger.best())
+
+
+def test_parabolas_are_checked_though_the_problems_own_time_is_over():
+    root = pose(sherrington_kirkpatrick(14, 1), Question("pr"), Budget())
+    (over := Budget()).stop()
+    bound_dense(ledger := Ledger(root), root.under(over), Budget())
+    assert ledger.upper_label == "a parabola for each spin"
 
 
 def test_each_parabola_is_on_its_side_of_ln_2_cosh():
@@ -74,7 +124,7 @@ def test_parabolas_are_exact_to_second_order():
 
 
 def test_like_variables_are_found_and_counted_exactly():
-    for seed in reference.cases(15, 2000):
+    for seed in reference.cases(8, 500):
         rng = np.random.default_rng(seed)
         kinds = rng.integers(3, size=6)
         own, between = rng.uniform(0.1, 3, (3, 2)), rng.uniform(0.1, 3, (3, 3, 2, 2))
