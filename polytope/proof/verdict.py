@@ -13,7 +13,7 @@ from messagepassing.model import Model
 from messagepassing.restriction import Restriction, restrict, states_allowed
 from messagepassing.structured import StructuredModel
 from polytope.proof.derivation import Interval, Origin, Problem, Step
-from polytope.proof.objectives import require_terms_fit_cutoff, source_value, under_cutoff
+from polytope.proof.objectives import keeps_weights, require_terms_fit_cutoff, source_value, under_cutoff
 from polytope.proof.questions import Marginals, Question, Status, Verdict
 from polytope.proof.rounding import Balls, logs_of
 from polytope.proof.rules.likelihoods import stated
@@ -105,9 +105,8 @@ def conclude(model: Model, question: Question, interval: Interval, gap: float | 
     )
     for term in question.terms:
         verdict = term.concluded(model, interval, gap, verdict)
-    objective = source_value(model, verdict.task, verdict.lower, verdict.upper)
-    if objective and not (verdict.likelihood or verdict.unary):  # these change what an assignment is worth
-        verdict = replace(verdict, objective=objective)
+    if keeps_weights(question.task, [term.KEY for term in question.terms]):
+        verdict = replace(verdict, objective=source_value(model, verdict.task, verdict.lower, verdict.upper))
     if verdict.queried:
         width = max((marginal.upper - marginal.lower).max() for marginal in verdict.queried)
     width = max([width, *((table.upper - table.lower).max() for table in verdict.factor_bounds or ())])
