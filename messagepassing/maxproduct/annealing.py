@@ -8,6 +8,7 @@ from messagepassing import Budget, FactorGraph, Layout
 from messagepassing.arrays import Floats, Ints, ranges
 from messagepassing.budget import polled_calls
 from messagepassing.kernels import Structure, kernel, structure_of, subroutine
+from messagepassing.maxproduct.crossover import partition_crossover
 from messagepassing.tables import margins, spreads
 
 GREEDY_SWEEPS = 100
@@ -31,7 +32,7 @@ def local_search(graph: FactorGraph, assignment: Ints, budget: Budget | None = N
 def anneal(
     graph: FactorGraph, assignment: Ints, sweeps: int, budget: Budget | None = None, seed: int = 0
 ) -> Ints:
-    """The local optimum after heat-bath sweeps at falling temperatures, or `assignment` if that is better."""
+    """The local optimum after heat-bath sweeps at falling temperatures, in the regions where it is better."""
     layout, structure = graph.layout, structure_of(graph.layout)
     rng = np.random.default_rng(seed)
     # A zero costs more than any one change can gain.
@@ -59,7 +60,7 @@ def anneal(
     if len(margin):
         low, high = np.quantile(margin, [LOW_QUANTILE, rng.uniform(*HIGH_QUANTILES)])
         run(np.geomspace(HOTTEST * high, COLDEST * low, sweeps))
-    return max(run(greedy), best, key=graph.score)
+    return partition_crossover(graph, best, run(greedy))
 
 
 def _position_at(layout: Layout, theta: Floats, assignment: Ints) -> Position:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Floats, Ints
 from messagepassing.maxproduct.dead_end_elimination import dominated_states
 from polytope.proof.derivation import Problem
 from polytope.proof.rules.maxima import dominate, prune
@@ -39,6 +39,7 @@ class Reduced:
 
     ledger: Ledger
     problem: Problem
+    relaxation: tuple[Problem, Floats] | None = None  # `problem` before its last reduction, and its beliefs
 
 
 def reduce(incumbent: Incumbent, problem: Problem) -> Problem:

@@ -71,10 +71,19 @@ class Rounds:
         """Whether the next round would leave too little time for a longer one."""
         return budget.seconds_left <= (1 + tuning.ROUND_GROWTH / 2) * self.seconds
 
+    def next_is_exact(self, budget: Budget) -> bool:
+        """Whether the next round would eliminate exactly, and so end the run."""
+        work = self._exact_work(self.seconds, budget)
+        return self.sizing.allows_exact(self.sizing.order, work, budget.memory)
+
+    def _exact_work(self, seconds: float, budget: Budget) -> float:
+        """The entries that an exact elimination may have in a round of this length."""
+        uncached = max(self._seconds_per_entry, tuning.MATCHING_READS * speeds().entry)
+        return min(seconds, budget.seconds_left / 2) / uncached
+
     def _eliminate(self, problem: Problem, seconds: float) -> None:
         budget, sizing, old_order = problem.budget, self.sizing, self.sizing.order
-        uncached = max(self._seconds_per_entry, tuning.MATCHING_READS * speeds().entry)
-        exact_work = min(seconds, budget.seconds_left / 2) / uncached
+        exact_work = self._exact_work(seconds, budget)
         passes = tuning.MAXIMUM_MATCHING_PASSES if problem.maximised.all() else tuning.MATCHING_PASSES
         work = tuning.ROUND_MATCHING_SHARE * seconds / (2 * passes * self._seconds_per_entry)
         ordering = budget.within(max(tuning.ROUND_ORDERING_SHARE * seconds, self.overhead / 2))
