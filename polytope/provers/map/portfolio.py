@@ -10,7 +10,7 @@ import numpy as np
 
 from messagepassing import Budget, OverBudget, elimination, generators
 from messagepassing.elimination import annealed_orders
-from messagepassing.maxproduct import decode, local_search
+from messagepassing.maxproduct import anneal, decode
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.pdhg import PrimalDual
 from messagepassing.penalties import without_penalties
@@ -131,7 +131,9 @@ def _buckets(ledger: Ledger, problem: Problem) -> Weighted:
     rounds = mini_buckets.maximum_rounds(ledger, problem)
 
     def take_turn(turn: Budget) -> bool:
-        rounds.round(overtime(ledger, turn, patience * turn.seconds_left))
+        budget = overtime(ledger, turn, patience * turn.seconds_left)
+        if rounds.round(budget) and rounds.next_is_exact(budget):
+            rounds.round(budget)  # the last round need not have narrowed the gap, by which turns are given
         return not rounds.finished
 
     return take_turn, tuning.NARROW_BUCKETS_WEIGHT if narrow else tuning.WIDE_BUCKETS_WEIGHT
@@ -145,7 +147,8 @@ def _relax(reduced: Reduced, budget: Budget) -> None:
     entries = math.inf
     while 0 < reduced.problem.layout.entry_count < tuning.RELAX_AGAIN_SHARE * entries and not ledger.done:
         entries = reduced.problem.layout.entry_count
-        reduced.problem, _ = descend(ledger, reduced.problem, budget)
+        reduced.problem, beliefs = descend(ledger, reduced.problem, budget)
+        reduced.relaxation = None if beliefs is None else (reduced.problem, beliefs)
         ledger.offer(factorwise(reduced.problem), "message passing")
         if ledger.closed:
             return
@@ -163,6 +166,6 @@ def warm_up() -> None:
     annealed_orders.warm_up()
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
     PrimalDual(Dual(problem.graph, problem.budget)).advance()
-    local_search(problem.graph, decode(without_dominated(problem).graph))
+    anneal(problem.graph, decode(without_dominated(problem).graph), sweeps=1)
     closed_by_minimum_cut(Ledger(pose(generators.complete(3, frustration=0.0), Question("map"), Budget())))
     MomentBound(Ledger(problem), problem)(problem.budget.within(tuning.FIRST_TURN_SECONDS))
