@@ -1,8 +1,7 @@
 """TRW-S (Kolmogorov 2006, 2015) in NumPy, for models that it settles before numba has loaded.
 
 The variables are ordered by colour. Those of one colour share no factor, so one vectorised step visits them.
-The kernel in `maxproduct/trws.py` stays for long runs: its sweep is three times faster, and its order carries
-news further. It cannot serve here, where the whole run is shorter than its loading.
+A process that has loaded the kernels uses `maxproduct.dual` instead, whose sweep is three times faster.
 """
 
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from messagepassing.layout import Layout
 
 FORWARD, BACKWARD = 0, 1
 KEPT_SHARE = 0.02  # of an arc's share: a variable keeps so much more, so that rounding revives no state
+ZERO_SPREADS = 10.0  # of all entries: a zero counts as so far below the least
 
 
 def greedy_colours(layout: Layout) -> Ints:
@@ -53,27 +53,35 @@ class _Colour(NamedTuple):
 
 
 class ColouredTrws:
-    """Messages lie on `graph.arcs`. The shifted tables are θ_f + Σ `sent`, and θ_v − Σ `sent`.
+    """Messages lie on `graph.arcs`. The shifted tables are θ_f − Σ `messages`, and θ_v + Σ `messages`.
 
-    Zeros count as `floor`, so that all messages stay finite.
+    Zeros count as a finite floor, so that all messages stay finite.
     """
 
-    def __init__(self, graph: FactorGraph, colours: Ints, floor: float) -> None:
+    def __init__(self, graph: FactorGraph, messages: Floats | None = None) -> None:
         layout, (couplings, variables) = graph.layout, graph.arcs
-        self.graph, self.colours, self.floor = graph, colours, floor
+        colours = greedy_colours(layout)
+        self.graph, self._floor = graph, _floor(graph)
         self._counts = layout.cardinalities[variables]
         self._offsets = offsets_of(self._counts)
         self._states = layout.entries_of(variables)
-        self._unary = np.maximum(graph.unary, floor)
+        self._unary = np.maximum(graph.unary, self._floor)
         self._sent = np.zeros(len(self._states) + 1)  # the last stays 0, for a sender that a factor lacks
-        self.sent = self._sent[:-1]
-        self.received = np.zeros(len(self._states))  # max over the others of θ_f + what they sent
+        self._received = np.zeros(len(self._states))  # max over the others of θ_f + what they sent
         of_slots, starts = colours[layout.scope_variables], layout.scope_offsets[:-1]
         has_earlier = np.minimum.reduceat(of_slots, starts)[couplings] < colours[variables]
         has_later = np.maximum.reduceat(of_slots, starts)[couplings] > colours[variables]
         self._collects = has_earlier, has_later
         self._shares = _shares(variables, has_later), _shares(variables, has_earlier)
-        self._steps = [self._colour(colours == colour) for colour in np.flatnonzero(np.bincount(colours))]
+        self._steps = [self._colour(colours == colour) for colour in range(colours.max() + 1)]
+        if messages is not None:
+            self._sent[:-1] = -messages
+            for step in self._steps:
+                self._receive(step.inflows[BACKWARD])
+
+    @property
+    def messages(self) -> Floats:
+        return -self._sent[:-1]
 
     def _colour(self, members: Bools) -> _Colour:
         layout, variables = self.graph.layout, np.flatnonzero(members)
@@ -105,14 +113,14 @@ class ColouredTrws:
             others = layout.scope_offsets[factors + 1] - count - from_end
             others = np.where(present, others - (others <= arcs), arcs)
             states = np.where(present, self._counts[others], 1)
-            offsets = np.where(present, self._offsets[others], len(self.sent))
+            offsets = np.where(present, self._offsets[others], len(self._states))
             places = digits(offsets, states, within, sizes)
             indices += strides[others].repeat(sizes) * (places - offsets.repeat(sizes))
             variables = self.graph.arcs[1][others]
             senders.append(_Senders(variables.repeat(counts), (within * present).repeat(counts), places))
             within = within * states
         entries = self.graph.theta.take(indices)
-        np.maximum(entries, self.floor, out=entries)
+        np.maximum(entries, self._floor, out=entries)
         return _Inflow(ranges(self._offsets[arcs], counts), offsets_of(widths)[:-1], entries, senders)
 
     def sweep(self) -> None:
@@ -120,32 +128,30 @@ class ColouredTrws:
         for direction, steps in ((FORWARD, self._steps), (BACKWARD, self._steps[::-1])):
             for step in steps:
                 self._receive(step.inflows[direction])
-                received = self.received[step.places]
+                received = self._received[step.places]
                 beliefs = step.unary + np.bincount(step.states, received, len(step.unary))
-                self.sent[step.places] = step.shares[direction] * beliefs[step.states] - received
+                self._sent[step.places] = step.shares[direction] * beliefs[step.states] - received
 
     def _receive(self, inflow: _Inflow) -> None:
         sums = inflow.entries
         for senders in inflow.senders:
             terms = self._sent.take(senders.places)
             sums = np.add(terms, sums, out=terms)
-        self.received[inflow.places] = np.maximum.reduceat(sums, inflow.starts)
+        self._received[inflow.places] = np.maximum.reduceat(sums, inflow.starts)
 
     def bounds(self) -> tuple[float, Floats]:
         """After a sweep: the dual value, and how far each state lowers it. Each coupling's maximum is 0."""
         layout = self.graph.layout
         for step in self._steps:
             self._receive(step.inflows[FORWARD])
-        own = self._unary - np.bincount(self._states, self.sent, layout.state_count)
+        own = self._unary + np.bincount(self._states, self.messages, layout.state_count)
         tops = np.maximum.reduceat(own, layout.state_offsets[:-1])
-        return self.graph.constant + float(tops.sum()), tops[layout.state_variables] - self._beliefs()
+        beliefs = self._unary + np.bincount(self._states, self._received, layout.state_count)
+        return self.graph.constant + float(tops.sum()), tops[layout.state_variables] - beliefs
 
-    def _beliefs(self) -> Floats:
-        return self._unary + np.bincount(self._states, self.received, len(self._unary))
-
-    def decode(self) -> Ints:
+    def decode(self, start: Ints) -> Ints:
         """Choose each colour given the earlier ones, and then move each once more given all the others."""
-        assignment, values = self.graph.layout.best_states(self._beliefs()), self.received.copy()
+        assignment, values = start.copy(), self._received.copy()
         for known, steps in ((1, self._steps), (2, self._steps[::-1])):
             for step in steps:
                 for inflow in step.inflows[:known]:
@@ -155,19 +161,13 @@ class ColouredTrws:
                 assignment[step.variables] = step.own.best_states(scores)
         return assignment
 
-    def narrowed(self, graph: FactorGraph, kept: Bools) -> "ColouredTrws":
-        """Go on with `graph`: this one's kept states, without the variables that keep only one.
 
-        Pairs keep their order, and so their messages. Larger factors may merge, so they start afresh.
-        """
-        layout = self.graph.layout
-        stays = np.add.reduceat(kept, layout.state_offsets[:-1], dtype=np.int64) > 1
-        other = ColouredTrws(graph, self.colours[stays], self.floor)
-        if self.graph.is_pairwise:
-            edges_stay = stays[self.graph.arcs[1]].reshape(-1, 2).all(axis=1)
-            places = kept[self._states] & edges_stay.repeat(2).repeat(self._counts)
-            other.sent[:], other.received[:] = self.sent[places], self.received[places]
-        return other
+def _floor(graph: FactorGraph) -> float:
+    """What a zero counts as: far below every other entry."""
+    if not graph.has_zeros:
+        return -np.inf
+    least = float(graph.theta.min(initial=0.0, where=graph.theta > -np.inf))
+    return least - ZERO_SPREADS * (1 + float(graph.theta.max(initial=0.0)) - least)
 
 
 def _shares(variables: Ints, sends: Bools) -> Floats:

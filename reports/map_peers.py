@@ -1,16 +1,19 @@
-"""MAP instances solved against time: toulbar2, HiGHS, SCIP and CP-SAT beside Polytope.
+"""MAP instances solved against time: toulbar2, CP-SAT, HiGHS and SCIP beside Polytope, on one core each.
 
 Each folder holds `cases.tsv`, with the columns model, family, task and evidence; its `map` rows are run.
-Each run has a fresh process and is saved as it ends, so a stopped benchmark resumes where it was.
+Each run has a fresh process and is saved with its case, so a stopped benchmark resumes where it was.
 """
 
 import argparse
 import csv
+import faulthandler
 import multiprocessing
+import os
 import statistics
 import sys
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Collection, Iterable
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor, as_completed
+from concurrent.futures.process import BrokenProcessPool
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,20 +23,23 @@ import numpy as np
 import polytope
 from messagepassing.formats import as_evidence, read
 from messagepassing.graph import FactorGraph
+from polytope.provers.solving import prover_for
 from reports import peer_solvers
 from reports.peer_solvers import NO_ANSWER, Outcome
 
 NAME = "map_peers"
+RIVAL, COLD, WARM = "toulbar2", "polytope", "polytope-warm"
 PEERS: dict[str, Callable[[FactorGraph, float], Outcome]] = {
-    "toulbar2": peer_solvers.toulbar2,
+    RIVAL: peer_solvers.toulbar2,
     "toulbar2-btd": partial(peer_solvers.toulbar2, decomposed=True),
+    "CP-SAT": peer_solvers.cp_sat,
     "HiGHS": peer_solvers.highs,
     "SCIP": peer_solvers.scip,
-    "CP-SAT": peer_solvers.cp_sat,
 }
-ONE_CORE, TWO_CORES, WARM = "polytope-1", "polytope-2", "polytope-warm"
-SOLVERS = [*PEERS, ONE_CORE, TWO_CORES, WARM]
-GRACE_SECONDS = 45  # to read a model and state it; a run that takes longer, or crashes, has no answer
+COMPARED = [*PEERS, COLD]
+SOLVERS = [RIVAL, WARM, *COMPARED[1:]]  # as they are run: the warm run follows the one that it is held to
+GRACE_SECONDS = 20  # to read a model and state it; a run that takes longer, or crashes, has no answer
+AGREEMENT = 1e-6  # relative; the peers round their costs
 
 Row = dict[str, str]
 
@@ -52,44 +58,62 @@ def cases_in(folder: Path) -> list[Case]:
 
 def run(solver: str, case: Case, limit: float, ortools: Path | None = None) -> Outcome:
     if solver == WARM:
-        polytope.precompile()
-        if not (first := run(ONE_CORE, case, limit)).solved:
+        prover_for("map")
+        if not (first := run(COLD, case, limit)).solved:
             return first
+    faulthandler.dump_traceback_later(limit + GRACE_SECONDS, exit=True)
     model = read(case.folder / case.model)  # afresh, so that a warm run inherits nothing of the first
     evidence = as_evidence(model, case.folder / case.evidence if case.evidence else None)
     if solver == "CP-SAT" and ortools:
         sys.path.insert(0, str(ortools))
     if solver in PEERS:
         return PEERS[solver](FactorGraph.of(model, evidence)[0], limit)
-    found = polytope.solve(model, evidence=evidence, time_limit=limit, threads=1 + (solver == TWO_CORES))
+    found = polytope.solve(model, evidence=evidence, time_limit=limit, threads=1)
     return Outcome(found.status == "solved", found.lower, found.upper, found.seconds)
 
 
 def run_apart(solver: str, case: Case, limit: float, ortools: Path | None) -> Row:
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
-            outcome = pool.apply_async(run, (solver, case, limit, ortools)).get(2 * limit + GRACE_SECONDS)
-        except multiprocessing.TimeoutError:
+            outcome = pool.submit(run, solver, case, limit, ortools).result()
+        except BrokenProcessPool:
             outcome = NO_ANSWER
     figures = {key: f"{float(value):.10g}" for key, value in outcome._asdict().items()}
     names = {"solver": solver, "set": case.folder.name, "model": case.model, "family": case.family}
     return names | {"limit": f"{limit:g}"} | figures
 
 
-def solved_times(rows: list[Row], solvers: Iterable[str]) -> dict[str, float]:
+def run_case(case: Case, saved: dict[str, Row], options: argparse.Namespace) -> list[Row]:
+    """The runs that a case lacks, one after another, so that a ratio compares like with like."""
+    rows, limit = dict(saved), options.time_limit
+    for solver in SOLVERS:
+        if solver not in options.solvers or (solver in saved and not options.again):
+            continue
+        if solver != WARM or solved_times(rows.values(), [RIVAL], limit):
+            rows[solver] = run_apart(solver, case, limit, options.ortools)
+            print(*rows[solver].values(), sep="\t", flush=True)
+    return list(rows.values())
+
+
+def stands_for(row: Row, limit: float) -> bool:
+    """A peer does not plan by its limit, so its longer run tells what a shorter one would have solved."""
+    return float(row["limit"]) == limit or (row["solver"] in PEERS and float(row["limit"]) > limit)
+
+
+def solved_times(rows: Iterable[Row], solvers: Collection[str], limit: float) -> dict[str, float]:
     """For each model of one set that one of the solvers solved within the limit, the least time."""
     times: dict[str, float] = {}
     for row in rows:
-        if row["solver"] in solvers and row["solved"] == "1" and float(row["seconds"]) <= float(row["limit"]):
+        if row["solver"] in solvers and row["solved"] == "1" and float(row["seconds"]) <= limit:
             times[row["model"]] = min(float(row["seconds"]), times.get(row["model"], np.inf))
     return times
 
 
-def speed_up(rows: list[Row], peers: Iterable[str], solver: str) -> str:
-    """The geometric mean of the best peer's time over the solver's, where both solve."""
-    theirs, ours = solved_times(rows, peers), solved_times(rows, [solver])
-    ratios = [theirs[model] / ours[model] for model in theirs.keys() & ours.keys()]
-    return f"{float(f'{statistics.geometric_mean(ratios):.2g}'):g}" if ratios else ""
+def time_ratio(rows: list[Row], solver: str, peers: Collection[str], limit: float) -> str:
+    """The geometric mean of the solver's time over the best peer's, and on how many cases both solve."""
+    ours, theirs = solved_times(rows, [solver], limit), solved_times(rows, peers, limit)
+    ratios = [ours[model] / theirs[model] for model in theirs.keys() & ours.keys()]
+    return f"{float(f'{statistics.geometric_mean(ratios):.2g}'):g} ({len(ratios)})" if ratios else ""
 
 
 def grouped(rows: list[Row], column: str) -> dict[str, list[Row]]:
@@ -101,77 +125,102 @@ def plot(rows: list[Row], limit: float) -> None:
 
     sets = grouped(rows, "set")
     figure, panels = plt.subplots(1, len(sets), figsize=(2 + 4.5 * len(sets), 4), squeeze=False)
-    lines = {**{one: [one] for one in grouped(rows, "solver")}, "the peers together": list(PEERS)}
+    lines = {**{one: [one] for one in COMPARED}, "the peers together": list(PEERS)}
     for axes, (name, part) in zip(panels[0], sets.items(), strict=True):
-        for label, solvers in lines.items():
-            times = sorted(solved_times(part, solvers).values())
-            counts, style = [*range(len(times) + 1), len(times)], "--" if len(solvers) > 1 else "-"
-            axes.step([0, *times, limit], counts, style, where="post", label=f"{label}: {len(times)}")
+        for colour, (label, solvers) in enumerate(lines.items()):
+            if grouped(part, "solver").keys() & solvers:
+                times = sorted(solved_times(part, solvers, limit).values())
+                counts, style = [*range(len(times) + 1), len(times)], "--" if len(solvers) > 1 else "-"
+                legend = f"{label}: {len(times)}"
+                axes.step([0, *times, limit], counts, f"C{colour}{style}", where="post", label=legend)
         total = len(grouped(part, "model"))
         axes.set(xscale="log", xlim=(0.003, limit), xlabel="seconds", ylabel=f"solved, of {total} in {name}")
         axes.legend(loc="upper left")
     save_figure(figure, NAME)
 
 
-def print_families(rows: list[Row]) -> None:
-    """Instances solved, with a blank for a solver that was not run, and the two speed-ups."""
-    headings = ["Family", "Cases", *SOLVERS, "Cold, over the best peer", "Warm, over toulbar2"]
+def family_cells(rows: list[Row], limit: float) -> list[object]:
+    """The cases, how many each solver solved (blank unless it was run on all), and the ratios of times."""
+    cases, runs = len(grouped(rows, "model")), grouped(rows, "solver")
+    counts = [
+        len(solved_times(rows, [one], limit)) if len(runs.get(one, [])) == cases else "" for one in COMPARED
+    ]
+    together = len(solved_times(rows, PEERS, limit))
+    ratios = time_ratio(rows, COLD, PEERS, limit), time_ratio(rows, WARM, [RIVAL], limit)
+    return [cases, *counts, together, *ratios]
+
+
+def tables(rows: list[Row], limit: float) -> str:
+    headings = ["Family", "Cases", *COMPARED, "Peers together", "Cold / best peer", f"Warm / {RIVAL}"]
+    lines = []
     for name, whole in grouped(rows, "set").items():
-        print(f"\n{name}\n\n| " + " | ".join(headings) + " |\n" + "|---" * len(headings) + "|")
-        for family, part in {**grouped(whole, "family"), "all": whole}.items():
-            counts = [
-                len(solved_times(part, [one])) if one in grouped(part, "solver") else "" for one in SOLVERS
-            ]
-            ratios = speed_up(part, PEERS, TWO_CORES), speed_up(part, ["toulbar2"], WARM)
-            print("| " + " | ".join(map(str, [family, len(grouped(part, "model")), *counts, *ratios])) + " |")
+        lines += ["", f"Solved in {limit:g} s, of the set `{name}`:", ""]
+        lines += ["| " + " | ".join(headings) + " |", "|---" * len(headings) + "|"]
+        for family, part in [*sorted(grouped(whole, "family").items()), ("all", whole)]:
+            lines.append("| " + " | ".join(map(str, [family, *family_cells(part, limit)])) + " |")
+    return "\n".join(lines) + "\n\n"
+
+
+def print_disagreements(rows: list[Row]) -> None:
+    """A peer's claim of an optimum should lie in the interval that was proved."""
+    proved = {(row["set"], row["model"]): row for row in rows if row["solver"] == COLD}
+    for row in rows:
+        if row["solved"] == "1" and (ours := proved.get((row["set"], row["model"]))):
+            value, lower, upper = float(row["lower"]), float(ours["lower"]), float(ours["upper"])
+            if max(lower - value, value - upper) > AGREEMENT * max(1, abs(value)):
+                print(f"{row['solver']} calls {value} optimal on {row['model']}, outside [{lower}, {upper}]")
 
 
 def parsed_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--time-limit", type=float, default=10.0)
-    parser.add_argument("--jobs", type=int, default=1, help="one-core runs side by side")
+    parser.add_argument("--jobs", type=int, default=1, help="cases side by side, on a core each")
     parser.add_argument("--solvers", nargs="*", default=SOLVERS, choices=SOLVERS, help="run only these")
     parser.add_argument("--families", nargs="+", help="run only these")
     parser.add_argument("--name", default="", help="run only the models whose path contains this")
     parser.add_argument("--again", action="store_true", help="repeat the chosen runs that are already saved")
     parser.add_argument("--ortools", type=Path, help="a folder that holds OR-Tools, for CP-SAT's process")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if not 1 <= options.jobs <= len(os.sched_getaffinity(0)):
+        parser.error("each job needs a core")
+    return options
 
 
 def main() -> None:
-    from reports.common import OUTPUT, save_table
+    from reports.common import OUTPUT, rewrite_tables, save_table
 
-    options, saved = parsed_options(), OUTPUT / f"{NAME}.csv"
+    options, path = parsed_options(), OUTPUT / f"{NAME}.csv"
     limit = options.time_limit
     cases = [case for folder in options.folders for case in cases_in(folder.resolve())]
     cases = [c for c in cases if options.name in c.model and c.family in (options.families or [c.family])]
-    rows = csv.DictReader(saved.read_text().splitlines() if saved.exists() else [])
-    runs = {(row["set"], row["model"], row["solver"], float(row["limit"])): row for row in rows}
-    wanted = {
-        (c.folder.name, c.model, solver, limit): (solver, c) for c in cases for solver in options.solvers
-    }
-    waiting = [each for key, each in wanted.items() if options.again or key not in runs]
-    if any(solver not in PEERS for solver, _ in waiting):
-        polytope.precompile()
+    runs: dict[tuple[str, str], dict[str, Row]] = {}
+    for row in csv.DictReader(path.read_text().splitlines() if path.exists() else []):
+        runs.setdefault((row["set"], row["model"]), {})[row["solver"]] = row
+    if {COLD, WARM} & set(options.solvers):
+        prover_for("map")  # so that no run compiles
 
-    # A case's runs follow each other, so that a ratio compares times of the same minute.
-    for two_cores, jobs in ((False, options.jobs), (True, max(1, options.jobs // 2))):
-        pool = ThreadPoolExecutor(jobs)
-        chosen = [(solver, case) for solver, case in waiting if (solver == TWO_CORES) == two_cores]
-        try:
-            for done in as_completed(
-                pool.submit(run_apart, *each, limit, options.ortools) for each in chosen
-            ):
-                row = done.result()
-                runs[row["set"], row["model"], row["solver"], limit] = row
-                print(*row.values(), sep="\t", flush=True)
-                save_table(runs.values(), NAME)
-        finally:
-            pool.shutdown(cancel_futures=True)
-    if shown := [row for row in runs.values() if float(row["limit"]) == limit]:
+    def completed(case: Case) -> list[Row]:
+        saved = runs.get((case.folder.name, case.model), {})
+        return run_case(
+            case, {solver: row for solver, row in saved.items() if stands_for(row, limit)}, options
+        )
+
+    cores = sorted(os.sched_getaffinity(0))  # a process inherits the core of the thread that starts it
+    pool = ThreadPoolExecutor(options.jobs, initializer=lambda: os.sched_setaffinity(0, [cores.pop()]))
+    try:
+        for done in as_completed([pool.submit(completed, case) for case in cases]):
+            for row in done.result():
+                runs.setdefault((row["set"], row["model"]), {})[row["solver"]] = row
+            if runs:
+                save_table([row for each in runs.values() for row in each.values()], NAME)
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if shown := [row for each in runs.values() for row in each.values() if stands_for(row, limit)]:
         plot(shown, limit)
-        print_families(shown)
+        rewrite_tables(Path(__file__).with_suffix(".md"), tables(shown, limit))
+        print(tables(shown, limit), end="")
+        print_disagreements(shown)
 
 
 if __name__ == "__main__":

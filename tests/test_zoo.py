@@ -34,6 +34,7 @@ def evidence(request, polytope_evidence):
     return polytope_evidence if request.param == "observed" else {}
 
 
+@pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("task", ["map", "pr", "mar", "mmap"])
 def test_solve(polytope_model, polytope_query, evidence, task):
     model, query = polytope_model, polytope_query if task == "mmap" else None

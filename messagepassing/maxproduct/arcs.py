@@ -120,6 +120,12 @@ def transfer(arcs: Arcs, tables: Floats, messages: Floats, arc: int, amounts: Fl
 
 
 @kernel
+def all_max_marginals(arcs: Arcs, tables: Floats, amounts: Floats) -> None:
+    for arc in range(len(arcs.advances)):
+        max_marginal(arcs, tables, arc, amounts[arcs.message_offsets[arc] :])
+
+
+@kernel
 def transfer_all(arcs: Arcs, tables: Floats, messages: Floats, amounts: Floats) -> None:
     for arc in range(len(arcs.advances)):
         transfer(arcs, tables, messages, arc, amounts[arcs.message_offsets[arc] :])

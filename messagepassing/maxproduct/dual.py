@@ -9,7 +9,7 @@ import numpy as np
 from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Floats, Ints, offsets_of
 from messagepassing.budget import polled_calls
-from messagepassing.maxproduct.arcs import arcs_of, transfer_all
+from messagepassing.maxproduct.arcs import all_max_marginals, arcs_of, transfer_all
 from messagepassing.maxproduct.mplp import sweep_parents
 from messagepassing.maxproduct.trws import SweepOrder, sequential_order, sweep_children
 from messagepassing.tables import maxima, slacks, spreads
@@ -57,6 +57,12 @@ class Dual:
     def move(self, amounts: Floats) -> None:
         """Add to the messages, as far as their limit allows."""
         transfer_all(self._arcs, self.tables, self.messages, amounts.copy())
+
+    def max_marginals(self) -> Floats:
+        """For each message entry, the parent's best entry that agrees with it, less the best of all."""
+        amounts = np.empty_like(self.messages)
+        all_max_marginals(self._arcs, self.tables, amounts)
+        return amounts
 
     def trws(self, sweeps: int) -> None:
         for call in polled_calls(sweeps, self.steps, self.budget):

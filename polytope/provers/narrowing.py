@@ -1,16 +1,19 @@
-"""Close an easy maximum, or shrink it, with no kernel or thread: pass messages, and drop states."""
+"""Close an easy maximum, or shrink it, before the search is loaded: pass messages, and drop states."""
 
 import math
+import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from messagepassing import FactorGraph, OverBudget
+from messagepassing import Budget, FactorGraph, OverBudget
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
-from messagepassing.coloured_trws import ColouredTrws, greedy_colours
+from messagepassing.coloured_trws import ColouredTrws
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.rules.maxima import SLACK_ERROR, factorwise
 from polytope.proof.rules.narrowing import narrow
@@ -28,8 +31,23 @@ class Narrowed(NamedTuple):
     rest: Problem | None = None  # derived from that one, and solving it closes the gap
 
 
+class Trws(Protocol):
+    """Message passing on `graph.arcs`, in NumPy or by kernels."""
+
+    @property
+    def messages(self) -> Floats: ...
+
+    def sweep(self) -> None: ...
+
+    def bounds(self) -> tuple[float, Floats]:
+        """The dual value, and how far each state lowers it."""
+
+    def decode(self, start: Ints, /) -> Ints:
+        """An assignment. `start` holds each variable's state of least loss."""
+
+
 def suits_narrowing(problem: Problem, patient: bool) -> bool:
-    """The kernels do better on binary or larger factors, so those are tried only to save loading them."""
+    """The search does better on binary or larger factors, so those are tried only to save loading it."""
     layout, graph = problem.layout, problem.graph
     couplings, entries = layout.factor_count - layout.variable_count, layout.entry_count
     if not couplings or entries > tuning.MOST_NARROWING_ENTRIES:
@@ -48,7 +66,7 @@ def narrowed_maximum(problem: Problem, gap: float | None, patient: bool) -> Narr
     share = replace(problem.budget.within(seconds), shortage=threading.Event())
     try:
         share.require(tuning.NARROWING_BYTES_PER_ENTRY * problem.layout.entry_count)
-        narrowing = _Narrowing(problem.under(share), gap)
+        narrowing = _Narrowing(problem.under(share), gap, patient)
     except OverBudget:
         return Narrowed(None)
     with suppress(OverBudget):
@@ -66,11 +84,12 @@ def narrowed_maximum(problem: Problem, gap: float | None, patient: bool) -> Narr
 class _Narrowing:
     """`problem` keeps the assignment `best`, and whatever might beat it by more than half the tolerance."""
 
-    def __init__(self, problem: Problem, gap: float | None) -> None:
+    def __init__(self, problem: Problem, gap: float | None, patient: bool) -> None:
         self.problem, self._gap = problem, gap
         self.best: Ints = np.zeros(problem.layout.variable_count, np.int64)
         self.score = -math.inf
-        self._trws = ColouredTrws(problem.graph, greedy_colours(problem.layout), _floor(problem.graph))
+        self._begin = _trws_for(patient, problem.budget)
+        self._trws = self._begin(problem.graph, None)
 
     def run(self) -> None:
         """Sweep until nothing is left, or until the later half of the sweeps has hardly closed the gap."""
@@ -94,11 +113,13 @@ class _Narrowing:
         for _ in range(sweeps):
             self.problem.budget.require()
             self._trws.sweep()
-        found = self._trws.decode()
-        if (score := self.problem.graph.score(found)) > self.score:
-            self.best, self.score = found, score
         upper, losses = self._trws.bounds()
-        return upper - self.score, losses
+        favourites = self.problem.layout.best_states(-losses)
+        if self.score == -math.inf or not np.array_equal(favourites, self.best):
+            found = self._trws.decode(favourites)
+            if (score := self.problem.graph.score(found)) > self.score:
+                self.best, self.score = found, score
+        return upper - self.score if self.score > -math.inf else math.inf, losses
 
     def _contenders(self, gap: float, losses: Floats) -> Bools:
         allowed = tolerance(self.score, self._gap) / 4 if gap < math.inf else 0.0
@@ -117,7 +138,8 @@ class _Narrowing:
 
     def _narrow(self, kept: Bools) -> bool:
         """False if the checker's rounding errors would leave a gap that no search of the rest could close."""
-        child = narrow(self.problem, -self._trws.sent, kept)
+        graph, messages = self.problem.graph, self._trws.messages
+        child = narrow(self.problem, messages, kept)
         ceiling = child.origin.lift(Interval(upper=-math.inf)).upper
         if ceiling > self.score + tolerance(self.score, self._gap) / 2:
             return False
@@ -125,13 +147,24 @@ class _Narrowing:
         stays = np.diff(earlier[starts]) > 1
         self.best = (earlier[starts[:-1] + self.best] - earlier[starts[:-1]])[stays]
         self.problem = child
-        self._trws = self._trws.narrowed(child.graph, kept)
+        if child.layout.variable_count:
+            self._trws = self._begin(child.graph, _carried(graph, messages, kept, stays))
         return True
 
 
-def _floor(graph: FactorGraph) -> float:
-    """What a zero counts as: far below every other entry."""
-    if not graph.has_zeros:
-        return -math.inf
-    least = float(graph.theta.min(initial=0.0, where=graph.theta > -np.inf))
-    return least - tuning.NARROWING_ZERO_SPREADS * (1 + float(graph.theta.max(initial=0.0)) - least)
+def _trws_for(patient: bool, budget: Budget) -> Callable[[FactorGraph, Floats | None], Trws]:
+    if patient or "messagepassing.maxproduct" not in sys.modules:
+        return ColouredTrws
+    from messagepassing.maxproduct.compiled_trws import CompiledTrws
+
+    return partial(CompiledTrws, budget=budget)
+
+
+def _carried(graph: FactorGraph, messages: Floats, kept: Bools, stays: Bools) -> Floats | None:
+    """The messages on what `narrow` leaves. Only pairs keep their order: larger factors may merge."""
+    if not graph.is_pairwise:
+        return None
+    variables = graph.arcs[1]
+    arcs_stay = stays[variables].reshape(-1, 2).all(axis=1).repeat(2)
+    states_stay = kept[graph.layout.entries_of(variables)]
+    return messages[states_stay & arcs_stay.repeat(graph.layout.cardinalities[variables])]

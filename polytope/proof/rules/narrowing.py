@@ -8,7 +8,7 @@ from messagepassing.arrays import Bools, Floats, Ints, digits, in_runs, offsets_
 from messagepassing.layout import Layout
 from messagepassing.restriction import restrict
 from polytope.proof.derivation import Interval, Problem, require, rule
-from polytope.proof.rounding import Balls, accumulate, sum_up
+from polytope.proof.rounding import EPSILON, Balls, accumulate, sum_up
 from polytope.proof.rules.maxima import CACHED_TERMS, SLACK_ERROR
 from polytope.proof.rules.reductions import restricted_tables
 from polytope.proof.rules.shifts import BYTES_PER_TERM
@@ -100,5 +100,11 @@ def _message_places(layout: Layout, starts: Ints, couplings: Ints, position: int
 
 
 def _raised(values: Floats) -> Floats:
-    """The next double above each rounded value, in place. A zero is exact."""
-    return np.nextafter(values, np.inf, out=values, where=values > -np.inf)
+    """Upper bounds on the exact sums that were rounded to these values, in place. −inf stays.
+
+    EPSILON · |x| is at least the step from a normal x to the next double, and a smaller sum is exact.
+    This is several times faster than `np.nextafter`.
+    """
+    shrunk = values * (1 - EPSILON)
+    values *= 1 + EPSILON
+    return np.maximum(values, shrunk, out=values)

@@ -8,7 +8,7 @@ import numpy as np
 
 from messagepassing import Budget, FactorGraph, OverBudget
 from messagepassing.arrays import Ints
-from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search
+from messagepassing.maxproduct import anneal, decode, local_search, neighbourhood_search, partition_crossover
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.satisfiability import possible_assignment
 from messagepassing.tables import slacks
@@ -66,4 +66,6 @@ def _polish(incumbent: Incumbent, problem: Problem, assignment: Ints, budget: Bu
     affordable = tuning.POLISHED_ENTRIES_RATIO * problem.layout.entry_count + tuning.CHEAP_ROUND_ENTRIES
     searched = incumbent.problem if incumbent.problem.layout.entry_count <= affordable else problem
     polished = local_search(searched.graph, problem.assignment_in(searched, assignment), budget)
+    if searched is incumbent.problem and incumbent.assignment is not None:
+        polished = partition_crossover(searched.graph, incumbent.assignment, polished)
     incumbent.offer_assignment(searched, polished, "rounding")

@@ -24,6 +24,7 @@ def verdict(model, **claim):
     return polytope.audit(model, diagnose=False, **claim).verdict
 
 
+@pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("seed", reference.cases(8, 300))
 def test_verdicts_agree_with_enumeration(seed):
     model, rng = reference.random_model(seed), np.random.default_rng(seed)

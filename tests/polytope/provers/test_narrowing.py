@@ -1,10 +1,11 @@
-"""Easy maxima: the rule `narrow`, TRW-S by colours, and the route that joins them."""
+"""Easy maxima: the rule `narrow`, TRW-S with and without kernels, and the route that joins them."""
 
 import itertools
 import math
 import subprocess
 import sys
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 import polytope
 from messagepassing import Budget, Model, generators
 from messagepassing.coloured_trws import ColouredTrws, greedy_colours
+from messagepassing.maxproduct.compiled_trws import CompiledTrws
 from polytope.proof.derivation import Interval, Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules import narrowing as rules
@@ -35,6 +37,14 @@ model = Model.from_tables([12] * 20, [fields, (pairs, rng.normal(size=(190, 12, 
 assert polytope.solve(model).status == "solved"
 assert not {"numba", "scipy.sparse"} & set(sys.modules)
 """
+
+
+@pytest.fixture(params=["numpy", "kernels"])
+def trws_class(request, monkeypatch):
+    """Which one `solve` takes depends on what the process has loaded, so a test must choose."""
+    chosen = ColouredTrws if request.param == "numpy" else partial(CompiledTrws, budget=Budget())
+    monkeypatch.setattr(narrowing, "_trws_for", lambda *_: chosen)
+    return chosen
 
 
 def random_model(seed, *, log, scales=(1.0,), zeros=(0, 0, 0.1, 0.4)):
@@ -70,10 +80,10 @@ def test_no_assignment_with_a_dropped_state_passes_the_ceiling(monkeypatch, run_
         problem, layout = posed(model), model.layout
         kept = rng.random(layout.state_count) < 0.7
         kept[layout.state_offsets[:-1] + rng.integers(layout.cardinalities)] = True
-        trws = ColouredTrws(problem.graph, greedy_colours(problem.layout), -1e18)
+        trws = ColouredTrws(problem.graph)
         for _ in range(seed % 4):
             trws.sweep()
-        ceiling = ceiling_of(narrow(problem, -trws.sent, kept))
+        ceiling = ceiling_of(narrow(problem, trws.messages, kept))
         for states in itertools.product(*map(range, layout.cardinalities)):
             entries = model.entries[layout.selected_entries(np.array(states))]
             if np.isfinite(entries).all() and not kept[layout.state_offsets[:-1] + states].all():
@@ -81,15 +91,37 @@ def test_no_assignment_with_a_dropped_state_passes_the_ceiling(monkeypatch, run_
 
 
 @pytest.mark.parametrize("seed", range(9))
-def test_the_prover_and_the_rule_agree_on_the_dual_and_on_each_loss(seed):
+def test_the_prover_and_the_rule_agree_on_the_dual_and_on_each_loss(seed, trws_class):
     problem = posed(random_model(seed, log=True, zeros=[0]))
-    trws = ColouredTrws(problem.graph, greedy_colours(problem.layout), -np.inf)
+    trws = trws_class(problem.graph)
     trws.sweep()
     upper, losses = trws.bounds()
-    assert factorwise(shift(problem, *problem.graph.arcs, -trws.sent)).upper == pytest.approx(upper)
+    assert factorwise(shift(problem, *problem.graph.arcs, trws.messages)).upper == pytest.approx(upper)
     for state in np.flatnonzero(problem.layout.cardinalities[problem.layout.state_variables] > 1):
-        child = narrow(problem, -trws.sent, np.arange(len(losses)) != state)
+        child = narrow(problem, trws.messages, np.arange(len(losses)) != state)
         assert ceiling_of(child) == pytest.approx(upper - (1 - SLACK_ERROR) * losses[state], abs=1e-9)
+
+
+def test_messages_carried_to_the_kept_states_give_no_worse_dual(trws_class):
+    problem = posed(generators.grid(4, states=4, tables="random", field=1.0))
+    trws = trws_class(problem.graph)
+    for _ in range(20):
+        trws.sweep()
+    upper, losses = trws.bounds()
+    kept = losses <= np.median(losses)
+    kept[problem.layout.state_offsets[:-1] + problem.layout.best_states(-losses)] = True
+    stays = kept.reshape(-1, 4).sum(axis=1) > 1
+    child = narrow(problem, trws.messages, kept)
+    carried = narrowing._carried(problem.graph, trws.messages, kept, stays)
+    assert not stays.all()
+    assert factorwise(shift(child, *child.graph.arcs, carried)).upper <= upper + 1e-9
+
+
+def test_raising_passes_the_next_double():
+    values = np.ldexp([[1.0], [1.5], [2 - 2.0**-52]], np.arange(-1021, 500)).ravel()
+    values = np.concatenate([values, -values])
+    assert (rules._raised(values.copy()) > values).all()
+    assert rules._raised(np.array([-np.inf, 0.0])).tolist() == [-np.inf, 0.0]
 
 
 def test_neighbours_differ_in_colour():
@@ -118,6 +150,7 @@ def test_a_wrong_step_is_rejected(task, messages, kept, reason):
         narrow(posed(TRIANGLE, task), np.zeros(messages), kept)
 
 
+@pytest.mark.usefixtures("trws_class")
 @pytest.mark.parametrize("eliminating", [True, False])
 def test_answers_hold_in_exact_arithmetic(monkeypatch, eliminating):
     """Without elimination, what the messages leave goes to the search."""
@@ -139,6 +172,26 @@ def test_answers_hold_in_exact_arithmetic(monkeypatch, eliminating):
     assert "narrow" in used
 
 
+@pytest.mark.usefixtures("trws_class")
+def test_the_defaults_narrow_a_wide_model_and_agree_with_enumeration():
+    """Too wide for the direct step. Weak fields leave a rest, which is eliminated or searched."""
+    pairs, labels = np.column_stack(np.triu_indices(7, 1)), set()
+    for seed in reference.cases(6, 300):
+        rng = np.random.default_rng(seed)
+        fields = [0.1, 1, 10][seed % 3] * rng.normal(size=(7, 8))
+        tables = np.where(rng.random((21, 8, 8)) < 0.1 * (seed % 2), -np.inf, rng.normal(size=(21, 8, 8)))
+        model = Model.from_tables([8] * 7, [(np.arange(7)[:, None], fields), (pairs, tables)], log=True)
+        scores = np.zeros([8] * 7)
+        for scope, table in model.factors:
+            scores += table.reshape([8 if variable in scope else 1 for variable in range(7)])
+        solution = polytope.solve(model)
+        assert solution.status == polytope.check(model, solution.certificate).status == "solved"
+        assert solution.lower - 1e-12 <= scores.max() <= solution.upper + 1e-12
+        labels.add(solution.upper_from)
+    assert {narrowing.NARROWING} < labels
+
+
+@pytest.mark.usefixtures("trws_class")
 @pytest.mark.parametrize("penalty", [-1e30, -1e100, -np.inf])
 def test_huge_penalties_leave_no_gap(monkeypatch, penalty):
     monkeypatch.setattr(solving, "direct_bound", lambda *_: None)

@@ -13,6 +13,20 @@ from messagepassing.inference import Beliefs, Stop
 from polytope.cli import run
 from polytope.provers import solving
 from tests import reference
+from tests.polytope.proof import recipes
+
+
+@pytest.mark.usefixtures("route")
+def test_answers_to_random_questions_hold_in_exact_arithmetic():
+    for seed in reference.cases(24, 2000):
+        model = reference.random_model(seed, factors=12)
+        question = recipes.random_question(model, np.random.default_rng(seed))
+        solution = polytope.solve(
+            model, question.task, evidence=dict(question.evidence), query=question.query
+        )
+        verdict = polytope.check(model, solution.certificate)
+        assert solution.status == verdict.status != "bounded"
+        recipes.assert_true(model, verdict)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +141,7 @@ def test_an_upper_bound_below_every_score_is_infeasible():
     assert result.status == polytope.check(model, result.certificate).status == "infeasible"
 
 
+@pytest.mark.usefixtures("route")
 @pytest.mark.parametrize("task", ["map", "pr", "mar", "mmap"])
 @pytest.mark.parametrize("memory", [100, 3000, 30_000])
 def test_too_little_memory_is_reported_and_still_enough_to_check(task, memory):
