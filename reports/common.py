@@ -1,6 +1,7 @@
 """What the studies and benchmarks share: where output goes, and how it looks."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
 OUTPUT = Path(__file__).parent / "output"
+TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
 
 plt.switch_backend("agg")
 plt.rcParams.update(
@@ -25,6 +27,11 @@ def save_figure(figure: Figure, name: str) -> None:
     OUTPUT.mkdir(exist_ok=True)
     figure.savefig(OUTPUT / f"{name}.png", dpi=100)
     plt.close(figure)
+
+
+def rewrite_tables(page: Path, text: str) -> None:
+    """Replace what stands between the page's two markers."""
+    page.write_text(TABLES.sub(lambda _: text, page.read_text()))
 
 
 def save_table(rows: Iterable[Mapping[str, object]], name: str) -> None:

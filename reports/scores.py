@@ -20,10 +20,9 @@ from pathlib import Path
 
 import polytope
 from polytope.output.wording import interval
-from reports.common import save_table
+from reports.common import rewrite_tables, save_table
 
 PAGE = Path(__file__).with_suffix(".md")
-TABLES = re.compile(r"(?<=<!-- tables -->\n).*(?=<!-- end of tables -->)", re.DOTALL)
 MODEL_SUFFIX = re.compile(r"(\.[A-Za-z]+)+$")
 COMMAND = [sys.executable, "-c", "from polytope.cli import main; main()"]
 TASKS = ("map", "pr", "mar", "mmap")
@@ -132,7 +131,7 @@ def main() -> None:
     polytope.precompile()
     scores = [found for folder in arguments.folders for found in scores_of(folder.resolve(), limit)]
     save_table(map(asdict, scores), "scores")
-    PAGE.write_text(TABLES.sub(lambda _: tables(scores, limit), PAGE.read_text()))
+    rewrite_tables(PAGE, tables(scores, limit))
 
 
 if __name__ == "__main__":

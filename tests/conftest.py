@@ -19,8 +19,19 @@ SEARCH_TESTS = (
 )
 
 
+def _skip_to_search(monkeypatch):
+    monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_, **__: None)
+    monkeypatch.setattr("polytope.provers.solving.suits_narrowing", lambda *_: False)
+
+
+@pytest.fixture(params=["defaults", "search"])
+def route(request, monkeypatch):
+    """A test that names this runs twice: with `solve` as users have it, and with its search alone."""
+    if request.param == "search":
+        _skip_to_search(monkeypatch)
+
+
 @pytest.fixture(autouse=True)
 def _searching(request, monkeypatch):
-    if any(part in request.path.as_posix() for part in SEARCH_TESTS):
-        monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_, **__: None)
-        monkeypatch.setattr("polytope.provers.solving.suits_narrowing", lambda *_: False)
+    if "route" not in request.fixturenames and any(part in request.path.as_posix() for part in SEARCH_TESTS):
+        _skip_to_search(monkeypatch)

@@ -36,9 +36,7 @@ from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.structured import offer_assignment_of_model, search_for
 from polytope.provers.unary import Potentials, unary_terms
 
-Search = Callable[
-    ..., object
-]  # improves a ledger until it is answered or out of budget; MAP's takes `rest` too
+Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
 SEARCHES = {  # task: package, function
     "map": ("map", "prove_maximum"),
     "pr": ("partition", "prove_sum"),
@@ -103,7 +101,9 @@ def solve(
         search, budget, warming = _loaded(route.search, budget, time_limit)
         began += warming
         if route.rest:
-            search = partial(search, rest=route.rest.under(budget))
+            from polytope.provers.map import prove_maximum
+
+            search = partial(prove_maximum, rest=route.rest.under(budget))
     history: list[Progress] = []
     heard: list[Ending | Exception] = []  # why a callback ended the search
 

@@ -27,7 +27,6 @@ NARROWING_SWEEPS_PER_BATCH_SWEEP = 4  # done so far: decoding costs a sweep, so 
 NARROWING_STALL = 0.985  # if each sweep leaves more of the gap, a hundred will not close it
 NARROWING_SAVING = 0.7  # of the entries: dropping them costs about four sweeps
 LEAST_NARROWING_SAVING = 30_000  # entries; a sweep of fewer is nearly all overhead
-NARROWING_ZERO_SPREADS = 10.0  # of all entries: a zero counts as so far below the least
 
 # One plan for many questions: shared_plan.py, prepared.py and rows.py
 PLANNED_VARIABLES = 5000  # on more, planning is a small part of a solve

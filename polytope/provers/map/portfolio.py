@@ -166,6 +166,7 @@ def warm_up() -> None:
     annealed_orders.warm_up()
     problem = pose(generators.complete(5, states=3), Question("map"), Budget())
     PrimalDual(Dual(problem.graph, problem.budget)).advance()
+    Dual(problem.graph, problem.budget).max_marginals()
     anneal(problem.graph, decode(without_dominated(problem).graph), sweeps=1)
     closed_by_minimum_cut(Ledger(pose(generators.complete(3, frustration=0.0), Question("map"), Budget())))
     MomentBound(Ledger(problem), problem)(problem.budget.within(tuning.FIRST_TURN_SECONDS))
