@@ -20,6 +20,10 @@ from messagepassing.mini_buckets.plans import Plan
 
 LEAST_WEIGHT = 0.05  # as a share of an equal weight
 SHARING_POWER = 0.25  # see `_shares`; the best of 0, 1/4, 1/2 and 1 on pedigrees and grids
+# With both maxima and sums, as measured on grids with couplings from ±2 to ±10:
+COOLING, COLDEST = 0.92, 0.5  # of the maxima's beliefs; any colder, and every state's max-marginal is high
+BOLD_PASSES, CAUTIOUS_RATE = 4, 0.4  # later full moves overshoot, since some weights are small by then
+MIXED_WEIGHT_STEP = 3.0  # most weights end near 0 or 1
 
 
 class WeightedMiniBuckets:
@@ -63,10 +67,13 @@ class WeightedMiniBuckets:
         self._roots = layout.table_offsets[np.flatnonzero(plan.homes == plan.count)]
         forwards, self._backwards = _passes(plan, bool(is_max.all()), budget)
         self._forwards = forwards[~plan.exact[plan.steps[forwards[:, 1]]]]
+        self._is_mixed, self._passes = bool(is_max.any() and not is_max.all()), 0
         self.value = self._value_after(forwards)
         self.shifts = self._state.values[self._shifts].copy()
 
     def improve(self) -> None:
+        if self._is_mixed:
+            self._cool()
         self._value_after(self._backwards)
         self._reweigh()
         value = self._value_after(self._forwards)
@@ -75,11 +82,20 @@ class WeightedMiniBuckets:
             self.shifts = self._state.values[self._shifts].copy()
             self.weights = np.where(self._state.maximised, self.weights, self._state.weights)
 
+    def _cool(self) -> None:
+        """Colder beliefs tighten the bound at the best states of the query, rather than at all of them."""
+        state = self._state
+        state.weights[state.maximised] = max(COOLING**self._passes, COLDEST)
+        if self._passes >= BOLD_PASSES:
+            np.minimum(state.rates, CAUTIOUS_RATE, out=state.rates)
+        self._passes += 1
+
     def _reweigh(self) -> None:
         """The bound's slope in a weight is that mini-bucket's conditional entropy."""
         plan, state = self.plan, self._state
         lowest = np.minimum.reduceat(state.entropies, plan.firsts[:-1])[plan.steps]
-        moved = np.maximum(state.weights * np.exp(lowest - state.entropies), LEAST_WEIGHT * plan.even_weights)
+        step = (MIXED_WEIGHT_STEP if self._is_mixed else 1.0) * (lowest - state.entropies)
+        moved = np.maximum(state.weights * np.exp(step), LEAST_WEIGHT * plan.even_weights)
         moved /= np.add.reduceat(moved, plan.firsts[:-1])[plan.steps]
         np.copyto(state.weights, moved, where=~state.maximised)
 

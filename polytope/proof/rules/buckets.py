@@ -37,11 +37,19 @@ class Bucket(NamedTuple):
     outputs: list[Table]
 
 
+class MiniBucket(NamedTuple):
+    scope: list[int]  # ascending steps, of which the first is its own
+    tables: list[Table]  # with its shifts
+    message: Table
+    home: int  # of the message
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Elimination(Bound):
     """A bound that keeps its tables, for `search`. All rounding together moved `value` by at most `error`."""
 
     buckets: list[Bucket]
+    maxima: dict[int, MiniBucket]  # those of maximised variables, by number
     inexact: list[int] | None  # the steps that were split or fed by one that was; None if not fit for search
     value: float
     error: float
@@ -81,8 +89,15 @@ def mini_buckets(
     upper = sum_up([value, error]) if all_positive else math.inf
     inexact = plan.inexact_steps() if sums_first and all_positive else None
     size = sum(message.values.nbytes for message in plan.messages)
+    maxima = {
+        member: MiniBucket(scope, plan.tables(member), plan.messages[member], plan.message_homes[member])
+        for member, scope in enumerate(scopes)
+        if buckets[scope[0]].maximised
+    }
     bound = problem.bound(lower, upper)
-    return Elimination(**vars(bound), buckets=buckets, inexact=inexact, value=value, error=error, size=size)
+    return Elimination(
+        **vars(bound), buckets=buckets, maxima=maxima, inexact=inexact, value=value, error=error, size=size
+    )
 
 
 def _validate_plan(layout: Layout, variables: Ints, shares: Ints, homes: Ints) -> None:
@@ -145,7 +160,7 @@ class _MiniBuckets:
 
     def validated_scopes(self) -> list[list[int]]:
         """The ascending steps of each mini-bucket's variables, if all the tables will fit in memory."""
-        touched = [{step for table in self._tables(c) for step in table.steps} for c in range(len(self.held))]
+        touched = [{step for table in self.tables(c) for step in table.steps} for c in range(len(self.held))]
         scopes, message_bytes = [], 0.0
         for member, step in enumerate(self.steps):
             scope = sorted(touched[member] | {step})
@@ -165,8 +180,8 @@ class _MiniBuckets:
         for member, scope in enumerate(scopes):
             self.budget.require()
             bucket, shape = buckets[scope[0]], [self.states[step] for step in scope]
-            tables, weight = self._tables(member), self.weights[member]
-            values = _eliminated(_joint(self.budget, scope, shape, tables), weight, bucket.maximised)
+            tables, weight = self.tables(member), self.weights[member]
+            values = _eliminated(joint_table(self.budget, scope, shape, tables), weight, bucket.maximised)
             message = Table(tuple(scope[1:]), values.reshape(shape[1:]), _magnitude(values))
             self.messages.append(message)
             self.held[self.message_homes[member]].append(message)
@@ -184,7 +199,7 @@ class _MiniBuckets:
         """
         errors = np.maximum.reduceat(self.problem.radii, self.problem.layout.table_offsets).tolist()
         for member, message in enumerate(self.messages):
-            tables = self._tables(member)
+            tables = self.tables(member)
             scale = sum(table.magnitude for table in tables) + message.magnitude
             of_exp_and_log = 4 * abs(self.weights[member]) * self.states[self.steps[member]] * LIBRARY_ERROR
             errors.append((len(tables) + 4) * EPSILON * scale + of_exp_and_log)
@@ -197,7 +212,7 @@ class _MiniBuckets:
                 inexact.add(self.steps[home])
         return sorted(inexact)
 
-    def _tables(self, member: int) -> list[Table]:
+    def tables(self, member: int) -> list[Table]:
         return self.held[member] + self.shifted[member]
 
 
@@ -208,7 +223,7 @@ def _magnitude(values: Floats) -> float:
     return float(max(values.max(), -least))
 
 
-def _joint(budget: Budget, scope: list[int], shape: list[int], tables: list[Table]) -> Floats:
+def joint_table(budget: Budget, scope: list[int], shape: list[int], tables: list[Table]) -> Floats:
     """The sum of the tables, with a row for each state of the scope's first variable.
 
     NumPy broadcasts slowly over many short axes, so the last ones are merged, and small tables are added

@@ -14,12 +14,12 @@ UNDERFLOW = 2.0**-1000
 PRODUCT_ERROR = 2.0**-46  # 128 roundings: of an entry times the probability of each of its states
 
 
-def _averaging(layout: Layout, averaged: Bools) -> tuple[Restriction, Ints]:
+def projected_out(layout: Layout, removed: Bools) -> tuple[Restriction, Ints]:
     """The layout without some variables, and where each old entry goes; one past the end is the constant."""
-    restriction = restrict(layout, states_allowed(layout, np.where(averaged, 0, -1)), drop_fixed=True)
+    restriction = restrict(layout, states_allowed(layout, np.where(removed, 0, -1)), drop_fixed=True)
     targets = np.zeros(layout.entry_count, np.int64)
     targets[restriction.sources] = restriction.targets
-    strides = layout.strides * averaged[layout.scope_variables]
+    strides = layout.strides * removed[layout.scope_variables]
     steps = layout.weighted_states(np.arange(layout.factor_count), strides)
     return restriction, targets[np.arange(layout.entry_count) - steps]
 
@@ -42,7 +42,7 @@ def average(problem: Problem, shares: Ints) -> Problem:
     expectations = _weighted(problem.entries.at(used), weights[used])
     entropies = -uncertain * np.log(uncertain)
     terms = Balls.joined(expectations, Balls(entropies, 2 * LIBRARY_ERROR * entropies), problem.constant)
-    restriction, targets = _averaging(layout, averaged)
+    restriction, targets = projected_out(layout, averaged)
     constant = restriction.new.entry_count
     tables = accumulate(constant + 1, np.append(targets[used], np.full(len(uncertain) + 1, constant)), terms)
     maximised = problem.maximised[restriction.variables]
