@@ -13,7 +13,7 @@ from messagepassing.layout import Layout
 from messagepassing.restriction import restrict
 from polytope.proof.derivation import Bound, Interval, Problem, Rejected, require, require_indices, rule
 from polytope.proof.rounding import Balls, accumulate, sum_up
-from polytope.proof.rules.buckets import TEMPORARIES, Elimination, MiniBucket, joint_table
+from polytope.proof.rules.buckets import TEMPORARIES, MiniBucket, joint_table
 from polytope.proof.rules.elimination import EliminationPlan
 from polytope.proof.rules.entropy import projected_out
 from polytope.proof.rules.maxima import SLACK_ERROR
