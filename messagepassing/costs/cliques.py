@@ -18,7 +18,7 @@ def heavy_cliques(excludes: Bools, beliefs: Floats, least: float, seed: int = 0)
     noise = np.random.default_rng(seed).random(len(beliefs))
     members = np.zeros((len(seeds), len(beliefs)), bool)
     _grow(excludes, beliefs, noise, seeds, members, np.zeros(len(beliefs), np.int64))
-    members = members[members @ beliefs > least]
+    members = members[members[:, seeds] @ beliefs[seeds] > least]
     first_rows = {row.tobytes(): place for place, row in enumerate(members)}
     return members[list(first_rows.values())]
 

@@ -50,6 +50,7 @@ class _CliqueSearch:
         try:
             program = self._programs.get_nowait()
         except queue.Empty:
+            turn.require_memory(tuning.PACKING_BYTES_PER_PAIR * self._root.layout.state_count**2)
             program = PackingProgram(self._root.graph, conflicts(self._root))
         budget = leaf.problem.budget.within(max(turn.seconds_left, tuning.LEAST_CLIQUE_LEAF_SECONDS))
         incumbent = LeafIncumbent(self._posed, cutoff)

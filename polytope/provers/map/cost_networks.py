@@ -2,58 +2,51 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
-from messagepassing import Budget, FactorGraph, generators
+from messagepassing import Budget, FactorGraph, OverBudget, generators
 from messagepassing.maxproduct import decode, local_search
-from messagepassing.tables import minima, slacks
+from messagepassing.tables import slacks
 from polytope.proof.derivation import Problem
 from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise, prune
 from polytope.proof.verdict import pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.map.branch_and_bound import BranchAndBound
+from polytope.provers.map.stable_sets import StableSetSearch
 from polytope.provers.presolve import tidy
 from polytope.provers.scheduler import Weighted
 
 
 class CostSearches:
-    """`problem` is as the user wrote it: eliminations and messages would hide which states exclude which."""
+    """Making it does what is quick, and often finishes: short searches, and the root of branch and cut.
 
-    def __init__(self, ledger: Ledger, problem: Problem, allowance: float) -> None:
-        self._ledger, self._problem, self._allowance = ledger, problem, allowance
-        self._cliques: BranchAndBound | None = None
+    `given` is as the user wrote it, since eliminations and messages hide which states exclude which.
+    """
+
+    def __init__(
+        self, ledger: Ledger, given: Problem, presolved: Problem, allowance: float, turn: Budget
+    ) -> None:
+        self._ledger, self._allowance = ledger, allowance
+        self._on_given: list[Weighted] = []
         self._pairs: Problem | None = None
         self._skipped = math.inf
+        for begin, problem in (
+            (self._begin_stable_sets, given),
+            (self._begin_cliques, given),
+            (self._begin_soft_arcs, presolved),
+        ):
+            if not ledger.closed:
+                with suppress(OverBudget):
+                    begin(problem, turn.within(tuning.COST_ROOT_SHARE * turn.seconds_left, threads=1))
 
-    def begin(self, presolved: Problem, turn: Budget) -> None:
-        """What is quick, and often finishes: the root of branch and cut, and a short search."""
-        ledger = self._ledger
-        if not ledger.closed and (packing := _as_packing(ledger, self._problem)):
-            from polytope.provers.map.branch_on_cliques import branch_on_cliques
-
-            self._cliques = branch_on_cliques(ledger, packing, self._allowance)
-            self._cliques(
-                turn.within(tuning.CLIQUE_ROOT_SHARE * turn.seconds_left, threads=1),
-                tuning.FIRST_CLIQUE_BRANCHINGS,
-            )
-        if not ledger.closed and _suits_soft_arcs(presolved):
-            from polytope.provers.map.soft_arc_search import node_work, try_search
-
-            self._pairs = presolved
-            dive = node_work(presolved.layout) * presolved.layout.variable_count
-            work = tuning.BINARY_TRIAL_WORK if presolved.graph.is_binary else tuning.TRIAL_WORK
-            if tuning.TRIAL_DIVES * dive <= work:
-                self._skipped = try_search(ledger, presolved, work, ledger.budget)
-
-    def on_the_whole(self) -> list[Weighted]:
-        """Those that go on even if the reduced problem falls into components."""
-        return [(self._cliques, tuning.BRANCH_ON_CLIQUES_WEIGHT)] if self._cliques else []
-
-    def provers(self, reduced: Problem) -> Iterator[Weighted]:
-        yield from self.on_the_whole()
+    def provers(self, reduced: Problem | None) -> Iterator[Weighted]:
+        """With no reduced problem, because it fell into components, only those that work on the given one."""
+        yield from self._on_given
+        if not reduced:
+            return
         pairs = self._pairs
         shrunk = not pairs or reduced.layout.entry_count < tuning.SHRUNK_SHARE * pairs.layout.entry_count
         if shrunk and _suits_soft_arcs(reduced):  # its messages have spoiled any whole costs
@@ -62,31 +55,47 @@ class CostSearches:
             return
         from polytope.provers.map.nested_clusters import NestedClusters
         from polytope.provers.map.soft_arc_search import soft_arc_tree
+        from polytope.provers.map.variable_neighbourhoods import VariableNeighbourhoods
 
         within_reach = self._skipped <= tuning.PROMISING_SKIPS
         weight = tuning.PROMISING_SOFT_ARCS_WEIGHT if within_reach else tuning.SOFT_ARCS_WEIGHT
         yield soft_arc_tree(self._ledger, pairs, self._allowance), weight
         if tuning.FIRST_CLUSTER_SIZE < pairs.layout.variable_count <= tuning.MOST_CLUSTERED_VARIABLES:
-            yield NestedClusters(self._ledger, pairs), tuning.NESTED_CLUSTERS_WEIGHT
+            clusters = NestedClusters(self._ledger, pairs)
+            yield clusters, tuning.NESTED_CLUSTERS_WEIGHT
+            neighbourhoods = VariableNeighbourhoods(self._ledger, pairs, clusters.optima)
+            yield neighbourhoods, tuning.VARIABLE_NEIGHBOURHOODS_WEIGHT
+
+    def _begin_stable_sets(self, problem: Problem, share: Budget) -> None:
+        if problem.graph.is_binary and StableSetSearch.suits(problem := tidy(problem)):
+            search = StableSetSearch(self._ledger, problem)
+            self._on_given.append((search, tuning.STABLE_SETS_WEIGHT))
+            search.begin(share)
+
+    def _begin_cliques(self, problem: Problem, share: Budget) -> None:
+        if packing := _as_packing(self._ledger, problem):
+            from polytope.provers.map.branch_on_cliques import branch_on_cliques
+
+            tree = branch_on_cliques(self._ledger, packing, self._allowance)
+            self._on_given.append((tree, tuning.BRANCH_ON_CLIQUES_WEIGHT))
+            tree(share, tuning.FIRST_CLIQUE_BRANCHINGS)
+
+    def _begin_soft_arcs(self, problem: Problem, _: Budget) -> None:
+        if _suits_soft_arcs(problem):
+            from polytope.provers.map.soft_arc_search import node_work, try_search
+
+            self._pairs = problem
+            dive = node_work(problem.layout) * problem.layout.variable_count
+            if tuning.TRIAL_DIVES * dive <= tuning.TRIAL_WORK:
+                self._skipped = try_search(self._ledger, problem, tuning.TRIAL_WORK, self._ledger.budget)
 
 
 def _suits_soft_arcs(problem: Problem) -> bool:
-    """Cuts and squares are far stronger on a binary model, unless it is much like a stable set problem."""
+    """Cuts, squares and colourings are far stronger on a binary model."""
     layout, graph = problem.layout, problem.graph
-    if layout.factor_count == layout.variable_count or not graph.is_pairwise:
+    if layout.factor_count == layout.variable_count or graph.is_binary or not graph.is_pairwise:
         return False
-    if layout.factor_count * int(layout.cardinalities.max()) ** 2 > tuning.MOST_SOFT_ARC_ENTRIES:
-        return False
-    return not graph.is_binary or _repelling_share(graph) >= tuning.REPELLING_SHARE
-
-
-def _repelling_share(graph: FactorGraph) -> float:
-    """Of the couplings: those whose one worst entry is that of their variables' best states."""
-    layout, count = graph.layout, graph.layout.variable_count
-    worst = graph.theta == minima(layout, graph.theta)[layout.entry_factors]
-    single = np.add.reduceat(worst, layout.table_offsets[:-1], dtype=np.int64) == 1
-    at_best = worst[layout.selected_entries(layout.best_states(graph.unary))]
-    return float((single & at_best)[count:].mean())
+    return layout.factor_count * int(layout.cardinalities.max()) ** 2 <= tuning.MOST_SOFT_ARC_ENTRIES
 
 
 def _as_packing(ledger: Ledger, problem: Problem) -> Problem | None:

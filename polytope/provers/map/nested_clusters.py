@@ -45,6 +45,7 @@ class NestedClusters:
         self._ledger, self._problem = ledger, problem
         self._attempts: list[_Attempt] | None = None
         self._arrivals = itertools.count()
+        self.optima: list[Ints] = []  # of the outermost clusters that lowered the bound, with −1 elsewhere
 
     def __call__(self, turn: Budget) -> bool:
         if self._attempts is None:
@@ -54,8 +55,12 @@ class NestedClusters:
         while self._attempts and not (turn.spent or self._ledger.closed):
             attempt = heapq.heappop(self._attempts)
             ledger = attempt.cluster.ledger
+            upper = ledger.upper
             skipped = try_search(ledger, ledger.problem, attempt.work, overtime(self._ledger, turn))
             if not skipped:
+                if ledger.upper < upper and ledger.assignment is not None:
+                    optimum = ledger.problem.assignment_in(self._problem, ledger.assignment)
+                    self.optima[:] = [*(old for old in self.optima if old[optimum >= 0].max() < 0), optimum]
                 self._solved(attempt.cluster)
             elif attempt.work < tuning.MOST_CLUSTER_WORK:
                 self._enqueue(attempt.cluster, tuning.CLUSTER_WORK_GROWTH * attempt.work)
@@ -98,11 +103,14 @@ class NestedClusters:
 
 def nested_labels(problem: Problem, gap: float) -> Iterator[Ints]:
     """Ever coarser labels for the variables, by average linkage with a growing limit on a cluster's size."""
-    linkage = _mean_costs(problem, gap)
-    count = len(linkage)
-    labels, sizes = np.arange(count), np.ones(count)
+    links = mean_costs(problem, gap)
+    count = len(links)
+    labels = np.arange(count)
     most = tuning.FIRST_CLUSTER_SIZE
     while most < min(count, tuning.MOST_CLUSTER_SIZE):
+        members = np.eye(count)[labels]
+        linkage, sizes = members.T @ links @ members, np.maximum(members.sum(axis=0), 1)
+        np.fill_diagonal(linkage, 0)
         while True:
             problem.budget.require()
             density = np.where(sizes[:, None] + sizes <= most, linkage / np.outer(sizes, sizes), 0.0)
@@ -114,11 +122,23 @@ def nested_labels(problem: Problem, gap: float) -> Iterator[Ints]:
             linkage[merged] = linkage[:, merged] = linkage[kept, kept] = 0
             sizes[kept] += sizes[merged]
             labels = np.where(labels == merged, kept, labels)
+        labels = _refined(labels, links, most + 1)
         yield labels
         most *= tuning.CLUSTER_SIZE_GROWTH
 
 
-def _mean_costs(problem: Problem, gap: float) -> Floats:
+def _refined(labels: Ints, links: Floats, most: float) -> Ints:
+    """Move each variable to the cluster that it is linked to most, if that has room."""
+    labels = labels.copy()
+    for variable, row in enumerate(links):
+        pulls = np.bincount(labels, row)
+        target = pulls.argmax()
+        if pulls[target] > pulls[labels[variable]] and np.count_nonzero(labels == target) + 1 <= most:
+            labels[variable] = target
+    return labels
+
+
+def mean_costs(problem: Problem, gap: float) -> Floats:
     """For each two variables, the mean slack of their tables. No entry counts for more than the gap."""
     layout, count = problem.layout, problem.layout.variable_count
     slack = slacks(layout, problem.graph.theta)

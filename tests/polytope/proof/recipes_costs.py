@@ -1,9 +1,13 @@
+import itertools
+
 import numpy as np
 
+from messagepassing import Model
 from polytope.proof.rules.cliques import add_cliques, conflicts
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.soft_arcs import AGAIN, STOP, soft_arc_search
 from polytope.proof.rules.splits import join, part
+from polytope.proof.rules.stable_sets import stable_set_search, stable_sets
 from tests.polytope.proof.recipes import ENDINGS, TRANSFORMATIONS, exactly
 
 
@@ -45,5 +49,29 @@ def searched_with_soft_arcs(problem, rng):
     return join(*(exactly(part(split, index), rng) for index in range(split.junction.count)))
 
 
+def penalised_sets(seed, count=11, unit=1):
+    """Each variable gains in one of its states. Some pairs of those have a penalty, or are forbidden."""
+    rng = np.random.default_rng(seed)
+    better, most, density = np.eye(2)[rng.integers(2, size=count)], rng.choice([2, 9]), rng.choice([0.3, 0.7])
+    tables = [([v], unit * rng.integers(1, most) * better[v]) for v in range(count)]
+    for pair in itertools.combinations(range(count), 2):
+        if rng.random() < density:
+            penalty = unit * rng.choice([1, 2, 5, np.inf])
+            tables.append((pair, np.where(np.outer(*better[list(pair)]), -penalty, 0.0)))
+    return Model.from_tables([2] * count, tables, log=True)
+
+
+def random_set_search(problem, rng):
+    exponent = int(rng.choice([-45, -30, -2, 0, 3]))
+    total = stable_sets(problem, exponent).gains.sum()
+    return exponent, rng.permutation(problem.layout.variable_count), rng.choice([0, rng.integers(total + 1)])
+
+
+def searched_for_stable_sets(problem, rng):
+    if not (problem.maximised.all() and set(problem.layout.cardinalities) == {2}):
+        return factorwise(problem)
+    return stable_set_search(problem, *random_set_search(problem, rng))
+
+
 TRANSFORMATIONS.append(with_cliques)
-ENDINGS.append(searched_with_soft_arcs)
+ENDINGS.extend([searched_with_soft_arcs, searched_for_stable_sets])

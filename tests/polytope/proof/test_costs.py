@@ -10,24 +10,25 @@ import pytest
 from messagepassing import Budget, Model
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
-from polytope.proof.rules import soft_arcs
+from polytope.proof.rules import soft_arcs, stable_sets
 from polytope.proof.rules.cliques import add_cliques
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.soft_arcs import AGAIN, STOP, soft_arc_search
 from polytope.proof.rules.splits import part
+from polytope.proof.rules.stable_sets import stable_set_search
 from polytope.proof.verdict import pose
 from tests import reference
-from tests.polytope.proof.recipes_costs import random_search, with_cliques
+from tests.polytope.proof.recipes_costs import penalised_sets, random_search, random_set_search, with_cliques
 
 
 def posed(model, task="map"):
     return pose(model, Question(task), Budget())
 
 
-def random_network(seed):
+def random_network(seed, most_states=4):
     """Logs with many zeros, mostly in pairs."""
     rng = np.random.default_rng(seed)
-    states = rng.integers(2, 5, rng.integers(2, 6))
+    states = rng.integers(2, most_states + 1, rng.integers(2, 6))
     scopes = [*itertools.combinations(range(len(states)), 2), *np.arange(len(states))[:, None].tolist()]
     scopes = [scope for scope in [*scopes, range(len(states))] if rng.random() < 0.7]
     zeros, scale = rng.choice([0, 0.1, 0.4]), rng.choice([1, 0.37])
@@ -116,6 +117,39 @@ def test_cliques_lower_no_assignment():
         for x in assignments(problem):
             high = child.entries.highs()[child.layout.selected_entries(x)]
             assert math.fsum([*high, *child.constant.highs()]) >= problem.graph.score(x), seed
+
+
+def test_the_search_for_sets_bounds_any_binary_problem():
+    for seed in reference.cases(30, 2000):
+        problem = random_network(seed, most_states=2)
+        bound = stable_set_search(problem, *random_set_search(problem, np.random.default_rng(seed)))
+        assert max(map(problem.graph.score, assignments(problem))) <= bound.upper, seed
+
+
+@pytest.mark.parametrize("batch", [1, stable_sets.BATCH_ENTRIES])
+def test_the_search_for_sets_finds_the_best_one(batch, monkeypatch):
+    monkeypatch.setattr(stable_sets, "BATCH_ENTRIES", batch)
+    for seed in reference.cases(15, 2000):
+        model = penalised_sets(seed)
+        best, order = reference.joint(model).max(), np.random.default_rng(seed).permutation(11)
+        problem = posed(model)
+        bound = stable_set_search(problem, 0, order, 0)
+        assert bound.upper == best == problem.graph.score(bound.hint), seed
+        assert stable_set_search(problem, 0, order, int(best)).hint is None
+
+
+@pytest.mark.parametrize(
+    ("order", "threshold", "reason"),
+    [
+        ([0, 1, 1], 0, "permutation"),
+        ([0, 1], 0, "permutation"),
+        ([0, 1, 2], -1, "range"),
+        ([0, 1, 2], 4, "range"),
+    ],
+)
+def test_malformed_searches_for_sets_are_rejected(order, threshold, reason):
+    with pytest.raises(Rejected, match=reason):
+        stable_set_search(posed(stable_sets_of_a_triangle()), 0, order, threshold)
 
 
 def stable_sets_of_a_triangle():

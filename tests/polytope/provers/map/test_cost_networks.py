@@ -17,8 +17,11 @@ from polytope.provers.map.branch_on_cliques import branch_on_cliques
 from polytope.provers.map.nested_clusters import NestedClusters
 from polytope.provers.map.reducing import LeafIncumbent
 from polytope.provers.map.soft_arc_search import SoftArcSearch, soft_arc_tree, try_search
+from polytope.provers.map.stable_sets import StableSetSearch
+from polytope.provers.map.variable_neighbourhoods import VariableNeighbourhoods
 from polytope.provers.presolve import tidy
 from tests import reference
+from tests.polytope.proof.recipes_costs import penalised_sets
 
 MAP = Question("map")
 
@@ -118,9 +121,32 @@ def test_branch_and_cut_solves_random_packings():
         assert_solved(model, ledger)
 
 
+@pytest.mark.parametrize("first_seconds", [0, 60])
+def test_colourings_solve_random_sets_at_once_or_in_rounds(first_seconds):
+    for seed in reference.cases(6, 1000):
+        model = penalised_sets(seed, unit=[1, 0.37][seed % 2])
+        ledger = ledger_of(model)
+        assert StableSetSearch.suits(ledger.problem)
+        search = StableSetSearch(ledger, ledger.problem)
+        search.begin(ledger.budget.within(first_seconds))
+        search(ledger.budget)
+        assert_solved(model, ledger)
+
+
+def test_neighbourhoods_reach_the_optimum():
+    for seed in reference.cases(3, 200):
+        model = frequency_assignment(seed, 2, 5, 3)
+        ledger = ledger_of(model)
+        best = reference.joint(model).max()
+        search = VariableNeighbourhoods(ledger, ledger.problem, [np.repeat([0, -1], 5)])
+        while ledger.lower < best - 1e-9:
+            assert search(ledger.budget.within(0))
+        assert_replays(model, ledger)
+
+
 def test_solve_chooses_the_searches():
-    for model, method in [(frequency_assignment(0, 1, 10, 16), "soft arc"), (packing(1, 40), "cliques")]:
+    models = frequency_assignment(0, 1, 10, 16), packing(1, 40), penalised_sets(0, 70)
+    for model, rule in zip(models, ["soft_arc_search", "add_cliques", "stable_set_search"], strict=True):
         solution = polytope.solve(model, time_limit=60)
         assert solution.status == "solved"
-        rules = {step.rule for step in solution.certificate.steps}
-        assert {"soft arc": "soft_arc_search", "cliques": "add_cliques"}[method] in rules
+        assert rule in {step.rule for step in solution.certificate.steps}
