@@ -152,21 +152,21 @@ CONTENDER_LOSS_SHARE = 0.03  # of the gap: a state within about so much of the b
 LEAF_BYTES_PER_ENTRY = 120  # the tables, their radii and the cached arrays of their layout
 
 # MAP: map/cost_networks.py
-MOST_PACKING_STATES = 4000  # the search for cliques holds a flag for each two
-CLIQUE_ROOT_SHARE = 0.2  # of the time, before the other provers start
+MOST_PACKING_STATES = 12_000  # the search for cliques holds a flag for each two
+COST_ROOT_SHARE = 0.2  # of the time, for each of these that suits, before the other provers start
 FIRST_CLIQUE_BRANCHINGS = 4  # a root that is nearly tight needs no more
 MOST_SOFT_ARC_ENTRIES = 2e7  # with every table as wide as the widest
-REPELLING_SHARE = 0.9  # of a binary model's pairs; a random QUBO has a quarter
 TRIAL_WORK = 2e9  # 40 ms, which a model that message passing would close hardly feels
-BINARY_TRIAL_WORK = 8e9  # the alternative is a root of cutting planes, which takes longer than that
 TRIAL_DIVES = 5  # a search with room for fewer nodes than so many for each variable will not finish
 PROMISING_SKIPS = 8  # each subtree that the trial skipped about doubles the whole
 SHRUNK_SHARE = 0.5  # of the entries; a search on whole costs is about twice as fast
 MOST_CLUSTERED_VARIABLES = 1000  # clustering takes cubic time
+STABLE_SETS_WEIGHT = 10.0  # a round that is cut short is lost, so it needs long turns
 BRANCH_ON_CLIQUES_WEIGHT = 5.0  # the main prover of packing problems
 PROMISING_SOFT_ARCS_WEIGHT = 30.0  # it lowers no bound until it ends, so it soon has the least reward
 SOFT_ARCS_WEIGHT = 2.0  # where it is unlikely to end
 NESTED_CLUSTERS_WEIGHT = 3.0  # their bound is often the best, where the relaxation says little
+VARIABLE_NEIGHBOURHOODS_WEIGHT = 2.0  # a better assignment shrinks every tree
 
 # MAP: map/soft_arc_search.py. Work counts the entries of the tables once for each node; 5e10 take a second.
 SOFT_ARC_PAIR_WORK = 700  # what a table costs beside its entries
@@ -183,11 +183,23 @@ FALSE_SOLUTION_SHARE = 0.2  # of the nodes, given up at each: it leaves a part o
 FIRST_CLUSTER_SIZE = 12.0  # variables; so few are solved in milliseconds, even with dozens of states
 CLUSTER_SIZE_GROWTH = 1.3  # a level takes several times as long as the one inside it
 MOST_CLUSTER_SIZE = 64  # each level copies the tables, and larger clusters are seldom solved
-FIRST_CLUSTER_WORK = 1e9  # about what it costs to set a search up
+FIRST_CLUSTER_WORK = 1e9  # a few times what it costs to set a search up
 CLUSTER_WORK_GROWTH = 4.0  # so that the failed attempts take a third of the last
 MOST_CLUSTER_WORK = 1e12  # a larger search would be one step of minutes
 
+# MAP: map/variable_neighbourhoods.py
+NEIGHBOURHOOD_WORK = 3e8  # about what it costs to set a search up
+NEIGHBOURHOOD_PATIENCE = 12  # failures in a row; later descents try the same places again
+PLANTED_SHARE = 0.8  # of the clusters' optima, so that two which clash are also tried apart
+
+# MAP: map/stable_sets.py
+LEAST_COLOURING_DENSITY = 0.05  # of all pairs; in a sparser graph the classes are small, and cuts do better
+MILD_PENALTY = 1.1  # of the largest gain: it keeps the optimum, and lets annealing pass through conflicts
+STABLE_SET_ANNEALING_SWEEPS = 1000  # a search that starts without a good set takes several times the nodes
+LEAST_ROUND_GROWTH = 3.0  # in nodes, so that the earlier rounds take half as long as the last
+
 # MAP: map/branch_on_cliques.py
+PACKING_BYTES_PER_PAIR = 3  # of states: whether they exclude each other, and the cliques being grown
 CLIQUE_ROOT_STALL_SHARE = 0.01  # of the gap, over three rounds of cuts; every leaf gains from the root's
 LEAST_CLIQUE_LEAF_SECONDS = 0.5  # a leaf overruns a shorter turn, rather than lose its dive
 CLIQUE_STALL_SHARE = 0.3  # below the root, splitting soon gains more

@@ -60,7 +60,7 @@ class _MapPortfolio:
         self, ledger: Ledger, problem: Problem, allowance: float, given: Problem | None = None
     ) -> None:
         self._ledger = ledger
-        self._costs = cost_networks.CostSearches(ledger, given or problem, allowance)
+        self._given = given or problem
         self._reduced = Reduced(ledger, problem)
         self._unshifted = problem
         self._allowance = allowance
@@ -69,11 +69,14 @@ class _MapPortfolio:
 
     def __call__(self, turn: Budget) -> bool:
         if self._rest is None:
+            ledger, presolved = self._ledger, self._reduced.problem
+            ledger.offer(factorwise(presolved), "elimination")
+            costs = cost_networks.CostSearches(ledger, self._given, presolved, self._allowance, turn)
             with contextlib.suppress(OverBudget):
                 self._begin(turn)
             if self._ledger.done or not self._reduced.problem.layout.variable_count:
                 return False
-            self._rest = self._by_components() or Scheduler(self._ledger, self._provers())
+            self._rest = self._by_components(costs) or Scheduler(ledger, self._provers(costs))
         return self._rest(turn)
 
     @property
@@ -82,9 +85,6 @@ class _MapPortfolio:
 
     def _begin(self, turn: Budget) -> None:
         ledger, reduced = self._ledger, self._reduced
-        ledger.offer(factorwise(reduced.problem), "elimination")
-        with contextlib.suppress(OverBudget):
-            self._costs.begin(reduced.problem, turn)
         if not (ledger.closed or is_binary_pairwise(reduced.problem)):
             seconds = tuning.LOCAL_RELAXATION_SHARE * turn.seconds_left
             _relax(reduced, turn.within(max(seconds, tuning.LEAST_LOCAL_RELAXATION_SECONDS)))
@@ -93,7 +93,7 @@ class _MapPortfolio:
             self._binary = BinarySearches(ledger, reduced.problem, self._allowance)
             self._binary.begin(turn)
 
-    def _by_components(self) -> Prover | None:
+    def _by_components(self, costs: cost_networks.CostSearches) -> Prover | None:
         problem = self._reduced.problem
         labels = component_labels(problem.layout)
         sizes = np.bincount(labels)
@@ -103,14 +103,14 @@ class _MapPortfolio:
         provers = [_MapPortfolio(one, one.problem, self._allowance / len(ledgers)) for one in ledgers]
         policy = policy_for_components(sizes, self._ledger.budget.threads)
         parts = Scheduler(self._ledger, zip(provers, np.sqrt(sizes), strict=True), policy)
-        rivals = self._costs.on_the_whole()
+        rivals = list(costs.provers(None))
         return Scheduler(self._ledger, [(parts, tuning.NARROW_BUCKETS_WEIGHT), *rivals]) if rivals else parts
 
-    def _provers(self) -> Iterator[Weighted]:
+    def _provers(self, costs: cost_networks.CostSearches) -> Iterator[Weighted]:
         ledger, reduced = self._ledger, self._reduced
         problem = reduced.problem
         yield _buckets(ledger, problem)
-        yield from self._costs.provers(problem)
+        yield from costs.provers(problem)
         if self._binary:
             yield from self._binary.provers()
         if not self._binary or problem.graph.has_zeros:
