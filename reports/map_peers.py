@@ -6,7 +6,6 @@ Each run has a fresh process and is saved with its case, so a stopped benchmark 
 
 import argparse
 import csv
-import faulthandler
 import multiprocessing
 import os
 import statistics
@@ -61,7 +60,7 @@ def run(solver: str, case: Case, limit: float, ortools: Path | None = None) -> O
         prover_for("map")
         if not (first := run(COLD, case, limit)).solved:
             return first
-    faulthandler.dump_traceback_later(limit + GRACE_SECONDS, exit=True)
+    peer_solvers.exit_after(limit + GRACE_SECONDS)
     model = read(case.folder / case.model)  # afresh, so that a warm run inherits nothing of the first
     evidence = as_evidence(model, case.folder / case.evidence if case.evidence else None)
     if solver == "CP-SAT" and ortools:

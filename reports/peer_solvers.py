@@ -4,6 +4,8 @@ Each imports its library when it is called, since OR-Tools and highspy cannot sh
 """
 
 import contextlib
+import faulthandler
+import os
 import time
 from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +25,7 @@ DIGITS = 7
 LARGEST_WHOLE_COST = 1e10
 MOST_CP_SAT_ENTRIES = 2 * 10**6  # a larger model takes minutes and gigabytes to state
 MIN_FILL = "-3"  # toulbar2's code for that order
+OVERRUN_SECONDS = 2  # toulbar2 does not look at its limit while it decomposes, which can take minutes
 
 
 class Outcome(NamedTuple):
@@ -56,6 +59,11 @@ class Costs(NamedTuple):
         return Costs(costs / scale, top, scale, DIGITS)
 
 
+def exit_after(seconds: float) -> None:
+    """End this process then, even inside compiled code. A later call replaces the deadline."""
+    faulthandler.dump_traceback_later(seconds, exit=True, file=os.open(os.devnull, os.O_WRONLY))
+
+
 def toulbar2(graph: FactorGraph, limit: float, *, decomposed: bool = False) -> Outcome:
     """With virtual arc consistency. If `decomposed`, it searches a min-fill tree decomposition (BTD)."""
     import pytoulbar2
@@ -69,6 +77,7 @@ def toulbar2(graph: FactorGraph, limit: float, *, decomposed: bool = False) -> O
         network.AddVariable(f"x{variable}", range(count))
     for factor, scope in enumerate(layout.scopes()):
         network.AddFunction(scope, layout.table(costs.entries, factor).ravel().tolist())
+    exit_after(limit + OVERRUN_SECONDS)
     started = time.perf_counter()
     with contextlib.suppress(network.SolverOut):
         network.Solve(timeLimit=int(np.ceil(limit)))

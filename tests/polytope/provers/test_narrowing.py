@@ -172,7 +172,6 @@ def test_answers_hold_in_exact_arithmetic(monkeypatch, eliminating):
     assert "narrow" in used
 
 
-@pytest.mark.usefixtures("trws_class")
 def test_the_defaults_narrow_a_wide_model_and_agree_with_enumeration():
     """Too wide for the direct step. Weak fields leave a rest, which is eliminated or searched."""
     pairs, labels = np.column_stack(np.triu_indices(7, 1)), set()
