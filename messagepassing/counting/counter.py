@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, offsets_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, ranges
 from messagepassing.bits import bit_row, members_of, words_for
 from messagepassing.budget import Budget
 from messagepassing.counting import search as kernels
@@ -41,6 +41,17 @@ class Graph(NamedTuple):
     children: Ints
 
 
+class Snapshot(NamedTuple):
+    """The search only appends to its arrays, so their lengths and its stack preserve a moment of it."""
+
+    tally: np.void
+    unfinished: list[tuple[int, np.ndarray, np.ndarray]]  # a node, the steps of an edge, and its children
+
+    @property
+    def item_count(self) -> int:
+        return int(self.tally["steps"] + self.tally["children"])
+
+
 class Counter:
     """A search that can be resumed. With no `priorities` it finds only the backbone."""
 
@@ -50,6 +61,7 @@ class Counter:
         scores = np.zeros(count) if priorities is None else priorities
         self._guide = Guide(*_rows_of(cubes), scores, float(activity_weight), backbone)
         self._solver = solver_of(cubes)
+        self._state_literals = cubes.state_literals
         root = bit_row(np.arange(bits), words_for(bits))
         self._search = Search(
             keys=root[None],
@@ -73,16 +85,12 @@ class Counter:
         return bool(self._search.frames[0]["phase"] >= kernels.FINISHED)
 
     @property
-    def infeasible(self) -> bool:
-        return bool(self._search.frames[0]["phase"] == kernels.INFEASIBLE)
+    def has_model(self) -> bool:
+        return bool(self._solver.counts[0]["has_model"])
 
     @property
     def has_graph(self) -> bool:
         return self._search.frames[0]["phase"] in (kernels.DESCEND, kernels.FINISHED)
-
-    @property
-    def node_count(self) -> int:
-        return int(self._search.tally[0]["nodes"])
 
     @property
     def item_count(self) -> int:
@@ -114,6 +122,13 @@ class Counter:
         )
         kernels.advance(self._solver, self._guide, self._search)
 
+    def true_states(self) -> Bools:
+        """For each flat state, whether the latest model has it."""
+        return self._solver.model[self._state_literals >> 1] == self._state_literals & 1
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self._search.tally[0].copy(), [] if self.finished else self._unfinished_edges())
+
     def lemmas(self) -> Lemmas:
         """Those of at most one literal, and all that they rest on."""
         return self._trimmed(np.zeros(0, np.int64))[0]
@@ -143,13 +158,14 @@ class Counter:
             reasons
         ]
 
-    def graph(self) -> tuple[Lemmas, Graph]:
-        """The graph so far. Each node that is still to be searched gets the model as its one edge."""
-        search, tally = self._search, self._search.tally[0]
+    def graph(self, snapshot: Snapshot | None = None) -> tuple[Lemmas, Graph]:
+        """The graph now or at a snapshot. A node still to be searched has a model as its one edge."""
+        search = self._search
+        tally, unfinished = snapshot or self.snapshot()
         heights = search.nodes["height"][: tally["nodes"]].astype(np.int64)
         edges = [search.edges[: tally["edges"]]]
         steps, children = [search.steps[: tally["steps"]]], [search.children[: tally["children"]]]
-        for node, own_steps, own_children in [] if self.finished else self._unfinished_edges():
+        for node, own_steps, own_children in unfinished:
             heights[node] = max(heights[node], heights[own_children].max(initial=-1) + 1)
             edges.append(np.array([(node, len(own_steps), len(own_children))], EDGE))
             steps.append(own_steps)
@@ -176,7 +192,7 @@ class Counter:
         step_counts, child_counts = edges["steps"][edge_order], edges["children"][edge_order]
         steps = steps[ranges(offsets_of(edges["steps"])[edge_order], step_counts)]
         return Graph(
-            level_sizes=np.bincount(heights),
+            level_sizes=np.unique(heights, return_counts=True)[1],
             edge_counts=np.bincount(edges["node"])[node_order],
             homes=np.argsort(edge_order)[homes[node_order[:-1]]],
             own_counts=np.bincount(owners, minlength=count),
@@ -212,7 +228,7 @@ class Counter:
             edges += map(guessed, waiting[waiting >= frame["first_fresh"]])
             literals = solver.trail[level_starts[depth] : level_starts[depth + 1]]
             steps = np.column_stack([literals, solver.booleans["reason"][literals >> 1]])
-            edges.append((frame["node"], steps, search.pending[frame["first_child"] : end]))
+            edges.append((frame["node"], steps, search.pending[frame["first_child"] : end].copy()))
             end = frame["first_child"]
         return edges
 

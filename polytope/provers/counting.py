@@ -6,21 +6,22 @@ from contextlib import suppress
 import numpy as np
 
 from messagepassing import Budget, FactorGraph, OverBudget, generators
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.bits import words_for
 from messagepassing.budget import clock
-from messagepassing.counting.counter import Counter, Graph, Lemmas
+from messagepassing.counting.counter import Counter, Snapshot
 from messagepassing.cubes import Cubes, boolean_counts
 from messagepassing.elimination import Order, elimination_order
 from messagepassing.speeds import speeds
 from messagepassing.tables import minima, spreads
-from polytope.proof.derivation import Problem
+from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.counting import count
 from polytope.proof.rules.lemmas import entail
 from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.reductions import fix
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.logic import simplified
+from polytope.provers.logic import simplified, with_whole_clauses
 from polytope.provers.mini_buckets.rounds import Found
 
 SEARCH = "search with components and caching"
@@ -53,120 +54,145 @@ class Counting:
     def __init__(self, ledger: Ledger, problem: Problem, found: Found | None = None) -> None:
         self._ledger, self._given, self._found = ledger, problem, found
         self.problem = problem  # the simplest form so far, from which all that is asked for lifts
+        self._backbone: Counter | None = None
         self._counter: Counter | None = None
         self._order: Order | None = None
         self._words = 0
         self._spent = 0.0
-        self._early: tuple[Lemmas, Graph] | None = None  # a graph that is cheap to check
+        self._part: Snapshot | None = None  # the latest graph that is cheap to check
+        self._offered_items = -1
 
     def __call__(self, turn: Budget) -> bool:
-        if not self.reduce(turn):
-            return turn.spent
-        counter = self._searcher(turn)
-        try:
-            can_finish = self._search(counter, turn)
-        except OverBudget:
-            can_finish = turn.spent  # with time left, it was memory that ran out
-
-        checked = self.problem.under(self._ledger.budget.within(memory=turn.memory))
-        if counter.finished:
-            with suppress(OverBudget):
-                self._offer(checked, *counter.graph())
-                return False
-        if self._ledger.lower == -math.inf and counter.has_graph:
-            self._offer(checked, *(self._early or counter.graph()))
-        return can_finish and not counter.finished
+        if self.reduce(turn):
+            return True
+        can_finish = self.search(turn)
+        self.offer_part(turn)
+        return can_finish
 
     def reduce(self, turn: Budget) -> bool:
-        """Remove the states that no model has, and simplify. Returns whether a search is to follow."""
-        marginals = self._ledger.wants_marginals
-        if self._order is None and self.problem.graph.constant > -math.inf:
-            if self._counter is None:
-                self.problem = simplified(self.problem.under(turn), marginals=marginals)
-                self._counter = Counter(Cubes.of(self.problem.graph, turn))
-            while not self._counter.finished:
-                self._counter.advance(turn)
-            problem = self.problem.under(self._ledger.budget.within(memory=turn.memory))
-            entailed = entail(problem, *self._counter.lemmas())
-            if not np.array_equal(entailed.tables.middle, problem.tables.middle):
-                self.problem = simplified(entailed, marginals=marginals)
-            self._counter = None
-            self._order = elimination_order(
-                self.problem.layout,
-                last=self.problem.maximised,
-                tries=tuning.COUNTING_ORDER_TRIES,
-                budget=turn.fraction(tuning.COUNTING_ORDER_SHARE),
-                widest=tuning.WIDEST_COUNTING_ORDER,
-            )
+        """Remove the states that no model has, and simplify. Returns whether that needs another turn."""
+        if self._order is not None:
+            return False
+        if self._backbone is None:
+            self._simplify(self.problem, turn)
+            self._backbone = Counter(Cubes.of(self.problem.graph, self._whole(turn)))
+        while self.problem.graph.constant > -math.inf and not self._backbone.finished:
+            had_model = self._backbone.has_model
+            self._backbone.advance(self._whole(turn))
+            if self._backbone.has_model and not had_model:
+                self._offer_model(self._backbone.true_states(), turn)
+            if turn.spent and not self._backbone.finished:
+                return True
+        problem = self.problem.under(self._whole(turn))
+        entailed = entail(problem, *self._backbone.lemmas())
+        if not np.array_equal(entailed.tables.middle, problem.tables.middle):
+            self._simplify(entailed, turn)
         if self.problem.graph.constant == -math.inf:
             self._ledger.offer(factorwise(self.problem), "clause learning")
-        return self.problem.graph.constant > -math.inf
+        self._backbone = None
+        self._order = elimination_order(
+            self.problem.layout,
+            last=self.problem.maximised,
+            tries=tuning.COUNTING_ORDER_TRIES,
+            budget=self._whole(turn).fraction(tuning.COUNTING_ORDER_SHARE),
+            widest=tuning.WIDEST_COUNTING_ORDER,
+        )
+        return False
 
     @property
     def elimination_seconds(self) -> float:
         """About how long contraction would take after `reduce`, if it found a much better order."""
-        return tuning.HOPED_CONTRACTION_GAIN * speeds().entry * self._order.total if self._order else 0.0
+        return tuning.HOPED_CONTRACTION_GAIN * speeds().entry * self._order.total if self._order else math.inf
 
-    def _search(self, counter: Counter, turn: Budget) -> bool:
-        """Search for the turn. Returns False once the graph could not be finished and checked in time."""
-        whole = self._spent + self._ledger.budget.seconds_left
-        trial = min(tuning.COUNTING_TRIAL_SHARE * whole, tuning.COUNTING_TRIAL_SECONDS)
-        most_items = tuning.GRAPH_ITEMS_PER_SECOND * max(whole, tuning.LEAST_GRAPH_SECONDS)
-        while not (counter.finished or turn.spent):
-            began = clock()
-            counter.advance(turn)
-            self._spent += clock() - began
-            checking = self._checking_seconds(counter)
-            if not self._early and counter.has_graph and checking > tuning.EARLY_GRAPH_SECONDS:
-                self._early = counter.graph()
-            if self._spent > trial and counter.untried_depth > tuning.HOPELESS_COUNTING_DEPTH:
-                return False
-            if checking > self._ledger.budget.seconds_left or counter.item_count > most_items:
-                return False
-        return True
+    def search(self, turn: Budget) -> bool:
+        """Search after `reduce`, and offer the graph if it ends. Returns whether another turn could help."""
+        if self.problem.graph.constant == -math.inf:
+            return False
+        with suppress(OverBudget):
+            counter = self._searcher(turn)
+            while not counter.finished:
+                if self._is_hopeless(counter):
+                    return False
+                if turn.spent:
+                    return True
+                began = clock()
+                counter.advance(self._whole(turn))
+                self._spent += clock() - began
+                self._keep_part(counter)
+            self._offer(counter.snapshot(), turn)
+        return False
+
+    def offer_part(self, turn: Budget) -> None:
+        """Offer the lower bound of an unfinished graph, unless one of half its size was offered."""
+        if self._part and self._part.item_count > 2 * self._offered_items:
+            self._offer(self._part, turn)
+
+    def _whole(self, turn: Budget) -> Budget:
+        """The turn's memory with all the time left, for work that would be lost if cut short."""
+        return self._ledger.budget.within(memory=turn.memory, threads=turn.threads)
+
+    def _simplify(self, problem: Problem, turn: Budget) -> None:
+        problem = problem.under(self._whole(turn).fraction(tuning.COUNTING_PRESOLVE_SHARE))
+        self.problem = simplified(problem, marginals=self._ledger.wants_marginals)
+        if not self._ledger.wants_marginals:
+            self.problem = with_whole_clauses(self.problem)
 
     def _searcher(self, turn: Budget) -> Counter:
         if self._counter is None:
             assert self._order is not None
-            cubes = Cubes.of(self.problem.graph, turn)
+            cubes = Cubes.of(self.problem.graph, self._whole(turn))
             priorities = _priorities(self._order) + tuning.QUERY_PRIORITY * self.problem.maximised
             self._counter = Counter(cubes, priorities[cubes.variables], tuning.ACTIVITY_WEIGHT)
             self._words = words_for(2 * cubes.boolean_count + len(cubes.tracked))
         return self._counter
 
+    def _is_hopeless(self, counter: Counter) -> bool:
+        """Whether the graph is too large to check, or too many branches at its top are still untried."""
+        left = self._ledger.budget.seconds_left
+        whole = self._spent + left
+        most_items = tuning.GRAPH_ITEMS_PER_SECOND * max(whole, tuning.LEAST_GRAPH_SECONDS)
+        if self._checking_seconds(counter) > left or counter.item_count > most_items:
+            return True
+        if self._spent < tuning.BRIEF_COUNTING_SECONDS:
+            return False
+        depth = math.log2(whole / self._spent) + tuning.HOPED_CACHE_DOUBLINGS
+        is_on_trial = self._spent < min(tuning.COUNTING_TRIAL_SHARE * whole, tuning.COUNTING_TRIAL_SECONDS)
+        return counter.untried_depth > (2 * depth if is_on_trial else depth)
+
     def _checking_seconds(self, counter: Counter) -> float:
         entries = tuning.CHECKED_ITEM_ENTRIES + tuning.CHECKED_WORD_ENTRIES * self._words
         return speeds().entry * entries * counter.item_count
 
-    def _offer(self, problem: Problem, lemmas: Lemmas, graph: Graph) -> None:
+    def _keep_part(self, counter: Counter) -> None:
+        if counter.finished or not counter.has_graph:
+            return
+        is_cheap = (
+            self._checking_seconds(counter) < tuning.PART_CHECK_SHARE * self._ledger.budget.seconds_left
+        )
+        if self._part is None or (is_cheap and counter.item_count > 2 * self._part.item_count):
+            self._part = counter.snapshot()
+
+    def _offer(self, snapshot: Snapshot, turn: Budget) -> None:
+        assert self._counter is not None
+        problem = self.problem.under(self._whole(turn))
+        lemmas, graph = self._counter.graph(snapshot)
         bound = count(problem, *lemmas, *graph, self._ledger.wants_marginals)
-        self._ledger.offer(bound, SEARCH)
+        self._offered_items = snapshot.item_count
+        witness = bound.interval.assignment  # None if nothing is left to maximise
+        states = np.zeros(len(problem.maximised), np.int64) if witness is None else np.maximum(witness, 0)
+        self._report(bound, SEARCH, states, problem)
+
+    def _offer_model(self, is_taken: Bools, turn: Budget) -> None:
+        """A first lower bound, for a run that is stopped before it has a graph."""
+        problem = self.problem.under(self._whole(turn))
+        states = problem.layout.best_states(is_taken)
+        self._report(factorwise(fix(problem, states)), "a possible assignment", states, problem)
+
+    def _report(self, bound: Bound, label: str, states: Ints, problem: Problem) -> None:
+        self._ledger.offer(bound, label)
         if self._found:
-            witness = bound.interval.assignment  # None if the simplification left nothing to maximise
-            states = np.zeros(len(problem.maximised), np.int64) if witness is None else np.maximum(witness, 0)
-            assignment = problem.assignment_in(self._given, states)
-            value = bound.about(self._given.origin).lower
-            self._found(np.where(self._given.maximised, assignment, -1), value, problem.budget)
-
-
-def count_logical(ledger: Ledger) -> Problem:
-    """Search a logical model before any contraction is planned. Returns its simplest form."""
-    if not is_logical(ledger.problem):
-        return ledger.problem
-    counting, share = Counting(ledger, ledger.problem), ledger.budget.fraction(tuning.LOGICAL_COUNTING_SHARE)
-    with suppress(OverBudget):
-        if counting.reduce(share) and counting.elimination_seconds > tuning.LEAST_COUNTING_SECONDS:
-            counting(share.within(counting.elimination_seconds))
-    if ledger.wants_marginals and not ledger.wanted.all():
-        return ledger.problem  # in the simpler form, a wanted variable may have given way to one that is not
-    return counting.problem.under(ledger.budget)
-
-
-def count_weighted(ledger: Ledger, problem: Problem, turn: Budget) -> None:
-    """Try the search on any other model with many zeros, once contraction has proved out of reach."""
-    if suits(problem) and not is_logical(problem):
-        with suppress(OverBudget):
-            Counting(ledger, problem)(turn.fraction(tuning.WEIGHTED_COUNTING_SHARE))
+            assignment = np.where(self._given.maximised, problem.assignment_in(self._given, states), -1)
+            self._found(assignment, bound.about(self._given.origin).lower, problem.budget)
 
 
 def _priorities(order: Order) -> Floats:

@@ -81,6 +81,20 @@ def test_a_search_that_is_cut_off_proves_an_interval():
     assert "bounded" in statuses
 
 
+def test_a_snapshot_gives_the_same_bound_after_the_search_has_gone_on():
+    for seed in reference.cases(20, 1000):
+        rng, _, _, root = random_case(seed)
+        counter = recipes_counting.search_of(root, rng, rng.integers(12))
+        if not counter.has_graph:
+            continue
+        snapshot, graphs = counter.snapshot(), [counter.graph()]
+        for _ in range(rng.integers(20)):
+            counter.advance(root.budget, work=30)
+        graphs.append(counter.graph(snapshot))
+        then, later = (count(root, *lemmas, *graph, False) for lemmas, graph in graphs)
+        assert (later.lower, later.upper) == pytest.approx((then.lower, then.upper))
+
+
 def test_the_backbone_removes_exactly_the_impossible_states():
     for seed in reference.cases(30, 2000):
         rng, model, _, _ = random_case(seed)

@@ -8,10 +8,13 @@ import pytest
 import polytope
 from messagepassing import Budget, Model
 from messagepassing.budget import clock
+from messagepassing.cubes import Cubes
+from messagepassing.factors import Clause
 from polytope.proof.questions import Question
 from polytope.proof.verdict import pose
 from polytope.provers.counting import Counting
 from polytope.provers.ledger import Ledger
+from polytope.provers.logic import with_whole_clauses
 from tests import reference
 from tests.polytope.proof.test_counting import model_with_zeros
 
@@ -69,6 +72,26 @@ def test_the_prover_reports_the_best_query_and_its_value():
         assert ledger.upper == pytest.approx(value, abs=1e-9)
         if value > -math.inf:
             assert reference.value(model, (), {v: found[-1][v] for v in query}) == pytest.approx(value)
+
+
+def test_a_narrow_formula_that_defeats_clause_learning_is_contracted():
+    """Tseitin's parities on a torus have an odd total, and no short proof by resolution."""
+    edges = np.arange(2 * 8 * 8).reshape(2, 8, 8)
+    scopes = np.stack([*edges, np.roll(edges[0], 1, 0), np.roll(edges[1], 1, 1)], -1).reshape(-1, 4)
+    odd = np.indices([2] * 4).sum(axis=0) % 2
+    model = Model.from_tables([2] * edges.size, [(scopes[:1], odd), (scopes[1:], 1 - odd)])
+    solution = polytope.solve(model, "pr", time_limit=60)
+    assert solution.status == "infeasible"
+    assert solution.seconds < 15
+
+
+def test_long_clauses_are_put_together_again():
+    rng = np.random.default_rng(0)
+    clauses = [Clause(rng.permutation(12)[:10].tolist(), rng.integers(2, size=10).tolist()) for _ in range(6)]
+    model = Model.from_tables([2] * 12, clauses)
+    whole = with_whole_clauses(pose(model, Question("pr"), Budget()))
+    assert Cubes.of(whole.graph, Budget()).lengths.tolist() == [10] * 6
+    assert polytope.solve(model, "pr").lower == pytest.approx(reference.value(model.tabulated(), (), {}))
 
 
 def test_a_search_that_cannot_end_stops_in_time_with_a_lower_bound():
