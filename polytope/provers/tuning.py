@@ -286,20 +286,25 @@ CARRY_BACK_BYTES = 150  # kept for each entry of each problem that variables wer
 FLAT_TABLE_SPREAD = 1e-4  # in logs: rows of probabilities printed to five digits sum to 1 within this
 PROBE_PASSES = 10  # over the entries for each state, until its zeros have spread
 
-# Search with components and caching: counting.py
+# Search with components and caching: counting.py and partition/zeros.py
 MOST_COUNTED_BOOLEANS = 20_000  # the checker's rows of implications grow with their square: 250 MB
 LEAST_TIED_SHARE = 0.5  # of the variables, in couplings with zeros; with fewer, the search only enumerates
 LEAST_LOGICAL_SHARE = 0.9  # of the couplings; pedigrees have fewer, and there contraction is far quicker
 LOGICAL_COUNTING_SHARE = 0.9  # of the time: other bounds on a hard formula are next to useless
-WEIGHTED_COUNTING_SHARE = 0.3  # of the time, on other models that contraction cannot reach
+WEIGHTED_COUNTING_SHARE = 0.15  # on other models that contraction cannot reach; on pedigrees it seldom ends
+BACKBONE_SHARE = 0.5  # of the search's time; if it takes more, a SAT solver is the better hope
+COUNTING_PRESOLVE_SHARE = 0.3  # of the time left, for each simplification
+WHOLE_CLAUSE_ENTRIES = 2**12  # in the table of a clause that is put together from a chain
 HOPED_CONTRACTION_GAIN = 0.02  # on the entries of a min-fill order, by annealing and matrix products
 LEAST_COUNTING_SECONDS = 0.01  # if contraction may be as quick as this, there is no search
-COUNTING_TRIAL_SHARE = 0.05  # of the time left, after which a search must show some progress
+BRIEF_COUNTING_SECONDS = 0.1  # before a contraction is planned, and about as long as that plan may take
+RIVAL_COUNTING_SHARE = 0.25  # of the time of a planned contraction: the most that the search adds to it
+COUNTING_TRIAL_SHARE = 0.05  # of the time left, in which a search may be twice as deep as it could finish
 COUNTING_TRIAL_SECONDS = 2.0  # at most
-HOPELESS_COUNTING_DEPTH = 16  # untried branches at the top; searches that end are under 10 at once
-EARLY_GRAPH_SECONDS = 0.1  # to check the part that gives a lower bound if the search does not end
+HOPED_CACHE_DOUBLINGS = 10  # untried branches at the top that cost nothing; searches that end have under 8
+PART_CHECK_SHARE = 0.05  # of the time left, to check the graph that is kept in case the search does not end
 COUNTING_ORDER_TRIES = 3  # a narrower order saves more search than these cost
-COUNTING_ORDER_SHARE = 0.1  # of the turn
+COUNTING_ORDER_SHARE = 0.1  # of the time left
 WIDEST_COUNTING_ORDER = 256  # zeros leave few states on a separator, so a very wide order still guides well
 DECOMPOSITION_WEIGHT = 30.0  # in live neighbours, for each doubling of a subtree; 10 and 100 do about as well
 ACTIVITY_WEIGHT = 2.0  # in live neighbours, for each recent conflict

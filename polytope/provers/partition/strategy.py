@@ -23,6 +23,7 @@ from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed,
 from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
 from polytope.provers.partition.weitz import sum_by_walks
 from polytope.provers.partition.witnesses import WitnessSums
+from polytope.provers.partition.zeros import count_logical, count_weighted
 from polytope.provers.presolve import component_labels
 from polytope.provers.scheduler import Policy, Prover, Scheduler
 
@@ -61,7 +62,7 @@ def _prove_from_ancestors(ledger: Ledger) -> None:
 
 def _prove_whole(ledger: Ledger) -> None:
     budget, marginals = ledger.budget, ledger.wants_marginals
-    problem = counting.count_logical(ledger)
+    problem = count_logical(ledger)
     if ledger.answered:
         return
     plan = ExactSum(problem, marginals, budget.fraction(tuning.SUM_PRESOLVE_SHARE))
@@ -140,7 +141,7 @@ def _bound(ledger: Ledger, plan: ExactSum, turn: Budget) -> None:
     began = clock()
     if not plan.problem.graph.has_zeros:
         ledger.offer_guess()
-    counting.count_weighted(ledger, plan.problem, turn)
+    count_weighted(ledger, plan.problem, turn)
     if ledger.answered:
         return
     sums = WitnessSums(ledger, plan.problem.under(ledger.budget))
