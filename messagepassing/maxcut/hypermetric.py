@@ -65,6 +65,12 @@ class Hypermetrics(NamedTuple):
             np.append(self.multipliers, other.multipliers),
         )
 
+    def tight_at(self, spins: Floats) -> "Hypermetrics":
+        """Those that the spins meet with equality."""
+        values = np.stack([spins, -spins], axis=1).ravel()[self.members]
+        sums = values.sum(axis=1, where=np.arange(WIDEST) < self.sizes[:, None])
+        return self.only(np.flatnonzero(np.abs(sums) == 1))
+
     def renamed(self, nodes: Ints, negated: Bools | bool = False) -> "Hypermetrics":
         """With each node replaced by another, or by its negative. Members that then cancel are dropped."""
         names = 2 * nodes + negated

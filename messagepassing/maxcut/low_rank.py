@@ -32,6 +32,9 @@ MOST_MULTIPLIER = 1e3  # of a warm start, in mean strengths
 MULTIPLIER_BITS = 20  # with 14, their rounding is what keeps many a leaf open
 EIGENVALUE_MARGIN, ENTRY_MARGIN = 1e-12, 1e-14  # so that Cholesky's method succeeds on any machine
 PARALLEL = 0.98  # the mean |cosine| from which the vectors are taken to stand for one set of spins
+CHALLENGE_ROUNDS = 50  # if these prove nothing, the spins have close rivals, which a split separates
+FIRST_MARGIN = 0.15  # of each coupling; well above the errors of the multipliers
+RELENTING = 3.0  # the log of what a margin loses in a round, if its vectors contradict the spins
 
 
 class SpinDual(NamedTuple):
@@ -51,6 +54,26 @@ def random_vectors(count: int) -> Singles:
     """A cold start for so many nodes, which also sets the rank."""
     blocks = max(1, round(RANK_PER_ROOT * math.sqrt(count) / BLOCK))
     return np.random.default_rng(0).standard_normal((count, min(BLOCK * blocks, MOST_RANK)), np.float32)
+
+
+class _Challenge:
+    """Each coupling that some spins satisfy is weakened by a margin, and each other is strengthened.
+
+    Multipliers that nearly prove the spins optimal even so have room to spare under the true couplings,
+    and prove it exactly there. Without that room they would need more digits than a single has.
+    """
+
+    def __init__(self, singles: Singles, spins: Floats) -> None:
+        self.spins = spins
+        self._products = np.outer(spins, spins).astype(np.float32)
+        self.margins = np.float32(FIRST_MARGIN) * np.abs(singles) * self._products
+        self.rounds = 0
+
+    def relent(self, vectors: Singles) -> None:
+        """Lower the margins that let a rival of the spins win."""
+        contradictions = (1 - self._products * (vectors @ vectors.T)) / 2
+        self.margins *= np.exp(-RELENTING * contradictions)
+        self.rounds += 1
 
 
 class LowRankRelaxation:
@@ -74,6 +97,11 @@ class LowRankRelaxation:
         self.random = np.random.default_rng(len(matrix))
         self.rounds = 0
         self.estimate = math.inf
+        self._challenge: _Challenge | None = None
+
+    @property
+    def is_challenged(self) -> bool:
+        return self._challenge is not None
 
     @property
     def pool(self) -> Hypermetrics:
@@ -81,6 +109,10 @@ class LowRankRelaxation:
 
     def tighten(self, budget: Budget) -> None:
         """One round: renew the inequalities, shake the vectors, and iterate."""
+        if self._challenge:
+            self._challenge.relent(self.vectors)
+            if self._challenge.rounds > CHALLENGE_ROUNDS:
+                self._challenge = None
         if self.rounds and len(self._nodes) >= 3:
             self._renew_pool()
         self._shake(NOISE / (1 + self.rounds / COOLING_ROUNDS))
@@ -91,30 +123,40 @@ class LowRankRelaxation:
         """Let the vectors come to rest at the present multipliers. A dual is only as good as their rest."""
         self._iterate(SETTLING, iterations, budget)
 
+    def challenge(self, spins: Floats) -> None:
+        """For some rounds, seek only a proof that these spins are optimal. `estimate` then means nothing."""
+        self._challenge = _Challenge(self._singles, spins)
+        self._pool = self._pool.tight_at(spins)
+        self._forces = self._pool.multipliers
+
     def dual(self) -> SpinDual:
         """The forces, with the diagonal at which the vectors would be at rest."""
         forces = self._forces * self._scale
         exponent = math.frexp(max(forces.max(initial=0.0), NEGLIGIBLE * self._scale))[1] - MULTIPLIER_BITS
         whole = np.rint(np.ldexp(forces, -exponent))
         pool = self._pool.priced(whole).only(np.flatnonzero(whole))
+        if self._challenge:
+            return self._dual_at(self._challenge.spins[:, None], pool, exponent)
+
+        dual = self._dual_at(self.vectors.astype(np.float64), pool, exponent)
+        cosines = self.vectors @ self.vectors[np.argmax(self.masses)]
+        if np.average(np.abs(cosines), weights=self._strengths) < PARALLEL:
+            return dual
+        spins = np.where(cosines > 0, 1.0, -1.0)
+        exact = self._dual_at(spins[:, None], pool.tight_at(spins), exponent)  # if the relaxation is tight
+        return min(dual, exact, key=lambda one: one.bound)
+
+    def _dual_at(self, vectors: Floats, pool: Hypermetrics, exponent: int) -> SpinDual:
+        """The nodes' fields, raised in proportion to their strengths until the matrix is just definite."""
         lagrangian = np.zeros_like(self._matrix)
         add_squares(pool, 2.0**exponent, lagrangian)
         lagrangian += self._matrix
-
-        candidates = [self.vectors.astype(np.float64)]
-        cosines = self.vectors @ self.vectors[np.argmax(self.masses)]
-        if np.average(np.abs(cosines), weights=self._strengths) > PARALLEL:
-            candidates.append(np.where(cosines > 0, 1.0, -1.0)[:, None])  # exact, if the relaxation is tight
-        diagonals = (self._diagonal(lagrangian, vectors) for vectors in candidates)
-        return SpinDual(pool, exponent, min(diagonals, key=np.sum))
-
-    def _diagonal(self, lagrangian: Floats, vectors: Floats) -> Floats:
-        """The nodes' fields, raised in proportion to their strengths until the matrix is just definite."""
         fields = np.einsum("ij,ij->i", lagrangian @ vectors, vectors)
         roots = np.sqrt(self._strengths)
         values = np.linalg.eigvalsh((np.diag(fields) - lagrangian) / np.outer(roots, roots))
         shift = EIGENVALUE_MARGIN * max(values[-1], -values[0], self._scale) - values[0]
-        return fields + shift * self._strengths + ENTRY_MARGIN * np.abs(lagrangian).sum(axis=1)
+        diagonal = fields + shift * self._strengths + ENTRY_MARGIN * np.abs(lagrangian).sum(axis=1)
+        return SpinDual(pool, exponent, diagonal)
 
     def _renew_pool(self) -> None:
         kept = self._pool.only(np.flatnonzero(self._pool.multipliers))
@@ -123,6 +165,8 @@ class LowRankRelaxation:
         found = violated(
             self.vectors, self._nodes, kept, int(SEARCHES * count), int(NEW_INEQUALITIES * count), seed
         )
+        if self._challenge:
+            found = found.tight_at(self._challenge.spins)
         self._pool = kept.extended(found)
 
     def _shake(self, length: float) -> None:
@@ -133,5 +177,6 @@ class LowRankRelaxation:
     def _iterate(self, dynamics: Dynamics, iterations: int, budget: Budget) -> None:
         self._forces = np.zeros(len(self._pool.sizes))
         for call in polled_calls(iterations, len(self._forces) + len(self._nodes) ** 2 // 16, budget):
-            value = iterate(self._singles.copy(), self._motion, self._pool, self._forces, dynamics, len(call))
+            matrix = self._singles - self._challenge.margins if self._challenge else self._singles.copy()
+            value = iterate(matrix, self._motion, self._pool, self._forces, dynamics, len(call))
             self.estimate = value * self._scale

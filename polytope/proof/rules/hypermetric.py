@@ -11,8 +11,8 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.budget import Budget
 from polytope.proof.derivation import Bound, Problem, Rejected, require, require_indices, rule
-from polytope.proof.matrices import UNDERFLOW, difference, exactly, gram
-from polytope.proof.rounding import EPSILON, Balls, sum_up
+from polytope.proof.matrices import UNDERFLOW
+from polytope.proof.rounding import EPSILON, sum_up
 from polytope.proof.rules.shifts import BYTES_PER_TERM
 from polytope.proof.rules.squares import MAX_EXPONENT
 
@@ -58,7 +58,7 @@ def hypermetric(
 
     unit = 2.0**exponent
     squares = unit * _sum_of_squares(problem.budget, form, sizes, members, multipliers)
-    slack = difference(exactly(np.diag(diagonal) - form.matrix), exactly(squares))  # no place has both terms
+    slack = (np.diag(diagonal) - form.matrix) - squares  # the first difference is exact
 
     residual = _residual(problem.budget, slack)
     terms = np.append(diagonal, [form.constant, -unit * int(multipliers.sum()), residual])
@@ -165,18 +165,23 @@ def _sum_of_squares(budget: Budget, form: SpinForm, sizes: Ints, members: Ints, 
     return total.reshape(order, order)
 
 
-def _residual(budget: Budget, slack: Balls) -> float:
-    """At least −tᵀ·S·t, for all spins t and each S in the balls.
+def _residual(budget: Budget, slack: Floats) -> float:
+    """At least −tᵀ·S·t for all spins t, where `slack` is S after one rounding.
 
     LAPACK only suggests a factor L. Then tᵀ·S·t = |Lᵀt|² + tᵀ(S − L Lᵀ)t ≥ −Σ |S − L Lᵀ|.
     """
     budget.require()
     try:
-        factor = np.asarray(np.linalg.cholesky(slack.middle), np.float64)
+        factor = np.linalg.cholesky(slack)
     except np.linalg.LinAlgError as error:
         raise Rejected("the matrix is not positive definite") from error
     budget.require()
-    rest = difference(slack, gram(exactly(factor)))
-    total = float((np.abs(rest.middle) + rest.radius).sum())
+    computed = np.abs(slack - factor @ factor.T).sum()
+
+    # A sum of m products errs by less than m·EPSILON·Σ|product|, and Σ_ijk |L_ik·L_jk| = Σ_k (Σ_i |L_ik|)².
+    order = len(slack)
+    product_error = order * EPSILON * np.square(np.abs(factor).sum(axis=0)).sum()
+    slack_error = EPSILON * np.abs(slack).sum()
+    total = float(computed + product_error + slack_error + order**2 * UNDERFLOW)
     require(math.isfinite(total), "the matrix is too large")
-    return total * (1 + (factor.size + 4) * EPSILON)
+    return total * (1 + (order + 3) ** 2 * EPSILON)  # for the roundings of these sums, whose terms are ≥ 0

@@ -67,6 +67,8 @@ class _Descent:
         self.relaxation = LowRankRelaxation(form.matrix, merging @ start.vectors, pool)
         self._dual: SpinDual | None = None
         self._history: list[tuple[int, float]] = []  # the rounds and the bound at each measurement
+        self._spins, self._spins_value = np.ones(len(form.matrix)), -math.inf  # the best, less the constant
+        self._may_challenge = True
         self.bound = math.inf
         self.plan_check(0.0)
 
@@ -74,7 +76,8 @@ class _Descent:
     def is_due(self) -> bool:
         """Whether to measure the bound now. That costs several rounds, so the intervals grow."""
         last = self._history[-1][0] if self._history else 0
-        interval = max(tuning.LEAST_SPIN_ROUNDS, tuning.SPIN_ROUNDS_GROWTH * last)
+        growth = 0.0 if self.relaxation.is_challenged else tuning.SPIN_ROUNDS_GROWTH
+        interval = max(tuning.LEAST_SPIN_ROUNDS, growth * last)
         return self.relaxation.rounds >= last + interval or clock() > self.check_due
 
     @property
@@ -88,30 +91,53 @@ class _Descent:
 
     def measure(self, cutoff: float) -> None:
         """Let the vectors settle while their motion is much of what keeps the dual above the cutoff."""
-        budget, last = self._problem.budget, math.inf
+        relaxation, last = self.relaxation, math.inf
         for attempt in range(1, tuning.MOST_SETTLINGS + 1):
-            self.relaxation.settle(int(attempt * tuning.SETTLING_ITERATIONS), budget)
-            budget.require()
-            dual = self.relaxation.dual()
-            bound = self.form.constant + dual.bound
-            if bound < self.bound:
-                self._dual, self.bound = dual, bound
-            hoped = min(dual.bound - self.relaxation.estimate, last - bound)
-            if bound <= cutoff or hoped < tuning.SETTLING_SHARE * (bound - cutoff):
+            bound = self._settled_bound(attempt * tuning.SETTLING_ITERATIONS)
+            if bound <= cutoff or relaxation.is_challenged or clock() > self.check_due:
+                break
+            if self._may_challenge and self._needs_challenge(cutoff):
+                self._may_challenge = False
+                relaxation.challenge(self._spins)
+                break
+            hoped = min(bound - self.form.constant - relaxation.estimate, last - bound)
+            if hoped < tuning.SETTLING_SHARE * (bound - cutoff):
                 break
             last = bound
-        self._history.append((self.relaxation.rounds, self.bound))
+        self._history.append((relaxation.rounds, self.bound))
+
+    def _settled_bound(self, iterations: int) -> float:
+        self.relaxation.settle(iterations, self._problem.budget)
+        self._problem.budget.require()
+        dual = self.relaxation.dual()
+        bound = self.form.constant + dual.bound
+        if bound < self.bound:
+            self._dual, self.bound = dual, bound
+        return bound
+
+    def _needs_challenge(self, cutoff: float) -> bool:
+        """Whether the relaxation looks tight, and the cutoff leaves too little room for its errors."""
+        accuracy = tuning.TIGHT_SPIN_SHARE * float(np.abs(self.form.matrix).sum())
+        room = cutoff - self.form.constant - self._spins_value
+        looks_tight = self.relaxation.estimate - self._spins_value < accuracy
+        return looks_tight and room < tuning.SPIN_ROOM_SHARE * (self.bound - cutoff)
 
     def has_stalled(self, cutoff: float, patience: float) -> bool:
         """Whether the gap is over `patience` times what the later half of the rounds closed."""
         earlier = [bound for rounds, bound in self._history if 2 * rounds <= self.relaxation.rounds]
-        return bool(earlier) and self.bound - cutoff > patience * (earlier[-1] - self.bound)
+        if self.relaxation.is_challenged or not earlier:
+            return False
+        return self.bound - cutoff > patience * (earlier[-1] - self.bound)
 
-    def assignment(self, hyperplanes: int) -> Ints:
+    def better_assignment(self, hyperplanes: int) -> Ints | None:
+        """Round the vectors, and return the result if it is this leaf's best so far."""
         form, relaxation = self.form, self.relaxation
-        spins = (
-            form.signs * rounded(form.matrix, relaxation.vectors, hyperplanes, relaxation.random)[form.groups]
-        )
+        merged = rounded(form.matrix, relaxation.vectors, hyperplanes, relaxation.random)
+        value = float(merged @ form.matrix @ merged)
+        if value <= self._spins_value:
+            return None
+        self._spins, self._spins_value = merged, value
+        spins = form.signs * merged[form.groups]
         return (spins[:-1] != spins[-1]).astype(np.int64)
 
     def checked(self, known: Bound) -> Bound:
@@ -160,26 +186,28 @@ class _SpinBranching:
         if isinstance(descent, _WarmStart):
             descent = _Descent(problem, self._entries[problem.graph.theta == -np.inf], descent)
         at_root = problem.origin is self._root.origin
-        found = None
-        while not (turn.spent or found is not None):
+        hyperplanes = tuning.ROOT_HYPERPLANES if at_root else tuning.LEAF_HYPERPLANES
+        patience = tuning.ROOT_SPIN_PATIENCE if at_root else tuning.LEAF_SPIN_PATIENCE
+        stalled, measuring = False, 0.0
+        while not turn.spent:
             descent.relaxation.tighten(turn)
             if not descent.is_due:
                 continue
             started = clock()
-            assignment = descent.assignment(tuning.ROOT_HYPERPLANES if at_root else tuning.LEAF_HYPERPLANES)
-            if (score := problem.graph.score(assignment)) > cutoff:
-                found, cutoff = problem.assignment_in(self._posed, assignment), score
+            assignment = descent.better_assignment(hyperplanes)
+            if assignment is not None and problem.graph.score(assignment) > cutoff:
+                found = problem.assignment_in(self._posed, assignment)
+                return Expansion(leaf.bound, [self.leaf(problem, leaf.bound, descent)], found)
             descent.measure(cutoff)
-            patience = tuning.ROOT_SPIN_PATIENCE if at_root else tuning.LEAF_SPIN_PATIENCE
-            stalled = found is None and descent.has_stalled(cutoff, patience * len(descent.form.matrix))
-            if descent.bound <= cutoff or stalled or started > descent.check_due:
-                bound = descent.checked(leaf.bound)
-                descent.plan_check(clock() - started)
-                label = f"{descent.inequality_count:,} hypermetric inequalities" if at_root else ""
-                return Expansion(
-                    bound, self._children(problem, bound, descent, cutoff, stalled), found, label
-                )
-        return Expansion(leaf.bound, [self.leaf(problem, leaf.bound, descent)], found)
+            measuring = clock() - started
+            stalled = descent.has_stalled(cutoff, patience * len(descent.form.matrix))
+            if descent.bound <= cutoff or stalled or clock() > descent.check_due:
+                break
+        started = clock()
+        bound = descent.checked(leaf.bound)
+        descent.plan_check(measuring + clock() - started)
+        label = f"{descent.inequality_count:,} hypermetric inequalities" if at_root else ""
+        return Expansion(bound, self._children(problem, bound, descent, cutoff, stalled), label=label)
 
     def _children(
         self, problem: Problem, bound: Bound, descent: _Descent, cutoff: float, stalled: bool

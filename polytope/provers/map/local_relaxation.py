@@ -41,19 +41,24 @@ def descend(
 
 
 def tighten_with_clusters(reduced: Reduced, turn: Budget) -> bool:
-    """A prover: solve the relaxation, add the clusters that cut its optimum off, and reduce.
+    """A prover: add the clusters that cut the last relaxation's optimum off, solve the new one, and reduce.
 
-    It overruns its turn rather than choose clusters from unsettled beliefs.
+    It overruns its turn rather than choose clusters from unsettled beliefs. In this order a turn shows what
+    its clusters gain, by which the scheduler judges it.
     """
-    ledger = reduced.ledger
+    ledger, problem = reduced.ledger, reduced.problem
     budget = overtime(ledger, turn)
-    problem, beliefs = descend(ledger, reduced.problem, budget)
-    ledger.offer(factorwise(problem), "message passing with clusters")
-    if ledger.closed:
-        return False
-    if beliefs is not None and not budget.spent:
-        clusters = pursue_clusters(problem.graph, beliefs, budget)
-        problem = add_factors(problem, clusters.arities, clusters.scope_variables)
+    if reduced.relaxation:
+        (relaxed, settled), reduced.relaxation = reduced.relaxation, None
+        clusters = pursue_clusters(relaxed.graph, settled, budget)
+        problem = reduce(ledger, add_factors(relaxed, clusters.arities, clusters.scope_variables))
+    if problem.layout.variable_count:
+        problem, beliefs = descend(ledger, problem, budget)
+        ledger.offer(factorwise(problem), "message passing with clusters")
+        if ledger.closed:
+            return False
+        if beliefs is not None and not budget.spent:
+            reduced.relaxation = problem, beliefs
     reduced.problem = reduce(ledger, problem)
     ledger.offer(factorwise(reduced.problem), "pruning and elimination")
     return reduced.problem.layout.variable_count > 0
