@@ -141,9 +141,13 @@ SPIN_ROUNDS_GROWTH = 0.4  # of the rounds so far, if that is more, so that a lon
 SETTLING_ITERATIONS = 25  # before a measurement; each further attempt takes so many more than the last
 MOST_SETTLINGS = 4  # after these, better multipliers gain more than a better rest
 SETTLING_SHARE = 0.4  # of a leaf's gap: another attempt must promise so much
-ROOT_SPIN_PATIENCE = 0.03  # for each node, since a split gains less among many; all leaves gain from the root
+ROOT_SPIN_PATIENCE = (
+    0.012  # for each node, since a split gains less among many; all leaves gain from the root
+)
 LEAF_SPIN_PATIENCE = 0.015  # a leaf splits once its gap is over this many times its recent progress
 ROOT_HYPERPLANES, LEAF_HYPERPLANES = 8, 2  # the best assignment is usually found at the root
+TIGHT_SPIN_SHARE = 3e-5  # of Σ|couplings|: rounds in single precision close a smaller gap only slowly
+SPIN_ROOM_SHARE = 0.2  # of the gap: with more between the best spins and the cutoff, plain rounds close it
 LEAST_SPIN_DOUBT = 1e-3  # so that the masses still choose a split when all vectors are parallel
 SPIN_CHECKING_SHARE = 0.25  # of the time, for measuring and checking the bounds that a long descent shows
 
