@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Floats, Ints, in_runs, offsets_of, owners_of
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.threads import on_threads
 from polytope.proof.derivation import Bound, Problem, require, require_indices, rule
 from polytope.proof.rounding import EPSILON, LIBRARY_ERROR, Balls, sum_down, sum_up
@@ -63,12 +63,20 @@ def _odds(problem: Problem, roots: Ints, threshold: float, given: Ints | None) -
     budget.require(held)
     arcs = _arcs_of(problem)
 
-    def of_block(block: Ints, shared: Budget) -> Floats:
-        lane = shared.within(memory=(budget.memory - held) // budget.threads)
+    def of_block(block: Ints, lane: Budget) -> Floats:
         walks = _Walks(block, np.ones(len(block)), np.zeros((0, len(block)), np.int64))
         return arcs.free_odds[:, block] * _Trees(arcs, threshold, given, lane).narrowing(walks, 0)
 
-    return np.hstack(on_threads(of_block, in_runs(roots, np.ones(len(roots)), BLOCK_ROOTS), budget))
+    blocks = in_runs(roots, np.ones(len(roots)), BLOCK_ROOTS)
+    threads = min(budget.threads, len(blocks))
+    while True:
+        lane = budget.within(memory=(budget.memory - held) // threads, threads=threads)
+        try:
+            return np.hstack(on_threads(of_block, blocks, lane))
+        except OverBudget:
+            if threads == 1 or budget.spent:
+                raise
+            threads //= 2  # a step that fits on one thread is valid on a machine with many
 
 
 def suits_ratios(problem: Problem) -> bool:
