@@ -24,7 +24,7 @@ SEARCHES, NEW_INEQUALITIES = 14, 9  # for each node in a round
 NOISE = 0.08  # the length of a shake of each vector, without which lost dimensions would not come back
 COOLING_ROUNDS = 15  # after so many, the noise has fallen by half
 
-RANK_PER_ROOT, MOST_RANK = 6.0, 4 * BLOCK  # the inequalities need far more than the √2 of the plain program
+RANK_PER_ROOT, MOST_RANK = 3.6, 4 * BLOCK  # the inequalities need far more than the √2 of the plain program
 CHEAP_SEARCH_NODES = 250  # a search takes time linear in the nodes, so beyond these there are no more of them
 NEGLIGIBLE = 1e-6  # of the mean strength: single precision cannot tell a weaker node from a free one
 LEAST_SCALE = 1e-100
@@ -52,7 +52,7 @@ class SpinDual(NamedTuple):
 
 def random_vectors(count: int) -> Singles:
     """A cold start for so many nodes, which also sets the rank."""
-    blocks = max(1, round(RANK_PER_ROOT * math.sqrt(count) / BLOCK))
+    blocks = math.ceil(RANK_PER_ROOT * math.sqrt(count) / BLOCK)
     return np.random.default_rng(0).standard_normal((count, min(BLOCK * blocks, MOST_RANK)), np.float32)
 
 

@@ -68,7 +68,7 @@ class _Descent:
         self._dual: SpinDual | None = None
         self._history: list[tuple[int, float]] = []  # the rounds and the bound at each measurement
         self._spins, self._spins_value = np.ones(len(form.matrix)), -math.inf  # the best, less the constant
-        self._may_challenge = True
+        self._has_challenged = False
         self.bound = math.inf
         self.plan_check(0.0)
 
@@ -96,8 +96,8 @@ class _Descent:
             bound = self._settled_bound(attempt * tuning.SETTLING_ITERATIONS)
             if bound <= cutoff or relaxation.is_challenged or clock() > self.check_due:
                 break
-            if self._may_challenge and self._needs_challenge(cutoff):
-                self._may_challenge = False
+            if not self._has_challenged and self._needs_challenge(cutoff):
+                self._has_challenged = True
                 relaxation.challenge(self._spins)
                 break
             hoped = min(bound - self.form.constant - relaxation.estimate, last - bound)
@@ -123,11 +123,11 @@ class _Descent:
         return looks_tight and room < tuning.SPIN_ROOM_SHARE * (self.bound - cutoff)
 
     def has_stalled(self, cutoff: float, patience: float) -> bool:
-        """Whether the gap is over `patience` times what the later half of the rounds closed."""
+        """Whether a challenge failed, or the gap is over `patience` times the later rounds' progress."""
+        if self._has_challenged:
+            return not self.relaxation.is_challenged
         earlier = [bound for rounds, bound in self._history if 2 * rounds <= self.relaxation.rounds]
-        if self.relaxation.is_challenged or not earlier:
-            return False
-        return self.bound - cutoff > patience * (earlier[-1] - self.bound)
+        return bool(earlier) and self.bound - cutoff > patience * (earlier[-1] - self.bound)
 
     def better_assignment(self, hyperplanes: int) -> Ints | None:
         """Round the vectors, and return the result if it is this leaf's best so far."""

@@ -10,6 +10,7 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.reducing import reduce
+from polytope.provers.scheduler import overtime
 
 
 class MomentBound:
@@ -34,7 +35,7 @@ class MomentBound:
             self._ledger.offer(factorwise(problem), "pruning and elimination")
             if self._ledger.closed or not problem.layout.variable_count:
                 return False
-            self._take_turn = _admm(self._ledger, problem, turn)
+            self._take_turn = _admm(self._ledger, problem, overtime(self._ledger, turn))
         return self._take_turn(turn)
 
 

@@ -69,6 +69,16 @@ def test_solve_closes_a_dense_max_cut_that_elimination_cannot():
     assert polytope.check(model, solution.certificate).upper == solution.lower
 
 
+def test_a_challenge_closes_a_chain_of_real_weights_at_the_root():
+    """Its relaxation is tight, but plain rounds in single precision stop short of the tolerance."""
+    pairs = np.array(list(itertools.combinations(range(40), 2)))
+    weights = np.random.default_rng(0).normal(size=len(pairs)) / (pairs[:, 1] - pairs[:, 0]) ** 2.5
+    model = Model.from_tables([2] * 40, [(pairs, weights[:, None, None] * np.eye(2))], log=True)
+    ledger = ledger_of(model)
+    branch_on_spins(ledger, ledger.problem)(ledger.budget, branchings=1)
+    assert replayed(model, ledger).status == "solved"
+
+
 def test_odd_cliques_need_their_own_inequality():
     """On seven nodes the plain semidefinite bound is 12.25, and the cycle relaxation's 14."""
     pairs = list(itertools.combinations(range(7), 2))
