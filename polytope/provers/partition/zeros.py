@@ -4,6 +4,8 @@ import math
 from contextlib import suppress
 
 from messagepassing import Budget, OverBudget
+from messagepassing.elimination import elimination_order
+from messagepassing.speeds import speeds
 from polytope.proof.derivation import Problem
 from polytope.provers import tuning
 from polytope.provers.counting import Counting, is_logical, suits
@@ -12,8 +14,8 @@ from polytope.provers.partition.exact import ExactSum
 
 
 def count_logical(ledger: Ledger) -> Problem:
-    """Search a logical model before any other method. Returns its simplest form."""
-    if not is_logical(ledger.problem):
+    """Search a wide logical model before any other method. Returns its simplest form."""
+    if not is_logical(ledger.problem) or _is_narrow(ledger):
         return ledger.problem
     problem = _count(ledger, ledger.problem, ledger.budget.fraction(tuning.LOGICAL_COUNTING_SHARE))
     if ledger.wants_marginals and not ledger.wanted.all():
@@ -29,6 +31,14 @@ def count_weighted(ledger: Ledger, problem: Problem, turn: Budget) -> None:
     smaller = _count(ledger, problem, share)
     if not ledger.answered and smaller.layout.state_count < problem.layout.state_count:
         ExactSum(smaller, ledger.wants_marginals, turn).offer(ledger, turn)
+
+
+def _is_narrow(ledger: Ledger) -> bool:
+    share = ledger.budget.fraction(tuning.COUNTING_ORDER_SHARE)
+    order = elimination_order(
+        ledger.problem.layout, tries=1, budget=share, widest=tuning.NARROW_FORMULA_WIDTH
+    )
+    return speeds().entry * order.total < tuning.BRIEF_COUNTING_SECONDS
 
 
 def _count(ledger: Ledger, problem: Problem, share: Budget) -> Problem:

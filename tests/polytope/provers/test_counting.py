@@ -15,6 +15,7 @@ from polytope.proof.verdict import pose
 from polytope.provers.counting import Counting
 from polytope.provers.ledger import Ledger
 from polytope.provers.logic import with_whole_clauses
+from polytope.provers.partition import zeros
 from tests import reference
 from tests.polytope.proof.test_counting import model_with_zeros
 
@@ -42,16 +43,16 @@ def random_formula(variables, clauses, seed):
 
 
 def test_weighted_queens_have_the_value_and_marginals_of_their_placements():
-    weights, boards = np.random.default_rng(0).uniform(0.2, 3, (9, 9)), np.array(list(placements(9)))
-    masses = weights[np.arange(9), boards].prod(axis=1)
-    model = queens(9, weights)
+    weights, boards = np.random.default_rng(0).uniform(0.2, 3, (10, 10)), np.array(list(placements(10)))
+    masses = weights[np.arange(10), boards].prod(axis=1)
+    model = queens(10, weights)
     solution = polytope.solve(model, "mar")
     verdict = polytope.check(model, solution.certificate)
     assert verdict.status == "solved"
     assert "count" in {step.rule for step in solution.certificate.steps}
     assert verdict.lower <= math.log(masses.sum()) <= verdict.upper
-    for row in range(9):
-        marginal = np.bincount(boards[:, row], masses, 9) / masses.sum()
+    for row in range(10):
+        marginal = np.bincount(boards[:, row], masses, 10) / masses.sum()
         assert verdict.marginals.lower[row] == pytest.approx(marginal, abs=1e-9)
 
 
@@ -74,8 +75,9 @@ def test_the_prover_reports_the_best_query_and_its_value():
             assert reference.value(model, (), {v: found[-1][v] for v in query}) == pytest.approx(value)
 
 
-def test_a_narrow_formula_that_defeats_clause_learning_is_contracted():
+def test_a_formula_that_defeats_clause_learning_is_left_to_contraction(monkeypatch):
     """Tseitin's parities on a torus have an odd total, and no short proof by resolution."""
+    monkeypatch.setattr(zeros, "_is_narrow", lambda _: False)
     edges = np.arange(2 * 8 * 8).reshape(2, 8, 8)
     scopes = np.stack([*edges, np.roll(edges[0], 1, 0), np.roll(edges[1], 1, 1)], -1).reshape(-1, 4)
     odd = np.indices([2] * 4).sum(axis=0) % 2
