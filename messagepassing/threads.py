@@ -25,12 +25,14 @@ def on_threads(task: Callable[[Item, Budget], Result], items: Iterable[Item], bu
     with ThreadPoolExecutor(budget.threads) as pool:
         try:
             futures = [pool.submit(task, item, shared) for item in items]
-            wait(futures, return_when=FIRST_EXCEPTION)
+            before_the_stop, _ = wait(futures, return_when=FIRST_EXCEPTION)
         finally:
             shared.stop()
     for future in futures:  # callers let OverBudget pass, so it must not hide another thread's fault
         with suppress(OverBudget):
             future.result()
+    for future in before_the_stop:  # the cause, since the others only ran out of time
+        future.result()
     return [future.result() for future in futures]
 
 

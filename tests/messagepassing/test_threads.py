@@ -44,3 +44,15 @@ def test_running_out_on_one_thread_does_not_hide_a_fault_on_another():
 
     with pytest.raises(ZeroDivisionError):
         on_threads(task, range(2), Budget(threads=2))
+
+
+def test_the_reason_for_stopping_is_that_of_the_thread_that_stopped_first():
+    def task(number, budget):
+        if number == 1:
+            raise OverBudget("it needs more memory")
+        while not budget.spent:
+            time.sleep(0.001)
+        budget.require()
+
+    with pytest.raises(OverBudget, match="more memory"):
+        on_threads(task, range(2), Budget(threads=2))
