@@ -32,7 +32,7 @@ class CostSearches:
         self._ledger, self._allowance = ledger, allowance
         self._on_given: list[Weighted] = []
         self._pairs: Problem | None = None
-        self._skipped = math.inf
+        self._skipped, self._first_upper = math.inf, ledger.upper
         for begin, problem in (
             (self._begin_stable_sets, given),
             (self._begin_cliques, given),
@@ -49,17 +49,21 @@ class CostSearches:
             return
         pairs = self._pairs
         shrunk = not pairs or reduced.layout.entry_count < tuning.SHRUNK_SHARE * pairs.layout.entry_count
-        if shrunk and _suits_soft_arcs(reduced):  # its messages have spoiled any whole costs
+        if shrunk and suits_soft_arcs(reduced):  # its messages have spoiled any whole costs
             pairs = reduced
         if not pairs:
             return
         from polytope.provers.map.nested_clusters import NestedClusters
-        from polytope.provers.map.soft_arc_search import soft_arc_tree
+        from polytope.provers.map.soft_arc_search import FallingCeilings, soft_arc_tree
         from polytope.provers.map.variable_neighbourhoods import VariableNeighbourhoods
 
         within_reach = self._skipped <= tuning.PROMISING_SKIPS
         weight = tuning.PROMISING_SOFT_ARCS_WEIGHT if within_reach else tuning.SOFT_ARCS_WEIGHT
         yield soft_arc_tree(self._ledger, pairs, self._allowance), weight
+        if self._ledger.width < tuning.NEARLY_TIGHT_SHARE * (self._first_upper - self._ledger.lower):
+            return  # the rest are for problems on which the relaxation says little
+        if not within_reach:
+            yield FallingCeilings(self._ledger, pairs), tuning.FALLING_CEILINGS_WEIGHT
         if tuning.FIRST_CLUSTER_SIZE < pairs.layout.variable_count <= tuning.MOST_CLUSTERED_VARIABLES:
             clusters = NestedClusters(self._ledger, pairs)
             yield clusters, tuning.NESTED_CLUSTERS_WEIGHT
@@ -81,7 +85,7 @@ class CostSearches:
             tree(share, tuning.FIRST_CLIQUE_BRANCHINGS)
 
     def _begin_soft_arcs(self, problem: Problem, _: Budget) -> None:
-        if _suits_soft_arcs(problem):
+        if suits_soft_arcs(problem):
             from polytope.provers.map.soft_arc_search import node_work, try_search
 
             self._pairs = problem
@@ -90,7 +94,7 @@ class CostSearches:
                 self._skipped = try_search(self._ledger, problem, tuning.TRIAL_WORK, self._ledger.budget)
 
 
-def _suits_soft_arcs(problem: Problem) -> bool:
+def suits_soft_arcs(problem: Problem) -> bool:
     """Cuts, squares and colourings are far stronger on a binary model."""
     layout, graph = problem.layout, problem.graph
     if layout.factor_count == layout.variable_count or graph.is_binary or not graph.is_pairwise:

@@ -26,6 +26,7 @@ from polytope.provers.scheduler import overtime
 @dataclass(eq=False)
 class _Cluster:
     ledger: Ledger
+    problem: Problem
     outer: "_Cluster | None"
     unsolved: int = 0  # of the clusters directly inside it
 
@@ -39,7 +40,7 @@ class _Attempt:
 
 class NestedClusters:
     """A prover for a pairwise problem. A cluster is tried once those inside it are solved, and then again
-    with ever more work."""
+    with ever more work. The outermost is the whole problem."""
 
     def __init__(self, ledger: Ledger, problem: Problem) -> None:
         self._ledger, self._problem = ledger, problem
@@ -51,14 +52,14 @@ class NestedClusters:
         if self._attempts is None:
             self._attempts = []
             levels = list(nested_labels(self._problem, factorwise(self._problem).upper - self._ledger.lower))
-            self._divide(_Cluster(self._ledger, None), self._problem, levels)
+            self._divide(_Cluster(self._ledger, self._problem, None), levels)
         while self._attempts and not (turn.spent or self._ledger.closed):
             attempt = heapq.heappop(self._attempts)
             ledger = attempt.cluster.ledger
             upper = ledger.upper
-            skipped = try_search(ledger, ledger.problem, attempt.work, overtime(self._ledger, turn))
+            skipped = try_search(ledger, attempt.cluster.problem, attempt.work, overtime(self._ledger, turn))
             if not skipped:
-                if ledger.upper < upper and ledger.assignment is not None:
+                if attempt.cluster.outer and ledger.upper < upper and ledger.assignment is not None:
                     optimum = ledger.problem.assignment_in(self._problem, ledger.assignment)
                     self.optima[:] = [*(old for old in self.optima if old[optimum >= 0].max() < 0), optimum]
                 self._solved(attempt.cluster)
@@ -66,35 +67,31 @@ class NestedClusters:
                 self._enqueue(attempt.cluster, tuning.CLUSTER_WORK_GROWTH * attempt.work)
         return bool(self._attempts)
 
-    def _divide(self, cluster: _Cluster, problem: Problem, levels: list[Ints]) -> None:
+    def _divide(self, cluster: _Cluster, levels: list[Ints]) -> None:
         """Make the clusters inside this one, by the last of the levels that divides it."""
         levels = [labels for labels in levels if np.ptp(labels)]
         if not levels:
-            self._ready(cluster)
+            self._enqueue(cluster, tuning.FIRST_CLUSTER_WORK)
             return
-        layout = problem.layout
+        problem, layout = cluster.problem, cluster.problem.layout
         labels = _with_lone_variables_together(levels[-1])
         ends, starts = levels[-1][layout.scope_variables], layout.scope_offsets[:-1]
         between = np.minimum.reduceat(ends, starts) != np.maximum.reduceat(ends, starts)
         ledgers = cluster.ledger.split(flatten(problem, between), labels)
         cluster.unsolved = len(ledgers)
         for label, ledger in enumerate(ledgers):
-            inner = _Cluster(ledger, cluster)
+            inner = _Cluster(ledger, ledger.problem, cluster)
             if ledger.problem.layout.arities.max() == 1:
                 ledger.offer_guess()
                 self._solved(inner)
             else:
-                self._divide(inner, ledger.problem, [finer[labels == label] for finer in levels[:-1]])
+                self._divide(inner, [finer[labels == label] for finer in levels[:-1]])
 
     def _solved(self, cluster: _Cluster) -> None:
         if outer := cluster.outer:
             outer.unsolved -= 1
             if not outer.unsolved:
-                self._ready(outer)
-
-    def _ready(self, cluster: _Cluster) -> None:
-        if cluster.outer:  # the whole is left to the tree, which wastes no work
-            self._enqueue(cluster, tuning.FIRST_CLUSTER_WORK)
+                self._enqueue(outer, tuning.FIRST_CLUSTER_WORK)
 
     def _enqueue(self, cluster: _Cluster, work: float) -> None:
         assert self._attempts is not None

@@ -25,6 +25,7 @@ from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
 from polytope.provers.map.reducing import LeafIncumbent
+from polytope.provers.scheduler import overtime
 
 NAME = "search with soft arc consistency"
 
@@ -43,14 +44,39 @@ def reopener(ledger: Ledger, root: Problem) -> Callable[[Problem, Bound], Leaf]:
     return functools.partial(_leaf, ledger.problem)
 
 
-def try_search(ledger: Ledger, problem: Problem, work: float, budget: Budget) -> int:
-    """Search a pairwise problem for so much work, and return how many subtrees that skipped.
+class FallingCeilings:
+    """A prover for a search that cannot finish: refuting only what scores above a ceiling takes far less."""
+
+    def __init__(self, ledger: Ledger, problem: Problem) -> None:
+        self._ledger, self._problem = ledger, problem
+        self._work, self._share = tuning.FIRST_CLUSTER_WORK, 0.5
+
+    def __call__(self, turn: Budget) -> bool:
+        ledger = self._ledger
+        while ledger.width < math.inf and self._work < tuning.MOST_CLUSTER_WORK:
+            upper = ledger.upper
+            ceiling = upper - self._share * ledger.width
+            try_search(ledger, self._problem, self._work, overtime(ledger, turn), ceiling)
+            if ledger.upper < upper:
+                self._share = min(2 * self._share, 0.5)
+            else:
+                self._share = max(self._share / 2, tuning.LEAST_CEILING_SHARE)
+                self._work *= 2
+            if turn.spent or ledger.closed:
+                break
+        return self._work < tuning.MOST_CLUSTER_WORK
+
+
+def try_search(
+    ledger: Ledger, problem: Problem, work: float, budget: Budget, ceiling: float = -math.inf
+) -> int:
+    """Search a pairwise problem for what beats the ceiling, and return how many subtrees the work left out.
 
     The checker is several times slower than the search, so it is shown only a finished one.
     """
     problem = problem.under(budget)
     while not ledger.closed and problem.layout.variable_count:
-        incumbent = LeafIncumbent(ledger.problem, ledger.cutoff)
+        incumbent = LeafIncumbent(ledger.problem, max(ledger.cutoff, ceiling))
         search = SoftArcSearch(problem, incumbent, work)
         if incumbent.assignment is None:
             if not search.nodes.skipped:

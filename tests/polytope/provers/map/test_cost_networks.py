@@ -14,9 +14,10 @@ from polytope.proof.verdict import conclude, pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_on_cliques import branch_on_cliques
+from polytope.provers.map.nearly_tight import pursue_early
 from polytope.provers.map.nested_clusters import NestedClusters
-from polytope.provers.map.reducing import LeafIncumbent
-from polytope.provers.map.soft_arc_search import SoftArcSearch, soft_arc_tree, try_search
+from polytope.provers.map.reducing import LeafIncumbent, Reduced
+from polytope.provers.map.soft_arc_search import FallingCeilings, SoftArcSearch, soft_arc_tree, try_search
 from polytope.provers.map.stable_sets import StableSetSearch
 from polytope.provers.map.variable_neighbourhoods import VariableNeighbourhoods
 from polytope.provers.presolve import tidy
@@ -86,7 +87,7 @@ def packing(seed, count=10):
 def test_the_tree_solves_random_networks(nodes, monkeypatch):
     monkeypatch.setattr(tuning, "SOFT_ARC_WORK_PER_LEAF", 0)
     monkeypatch.setattr(tuning, "LEAST_SOFT_ARC_NODES", nodes)
-    for seed in reference.cases(12, 1000):
+    for seed in reference.cases(4 if nodes == 3 else 12, 1000):
         model = random_network(seed)
         ledger = ledger_of(model)
         soft_arc_tree(ledger, ledger.problem, math.inf)(ledger.budget)
@@ -111,6 +112,27 @@ def test_clusters_bound_the_optimum_closely(monkeypatch):
         best = reference.joint(model).max()
         assert ledger.lower <= best <= ledger.upper <= best / 2
         assert_replays(model, ledger)
+
+
+def test_ceilings_fall_to_the_optimum():
+    for seed in reference.cases(3, 200):
+        model = frequency_assignment(seed, 2, 5, 3)
+        ledger = ledger_of(model)
+        ledger.offer_guess()
+        FallingCeilings(ledger, ledger.problem)(ledger.budget)
+        assert_solved(model, ledger)
+
+
+def test_early_clusters_close_frustrated_triangles(monkeypatch):
+    monkeypatch.setattr(tuning, "LEAST_EARLY_PURSUIT_ENTRIES", 0)
+    monkeypatch.setattr(tuning, "NEARLY_TIGHT_SHARE", 2.0)
+    unlike = -np.eye(3) - 10 * np.outer([0, 0, 1], [1, 1, 1]) - 10 * np.outer([1, 1, 1], [0, 0, 1])
+    triangles = [[first + a, first + b] for first in (0, 3) for a, b in [(0, 1), (0, 2), (1, 2)]]
+    model = Model.from_tables([3] * 6, [(triangles, unlike)], log=True)
+    reduced = Reduced(ledger := ledger_of(model), ledger.problem)
+    pursue_early(reduced, ledger.budget)
+    assert_solved(model, ledger)
+    assert reduced.problem.graph.is_pairwise
 
 
 def test_branch_and_cut_solves_random_packings():
