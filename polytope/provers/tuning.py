@@ -106,7 +106,7 @@ NARROW_BUCKETS_WEIGHT = 6.0  # on a narrow model they usually finish the proof
 BRANCH_AND_CUT_WEIGHT = 3.0  # the main prover of sparse binary pairwise models
 DENSE_SPINS_WEIGHT = 12.0  # on a dense one, nothing else comes near the semidefinite bound
 DENSE_CUTS_WEIGHT = 1.5  # unless most of its couplings are weak
-BRANCH_ON_STATES_WEIGHT = 3.0  # the main prover of all others
+BRANCH_ON_STATES_WEIGHT = 3.0  # the main prover of models with wider tables
 ASSIGNMENTS_WEIGHT = 1.5  # a better cutoff helps every other prover
 SEMIDEFINITE_WEIGHT = 0.8  # its first turn is long, so it starts late
 WIDE_BUCKETS_WEIGHT = 0.7  # on a wide model they are usually loose
@@ -168,9 +168,10 @@ MOST_CLUSTERED_VARIABLES = 1000  # clustering takes cubic time
 STABLE_SETS_WEIGHT = 10.0  # a round that is cut short is lost, so it needs long turns
 BRANCH_ON_CLIQUES_WEIGHT = 5.0  # the main prover of packing problems
 PROMISING_SOFT_ARCS_WEIGHT = 30.0  # it lowers no bound until it ends, so it soon has the least reward
-SOFT_ARCS_WEIGHT = 2.0  # where it is unlikely to end
-NESTED_CLUSTERS_WEIGHT = 3.0  # their bound is often the best, where the relaxation says little
-VARIABLE_NEIGHBOURHOODS_WEIGHT = 2.0  # a better assignment shrinks every tree
+SOFT_ARCS_WEIGHT = 1.0  # where it is unlikely to end
+FALLING_CEILINGS_WEIGHT = 1.0  # it earns more wherever the relaxations say little
+NESTED_CLUSTERS_WEIGHT = 5.0  # their bound is often the best, where the relaxation says little
+VARIABLE_NEIGHBOURHOODS_WEIGHT = 3.0  # a better assignment shrinks every tree
 
 # MAP: map/soft_arc_search.py. Work counts the entries of the tables once for each node; 5e10 take a second.
 SOFT_ARC_PAIR_WORK = 700  # what a table costs beside its entries
@@ -181,6 +182,7 @@ SOFT_ARC_BYTES_PER_ENTRY = 40  # both directions of each table in singles, and t
 SOFT_ARC_STACK_BYTES = 64  # for each number of a node, so that the stack takes a sixteenth of the memory
 SOFT_ARC_LEAF_BYTES_PER_ENTRY = 24  # the tables of an open leaf, with their radii
 GAP_SHARE_OF_CAP = 0.75  # messages overshoot the gap, and cutting them off at the cap weakens the bound
+LEAST_CEILING_SHARE = 0.05  # of the gap; a smaller step does not repay its check
 FALSE_SOLUTION_SHARE = 0.2  # of the nodes, given up at each: it leaves a part open, and ties come in floods
 
 # MAP: map/nested_clusters.py
@@ -195,6 +197,14 @@ MOST_CLUSTER_WORK = 1e12  # a larger search would be one step of minutes
 NEIGHBOURHOOD_WORK = 3e8  # about what it costs to set a search up
 NEIGHBOURHOOD_PATIENCE = 12  # failures in a row; later descents try the same places again
 PLANTED_SHARE = 0.8  # of the clusters' optima, so that two which clash are also tried apart
+
+# MAP: map/nearly_tight.py
+LEAST_EARLY_PURSUIT_ENTRIES = (
+    200_000  # with fewer, solving the relaxation in full takes a fraction of a second
+)
+FIRST_PURSUIT_ROUNDS = 2  # of PDHG; after one, the beliefs point to few clusters
+NEARLY_TIGHT_SHARE = 0.05  # of the gap before any message
+PURSUIT_STALL_SHARE = 0.8  # of the gap: after a round that leaves more, the other provers should start
 
 # MAP: map/stable_sets.py
 LEAST_COLOURING_DENSITY = 0.05  # of all pairs; in a sparser graph the classes are small, and cuts do better

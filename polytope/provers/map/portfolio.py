@@ -25,6 +25,7 @@ from polytope.provers.map.binary_pairwise import BinarySearches, is_binary_pairw
 from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import descend, tighten_with_clusters
 from polytope.provers.map.moment_bound import MomentBound
+from polytope.provers.map.nearly_tight import pursue_early
 from polytope.provers.map.primal_heuristics import round_strictly, satisfy, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
 from polytope.provers.map.submodular import closed_by_minimum_cut
@@ -114,9 +115,10 @@ class _MapPortfolio:
         if self._binary:
             yield from self._binary.provers()
         if not self._binary or problem.graph.has_zeros:
-            smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
-            tree = branch_on_states(ledger, problem, self._allowance)
-            yield tree, tuning.BRANCH_ON_STATES_WEIGHT * smallness
+            if not cost_networks.suits_soft_arcs(problem):
+                smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
+                tree = branch_on_states(ledger, problem, self._allowance)
+                yield tree, tuning.BRANCH_ON_STATES_WEIGHT * smallness
             yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
             yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
@@ -144,6 +146,7 @@ def _relax(reduced: Reduced, budget: Budget) -> None:
     ledger = reduced.ledger
     with contextlib.suppress(OverBudget):
         reduced.problem = reduce(ledger, reduced.problem)
+        pursue_early(reduced, budget)
     entries = math.inf
     while 0 < reduced.problem.layout.entry_count < tuning.RELAX_AGAIN_SHARE * entries and not ledger.done:
         entries = reduced.problem.layout.entry_count
