@@ -13,7 +13,7 @@ from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
 from messagepassing.kernels import kernel, subroutine
 
 Scope = frozenset[int]  # of steps
-Groups = list[list[int]]  # of tables
+Groups = list[tuple[list[int], Scope]]  # some tables, and a scope that covers theirs
 Divide = Callable[[int, dict[int, Scope]], Groups]  # takes a step and its tables
 
 
@@ -56,7 +56,7 @@ class _BucketWalk(NamedTuple):
     links: Ints
     receivers: Ints  # the message that each table went into, or −1
     offsets: Ints
-    scopes: Ints  # at least half empty when a step begins, which is room for all its messages
+    scopes: Ints  # at least half empty when a step begins, which is room for its message
 
 
 def walk_buckets(
@@ -73,7 +73,7 @@ def walk_buckets(
     `absent` count as being in no table, and `divide` may mark later ones.
     """
     count, factors = len(order), layout.factor_count
-    most = factors + count + len(layout.scope_variables)
+    most = factors + count + 1  # until a bucket is divided
     walk = _BucketWalk(
         states=layout.cardinalities[order].astype(float),
         absent=np.zeros(count, bool) if absent is None else absent,
@@ -93,12 +93,12 @@ def walk_buckets(
             walk = walk._replace(scopes=np.resize(walk.scopes, 4 * walk.offsets[message]))
         step, message, too_large = _advance(walk, step, count, message, float(limit))
         if too_large and divide:
-            for group in divide(step, _waiting(walk, step)):
-                chain = [*group, -1]
-                walk.heads[step] = chain[0]
-                walk.links[group] = chain[1:]
-                message = _advance(walk, step, step + 1, message, math.inf)[1]
+            for group, scope in divide(step, _waiting(walk, step)):
+                later = sorted(other for other in scope if other > step and not walk.absent[other])
+                walk = _sent(walk, group, message, later)
+                message += 1
             step += 1
+            walk.firsts[step] = message
     offsets = walk.offsets[: message + 1].copy()
     tables = Layout(layout.cardinalities, offsets, order[walk.scopes[: offsets[-1]]])
     receivers = walk.receivers[:message]
@@ -113,6 +113,22 @@ def _waiting(walk: _BucketWalk, step: int) -> dict[int, Scope]:
         scopes[table] = frozenset(walk.scopes[walk.offsets[table] : walk.offsets[table + 1]].tolist())
         table = int(walk.links[table])
     return dict(reversed(scopes.items()))
+
+
+def _sent(walk: _BucketWalk, tables: list[int], message: int, scope: list[int]) -> _BucketWalk:
+    """The walk once the tables have gone into a message on these steps, with room for one from each step."""
+    start = walk.offsets[message]
+    end = start + len(scope)
+    if end > len(walk.scopes):
+        walk = walk._replace(scopes=np.resize(walk.scopes, 4 * end))
+    if message + len(walk.states) >= len(walk.links):
+        more = {name: np.full(len(walk.links), -1) for name in ("links", "receivers", "offsets")}
+        walk = walk._replace(**{name: np.append(getattr(walk, name), room) for name, room in more.items()})
+    walk.receivers[tables] = message
+    walk.scopes[start:end], walk.offsets[message + 1] = scope, end
+    home = scope[0] if scope else len(walk.states)
+    walk.links[message], walk.heads[home] = walk.heads[home], message
+    return walk
 
 
 @subroutine

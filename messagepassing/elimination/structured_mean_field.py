@@ -25,11 +25,11 @@ def cut_set(layout: Layout, order: Ints, limit: float, budget: Budget, given: Bo
     cut = np.zeros(len(order), bool) if given is None else given[order]
 
     def cut_latest(step: int, tables: dict[int, Scope]) -> Groups:
-        size = states[step]
-        for member in sorted(frozenset().union(*tables.values()) - {step}):
+        size, scope = states[step], frozenset().union(*tables.values())
+        for member in sorted(scope - {step}):
             size *= 1 if cut[member] else states[member]
             cut[member] |= size > limit
-        return [list(tables)]
+        return [(list(tables), scope)]
 
     walk_buckets(layout, order, budget, cut, limit, cut_latest)
     return cut[np.argsort(order)]

@@ -43,6 +43,18 @@ class Matching(NamedTuple):
 
 
 @subroutine
+def _largest(values: Floats) -> float:
+    """Four at a time, so that most comparisons need not wait for the one before."""
+    top, fours = -np.inf, len(values) // 4
+    for four in range(fours):
+        k = 4 * four
+        top = max(top, max(max(values[k], values[k + 1]), max(values[k + 2], values[k + 3])))
+    for k in range(4 * fours, len(values)):
+        top = max(top, values[k])
+    return top
+
+
+@subroutine
 def _transfer(structure: Structure, state: Matching, table: int, entries: Floats, mode: np.integer) -> None:
     """Add or multiply a table into its mini-bucket, or sum or maximise the mini-bucket onto the table."""
     offsets, variables = structure.scope_offsets, structure.scope_variables
@@ -63,11 +75,22 @@ def _transfer(structure: Structure, state: Matching, table: int, entries: Floats
         if inner == 0 and (outer >= INNER_RUN or slot == offsets[clique]):
             places[outer] = 0
             inner, outer = outer, 1
+    # Most runs meet one entry of the table, or consecutive ones. Those loops need no `places`, and vectorise.
+    is_constant, is_contiguous = places[inner - 1] == 0, True
+    for k in range(inner):
+        is_contiguous &= places[k] == k
     for row in range(outer):
         here = np.uint64(row * inner)
         there = np.uint64(structure.table_offsets[table] + places[inner + row])
         run = np.uint64(inner)
-        if mode == ADD:
+        if mode == ADD and is_constant:
+            entry = entries[there]
+            for k in range(run):
+                joint[here + k] += entry
+        elif mode == ADD and is_contiguous:
+            for k in range(run):
+                joint[here + k] += entries[there + k]
+        elif mode == ADD:
             for k in range(run):
                 joint[here + k] += entries[there + np.uint64(places[k])]
         elif mode == MULTIPLY:
@@ -76,6 +99,11 @@ def _transfer(structure: Structure, state: Matching, table: int, entries: Floats
         elif mode == SUM:
             for k in range(run):
                 entries[there + np.uint64(places[k])] += joint[here + k]
+        elif is_constant:
+            entries[there] = max(entries[there], _largest(joint[here : here + run]))
+        elif is_contiguous:
+            for k in range(run):
+                entries[there + k] = max(entries[there + k], joint[here + k])
         else:
             for k in range(run):
                 target = there + np.uint64(places[k])
@@ -86,30 +114,32 @@ def _transfer(structure: Structure, state: Matching, table: int, entries: Floats
 def _send(joint: Floats, message: Floats, weight: float, maximised: bool) -> None:
     count, scale = len(message), 1.0 if maximised else 1 / weight
     for column in range(count):
-        top, total = -np.inf, 0.0
-        for place in range(column, len(joint), count):
-            top = max(top, joint[np.uint64(place)] * scale)
-        if maximised or top == -np.inf:
-            message[column] = top
-            continue
-        for place in range(column, len(joint), count):
-            total += math.exp(joint[np.uint64(place)] * scale - top)
-        message[column] = weight * (top + math.log(total))
+        message[column] = -np.inf
+    for start in range(0, len(joint), count):
+        for column in range(count):
+            message[column] = max(message[column], joint[np.uint64(start + column)] * scale)
+    if maximised:
+        return
+    for column in range(count):
+        top, total = message[column], 0.0
+        if top > -np.inf:
+            for place in range(column, len(joint), count):
+                total += math.exp(joint[np.uint64(place)] * scale - top)
+            message[column] = weight * (top + math.log(total))
 
 
 @subroutine
 def _believe(joint: Floats, message: Floats, context: Floats, weight: float, maximised: bool) -> float:
     """Turn a mini-bucket's table into its belief, and return the conditional entropy."""
-    count, scale, top = len(message), 1 / weight, -np.inf
+    count, scale = len(message), 1 / weight
     for start in range(0, len(joint), count):
         for column in range(count):
             place = np.uint64(start + column)
             sent = message[column] if message[column] > -np.inf else 0.0
             joint[place] = (joint[place] - sent) * scale + context[column]
-            top = max(top, joint[place])
     if maximised:
         return 0.0
-    entropy, total = 0.0, 1e-300
+    top, entropy, total = _largest(joint), 0.0, 1e-300
     for start in range(0, len(joint), count):
         for column in range(count):
             place = np.uint64(start + column)
@@ -128,11 +158,10 @@ def _listen(structure: Structure, state: Matching, table: int, logs: Floats, max
     for place in range(len(logs)):
         logs[place] = -np.inf if maximised else 0.0
     _transfer(structure, state, table, state.contexts, MAXIMISE if maximised else SUM)
-    top = -np.inf
-    for place in range(len(logs)):
-        if not maximised:
+    if not maximised:
+        for place in range(len(logs)):
             logs[place] = math.log(logs[place]) if logs[place] > 0 else -np.inf
-        top = max(top, logs[place])
+    top = _largest(logs)
     depth = state.depth if maximised else SUM_DEPTH
     for place in range(len(logs)):
         logs[place] = state.shares[table] * max(logs[place] - top, -depth) if top > -np.inf else 0.0

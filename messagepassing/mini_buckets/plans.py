@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import chain
 
 import numpy as np
@@ -21,6 +22,7 @@ from messagepassing.elimination.bucket_walk import Buckets, Groups, Scope, walk_
 
 CANDIDATES = 24  # a table looks for room, and a mini-bucket for partners, among this many mini-buckets
 PARTNERS = 3
+MOST_OVERLAP = 2  # variables added to a mini-bucket; on a dense graph it would otherwise fill up
 MAX_MATCH = 1024  # entries of a shift, each of which goes into the certificate
 SUM_COST = 2.5  # of a summed variable's entry, against a maximised one's
 LARGEST_LIMIT, LEAST_LIMIT = 2**24, 2**6  # unless memory demands less
@@ -29,6 +31,9 @@ HUGE = 100  # log2 of a size that stands for all larger ones
 WORK_PER_TRY = 150  # for each slot: the work that justifies one more try at an order
 MEMORY_SHARE = 0.5  # for the tables of a plan; the rest is for search
 LEAST_ANNEALING_GAIN = 0.5  # in log2 of the entries; after a run that gains less, the next waits for a round
+REHEATING_SWEEPS = 300  # fewer change an order too little, and more forget it
+REHEATING_PATIENCE = 6  # runs in a row that may fail
+WIDTH_COST = 0.1  # in log2 of the splits, for each doubling of the entries, which a search must tell apart
 
 Cost = Callable[[Order], float]
 
@@ -66,10 +71,10 @@ class Sizing:
         self.layout, self.maximised = layout, maximised
         self.variables = np.argsort(maximised, kind="stable")
         self.order = measure_order(layout, self.variables)
+        self.narrowest = self.order  # of those considered, the one with the fewest entries
         self._copies = 1.0  # in the last plan, the entries for each clique over the limit, in limits
         self._seed = 0
         self._sweeps = FIRST_SWEEPS  # of the next annealing
-        self._least_log_total = math.inf  # that annealing has reached
         self._annealed = False  # whether annealing has beaten min-fill, whose further tries are then in vain
 
     def work(self, order: Order, limit: float) -> float:
@@ -95,43 +100,78 @@ class Sizing:
 
     def reorder(self, work: float, exact_work: float, budget: Budget) -> None:
         """Look for an order that is exact within `exact_work`, or else whose cliques pass the limit least."""
-        cost = self._cost(work, exact_work, budget.memory)
-        tries = 1 + int(work / (WORK_PER_TRY * (1 + len(self.layout.scope_variables))))
-        self._consider(self._greedy_order(1 if self._annealed else tries, cost, budget), cost)
+        cost = self._cost(self._excess(work, budget), exact_work, budget.memory)
+        if self.allows_exact(self.narrowest, exact_work, budget.memory):
+            self._consider(self.narrowest, cost)
+        elif not self._annealed:
+            tries = 1 + int(work / (WORK_PER_TRY * (1 + len(self.layout.scope_variables))))
+            self._consider(self._greedy_order(tries, cost, budget), cost)
 
     def anneal(self, work: float, exact_work: float, budget: Budget) -> None:
-        """Anneal fresh orders, each twice as slowly as the last, while that gains and the time lasts."""
-        cost = self._cost(work, exact_work, budget.memory)
-        if self.maximised.any() and not self.maximised.all():
-            return
-        while not self.allows_exact(self.order, exact_work, budget.memory):
-            if annealing_seconds(self.layout, self._sweeps) > budget.seconds_left:
-                return
+        """Anneal fresh orders and, for a maximum, reheat the best. None can keep some variables for last."""
+        if not self.maximised.any():
+            cost = self._cost(self._excess(work, budget), exact_work, budget.memory)
+            self._anneal_afresh(cost, exact_work, budget)
+        elif self.maximised.all():
+            cost = self._cost(self._splits(work, budget), exact_work, budget.memory)
+            self._anneal_afresh(cost, exact_work, budget)
+            if self._annealed:
+                self._reheat(cost, exact_work, budget)
+
+    def _anneal_afresh(self, cost: Cost, exact_work: float, budget: Budget) -> None:
+        """From min-fill, each time twice as slowly as the last, while that makes the cliques smaller."""
+        while self._may_anneal(self._sweeps, exact_work, budget):
             start = self._greedy_order(2, lambda order: order.log_total, budget)
             if start.log_largest > WIDEST_TO_ANNEAL:
                 return
             found = annealed_order(self.layout, start, self._sweeps, self._seed, budget)
+            gain = self.narrowest.log_total - found.log_total
             self._sweeps = min(2 * self._sweeps, MOST_SWEEPS)
             self._annealed |= self._consider(found, cost)
-            if found.log_total > self._least_log_total - LEAST_ANNEALING_GAIN:
+            if gain < LEAST_ANNEALING_GAIN:
                 return
-            self._least_log_total = found.log_total
 
-    def _cost(self, work: float, exact_work: float, memory: int) -> Cost:
-        """The least total size is a poor guide for mini-buckets: on a grid it makes every clique wide.
+    def _reheat(self, cost: Cost, exact_work: float, budget: Budget) -> None:
+        """Climb through orders of much the same width, whose splits differ by a factor of two."""
+        failures = 0
+        while failures < REHEATING_PATIENCE and self._may_anneal(REHEATING_SWEEPS, exact_work, budget):
+            self._seed += 1
+            found = annealed_order(self.layout, self.order, REHEATING_SWEEPS, self._seed, budget)
+            failures = 0 if cost(found) < cost(self.order) else failures + 1
+            self._consider(found, cost)
 
-        The excess over the limit counts the splits. Its square also minds the widest cliques, which decide
-        whether a search for a maximum can finish.
-        """
-        power = 2 if self.maximised.all() else 1
-        log_limit = math.log2(self.limit(work, memory))
+    def _may_anneal(self, sweeps: int, exact_work: float, budget: Budget) -> bool:
+        is_needed = not self.allows_exact(self.order, exact_work, budget.memory)
+        return is_needed and annealing_seconds(self.layout, sweeps) <= budget.seconds_left
+
+    def _cost(self, looseness: Cost, exact_work: float, memory: int) -> Cost:
+        """An order that allows exact elimination beats all that do not."""
 
         def cost(order: Order) -> float:
             if self.allows_exact(order, exact_work, memory):
                 return order.log_total - HUGE
-            return float((np.maximum(order.log_sizes - log_limit, 0) ** power).sum())
+            return looseness(order)
 
         return cost
+
+    def _excess(self, work: float, budget: Budget) -> Cost:
+        """How far the cliques pass the limit. The total size is a poor guide: it makes all a grid's wide."""
+        log_limit = math.log2(self.limit(work, budget.memory))
+        return lambda order: float(np.maximum(order.log_sizes - log_limit, 0).sum())
+
+    def _splits(self, work: float, budget: Budget) -> Cost:
+        """The splits of the order's plan, as a log. Among narrow orders they foretell the bound best."""
+        limit = self.limit(work, budget.memory)
+        untimed = replace(
+            budget, deadline=math.inf
+        )  # a plan takes far less than the annealing that it judges
+
+        @cache
+        def splits(order: Order) -> float:
+            plan = plan_buckets(self.layout, depth_first(order, self.maximised), limit, untimed)
+            return math.log2(1 + plan.count - self.layout.variable_count) + WIDTH_COST * order.log_total
+
+        return splits
 
     def _greedy_order(self, tries: int, cost: Cost, budget: Budget) -> Order:
         seed, self._seed = self._seed, self._seed + 1
@@ -140,12 +180,14 @@ class Sizing:
 
     def _consider(self, found: Order, cost: Cost) -> bool:
         """Take the order unless it costs more than the present one, and say whether it was taken."""
+        self.narrowest = min(found, self.narrowest, key=lambda order: order.log_total)
         self.order = min(found, self.order, key=cost)
         self.variables = depth_first(self.order, self.maximised)
         return self.order is found
 
     def plan(self, limit: float, budget: Budget) -> Plan:
-        plan = plan_buckets(self.layout, self.variables, limit, budget)
+        is_mixed = bool(self.maximised.any() and not self.maximised.all())
+        plan = plan_buckets(self.layout, self.variables, limit, budget, overlap=is_mixed)
         sizes = np.exp2(np.minimum(self.order.log_sizes, HUGE))
         if (wide := sizes > limit).any():
             self._copies = max((plan.sizes.sum() - sizes[~wide].sum()) / (limit * wide.sum()), 0.25)
@@ -161,15 +203,18 @@ def depth_first(order: Order, last: Bools) -> Ints:
     return variables[np.argsort(last[variables], kind="stable")]
 
 
-def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget) -> Plan:
+def plan_buckets(layout: Layout, order: Ints, limit: float, budget: Budget, *, overlap: bool = False) -> Plan:
     """Mini-buckets of at most `limit` entries, or of one table that is larger already."""
+    neighbours = _neighbours(layout, order) if overlap and limit < math.inf else None
     states = layout.cardinalities[order].tolist()
     matches: dict[Scope, set[int]] = {}  # in order of their steps, each of which is its scope's least
 
     def divide(step: int, tables: dict[int, Scope]) -> Groups:
         parts, groups = _partition(tables, states, limit)
+        if neighbours:
+            parts = _overlapping(parts, neighbours, states, limit)
         matches.update(_matches(parts, states))
-        return groups
+        return list(zip(groups, parts, strict=True))
 
     buckets = walk_buckets(layout, order, budget, limit=limit, divide=divide)
     shifts = [sorted(scope) for scope, members in matches.items() for _ in members]
@@ -202,11 +247,13 @@ def _size(scope: Iterable[int], states: list[int]) -> int:
     return math.prod(map(states.__getitem__, scope))
 
 
-def _partition(tables: dict[int, Scope], states: list[int], limit: float) -> tuple[list[Scope], Groups]:
+def _partition(
+    tables: dict[int, Scope], states: list[int], limit: float
+) -> tuple[list[Scope], list[list[int]]]:
     """Scopes and their tables. Each table, from the largest down, goes where it adds least and still fits."""
     parts: list[Scope] = []
     sizes: list[int] = []
-    groups: Groups = []
+    groups: list[list[int]] = []
     for table, scope in sorted(tables.items(), key=lambda pair: -_size(pair[1], states)):
         best, least = None, math.inf
         for place in range(max(len(parts) - CANDIDATES, 0), len(parts)):
@@ -222,6 +269,32 @@ def _partition(tables: dict[int, Scope], states: list[int], limit: float) -> tup
             sizes[best] *= int(least)
             groups[best].append(table)
     return parts, groups
+
+
+def _neighbours(layout: Layout, order: Ints) -> list[set[int]]:
+    """For each step, those whose variables share a factor with its own."""
+    neighbours: list[set[int]] = [set() for _ in order]
+    for a, b in np.argsort(order)[layout.neighbour_pairs()].tolist():
+        neighbours[a].add(b)
+        neighbours[b].add(a)
+    return neighbours
+
+
+def _overlapping(
+    parts: list[Scope], neighbours: list[set[int]], states: list[int], limit: float
+) -> list[Scope]:
+    """Each scope after the first takes in the bucket's variables that neighbour its own, while they fit.
+
+    A split cuts the short cycles through those. Once two mini-buckets share them, a match mends the cut.
+    """
+    every, wider = frozenset().union(*parts), parts[:1]
+    for scope in parts[1:]:
+        nearby = frozenset().union(*(every & neighbours[step] for step in scope)) - scope
+        for step in sorted(nearby)[:MOST_OVERLAP]:
+            if _size(scope, states) * states[step] <= limit:
+                scope |= {step}
+        wider.append(scope)
+    return wider
 
 
 def _matches(parts: list[Scope], states: list[int]) -> dict[Scope, set[int]]:

@@ -41,16 +41,23 @@ class Rounds:
         self.seconds = max(tuning.FIRST_ROUND_SECONDS, 3 * self.overhead)  # of the next round
         self.finished = False  # whether more time would change nothing
         self.sizing = Sizing(problem.layout, problem.maximised)
-        self._seconds_per_entry = tuning.MATCHING_READS * speeds().entry
+        reads = tuning.MAXIMUM_MATCHING_READS if problem.maximised.all() else tuning.MATCHING_READS
+        self._seconds_per_entry = reads * speeds().entry
         self._seconds_per_width = math.inf
         self._best: Elimination | None = None
         self._limit = self._width = 0
+        self._searched_upper = math.inf  # of the last search
 
     def round(self, budget: Budget) -> bool:
         """A prover. A round takes its own time, which grows, or all of the budget if it is the last."""
         if self.finished or budget.seconds_left < self.overhead:
             self.finished |= self.ledger.budget.seconds_left < self.overhead
             return False
+        if self._best and self._search_is_closing(self._best) and not self.next_is_exact(budget):
+            share = budget.within(tuning.CLOSING_SEARCH_SHARE * min(self.seconds, budget.seconds_left))
+            self._search(self.problem.under(budget), self._best, share)
+            if self.finished or self.ledger.done:
+                return False
         more = not self.is_last(budget)
         seconds = self.seconds if more else budget.seconds_left
         problem, share = self.problem.under(budget), budget.within(seconds)
@@ -74,7 +81,12 @@ class Rounds:
     def next_is_exact(self, budget: Budget) -> bool:
         """Whether the next round would eliminate exactly, and so end the run."""
         work = self._exact_work(self.seconds, budget)
-        return self.sizing.allows_exact(self.sizing.order, work, budget.memory)
+        return self.sizing.allows_exact(self.sizing.narrowest, work, budget.memory)
+
+    def _search_is_closing(self, elimination: Elimination) -> bool:
+        """Whether the last search for a maximum closed so much of its gap that a wider one may finish."""
+        closed, gap = elimination.upper - self._searched_upper, elimination.upper - self.ledger.cutoff
+        return bool(self.problem.maximised.all()) and closed > tuning.CLOSING_SEARCH_GAIN * gap
 
     def _exact_work(self, seconds: float, budget: Budget) -> float:
         """The entries that an exact elimination may have in a round of this length."""
@@ -84,8 +96,9 @@ class Rounds:
     def _eliminate(self, problem: Problem, seconds: float) -> None:
         budget, sizing, old_order = problem.budget, self.sizing, self.sizing.order
         exact_work = self._exact_work(seconds, budget)
-        passes = tuning.MAXIMUM_MATCHING_PASSES if problem.maximised.all() else tuning.MATCHING_PASSES
-        work = tuning.ROUND_MATCHING_SHARE * seconds / (2 * passes * self._seconds_per_entry)
+        work = tuning.ROUND_MATCHING_SHARE * seconds / (2 * tuning.MATCHING_PASSES * self._seconds_per_entry)
+        if self._limit and problem.maximised.all():
+            work = min(work, sizing.work(sizing.order, tuning.MOST_LIMIT_GROWTH * self._limit))
         ordering = budget.within(max(tuning.ROUND_ORDERING_SHARE * seconds, self.overhead / 2))
         sizing.reorder(work, exact_work, ordering)
         with suppress(OverBudget):
@@ -119,7 +132,9 @@ class Rounds:
             lasted = clock() - began
             values.append(bound.value)
             gap = min(values[0] - bound.value + 1, bound.value - ledger.lower)
-            if len(values) > patience and values[-1 - patience] - bound.value < tuning.MATCHING_STALL * gap:
+            lag = bound.value - self._best.value if self._best else 0.0
+            least_gain = max(tuning.MATCHING_STALL * gap, tuning.MATCHING_CATCH_UP * lag)
+            if len(values) > patience and values[-1 - patience] - bound.value < least_gain:
                 break
         if lasted > tuning.LEAST_TIMED_PASS_SECONDS:
             self._seconds_per_entry = lasted / 2 / self.sizing.work(self.sizing.order, self._limit)
@@ -161,6 +176,7 @@ class Rounds:
         if result.hint is not None:
             self._report(problem, elimination, result.lower, result.hint)
         self.finished = not result.crowded
+        self._searched_upper = result.upper
 
     def _report(self, problem: Problem, elimination: Elimination, value: float, partial: Ints) -> None:
         if self.found and value > self.ledger.lower:
@@ -192,7 +208,8 @@ def is_narrow(layout: Layout, budget: Budget) -> bool:
     order = elimination_order(layout, tries=3, budget=budget, widest=WIDEST_TO_ANNEAL)
     if order.log_largest <= tuning.NARROW_LOG_TABLE:
         return True
-    is_quick = annealing_seconds(layout, tuning.NARROW_TRIAL_SWEEPS) < tuning.FIRST_TURN_SECONDS
+    allowed = min(tuning.NARROW_TRIAL_SHARE * budget.seconds_left, tuning.MOST_NARROW_TRIAL_SECONDS)
+    is_quick = annealing_seconds(layout, tuning.NARROW_TRIAL_SWEEPS) < allowed
     if order.log_largest <= WIDEST_TO_ANNEAL and is_quick:
         with suppress(OverBudget):
             order = annealed_order(layout, order, tuning.NARROW_TRIAL_SWEEPS, 0, budget)

@@ -4,6 +4,7 @@ import pytest
 from messagepassing import Budget, generators
 from messagepassing.elimination import elimination_order, measure_order
 from messagepassing.elimination.annealed_orders import annealed_order, rerooted
+from messagepassing.mini_buckets import plans
 from messagepassing.mini_buckets.plans import Sizing
 from tests import reference
 
@@ -56,3 +57,25 @@ def test_sizing_anneals_only_where_no_variable_must_go_last(maximised):
     sizing.anneal(1e6, 0, Budget())
     assert (sizing.order is before) == (maximised == 100)
     assert last[sizing.variables].tolist() == sorted(last)
+
+
+def test_reheating_leaves_a_maximum_fewer_splits(monkeypatch):
+    def splits(seed):
+        layout = reference.graph_of(generators.random_factor_graph(150, 130, seed=seed)).layout
+        sizing = Sizing(layout, np.ones(150, bool))
+        sizing.anneal(1e4, 0, Budget())
+        return sizing.plan(sizing.limit(1e4, Budget().memory), Budget()).count - 150
+
+    reheated = sum(map(splits, range(4)))
+    monkeypatch.setattr(plans, "REHEATING_PATIENCE", 0)
+    assert reheated < sum(map(splits, range(4)))
+
+
+def test_the_narrowest_order_returns_once_it_allows_exact_elimination():
+    layout = reference.graph_of(generators.grid(10)).layout
+    sizing = Sizing(layout, np.ones(100, bool))
+    sizing.anneal(1e4, 0, Budget())
+    narrowest = sizing.narrowest
+    sizing.order = measure_order(layout, np.random.default_rng(0).permutation(100))
+    sizing.reorder(1e4, 2 * narrowest.total, Budget())
+    assert sizing.order is narrowest
