@@ -104,8 +104,8 @@ def write_atomically(path: PathLike, content: bytes | str | Iterable[bytes]) -> 
     encoded = content.encode() if isinstance(content, str) else content
     pieces = [encoded] if isinstance(encoded, bytes) else encoded
     with _scratch_file(path) as scratch:
-        descriptor = _descriptor(path)
-        if descriptor is not None or _is_stream(path):
+        if is_added_to(path):
+            descriptor = _descriptor(path)
             for printed in filter(None, (sys.stdout, sys.stderr)):
                 printed.flush()
             with open(path if descriptor is None else os.dup(descriptor), "wb") as stream:
@@ -118,6 +118,11 @@ def write_atomically(path: PathLike, content: bytes | str | Iterable[bytes]) -> 
                 stream.flush()
                 os.fsync(stream.fileno())
             scratch.replace(os.path.realpath(path))
+
+
+def is_added_to(path: PathLike) -> bool:
+    """Whether writing adds to it, as to a pipe, a device or an open descriptor, and does not replace it."""
+    return _descriptor(path) is not None or _is_stream(path)
 
 
 def _identity(path: PathLike) -> object:

@@ -11,11 +11,12 @@ from typing import Any
 
 from messagepassing import Budget, InputError
 from messagepassing.budget import MAX_THREADS, available_cores
+from messagepassing.cluster import WorkerLost
 from messagepassing.display import SHOWN, Displayed, listed, table
 from messagepassing.formats import PathLike
 from messagepassing.likelihoods import Likelihoods, written_out
 from polytope.batching.jobs import RELEASE, Job, Parcel, Paths, Solved, contents_of, plan_jobs
-from polytope.batching.pools import ClusterPool, LocalPool, WorkerLost
+from polytope.batching.pools import ClusterPool, LocalPool
 from polytope.batching.records import Entry, Records
 from polytope.proof.questions import OPTIONAL, Question
 from polytope.proof.verdict import require_gap

@@ -9,18 +9,12 @@ from queue import Empty, SimpleQueue
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 
-from messagepassing import InputError
-from messagepassing.errors import notices
+from messagepassing.cluster import WorkerLost, cancellation, connect
 from messagepassing.threads import finishes, in_background
 from polytope.batching.jobs import Parcel, Solved
 
 WORKER_COMMAND = [sys.executable, "-P", "-c", "from polytope.batching.worker import serve; serve()"]
-CONNECTION_SECONDS = 10
 MIN_CLUSTER_WIDTH = 16  # jobs on offer to a cluster that may yet grow
-
-
-class WorkerLost(Exception):
-    """The job got no answer, and another try might."""
 
 
 class LocalPool:
@@ -77,18 +71,8 @@ class ClusterPool:
     """The workers of a Dask scheduler, which itself hands a lost worker's jobs to the others."""
 
     def __init__(self, address: str) -> None:
-        try:
-            from distributed import Client
-        except ImportError:
-            raise InputError("a scheduler needs Dask: install Polytope with its `dask` extra") from None
-        try:
-            self._client = Client(address, timeout=CONNECTION_SECONDS, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"{address}: cannot reach a Dask scheduler there ({error})") from None
-        threads = sum(self._client.nthreads().values())
-        if not threads:
-            notices.warning("The scheduler has no workers yet. Waiting for some.")
-        self.width = max(2 * threads, MIN_CLUSTER_WIDTH)
+        self._client = connect(address)
+        self.width = max(2 * sum(self._client.nthreads().values()), MIN_CLUSTER_WIDTH)
 
     def run(self, parcel: Parcel, cancelled: Callable[[], bool]) -> Solved:
         from distributed import KilledWorker
@@ -121,9 +105,4 @@ _dask_processes = LocalPool(width=1)  # Dask's own threads decide how many run a
 
 
 def run_on_dask_worker(packed: bytes) -> Solved:
-    """Dask cannot stop a running task. It only marks it cancelled, once the batch that sent it has gone."""
-    from distributed import get_worker
-
-    worker = get_worker()
-    task = worker.state.tasks[worker.get_current_task()]
-    return _dask_processes.run(pickle.loads(packed), lambda: task.state == "cancelled")
+    return _dask_processes.run(pickle.loads(packed), cancellation())

@@ -7,7 +7,7 @@ from click import Argument, Option
 
 import polytope
 from polytope.cli import INTERRUPTED
-from polytope.cli.options import GAP, LIKELIHOOD, TASK, likelihoods, limits, subcommand
+from polytope.cli.options import GAP, LIKELIHOOD, SCHEDULER, TASK, likelihoods, limits, subcommand
 from polytope.cli.output import live_count, show
 
 FILES = (
@@ -20,7 +20,7 @@ FILES = (
 WORKERS = (
     Option(["--threads"], default=1, metavar="N", help="Threads for each job."),
     Option(["--workers"], type=int, metavar="N", help="Local processes. [default: all cores]"),
-    Option(["--scheduler"], metavar="ADDRESS", help="Use this Dask cluster."),
+    SCHEDULER,
 )
 
 

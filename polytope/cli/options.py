@@ -31,6 +31,7 @@ CERTIFICATE = Option(["--certificate"], type=Path, metavar="FILE", help="Write t
 GAP = Option(["--gap"], type=float, metavar="G", help="The width that counts as solved.")
 MEMORY = Option(["--memory"], metavar="SIZE", help="Memory for tables. [default: 4GB]")
 THREADS = Option(["--threads"], type=int, metavar="N", help="Threads to use. [default: all cores]")
+SCHEDULER = Option(["--scheduler"], metavar="ADDRESS", help="Use this Dask cluster.")
 REGIONS = Option(["--regions"], metavar="R", help=f"{REGION_SPECS}. [default: loops:4]")
 SEED = Option(["--seed"], default=0, metavar="N", help="The seed of any random choices.")
 JSON = Option(["--json", "as_json"], is_flag=True, help="Print one JSON object.")

@@ -16,7 +16,7 @@ from polytope.output.serialising import plain
 
 ROWS_HELP = "Solve each row of a CSV file. Then --output is a CSV file, and --certificate a folder."
 ROWS = Option(["--rows"], type=Path, metavar="FILE", help=ROWS_HELP)
-UNUSED = ("factor_marginals", "scheduler", "top")  # a table has no room for them
+UNUSED = ("factor_marginals", "resume", "scheduler", "top", "trust_workers")  # a table has no room for them
 
 
 def solve_table(model: "messagepassing.Model", rows: Path, as_json: bool, keywords: dict[str, Any]) -> int:

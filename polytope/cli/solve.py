@@ -11,6 +11,7 @@ from polytope.cli.options import (
     CERTIFICATE,
     GAP,
     QUESTION,
+    SCHEDULER,
     TASK,
     THREADS,
     limits,
@@ -28,9 +29,14 @@ FACTORS = Option(["--factor-marginals"], is_flag=True, help="For mar: the margin
 TOP = Option(
     ["--top"], type=int, metavar="K", help="For map: the K best assignments, and a bound on the rest."
 )
+RESUME = Option(["--resume"], type=Path, metavar="FILE", help="Carry on from this certificate.")
+TRUST = Option(
+    ["--trust-workers"], is_flag=True, help="Take the workers' word for sums, so they can share one."
+)
+RESOURCES = (*limits(60), GAP, THREADS, SCHEDULER, TRUST)
 
 
-@subcommand(*QUESTION, TASK, MARGINAL, FACTORS, TOP, *limits(60), GAP, THREADS, CERTIFICATE, OUTPUT, ROWS)
+@subcommand(*QUESTION, TASK, MARGINAL, FACTORS, TOP, *RESOURCES, CERTIFICATE, RESUME, OUTPUT, ROWS)
 def command(marginal: tuple[str, ...], rows: Path | None, as_json: bool, **given: Any) -> int:
     """Find the answer, with a proven interval and a certificate."""
     model, keywords = load(**given)

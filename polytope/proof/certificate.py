@@ -5,7 +5,7 @@ import json
 import math
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -102,20 +102,25 @@ class Certificate:
         return Certificate.from_bytes(data, budget)
 
 
-def lines_of(conclusion: Step) -> tuple[Line, ...]:
-    """The steps that a conclusion rests on, each once and after its premises, depth first."""
-    numbers: dict[Step, int] = {}
+def lines_of(conclusion: Step, known: Sequence[Step] = ()) -> tuple[Line, ...]:
+    """The steps that a conclusion rests on, each once and after its premises, depth first.
+
+    The reader already has the `known` steps. They are numbered from 1, and the lines follow on.
+    """
+    numbers = {step: number for number, step in enumerate(known, 1)}
     lines: list[Line] = []
     pending = [conclusion]
     while pending:
         step = pending.pop()
+        if step in numbers:
+            continue
         if missing := [premise for premise in step.premises if premise not in numbers]:
             pending += [step, *reversed(missing)]
         elif not step.premises:
             numbers[step] = 0
-        elif step not in numbers:
+        else:
             lines.append(Line(step.rule, tuple(numbers[p] for p in step.premises), dict(step.arguments)))
-            numbers[step] = len(lines)
+            numbers[step] = len(known) + len(lines)
     return tuple(lines)
 
 

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -13,8 +14,8 @@ from messagepassing.formats import as_model
 from messagepassing.likelihoods import prior_of
 from messagepassing.model import Model
 from messagepassing.threads import one_blas_thread
-from polytope.proof.certificate import Certificate, lines_of
-from polytope.proof.derivation import REFUSALS, Bound, Origin, Rejected, require
+from polytope.proof.certificate import Certificate, Line, lines_of
+from polytope.proof.derivation import REFUSALS, Bound, Origin, Problem, Rejected, require
 from polytope.proof.fields import FieldOrigin, has_digest, has_field_digest, pose_field
 from polytope.proof.questions import Question, Verdict
 from polytope.proof.replay import replay
@@ -31,8 +32,12 @@ def check(
     memory: int | str | None = None,
     time_limit: float = math.inf,
     threads: int | None = None,
+    scheduler: str | None = None,
 ) -> Verdict:
-    """What the certificate proves of the model. Raises Rejected, naming the step, if it fails its claim."""
+    """What the certificate proves of the model. Raises Rejected, naming the step, if it fails its claim.
+
+    The workers of a Dask `scheduler` replay parts of it, and are trusted as this machine is.
+    """
     require_gap(gap)
     budget, model = Budget.of(time_limit, memory, threads), prior_of(as_model(model))
     if not isinstance(certificate, Certificate):
@@ -40,13 +45,19 @@ def check(
     as_field = has_field_digest(model, certificate.model)
     belongs = as_field or has_digest(model, certificate.model)
     require(belongs, "the header: the certificate belongs to another model")
+    posing = partial(posed_for_replay, model, certificate.question, as_field)
     try:
-        problem = (partial(pose_field, pose=pose) if as_field else pose)(model, certificate.question, budget)
-        problem = replace(problem, origin=Origin(poll=budget.require))
+        problem = posing(budget)
     except REFUSALS as error:
         raise Rejected(f"the header: {error}") from error
+    lines: Mapping[int, Line] = dict(enumerate(certificate.steps, 1))
+    stand_ins = None
+    if scheduler is not None:
+        from polytope.proof.remote import replayed_remotely
+
+        lines, stand_ins = replayed_remotely(scheduler, posing, lines, budget)
     with one_blas_thread:  # as in `solve`: the order of BLAS's sums depends on its threads
-        [conclusion] = replay([problem], dict(enumerate(certificate.steps, 1)), [len(certificate.steps)])
+        [conclusion] = replay([problem], lines, [len(certificate.steps)], stand_ins=stand_ins)
     last = f"step {len(certificate.steps)}"
     if not isinstance(conclusion, Bound) or conclusion.origin is not problem.origin:
         raise Rejected(f"{last}: the last step is not a bound on the question")
@@ -58,6 +69,12 @@ def check(
         require(name in findings, f"{last}: the steps prove nothing about {name[:40]!r}")
         _require_claim(f"{last}: the certificate claims {name} in", claim, findings[name])
     return verdict
+
+
+def posed_for_replay(model: Model, question: Question, as_field: bool, budget: Budget) -> Problem:
+    """Step 0, on which lifts too keep to the budget."""
+    problem = pose_field(model, question, budget, pose) if as_field else pose(model, question, budget)
+    return replace(problem, origin=Origin(poll=budget.require))
 
 
 def _require_claim(what: str, claimed: tuple[float, float], proved: tuple[float, float]) -> None:

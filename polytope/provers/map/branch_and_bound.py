@@ -10,9 +10,10 @@ import heapq
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -20,10 +21,12 @@ from messagepassing import Budget
 from messagepassing.arrays import Ints
 from messagepassing.budget import clock
 from messagepassing.threads import on_threads
+from polytope.proof.certificate import lines_of
 from polytope.proof.derivation import Bound, Problem, Step
 from polytope.provers import tuning
+from polytope.provers.crew import Crew, crew_for
 from polytope.provers.ledger import Ledger
-from polytope.provers.proof_trees import TreeNode
+from polytope.provers.proof_trees import Trace, TreeNode
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,27 +56,40 @@ class OpenLeaf(NamedTuple):
 
 
 class _Frontier:
-    """The open leaves, the highest bound first. While they take over `room` bytes, the newest come first."""
+    """The open leaves, the highest bound first. While they take over `room` bytes, the newest come first.
+
+    Leaves that must stay on this machine go before all. A paused one would lose its warm start elsewhere.
+    """
 
     def __init__(self) -> None:
         self.bytes = 0
         self.room = math.inf
+        self.staying: deque[OpenLeaf] = deque()
         self._heap: list[tuple[float, int, OpenLeaf]] = []
         self._dive: list[OpenLeaf] = []
         self._arrivals = itertools.count()  # breaks ties in the heap
 
     def __len__(self) -> int:
-        return len(self._heap) + len(self._dive)
+        return len(self.staying) + len(self._heap) + len(self._dive)
 
-    def push(self, item: OpenLeaf) -> None:
+    def push(self, item: OpenLeaf, stays: bool = False) -> None:
         self.bytes += item.leaf.size
-        if self.bytes > self.room:
+        if stays:
+            self.staying.append(item)
+        elif self.bytes > self.room:
             self._dive.append(item)
         else:
             heapq.heappush(self._heap, (-item.leaf.bound.upper, next(self._arrivals), item))
 
-    def pop(self) -> OpenLeaf:
-        item = self._dive.pop() if self._dive else heapq.heappop(self._heap)[-1]
+    def pop(self, to_send: bool) -> OpenLeaf | None:
+        if self.staying and not to_send:
+            item = self.staying.popleft()
+        elif self._dive:
+            item = self._dive.pop()
+        elif self._heap:
+            item = heapq.heappop(self._heap)[-1]
+        else:
+            return None
         self.bytes -= item.leaf.size
         return item
 
@@ -86,23 +102,44 @@ class BranchAndBound:
         self._allowance = min(allowance, tuning.MOST_TREE_PROOF_BYTES)
         self._root = TreeNode(root.bound)
         self._open = _Frontier()
-        self._open.push(OpenLeaf(self._root, root))
+        self._open.push(OpenLeaf(self._root, root), stays=True)
         self._leaf_count = 1
         self._branchings = self._taken = self._threads = 0
         self._written_bytes = self._held_bytes = 0.0  # of the proof: in a certificate, and in memory
         self._label = ""  # of the next report, if the last expansion gave one
         self._leading_label: str | None = None  # of the last report that lowered the ledger's upper bound
         self._report_due = 0.0
+        self._memory = math.inf  # of the last turn
+        self._crew: Crew | None = None
         self._changed = threading.Condition()
 
     def __call__(self, turn: Budget, branchings: float = math.inf) -> bool:
         """Expand leaves on every thread of the turn, while the tree has fewer than so many branchings."""
         self._open.room = tuning.BEST_FIRST_MEMORY_SHARE * turn.memory
+        self._memory = turn.memory
+        self._find_crew()
         try:
             on_threads(lambda _, shared: self._work(shared, branchings), range(turn.threads), turn)
         finally:
             self._report()
-        return self._is_unfinished()
+        return self.is_unfinished
+
+    def expand_whole_leaves(self, share: Budget, limit: Budget) -> None:
+        """Start leaves until `share` is spent, and go on with a paused one until `limit` is."""
+        while (self._open.staying or not share.spent) and self._goes_on(limit) and (item := self.take()):
+            self.expand(item, limit)
+
+    @property
+    def open_count(self) -> int:
+        return len(self._open)
+
+    @property
+    def is_at_work(self) -> bool:
+        return self._threads > 0
+
+    @property
+    def has_room(self) -> bool:
+        return self._open.bytes + self._held_bytes <= self._memory
 
     @property
     def has_spare_work(self) -> bool:
@@ -119,19 +156,35 @@ class BranchAndBound:
         with self._changed:
             return self._root.joined()
 
-    def _is_unfinished(self) -> bool:
+    @property
+    def is_unfinished(self) -> bool:
         with self._changed:
             return bool(self._open or self._taken) and self._written_bytes <= self._allowance
 
+    def lead(self) -> None:
+        """Count the ledger's present upper bound as this tree's."""
+        self._leading_label = self.ledger.upper_label
+
+    def _find_crew(self) -> None:
+        with self._changed:
+            if self._crew is None and (crew := crew_for(self.root_problem)):
+                from polytope.provers.map.farming import farm_out  # which builds on this module
+
+                self._crew = crew
+                farm_out(self, crew)
+
     def _work(self, turn: Budget, branchings: float) -> None:
+        """Replies come before leaves, since each stands for many."""
+        waits = turn.threads > 1 or self._crew is not None
         with self._changed:
             self._threads += 1
         try:
             while self._branchings < branchings and self._goes_on(turn):
-                if item := self.take(wait=turn.threads > 1):
-                    self.expand(item, turn)
-                elif turn.threads == 1:  # others hold the leaves, and the scheduler may have a better use
-                    return
+                if not (self._crew and self._crew.help()):
+                    if item := self.take(wait=waits):
+                        self.expand(item, turn)
+                    elif not waits:  # others hold the leaves, and the scheduler may have a better use
+                        return
                 if clock() >= self._report_due:
                     self._report()
         finally:
@@ -139,19 +192,18 @@ class BranchAndBound:
                 self._threads -= 1
 
     def _goes_on(self, turn: Budget) -> bool:
-        if turn.spent or self.ledger.closed or not self._is_unfinished():
+        if turn.spent or self.ledger.closed or not self.is_unfinished:
             return False
         turn.require_memory(self._open.bytes + self._held_bytes)
         return True
 
-    def take(self, wait: bool = False) -> OpenLeaf | None:
+    def take(self, *, wait: bool = False, to_send: bool = False) -> OpenLeaf | None:
         """The next leaf that the cutoff has not beaten. With `wait`, one may still come within a moment."""
         cutoff = self.ledger.cutoff
         with self._changed:
             if wait and self._taken and not self._open:
                 self._changed.wait(tuning.LEAF_POLL_SECONDS)
-            while self._open:
-                item = self._open.pop()
+            while item := self._open.pop(to_send):
                 if item.leaf.bound.upper > cutoff:
                     self._taken += 1
                     return item
@@ -167,6 +219,35 @@ class BranchAndBound:
                 ledger.offer_assignment(ledger.problem, expansion.assignment, f"rounding in {self.name}")
         finally:
             self._replace(item, expansion)
+
+    def put_back(self, item: OpenLeaf, stays: bool) -> None:
+        """Open a leaf again that was taken. If it `stays`, it is not sent to a worker."""
+        with self._changed:
+            self._open.push(item, stays)
+            self._taken -= 1
+            self._changed.notify_all()
+
+    def graft(
+        self, item: OpenLeaf, bound: Bound, trace: Trace, reopen: Callable[[Problem, Bound], Leaf]
+    ) -> None:
+        """Give a leaf that was taken a bound that was replayed, with the branches and open leaves of that."""
+        known = [cast(Step, item.leaf.problem.step), cast(Step, item.leaf.bound.step)]
+        written, held = bytes_in(line.arguments for line in lines_of(cast(Step, bound.step), known))
+        with self._changed:
+            nodes = list(trace.regrow(item.node, bound))
+            for node in nodes:
+                if problem := trace.problems.get(node.bound.step):
+                    self._open.push(OpenLeaf(node, reopen(problem, node.bound)))
+            self._label = ""
+            self._leaf_count += len(nodes) - 1
+            self._branchings += len(nodes) - 1
+            self._written_bytes += written - item.bound_bytes
+            self._held_bytes += held
+            self._taken -= 1
+            self._changed.notify_all()
+            is_due = not self.is_at_work and (clock() >= self._report_due or not self.is_unfinished)
+        if is_due:
+            self._report()
 
     def _replace(self, item: OpenLeaf, expansion: Expansion) -> None:
         node, leaf, bound_bytes = item
@@ -189,7 +270,9 @@ class BranchAndBound:
                 self._branchings += 1
                 self._leaf_count += len(children) - 1
             for child_node, child in zip(nodes, children, strict=True):
-                self._open.push(OpenLeaf(child_node, child, bound_bytes / len(children)))
+                self._open.push(
+                    OpenLeaf(child_node, child, bound_bytes / len(children)), stays=len(children) == 1
+                )
             self._taken -= 1
             self._changed.notify_all()
 
@@ -206,18 +289,26 @@ class BranchAndBound:
         self._report_due = clock() + (clock() - began) / tuning.TREE_REPORTING_SHARE
 
 
+def proof_allowance(budget: Budget) -> float:
+    """The bytes that a tree may add to a certificate in the time that is left."""
+    return max(tuning.TREE_PROOF_BYTES_PER_SECOND * budget.seconds_left, tuning.LEAST_TREE_PROOF_BYTES)
+
+
 def _bytes_behind(lasts: Iterable[Step | None], seen: set[Step | None]) -> tuple[int, int]:
     """What the steps that lead to these take in a certificate and in memory, apart from those seen."""
-    written = held = 0
+    arguments = []
     for step in lasts:
         while step is not None and step.premises and step not in seen:
             seen.add(step)
-            for array in step.arguments.values():
-                if isinstance(array, np.ndarray):
-                    held += array.nbytes
-                    written += array.size * _packed_size(array)
+            arguments.append(step.arguments)
             step = step.premises[0]
-    return written, held
+    return bytes_in(arguments)
+
+
+def bytes_in(arguments: Iterable[Mapping[str, object]]) -> tuple[int, int]:
+    """What the arguments of some steps take in a certificate and in memory."""
+    arrays = [value for each in arguments for value in each.values() if isinstance(value, np.ndarray)]
+    return sum(array.size * _packed_size(array) for array in arrays), sum(array.nbytes for array in arrays)
 
 
 def _packed_size(array: np.ndarray) -> int:

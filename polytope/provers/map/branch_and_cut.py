@@ -3,15 +3,19 @@
 import copy
 import functools
 import math
+from collections.abc import Callable
+from typing import cast
 
 import numpy as np
 
-from messagepassing import Budget
+from messagepassing import Budget, FactorGraph
+from messagepassing.arrays import Ints
 from messagepassing.budget import clock
+from messagepassing.cycles.inequalities import CutPool, Cycles
 from messagepassing.maxcut.contraction import BestCut
 from messagepassing.maxcut.cycle_relaxation import CycleRelaxation
 from messagepassing.maxcut.symmetric_form import SymmetricForm
-from polytope.proof.derivation import Bound, Problem
+from polytope.proof.derivation import Bound, Problem, Step
 from polytope.proof.rounding import EPSILON
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.maxima import factorwise
@@ -33,6 +37,48 @@ def branch_and_cut(ledger: Ledger, problem: Problem) -> BranchAndBound:
     root = _CuttingPlanes(form, ledger.problem, ledger.gap).leaf(problem, factorwise(problem), relaxation)
     ledger.offer(root.bound, "table maxima")
     return BranchAndBound(ledger, root, "branch and cut")
+
+
+def reopener(ledger: Ledger, root: Problem) -> Callable[[Problem, Bound], Leaf]:
+    """What makes a leaf from a problem of the tree and a bound on it, whose inequalities it starts with."""
+    form = SymmetricForm(_unshifted(root))
+    strategy = _CuttingPlanes(form, ledger.problem, ledger.gap)
+    links = np.full(root.layout.factor_count, -1)  # of the factors
+    links[form.projection.link_factors] = np.arange(form.projection.link_count)
+
+    def reopen(problem: Problem, bound: Bound) -> Leaf:
+        relaxation = CycleRelaxation(form.maxcut, _pool_in(bound.step, links) or form.first_pool())
+        step = cast(Step, problem.step)
+        while step is not root.step and step.rule == "part":
+            split = step.premises[0]
+            if split.rule == "branch" and (link := links[split.arguments["factor"]]) >= 0:
+                relaxation = relaxation.fixing(link, step.arguments["index"])
+            step = split.premises[0]
+        return strategy.leaf(problem, bound, relaxation)
+
+    return reopen
+
+
+def _unshifted(root: Problem) -> FactorGraph:
+    """A graph whose symmetric form is the root. Where there are zeros, the root's own would need a shift."""
+    step = cast(Step, root.step)
+    if step.rule != "shift" or not root.graph.has_zeros:
+        return root.graph
+    parents, children, messages = step.arguments.values()
+    return shift(root, parents, children, -messages).graph
+
+
+def _pool_in(step: Step | None, links: Ints) -> CutPool | None:
+    """The inequalities of the bound that a step proves or inherits, if they fit."""
+    while step is not None and step.rule in ("inherit", "factorwise"):
+        step = step.premises[-1]
+    if step is None or step.rule != "add_cycles":
+        return None
+    given = step.arguments
+    if given["link_factors"].max(initial=0) >= len(links) or (links[given["link_factors"]] < 0).any():
+        return None
+    cycles = Cycles(given["lengths"], links[given["link_factors"]][given["links"]], given["odd"])
+    return CutPool(cycles, given["multipliers"], np.zeros(len(cycles), np.int64))
 
 
 class _CuttingPlanes:

@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -20,9 +21,11 @@ from polytope.proof.derivation import Bound, Problem
 from polytope.proof.rules.contraction import ENTRY_BYTES, TABLE_BYTES, contract
 from polytope.proof.rules.marginals import condition
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.splits import join, part
+from polytope.proof.rules.splits import join, meet, part
 from polytope.proof.rules.tensors import BLOCK, BLOCK_BYTES, REACH
 from polytope.provers import tuning
+from polytope.provers.crew import Hand, Job, Trunk, crew_for
+from polytope.provers.errands import Errands
 from polytope.provers.ledger import Ledger
 from polytope.provers.presolve import tidy
 from polytope.provers.proof_trees import TreeNode
@@ -114,47 +117,110 @@ def follow(tree: ContractionTree, problem: Problem, marginals: bool, ledger: Led
     A `ledger` hears of each slice that is finished. Without one, the marginals of all entries come back
     wherever memory allows. Raises OverBudget, without starting, if there is no time for the sum.
     """
-    budget = problem.budget
+    budget, available = problem.budget, seconds_for_sums(problem, problem.budget)
     stays_whole = tree.seconds < tuning.SLICED_SECONDS or (marginals and ledger is None)
-    if stays_whole or tree.seconds > budget.seconds_left:
+    if stays_whole or tree.seconds > available:
         return _summed(tree, problem, marginals)
     whole = Slice(TreeNode(factorwise(problem)), problem, tree)
     slices = _sliced(whole, marginals)
-    if sum(each.tree.seconds for each in slices) > budget.seconds_left:
+    if sum(each.tree.seconds for each in slices) > seconds_for_sums(problem, budget):
         raise OverBudget("the exact sum would take too long")
-    return sum_slices(whole.node, slices, marginals, budget, ledger)
+    return sum_slices(whole.node, problem, slices, marginals, ledger)
+
+
+def seconds_for_sums(problem: Problem, budget: Budget) -> float:
+    """The time that is left, counted as this machine would need it to do what trusted workers can too."""
+    return budget.seconds_left * (1 + _trusted_threads(problem) / budget.threads)
+
+
+def _trusted_threads(problem: Problem) -> int:
+    """Checking a sum is computing it, so an untrusted worker could save nothing."""
+    crew = crew_for(problem)
+    return crew.threads if crew and crew.is_trusted else 0
 
 
 def sum_slices(
-    root: TreeNode, slices: list[Slice], marginals: bool, budget: Budget, ledger: Ledger | None
+    root: TreeNode, whole: Problem, slices: list[Slice], marginals: bool, ledger: Ledger | None
 ) -> Bound:
+    """The join of all the slices. A `ledger` hears of each one that is finished."""
+    return _SlicedSum(root, whole, slices, marginals, ledger).run()
+
+
+class _SlicedSum:
     """Side by side if they share the threads evenly and fit. Otherwise each has every thread in turn."""
-    lane = budget.within(memory=budget.memory // budget.threads, threads=1)
-    even = len(slices) % budget.threads == 0 or len(slices) >= tuning.SLICES_PER_THREAD * budget.threads
-    side_by_side = even and all(segment_for(each.tree, marginals, lane) for each in slices)
-    each_has = lane if side_by_side else budget
-    lock, unfinished = threading.Lock(), set(range(len(slices)))
 
-    def finish(index: int, shared: Budget) -> None:
-        node, problem, tree = slices[index]
-        share = shared.within(memory=each_has.memory, threads=each_has.threads)
-        ahead = 1 if side_by_side else sum(later.tree.seconds for later in slices[index:]) / tree.seconds
-        bound = _summed(tree, problem.under(share), marginals, ahead)
-        with lock:
-            node.improve(bound)
-            unfinished.remove(index)
-            if ledger and unfinished:
-                ledger.offer(root.joined(), EXACT_SLICES)
-                ledger.hold(root, root.joined())
+    def __init__(
+        self, root: TreeNode, whole: Problem, slices: list[Slice], marginals: bool, ledger: Ledger | None
+    ) -> None:
+        self._root, self._whole, self._slices = root, whole, slices
+        self._marginals, self._ledger = marginals, ledger
+        self._budget = budget = whole.budget.within()
+        lane = budget.within(memory=budget.memory // budget.threads, threads=1)
+        even = len(slices) % budget.threads == 0 or len(slices) >= tuning.SLICES_PER_THREAD * budget.threads
+        side_by_side = even and all(segment_for(each.tree, marginals, lane) for each in slices)
+        self._each_has = lane if side_by_side else budget
+        self._is_serial = not (side_by_side or _trusted_threads(whole))
+        self._errands = Errands(len(slices), self._job, budget)
+        self._unfinished = len(slices)
+        self._lock = threading.Lock()
 
-    on_threads(finish, range(len(slices)), budget.within(threads=budget.threads if side_by_side else 1))
-    return root.joined()
+    def run(self) -> Bound:
+        crew, budget = crew_for(self._whole), self._budget
+        if crew and crew.is_trusted:
+            self._trunk = Trunk([self._whole], _summer)
+            crew.employ(self._errands)
+        elif crew:
+            crew.mention("An exact sum stays on this machine, unless the workers are trusted to compute it.")
+        lanes = budget.within(threads=budget.threads // self._each_has.threads)
+        try:
+            self._errands.work_through(self._sum_here, lanes, crew)
+        finally:
+            budget.stop()  # so that no more is handed out
+        with self._lock:
+            return self._root.joined()
+
+    def _sum_here(self, index: int, shared: Budget) -> None:
+        _, problem, tree = self._slices[index]
+        share = shared.within(memory=self._each_has.memory, threads=self._each_has.threads)
+        later = self._slices[index + 1 :] if self._is_serial else []
+        ahead = 1 + sum(each.tree.seconds for each in later) / tree.seconds
+        self._finish(index, _summed(tree, problem.under(share), self._marginals, ahead))
+
+    def _job(self, index: int) -> Job:
+        _, problem, tree = self._slices[index]
+        seconds = tree.seconds * self._budget.threads
+        return Job(
+            self._trunk, [problem], (tree, self._marginals), seconds, None, partial(self._settle, index)
+        )
+
+    def _settle(self, index: int, bounds: list[Bound] | None) -> None:
+        try:
+            if bounds:
+                self._finish(index, bounds[0])
+        finally:
+            self._errands.release(index, bounds)
+
+    def _finish(self, index: int, bound: Bound) -> None:
+        with self._lock:
+            self._slices[index].node.improve(bound)
+            self._unfinished -= 1
+            if self._ledger and self._unfinished:
+                self._ledger.offer(self._root.joined(), EXACT_SLICES)
+                self._ledger.hold(self._root, self._root.joined())
+
+
+def _summer(_: Problem) -> Hand:
+    """On a worker."""
+    return lambda ends, tree, marginals: [meet(ends[0], _summed(tree, ends[0], marginals))]
 
 
 def _sliced(whole: Slice, marginals: bool) -> list[Slice]:
-    """Split the longest slice while it does not fit, or is long and splits with little more work."""
-    budget, slices = whole.problem.budget, [whole]
-    while len(slices) < max(tuning.LEAST_SLICES, tuning.SLICES_PER_THREAD * budget.threads):
+    """Split the longest slice while it does not fit, or is long and splits with little more work.
+
+    Workers cannot share a product as threads do, so for them a split may cost more.
+    """
+    budget, slices, workers = whole.problem.budget, [whole], _trusted_threads(whole.problem)
+    while len(slices) < max(tuning.LEAST_SLICES, tuning.SLICES_PER_THREAD * (budget.threads + workers)):
         longest = max(range(len(slices)), key=lambda index: slices[index].tree.seconds)
         node, problem, tree = slices[longest]
         fits = segment_for(tree, marginals, budget)
@@ -163,7 +229,8 @@ def _sliced(whole: Slice, marginals: bool) -> list[Slice]:
         if problem.layout.cardinalities[tree.heaviest_variable()] > tuning.MOST_SLICES_AT_ONCE:
             break
         parts = list(_conditioned(tree, problem, marginals))
-        if fits and sum(each.seconds for each, _ in parts) > tuning.CHEAP_SLICING * tree.seconds:
+        dearest = tuning.WORKERS_SLICING if workers and len(slices) <= workers else tuning.CHEAP_SLICING
+        if fits and sum(each.seconds for each, _ in parts) > dearest * tree.seconds:
             break
         children = node.split([factorwise(rest) for _, rest in parts])
         node.improve(join(*(child.bound for child in children)))

@@ -16,7 +16,7 @@ from polytope.proof.rules.reductions import eliminate, flatten
 from polytope.proof.rules.shifts import probe
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition.contraction import Planner, follow, segment_for
+from polytope.provers.partition.contraction import Planner, follow, seconds_for_sums, segment_for
 from polytope.provers.presolve import cheap, independent, presolve, tidy
 
 EXACT = "exact summation"
@@ -54,11 +54,12 @@ class ExactSum:
 
     def is_within(self, budget: Budget) -> bool:
         """Whether the sum is planned, and takes at most half of the time."""
-        return self.planner.tree is not None and self.planner.tree.seconds < budget.seconds_left / 2
+        tree = self.planner.tree
+        return tree is not None and tree.seconds < seconds_for_sums(self.problem, budget) / 2
 
     def is_hopeless(self, budget: Budget) -> bool:
         seconds = self.planner.tree.seconds if self.planner.tree else math.inf
-        return seconds > tuning.HOPELESS_SUM * budget.seconds_left
+        return seconds > tuning.HOPELESS_SUM * seconds_for_sums(self.problem, budget)
 
     def run(self, budget: Budget, longest: float = math.inf, ledger: Ledger | None = None) -> Bound | None:
         """Sum unless that would pass `longest` seconds or the budget. Planning may take half as long.
@@ -70,7 +71,7 @@ class ExactSum:
             return factorwise(last)
         self.planner.search(budget, longest / 2)
         tree = self.planner.tree
-        if tree is None or tree.seconds > min(longest, budget.seconds_left):
+        if tree is None or tree.seconds > min(longest, seconds_for_sums(last, budget)):
             return None
         # The way back needs the marginals of factors, which a sum that conditions does not give.
         carried = self.stages[1:] if self.marginals else []

@@ -1,0 +1,116 @@
+"""One model on two threads, on two local Dask workers, and stopped halfway and resumed.
+
+python -m reports.spreading [--name TEXT]
+
+It needs two quiet cores. Every run is a call of `solve` with the kernels loaded, as they are on the workers.
+"""
+
+import _thread
+import argparse
+import logging
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from tempfile import TemporaryDirectory
+
+import messagepassing
+import polytope
+from messagepassing import Model, generators
+from polytope.provers.solving import prover_for
+from reports import drawn
+from reports.common import save_table
+
+TIME_LIMIT = 600
+LOOPBACK = "127.0.0.1"
+
+
+def read(suffix: str, draw: Callable[..., str], *arguments: int) -> Model:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, f"model.{suffix}")
+        path.write_text(draw(*arguments))
+        return messagepassing.read(path)
+
+
+def dense_cut(vertices: int, seed: int) -> Model:
+    return read("mc", drawn.dense_cut, vertices, seed)
+
+
+def qubo(variables: int, seed: int) -> Model:
+    return read("qubo", drawn.quadratic, variables, seed)
+
+
+CASES: dict[str, tuple[str, Callable[[], Model]]] = {
+    "max-cut 85": ("map", partial(dense_cut, 85, 1)),
+    "grid 27": ("pr", partial(generators.grid, 27)),
+}
+
+
+def timed(model: Model, task: str, **options: object) -> float:
+    began = time.perf_counter()
+    solution = polytope.solve(model, task, time_limit=TIME_LIMIT, **options)
+    if solution.status != "solved":
+        raise RuntimeError(f"the search stopped: {solution.stop}")
+    return time.perf_counter() - began
+
+
+def stopped_and_resumed(model: Model, task: str, halfway: float) -> float:
+    """Both runs' seconds, with the writing and the reading of the certificate. Ctrl-C stops the first."""
+    with TemporaryDirectory() as folder:
+        path, began = Path(folder, "proof.json"), time.perf_counter()
+        interrupt = threading.Timer(halfway, _thread.interrupt_main)
+        interrupt.start()
+        polytope.solve(model, task, time_limit=TIME_LIMIT, threads=1, certificate=path)
+        interrupt.cancel()
+        return time.perf_counter() - began + timed(model, task, threads=1, resume=path)
+
+
+def load_provers() -> None:
+    for task in ("map", "pr"):
+        prover_for(task)
+    polytope.solve(generators.complete(40), threads=1, time_limit=2)
+
+
+def measure(name: str, address: str) -> dict[str, object]:
+    """The workers share a sum only if they are trusted, so they are for ln Z."""
+    task, make = CASES[name]
+    model = make()
+    alone = timed(model, task, threads=1)
+    return {
+        "case": name,
+        "task": task,
+        "seconds": alone,
+        "two_threads": alone / timed(model, task, threads=2),
+        "two_workers": alone / timed(model, task, threads=1, scheduler=address, trust_workers=task == "pr"),
+        "resumed": stopped_and_resumed(model, task, alone / 2) / alone,
+    }
+
+
+def main() -> None:
+    from distributed import LocalCluster
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--name", default="", help="only the cases with this in their names; saves no table")
+    wanted, rows = parser.parse_args().name, []
+    ports = {"dashboard_address": f"{LOOPBACK}:0", "worker_dashboard_address": f"{LOOPBACK}:0"}
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host=LOOPBACK, memory_limit=0, silence_logs=logging.ERROR, **ports
+    ) as cluster:
+        load_provers()
+        with cluster.get_client() as client:
+            client.run(load_provers)
+        for name in (name for name in CASES if wanted in name):
+            rows.append(measure(name, cluster.scheduler_address))
+            print(
+                *(f"{v:.2f}" if isinstance(v, float) else v for v in rows[-1].values()), sep="\t", flush=True
+            )
+    for column in ("two_threads", "two_workers", "resumed"):
+        print(f"{column}: {geometric_mean(row[column] for row in rows):.2f}")
+    if not wanted:
+        save_table(rows, "spreading")
+
+
+if __name__ == "__main__":
+    main()

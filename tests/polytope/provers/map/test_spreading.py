@@ -1,0 +1,255 @@
+"""One question on a loopback cluster: leaves, slices, components and checking."""
+
+import json
+import math
+import threading
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import polytope
+from messagepassing import InputError, generators
+from polytope.output.serialising import plain
+from polytope.provers import errands, tuning
+from polytope.provers.map import branch_and_bound
+from polytope.provers.partition import contraction
+from tests import clusters, reference
+from tests.clusters import answered, loopback_cluster, tamper, worker_process
+from tests.trees import TREES, only_tree, side_by_side
+
+cluster, requests = clusters.cluster, clusters.requests
+
+
+@pytest.fixture(autouse=True)
+def workers_do_the_work(monkeypatch):
+    """While the cluster has a worker, this machine leaves it every part that may be sent."""
+    take, claim = branch_and_bound.BranchAndBound.take, errands.Errands.claim
+
+    def take_only_staying(tree, wait=False, to_send=False):
+        if tree._crew and tree._crew.threads and not (to_send or tree._open.staying):
+            time.sleep(0.005)
+            return None
+        return take(tree, wait=wait, to_send=to_send)
+
+    def claim_only_tried(self, index):
+        asked.setdefault(self, time.monotonic())
+        return (self._away or index not in self._waiting or time.monotonic() > asked[self] + 5) and claim(
+            self, index
+        )
+
+    asked = {}
+    monkeypatch.setattr(branch_and_bound.BranchAndBound, "take", take_only_staying)
+    monkeypatch.setattr(errands.Errands, "claim", claim_only_tried)
+    monkeypatch.setattr(tuning, "JOB_SECONDS", 0.02)
+
+
+def assert_optimal(model, solution):
+    assert (solution.status, solution.error) == ("solved", None)
+    assert solution.lower == pytest.approx(reference.joint(model).max(), abs=1e-6)
+    assert polytope.check(model, solution.certificate).status == "solved"
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_workers_grow_a_tree_into_one_certificate(name, cluster, requests, monkeypatch, caplog):
+    model = only_tree(monkeypatch, name)
+    assert_optimal(model, polytope.solve(model, scheduler=cluster.scheduler_address, threads=1))
+    assert answered(requests)
+    assert "Going on" not in caplog.text
+
+
+def test_a_worker_that_is_killed_costs_only_its_part(requests, monkeypatch, tmp_path, caplog):
+    model = only_tree(monkeypatch, "cycles")
+    submit = clusters.Cluster.submit
+    with loopback_cluster(0) as cluster, worker_process(cluster, tmp_path) as victim:
+
+        def kill_with_the_second_job(*arguments):
+            reply = submit(*arguments)
+            if answered(requests) and victim.poll() is None:
+                victim.kill()
+                victim.wait()
+            return reply
+
+        monkeypatch.setattr(clusters.Cluster, "submit", kill_with_the_second_job)
+        solution = polytope.solve(model, scheduler=cluster.scheduler_address, threads=1, time_limit=300)
+        assert victim.poll() is not None
+    assert_optimal(model, solution)
+    assert "Going on without the worker" in caplog.text
+
+
+def damaged(reply, rng):
+    """Cut short, or with a step changed: its premises, its rule, or an argument."""
+    fields = json.loads(reply)
+    steps = fields["steps"]
+    step, kind = steps[rng.integers(len(steps))], rng.integers(6)
+    if kind == 0:
+        return reply[: len(reply) // 2]
+    if kind == 1:
+        step["premises"] = rng.integers(len(steps) + 5, size=len(step["premises"])).tolist()
+    elif kind == 2:
+        step["rule"] = str(rng.choice(["factorwise", "meet", "join", "inherit", "vouched"]))
+    elif kind == 3:  # each split loses its other branch
+        for step in steps:
+            if step["rule"] == "join":
+                step["premises"] = step["premises"][:1] * len(step["premises"])
+    elif kind == 4:  # the leaves get each other's bounds
+        for step in steps:
+            if step["rule"] == "meet":
+                step["premises"][1] = int(rng.integers(step["premises"][1] + 1))
+    else:
+        for step in steps:
+            step["arguments"] = {name: not_quite(value, rng) for name, value in step["arguments"].items()}
+    return json.dumps(fields).encode()
+
+
+def not_quite(value, rng):
+    if isinstance(value, dict):
+        [(packing, text)] = value.items()
+        place = int(rng.integers(len(text) - 4))
+        return {packing: text[:place] + "A" + text[place + 1 :]}
+    return value
+
+
+@pytest.mark.parametrize("seed", reference.cases(3, 60))
+def test_damaged_steps_make_no_false_bound(seed, cluster, requests, monkeypatch):
+    model, rng, heard = only_tree(monkeypatch, "cycles"), np.random.default_rng(seed), []
+    tamper(monkeypatch, lambda reply: damaged(reply, rng))
+    solution = polytope.solve(model, scheduler=cluster.scheduler_address, threads=1, progress=heard.append)
+    assert answered(requests)
+    assert_optimal(model, solution)
+    assert all(each.lower <= solution.upper and solution.lower <= each.upper for each in heard)
+
+
+def test_a_worker_that_claims_too_much_is_named(cluster, monkeypatch, caplog):
+    model = only_tree(monkeypatch, "cycles")
+    tamper(monkeypatch, lambda reply: reply.replace(b'"rule": "meet"', b'"rule": "vouched"'))
+    assert_optimal(model, polytope.solve(model, scheduler=cluster.scheduler_address, threads=1))
+    assert "its steps were rejected" in caplog.text
+
+
+@pytest.mark.parametrize("ending", ["time limit", "interrupted"])
+def test_the_workers_stop_with_the_client(ending, cluster, monkeypatch):
+    model, working, stopped = only_tree(monkeypatch, "cycles"), threading.Event(), threading.Event()
+
+    def endless(_, share, limit):
+        working.set()
+        while not limit.stops[0].is_set():
+            time.sleep(0.01)
+        stopped.set()
+
+    def finishes(future, given_up):
+        assert working.wait(60)
+        if ending == "interrupted":
+            raise KeyboardInterrupt
+        future.exception()
+
+    monkeypatch.setattr(branch_and_bound.BranchAndBound, "expand_whole_leaves", endless)
+    monkeypatch.setattr("polytope.provers.solving.finishes", finishes)
+    limit = 60 if ending == "interrupted" else 1.5
+    solution = polytope.solve(model, scheduler=cluster.scheduler_address, time_limit=limit)
+    assert (solution.status, solution.stop) == ("bounded", ending)
+    assert stopped.wait(10)
+
+
+def sliced_model(monkeypatch):
+    monkeypatch.setattr(tuning, "SLICED_SECONDS", 0.0)
+    monkeypatch.setattr(tuning, "CHEAP_SLICING", math.inf)
+    monkeypatch.setattr(tuning, "WORKERS_SLICING", math.inf)
+    return generators.complete(12)
+
+
+@pytest.mark.parametrize("task", ["pr", "mar"])
+def test_trusted_workers_share_a_sum(task, cluster, requests, monkeypatch):
+    model, sum_here = sliced_model(monkeypatch), contraction._SlicedSum._sum_here
+
+    def after_a_worker(*arguments):
+        deadline = time.monotonic() + 10
+        while not answered(requests) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        sum_here(*arguments)
+
+    monkeypatch.setattr(contraction._SlicedSum, "_sum_here", after_a_worker)
+    solution = polytope.solve(model, task, scheduler=cluster.scheduler_address, trust_workers=True, threads=1)
+    assert answered(requests)
+    verdict = polytope.check(model, solution.certificate)
+    assert (solution.status, solution.lower, solution.upper) == ("solved", verdict.lower, verdict.upper)
+    assert solution.lower == pytest.approx(np.logaddexp.reduce(reference.joint(model), axis=None))
+    if task == "mar":
+        assert np.array_equal(solution.marginals.lower, verdict.marginals.lower)
+
+
+def test_a_sum_is_not_left_to_untrusted_workers(cluster, requests, monkeypatch, caplog):
+    solution = polytope.solve(sliced_model(monkeypatch), "pr", scheduler=cluster.scheduler_address)
+    assert solution.status == "solved"
+    assert not requests
+    assert "stays on this machine" in caplog.text
+
+
+@pytest.mark.parametrize("task", ["map", "pr"])
+def test_workers_take_components(task, cluster, requests, monkeypatch, caplog):
+    pieces = [generators.complete(7, states=4, field=0.1, seed=seed) for seed in range(3)]
+    model, offer = side_by_side(pieces), polytope.provers.partition.exact.ExactSum.offer
+
+    def not_the_whole(plan, ledger, *arguments):
+        return ledger.problem.layout.variable_count < 21 and offer(plan, ledger, *arguments)
+
+    monkeypatch.setattr("polytope.provers.partition.exact.ExactSum.offer", not_the_whole)
+    monkeypatch.setattr("polytope.provers.mini_buckets.bound_sum", lambda *_, **__: False)
+    monkeypatch.setattr("polytope.provers.map.cost_networks._suits_soft_arcs", lambda *_: False)
+    monkeypatch.setattr("polytope.provers.map.portfolio._relax", lambda *_: None)
+    solution = polytope.solve(model, task, scheduler=cluster.scheduler_address, threads=1)
+    total = np.max if task == "map" else lambda joint: np.logaddexp.reduce(joint, axis=None)
+    assert solution.lower == pytest.approx(sum(total(reference.joint(piece)) for piece in pieces))
+    assert polytope.check(model, solution.certificate).status == "solved"
+    assert answered(requests)
+    assert "Going on" not in caplog.text
+
+
+def outcome(model, certificate, **options):
+    try:
+        return plain(polytope.check(model, certificate, **options))
+    except polytope.Rejected as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("name", ["cycles", "states"])
+def test_a_cluster_changes_neither_the_verdict_nor_the_first_failure(name, cluster, requests, monkeypatch):
+    model, rejections = only_tree(monkeypatch, name), 0
+    certificate = polytope.solve(model, threads=1).certificate
+    for seed in reference.cases(2, 150):
+        rng, steps = np.random.default_rng(seed), list(certificate.steps)
+        place = rng.integers(len(steps))
+        premises = list(steps[place].premises)
+        premises[rng.integers(len(premises))] = int(rng.integers(-1, place + 3))
+        steps[place] = steps[place]._replace(premises=tuple(premises))
+        changed = replace(certificate, steps=tuple(steps))
+        expected = outcome(model, changed)
+        assert outcome(model, changed, scheduler=cluster.scheduler_address) == expected
+        rejections += isinstance(expected, str)
+    assert rejections
+    assert answered(requests)
+
+
+def test_a_cluster_replays_the_leaves_of_a_tree(cluster, monkeypatch):
+    model, left = only_tree(monkeypatch, "cycles"), []
+    certificate = polytope.solve(model).certificate
+    expected, replay = outcome(model, certificate), polytope.proof.checking.replay
+
+    def recorded(given, lines, *rest, **options):
+        left.extend(line.rule for line in lines.values())
+        return replay(given, lines, *rest, **options)
+
+    monkeypatch.setattr("polytope.proof.checking.replay", recorded)
+    assert outcome(model, certificate, scheduler=cluster.scheduler_address) == expected
+    assert "add_cycles" not in left
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"trust_workers": True}, "without a scheduler"), ({"scheduler": ""}, "empty")],
+)
+def test_bad_options_are_refused(options, message):
+    pytest.importorskip("distributed")
+    with pytest.raises(InputError, match=message):
+        polytope.solve(generators.grid(2), **options)
