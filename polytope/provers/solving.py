@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -23,6 +23,8 @@ from messagepassing.likelihoods import Likelihoods
 from messagepassing.loading import collector_paused
 from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.output.wording import rounded
+from polytope.proof.certificate import Certificate
+from polytope.proof.checking import posed_for_replay
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.questions import Question, Status, Verdict
 from polytope.proof.verdict import conclude, pose, require_gap
@@ -32,6 +34,7 @@ from polytope.provers.direct import DIRECT, direct_bound, is_closed
 from polytope.provers.field_ledger import FieldLedger, posed_as_field
 from polytope.provers.ledger import Ledger
 from polytope.provers.narrowing import NARROWING, narrowed_maximum, suits_narrowing
+from polytope.provers.saving import saved_as_it_goes
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.structured import offer_assignment_of_model, search_for
 from polytope.provers.unary import Potentials, unary_terms
@@ -67,6 +70,9 @@ def solve(
     threads: int | None = None,
     certificate: PathLike | None = None,
     output: PathLike | None = None,
+    resume: Certificate | PathLike | None = None,
+    scheduler: str | None = None,
+    trust_workers: bool = False,
     start: Sequence[int] | None = None,
     until: Callable[[Verdict], bool] | None = None,
     progress: Callable[[Progress], None] | None = None,
@@ -79,13 +85,19 @@ def solve(
     `unary` adds a vector of log-potentials to each variable.
     The search ends when the gap closes, at the time limit, on Ctrl-C, or once `until` accepts what is
     proved so far. `start` is a known assignment for `map` to begin from.
-    `certificate` and `output` name files for the proof and for a UAI result.
+    `certificate` and `output` name files for the proof and for a UAI result. A long search saves its proof
+    as it goes, and `resume` carries on from one.
+    The workers of a Dask `scheduler` share the search, and their steps are replayed here. Replaying an exact
+    sum is doing it again, so they share one only with `trust_workers`, which takes their word for it.
     """
     require_distinct([model, evidence, query], [certificate, output])
+    require_distinct([resume], [output])
     for path in filter(None, (certificate, output)):
         require_writable(path)
     if output and query is not None and task.lower() == "mar":
         raise InputError("a UAI result lists every variable's marginal, so `output` takes no query")
+    if trust_workers and scheduler is None:
+        raise InputError("there are no workers to trust without a scheduler")
     require_gap(gap)
     model = as_model(model)
     started = time.perf_counter()
@@ -133,7 +145,11 @@ def solve(
         _offer_start(model, question, ledger, start)
     if route.known:
         ledger.offer(route.known, NARROWING if route.rest else DIRECT)
-    stop, fault = _supervise(search, ledger) if search else (Ending.ANSWERED, None)
+    with _crew(scheduler, model, question, route, trust_workers):
+        if resume is not None:
+            search = _resumed(resume, model, question, ledger, route, search)
+        with saved_as_it_goes(certificate if search else None, model, question, ledger):
+            stop, fault = _supervise(search, ledger) if search else (Ending.ANSWERED, None)
     match heard:
         case [Exception() as error, *_]:
             stop, fault = Ending.ERROR, error
@@ -188,6 +204,41 @@ def _loaded(name: str, budget: Budget, time_limit: float) -> tuple[Search, Budge
     if seconds < tuning.COMPILING_SHARE * time_limit:
         budget = budget.within(left - seconds)
     return search, budget, warming
+
+
+def _crew(
+    address: str | None, model: Model, question: Question, route: _Route, is_trusted: bool
+) -> AbstractContextManager:
+    if address is None:
+        return nullcontext()
+    from polytope.provers.crew import Crew
+
+    posing = partial(posed_for_replay, model, question, route.search == "field")
+    return Crew(address, route.problem, posing, route.search, is_trusted)
+
+
+def _resumed(
+    source: Certificate | PathLike,
+    model: Model,
+    question: Question,
+    ledger: Ledger,
+    route: _Route,
+    search: Search | None,
+) -> Search | None:
+    """The search that takes up what a certificate left open, and then goes on as usual."""
+    from polytope.provers.resuming import resume
+
+    reopened = resume(source, model, question, ledger, reopen=route.search in ("map", "pr", "mar"))
+    if not (reopened and search):
+        return search
+
+    def carry_on(ledger: Ledger) -> None:
+        with suppress(OverBudget):
+            reopened(ledger.budget)
+        if not (ledger.answered or ledger.budget.spent):
+            search(ledger)
+
+    return carry_on
 
 
 def _supervise(search: Search, ledger: Ledger) -> tuple[Ending, BaseException | None]:

@@ -122,6 +122,23 @@ BEST_FIRST_MEMORY_SHARE = 0.5  # past it the tree dives, which adds few open lea
 TREE_REPORTING_SHARE = 0.02  # of the time, for joining bounds, which holds the GIL and the tree
 MOST_TREE_PROOF_BYTES = 1e9  # keeps the certificate well under the size that `check` accepts
 
+# Clusters: crew.py, errands.py, map/farming.py
+JOB_SECONDS = 1.0  # long beside a round trip of some 20 ms, and short enough to keep the incumbent fresh
+JOB_SECONDS_PER_THREAD = 0.02  # of the cluster, so that Dask's client sees at most 50 jobs a second
+LEAVES_IN_RESERVE = 2  # for each thread of the cluster; with fewer, a job ends at its first split
+LONGEST_JOB_SECONDS = 60.0  # for one leaf to close or split; then it comes back with the bound that it has
+JOB_SHARE = 0.5  # of the time left, so that a reply can still be replayed
+COMPONENT_JOB_SECONDS = 5.0  # a maximum that takes longer is better shared out leaf by leaf
+SUM_JOB_SECONDS = 600.0  # a sum's bounds start afresh in each job, so there is one, and it is long
+WORKER_PATIENCE_SECONDS = 60.0  # a worker that is later than this has hung
+WORKER_PATIENCE_FACTOR = 10.0  # times a job's expected length, since the worker may be slower, or busy
+BARE_LEAF_BYTES_PER_ENTRY = 24  # of a leaf that was replayed: its tables and their radii, with no warm start
+
+# Resuming: saving.py, resuming.py
+LEAST_SECONDS_BETWEEN_SAVES = 5.0  # a shorter run has little to lose
+SAVING_SHARE = 0.02  # of one thread's time
+AFRESH_WEIGHT = 0.05  # beside a resumed tree, which was the best prover when its run was stopped
+
 # MAP: map/branch_and_cut.py
 ROOT_ROUNDS_PER_ROUNDING = 6  # the best cut is usually found at the root, so it is sought often there
 LEAF_ROUNDS_PER_ROUNDING = 18  # below the root, annealing seldom finds more
@@ -277,6 +294,7 @@ CONTRACTION_SCALING = 0.7  # n threads are taken to be n to this power times as 
 MOST_CONTRACTION_GAIN = 4.0  # from threads; beyond it the memory's bandwidth may be the limit
 SLICED_SECONDS = 1.0  # a shorter sum has little to lose if it is stopped, and each slice has its set-up
 CHEAP_SLICING = 1.04  # times the work, for one split; past it, threads that share each product lose less
+WORKERS_SLICING = 1.5  # the same while trusted workers lack a slice, since they cannot share a product
 LEAST_SLICES = 8  # so that a stop loses an eighth at most
 SLICES_PER_THREAD = 4  # so that the threads end at about the same time
 MOST_SLICES_AT_ONCE = 64  # from one variable; more are made one at a time, since each holds a problem

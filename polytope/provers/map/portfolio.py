@@ -19,9 +19,11 @@ from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise, prune
 from polytope.proof.verdict import pose
 from polytope.provers import mini_buckets, tuning
+from polytope.provers.errands import spread_components
 from polytope.provers.ledger import Ledger
 from polytope.provers.map import binary_pairwise, cost_networks
 from polytope.provers.map.binary_pairwise import BinarySearches, is_binary_pairwise
+from polytope.provers.map.branch_and_bound import proof_allowance
 from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import descend, tighten_with_clusters
 from polytope.provers.map.moment_bound import MomentBound
@@ -38,8 +40,7 @@ def prove_maximum(ledger: Ledger, rest: Problem | None = None) -> None:
 
     `rest` is derived from the ledger's problem, and is all that is left to search.
     """
-    proof_bytes = tuning.TREE_PROOF_BYTES_PER_SECOND * ledger.budget.seconds_left
-    allowance = max(proof_bytes, tuning.LEAST_TREE_PROOF_BYTES)
+    allowance = proof_allowance(ledger.budget)
     problem = rest or ledger.problem
     if closed_by_minimum_cut(ledger):
         return
@@ -103,7 +104,8 @@ class _MapPortfolio:
         ledgers = self._ledger.split(problem, labels)
         provers = [_MapPortfolio(one, one.problem, self._allowance / len(ledgers)) for one in ledgers]
         policy = policy_for_components(sizes, self._ledger.budget.threads)
-        parts = Scheduler(self._ledger, zip(provers, np.sqrt(sizes), strict=True), policy)
+        spread = spread_components(ledgers, provers, "map")
+        parts = Scheduler(self._ledger, zip(spread, np.sqrt(sizes), strict=True), policy)
         rivals = list(costs.provers(None))
         return Scheduler(self._ledger, [(parts, tuning.NARROW_BUCKETS_WEIGHT), *rivals]) if rivals else parts
 

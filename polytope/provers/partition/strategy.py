@@ -15,6 +15,7 @@ from messagepassing.sumproduct.bp import bp
 from polytope.proof.rules.barren import drop_barren
 from polytope.proof.verdict import tolerance
 from polytope.provers import counting, mini_buckets, tree_reweighting, tuning
+from polytope.provers.errands import spread_components
 from polytope.provers.ledger import Ledger
 from polytope.provers.logic import simplified
 from polytope.provers.partition.ancestors import sum_ancestors
@@ -112,7 +113,9 @@ def _components(ledger: Ledger, plan: ExactSum) -> list[Prover]:
     pieces = ledger.split(problem, labels)
     for label, piece in enumerate(pieces):
         piece.wanted = wanted[labels == label]
-    return [_Component(piece) for piece in pieces]
+    return spread_components(
+        pieces, [_Component(piece) for piece in pieces], "mar" if plan.marginals else "pr"
+    )
 
 
 class _Component:
