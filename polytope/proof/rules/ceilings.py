@@ -30,7 +30,7 @@ class Ceilings(Bound):
 
 
 def _with_ceilings(problem: Problem, ceilings: Floats, upper: float) -> Ceilings:
-    """V is at most `upper`, and at most the highest ceiling of any one variable."""
+    """V is at most `upper`, and at most each variable's highest ceiling."""
     highest = np.maximum.reduceat(ceilings, problem.layout.state_offsets[:-1])
     bound = problem.bound(-math.inf, highest.min(initial=upper))
     return Ceilings(**vars(bound), ceilings=ceilings)
@@ -130,7 +130,7 @@ def probe_query(problem: Problem, maximum: Bound, order: Ints, states: Ints) -> 
     plan = tables.validated_plan(order)
 
     probes, sums = [None, *states.tolist()], []
-    block = max(1, BLOCK_ENTRIES // plan.entries)
+    block = min(len(probes), max(1, BLOCK_ENTRIES // plan.entries))
     for start in range(0, len(probes), block):
         problem.budget.require(tables.size + BYTES_PER_TERM * block * tables.layout.entry_count)
         columns = np.column_stack([tables.highs(state) for state in probes[start : start + block]])

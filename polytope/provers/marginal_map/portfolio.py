@@ -3,22 +3,21 @@
 import contextlib
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing import Beliefs, Budget, OverBudget, Settings, marginalmap
-from messagepassing.arrays import Ints
-from messagepassing.maxproduct import decode
-from messagepassing.satisfiability import possible_assignment
-from polytope.proof.derivation import Problem
+from messagepassing.marginalmap import collapsed_annealing
 from polytope.proof.rules.entropy import maximise, sum_all
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.rules.reductions import fix
-from polytope.provers import map as map_provers, partition, tuning
+from polytope.provers import counting, map as map_provers, partition, tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.mini_buckets import Rounds, bound_sum
-from polytope.provers.partition.exact import EXACT, exact_sum
+from polytope.provers.marginal_map.annealing import Annealing
+from polytope.provers.marginal_map.probing import Probing
+from polytope.provers.marginal_map.pruning import Pruning, without_dominated
+from polytope.provers.marginal_map.witnesses import Witnesses
+from polytope.provers.mini_buckets import Rounds
+from polytope.provers.partition.exact import exact_sum
 from polytope.provers.presolve import presolve
 from polytope.provers.scheduler import Policy, Scheduler, Weighted
 from polytope.provers.tree_reweighting import prove_by_reweighting
@@ -30,14 +29,17 @@ def prove_mixed(ledger: Ledger) -> None:
     if not ledger.problem.maximised.any():
         partition.prove_sum(ledger)
         return
+    if counting.is_logical(ledger.problem):  # before presolving, whose sums would hide the logic
+        _count(Witnesses(ledger, ledger.problem), budget.fraction(tuning.MMAP_LOGICAL_SHARE))
+        if ledger.closed:
+            return
     problem = presolve(ledger.problem)
+    with contextlib.suppress(OverBudget):
+        problem = without_dominated(problem)
     ledger.offer(factorwise(problem), "elimination")
     witnesses = Witnesses(ledger, problem)
-    if not problem.maximised.any():  # presolving has settled the query, but each side needs its own sum
-        witnesses.propose(np.full(problem.layout.variable_count, -1), "elimination", budget)
-        if not ledger.done:
-            half = problem.under(budget.fraction(1 / 2))
-            partition.prove_sum(ledger.reporting(half, ledger.gap))
+    if not problem.maximised.any():
+        witnesses.settle(problem, budget)
     elif not ledger.done:
         rounds = witnesses.branching(problem)
 
@@ -54,88 +56,18 @@ def prove_mixed(ledger: Ledger) -> None:
         witnesses.refine(budget)
 
 
+def _count(witnesses: Witnesses, share: Budget) -> None:
+    """Search with components and a cache, the query first. It stops early if it is hopeless."""
+    found = witnesses.listener(witnesses.problem, counting.SEARCH)
+    with contextlib.suppress(OverBudget):
+        counting.Counting(witnesses.ledger, witnesses.problem, found)(share)
+
+
 def warm_up() -> None:
     """Compile every kernel that `prove_mixed` can reach."""
     partition.warm_up()
     map_provers.warm_up()
-
-
-class Candidate(NamedTuple):
-    value: float  # that it is known to reach, though perhaps not checked
-    assignment: Ints  # of the reduced problem; a summed variable has a likely state, or −1
-    label: str
-    settled: bool  # whether more time cannot raise the ledger's lower bound through it
-
-
-class Witnesses:
-    """Takes candidates for a reduced form of the ledger's problem, from any thread, and keeps the best.
-
-    A candidate's checked lower bound comes from fixing the query, and summing over the rest.
-    """
-
-    def __init__(self, ledger: Ledger, problem: Problem) -> None:
-        self.ledger, self.problem = ledger, problem
-        self._candidates: dict[bytes, Candidate] = {}
-
-    @property
-    def best(self) -> Candidate | None:
-        return max(list(self._candidates.values()), key=lambda candidate: candidate.value, default=None)
-
-    def propose(self, assignment: Ints, label: str, budget: Budget, value: float = -math.inf) -> None:
-        """Take a first look at a candidate that is new, or note that a known one reaches `value`."""
-        if known := self._candidates.get(self._key(assignment)):
-            self._candidates[self._key(assignment)] = known._replace(value=max(value, known.value))
-        else:
-            self._sum(Candidate(value, assignment, label, False), budget, tuning.NEW_CANDIDATE_SHARE)
-
-    def satisfy(self, budget: Budget) -> None:
-        """Take a candidate from the SAT solver, if decoding finds no possible assignment."""
-        graph = self.problem.graph
-        decoding = budget.fraction(tuning.WITNESS_DECODING_SHARE)
-        if not graph.has_zeros or graph.score(guess := decode(graph, decoding)) > -math.inf:
-            return
-        share = budget.fraction(tuning.FIRST_WITNESS_SHARE).within(tuning.FIRST_WITNESS_SECONDS)
-        with contextlib.suppress(OverBudget):
-            if (found := possible_assignment(graph, share, guess)) is not None:
-                candidate = Candidate(-math.inf, found, "a possible assignment", False)
-                self._sum(candidate, budget, tuning.NEW_CANDIDATE_SHARE)
-
-    def refine(self, budget: Budget) -> None:
-        """Spend the budget on the best candidate's sum."""
-        if (best := self.best) and not best.settled:
-            self._sum(best, budget, 1.0)
-
-    def branching(self, problem: Problem) -> Rounds:
-        """Branch and bound on the query of a problem derived from this one. It proposes what it finds."""
-
-        def found(assignment: Ints, value: float, budget: Budget) -> None:
-            lifted = problem.assignment_in(self.problem, assignment)
-            value = value if problem is self.problem else -math.inf  # cycle terms overstate it
-            self.propose(lifted, "search over mini-buckets", budget, value)
-
-        return Rounds(self.ledger, problem, found)
-
-    def untimed(self, turn: Budget) -> Budget:
-        """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
-        return self.ledger.budget.within(memory=turn.memory, threads=turn.threads)
-
-    def _key(self, assignment: Ints) -> bytes:
-        return assignment[self.problem.maximised].astype(np.int64).tobytes()
-
-    def _sum(self, candidate: Candidate, budget: Budget, share: float) -> None:
-        ledger, root = self.ledger, self.ledger.problem
-        states = self.problem.assignment_in(root, np.maximum(candidate.assignment, 0))
-        fixed = fix(root.under(budget), np.where(root.maximised, states, -1))
-        own = ledger.reporting(fixed, 0.0, candidate.label)
-        exact = exact_sum(fixed, budget=budget.fraction(share))
-        if exact:
-            own.offer(exact, EXACT)
-        else:
-            ledger.offer(factorwise(fix(root, states)), candidate.label)  # the sum is at least this one term
-            bound_sum(own, fixed, budget, quick=share < 1)
-        settled = exact is not None or own.upper <= ledger.cutoff
-        value = max(candidate.value, own.lower)
-        self._candidates[self._key(candidate.assignment)] = candidate._replace(value=value, settled=settled)
+    collapsed_annealing.warm_up()
 
 
 class Methods:
@@ -155,18 +87,25 @@ class Methods:
         self._walked_from = -math.inf
 
     def beside(self, rounds: Rounds) -> list[Weighted]:
-        def branch(turn: Budget) -> bool:
-            return rounds.round(self.witnesses.untimed(turn))
-
+        branch = Pruning(self.witnesses, self.problem, rounds)
         budget, usual = self.ledger.budget, tuning.MMAP_USUAL_WEIGHT
-        return [
+        provers: list[Weighted] = [
             (branch, tuning.MMAP_OWN_THREAD_WEIGHT if budget.threads > 1 else usual),
             (self.most_probable, tuning.MMAP_EARLY_WEIGHT),
+            (Annealing(self.witnesses), tuning.MMAP_EARLY_WEIGHT),
+            (Probing(self.witnesses), usual),
             (self.pass_messages, usual),
             (self.climb, usual),
             (self.sum_everything, tuning.MMAP_LATE_WEIGHT),
             (self.reweigh, usual if rounds.is_last(budget) else tuning.MMAP_LATE_WEIGHT),
         ]
+        if counting.suits(self.problem) and not counting.is_logical(self.ledger.problem):
+            provers.append((self.count, usual))
+        return provers
+
+    def count(self, turn: Budget) -> bool:
+        _count(self.witnesses, self.witnesses.untimed(turn).fraction(tuning.MMAP_CANDIDATE_SHARE))
+        return False
 
     def most_probable(self, turn: Budget) -> bool:
         """MAP over all variables: a candidate, and an upper bound that is good where few are summed.

@@ -59,7 +59,7 @@ def test_probes_are_exact_for_one_maximised_variable_without_a_table():
 
 
 def test_the_worked_example_is_as_specified_and_an_excluded_state_still_counts():
-    problem = posed(EXCLUSIVE, [0])
+    problem = posed(EXCLUSIVE, [0], Budget(memory=10**6))
     bound = probe_query(problem, factorwise(query_part(problem)), [1], [1])
     assert np.exp(bound.ceilings) == pytest.approx([4, 2, 4, 4])
     assert factorwise(exclude(problem, bound, [0, 1])).about(problem.origin).upper == bound.ceilings[0]

@@ -9,10 +9,18 @@ from messagepassing.budget import Budget
 from messagepassing.inference import Settings
 from messagepassing.marginalmap import Split, neighbourhood_step
 from messagepassing.model import Model
+from polytope.proof.checking import certify
 from polytope.proof.questions import Question
-from polytope.proof.verdict import pose
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.verdict import conclude, pose
+from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.marginal_map.portfolio import Methods, Witnesses
+from polytope.provers.marginal_map.annealing import Annealing
+from polytope.provers.marginal_map.portfolio import Methods
+from polytope.provers.marginal_map.probing import Probing
+from polytope.provers.marginal_map.pruning import Pruning
+from polytope.provers.marginal_map.witnesses import Witnesses
+from polytope.provers.presolve import presolve
 from tests import reference
 from tests.polytope.proof.recipes import assert_true, random_question
 
@@ -76,3 +84,63 @@ def test_ln_z_bounds_a_wheel_whose_query_is_too_wide_to_eliminate():
     Methods(Witnesses(ledger, ledger.problem)).sum_everything(ledger.budget)
     assert ledger.upper == pytest.approx(polytope.infer(model, "exact").log_z)
     assert ledger.lower == -math.inf
+
+
+def run_alone(make, model, query, budget):
+    """The ledger once one prover has finished, and the rules that its checked certificate uses."""
+    question = Question("mmap", (), tuple(query))
+    ledger = Ledger(pose(model, question, budget))
+    witnesses = Witnesses(ledger, presolve(ledger.problem))
+    ledger.offer(factorwise(witnesses.problem), "elimination")
+    witnesses.propose(np.zeros(witnesses.problem.layout.variable_count, int), "a guess", budget)
+    prover = make(witnesses)
+    while witnesses.problem.maximised.any() and not ledger.done and prover(budget):
+        pass
+    certificate = certify(model, conclude(model, question, ledger.interval), ledger.best())
+    return polytope.check(model, certificate), {line.rule for line in certificate.steps}
+
+
+def pruning(witnesses):
+    return Pruning(witnesses, witnesses.problem)
+
+
+@pytest.mark.parametrize("make", [pruning, Probing, Annealing])
+def test_each_prover_alone_is_sound_on_random_models(make, monkeypatch):
+    monkeypatch.setattr(tuning, "ANNEALING_SWEEPS", 10)
+    for seed in reference.cases(12, 500):
+        model, rng = reference.random_model(seed, variables=7, factors=20), np.random.default_rng(seed)
+        query = np.flatnonzero(rng.random(len(model.cardinalities)) < 0.5).tolist()
+        assert_true(model, run_alone(make, model, query, Budget())[0])
+
+
+def test_pruning_settles_a_query_that_makes_a_grid_too_wide(monkeypatch):
+    monkeypatch.setattr(tuning, "FIRST_SEARCH_WIDTH", 1)  # so that no search settles it first
+    monkeypatch.setattr(tuning, "WIDEST_PRUNING_SEARCH", 1)
+    model, query = generators.grid(14, coupling=5, seed=1), range(0, 196, 5)
+    verdict, rules = run_alone(pruning, model, query, Budget().within(30))
+    assert verdict.status == "solved"
+    assert {"max_marginals", "exclude"} <= rules
+    exact = polytope.solve(model, "pr", evidence={v: verdict.assignment[v] for v in query})
+    assert exact.lower == pytest.approx(verdict.lower, abs=1e-8)
+
+
+def test_probing_shows_that_no_job_is_worth_the_slots_that_it_blocks():
+    """Each of 60 jobs gains 0.01, and all but forbids 6 of 30 free slots. Taking them all gains 0.6."""
+    rng = np.random.default_rng(0)
+    conflicts = [(job, 60 + slot) for job in range(60) for slot in rng.permutation(30)[:6]]
+    gains = [([job], [0, 0.01]) for job in range(60)]
+    model = Model.from_tables([2] * 90, [*gains, (conflicts, [[0, 0], [0, -9]])], log=True)
+    verdict, rules = run_alone(Probing, model, range(60), Budget().within(30))
+    assert (verdict.status, verdict.upper) == ("solved", pytest.approx(30 * math.log(2)))
+    assert "probe_query" in rules
+
+
+def test_a_formula_with_a_wide_query_is_solved_by_the_search_with_a_cache():
+    """At most one of 40 is chosen, and all but the last leave one of two further variables no choice."""
+    exclusions = [(a, b) for a in range(40) for b in range(a)] + [(a, 40 + a % 2) for a in range(39)]
+    rewards = [([a], [1, 3 if a < 39 else 2]) for a in range(40)]
+    model = Model.from_tables([2] * 42, [*rewards, (exclusions, [[1, 1], [1, 0]])])
+    ledger = Ledger(pose(model, Question("mmap", (), tuple(range(40))), Budget().within(30)))
+    Methods(Witnesses(ledger, ledger.problem)).count(ledger.budget)
+    assert ledger.closed
+    assert ledger.lower == pytest.approx(math.log(8))
