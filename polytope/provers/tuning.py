@@ -454,6 +454,34 @@ MMAP_MAXIMUM_SHARE = 0.7  # MAP cannot be resumed, so it gets one long run where
 MMAP_REFINING_SHARE = 0.5  # a candidate is worth only as much as its sum is proved to be
 MMAP_REWEIGHTING_SHARE = 0.35  # the mini-buckets that follow on its tables gain more
 NEW_CANDIDATE_SHARE = 0.3  # of the time left, for its exact sum; better candidates may follow
+MMAP_LOGICAL_SHARE = 0.6  # for the search with a cache, on a formula; it stops sooner if it is hopeless
+
+# Marginal MAP: pruning.py, probing.py and annealing.py in marginal_map/
+AMPLE_PRUNING_SHARE = 0.15  # of the query's choices; after so many go, tables of the same size prune again
+PROMISING_MARGIN = 0.3  # of the gap: if so many states lose this much, larger tables will drop them
+PRUNING_PASSES = 18  # on grids these prune twice as much as half as many on tables twice the size
+PRUNING_PATIENCE, PRUNING_STALL = 3, 0.04  # passes, and the share of the gap that they must close
+PRUNING_OVERHEADS = 6  # the least time for a round, in those of planning and checking; less prunes little
+EXACT_AFTER_PRUNING = 40  # times a round's work: summing that once takes about as long as the round's passes
+LEAST_PRUNING_GROWTH = 1.3  # of the tables' entries, after a round that dropped little
+WIDEST_PRUNING_SEARCH = 2**16  # wider ones are left to branch and bound, which sizes them to the time
+PROMISING_PRUNING_SHARE = 0.5  # of the time left, for one round; it is of no use unless another follows
+DOUBTFUL_PRUNING_SHARE = 0.25  # of branch and bound's next round, where the last pruning looked hopeless
+PRUNING_GROWTH = 2  # of a round's time while pruning is promising, since several more rounds must follow
+QUERY_PART_SHARE = 0.06  # of the time left, for each MAP of the query alone; a looser one only prunes less
+PROBING_QUERY_SHARE = 0.35  # of the time left, for all the sums of one round
+PROBING_LAG = 0.5  # of the gap: a decoupled bound that is further above the ledger's prunes nothing
+PROBE_READS = 12  # of each entry of a sum's tables, and of the model's
+ANNEALED_BLOCK, POLISHED_BLOCK = 4, 512  # joint states: small blocks move fast, and large ones rank exactly
+ANNEALING_HEAT = 0.28  # of a typical coupling's spread; colourings freeze just below it
+ANNEALING_COOLING = 2.2  # the ratio of the first temperature to the last; polishing covers the rest
+POLISHING_COLDEST = 0.02  # nats: well below the differences that entropy makes between tied assignments
+ANNEALING_SWEEPS, POLISHING_SWEEPS = 14_000, 400  # on a colouring, about one such run in three is optimal
+LONGEST_ANNEALING_SECONDS = 0.3  # on a larger model, the other methods find better candidates
+ANNEALING_READS = 4  # of an entry, for each that a sweep visits
+MMAP_ANNEALING_SHARE = 0.25  # of the time left, at least: the long run of MAP may follow a turn
+MMAP_ANNEALING_PATIENCE = 20  # runs in a row that may fail, while they come near the best
+MMAP_ANNEALING_LAG = 0.25  # of the gap: a run that ends further below the best is the last
 
 # Tree reweighting: tree_reweighting.py
 TRW_BYTES_PER_TERM = 400  # of the consistency matrix, with its transpose and L-BFGS's history
