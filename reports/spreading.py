@@ -8,6 +8,7 @@ It needs two quiet cores. Every run is a call of `solve` with the kernels loaded
 import _thread
 import argparse
 import logging
+import signal
 import threading
 import time
 from collections.abc import Callable
@@ -42,9 +43,17 @@ def qubo(variables: int, seed: int) -> Model:
     return read("qubo", drawn.quadratic, variables, seed)
 
 
+def spin_glass(spins: int, seed: int) -> Model:
+    return generators.complete(spins, field=0, distribution="normal", seed=seed)
+
+
 CASES: dict[str, tuple[str, Callable[[], Model]]] = {
-    "max-cut 85": ("map", partial(dense_cut, 85, 1)),
-    "grid 27": ("pr", partial(generators.grid, 27)),
+    "spin glass 125": ("map", partial(spin_glass, 125, 0)),
+    "random factors 110": ("pr", partial(generators.random_factor_graph, 110, 130)),
+    "Potts grid 17": ("pr", partial(generators.potts, 17)),
+    "QUBO 220": ("map", partial(qubo, 220, 2)),
+    "max-cut 118": ("map", partial(dense_cut, 118, 1)),
+    "max-cut 122": ("map", partial(dense_cut, 122, 3)),
 }
 
 
@@ -93,6 +102,7 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--name", default="", help="only the cases with this in their names; saves no table")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
     wanted, rows = parser.parse_args().name, []
     ports = {"dashboard_address": f"{LOOPBACK}:0", "worker_dashboard_address": f"{LOOPBACK}:0"}
     with LocalCluster(

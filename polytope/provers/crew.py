@@ -94,6 +94,7 @@ class Crew:
 
     def __init__(self, address: str, posed: Problem, posing: Posing, search: str, is_trusted: bool) -> None:
         self.is_trusted = is_trusted
+        self.took_a_word = False  # of a trusted worker
         self._posed = posed
         self._cluster = Cluster(address, partial(_open_site, posing, search, posed.budget.memory))
         self._employers: list[Employer] = []
@@ -196,6 +197,7 @@ class Crew:
     def _bounds_in(self, reply: bytes, job: Job, budget: Budget) -> list[Bound]:
         given = [self._posed.under(budget), *job.trunk.tops, *job.ends]
         if self._takes_word(job):
+            self.took_a_word = True
             return _vouched(given, cast(Problem, job.ends[0]), reply)
         results = _replayed(given, Certificate.from_bytes(reply, budget).steps, job.trace or _unheard)
         require(all(isinstance(each, Bound) for each in results), "a result is not a bound")

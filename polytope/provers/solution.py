@@ -66,6 +66,7 @@ class Solution(Verdict):
     interrupted: bool
     history: tuple[Progress, ...] = field(repr=False, metadata={"json": False})
     certificate: Certificate = field(repr=False, metadata={"json": False})
+    rests_on_workers: bool = field(default=False, kw_only=True)  # trusted ones did some of the checking
 
     @property
     def estimate_error(self) -> float:
@@ -84,6 +85,8 @@ class Solution(Verdict):
 
     def _sources(self) -> Iterator[Row]:
         """What proved the bounds. For an open question, also the best guess and why the search stopped."""
+        if self.rests_on_workers:
+            yield "rests on", "the workers' arithmetic; `check` verifies the certificate without them"
         if self.status == "infeasible":
             yield "proved by", self.upper_from
             return

@@ -34,6 +34,12 @@ def farm_out(tree: BranchAndBound, crew: Crew) -> None:
         crew.employ(_Farm(tree, crew))
 
 
+def job_seconds(open_count: int, threads: int) -> float:
+    """The scarcer the leaves, the sooner a job brings its own back split, for the workers that fall idle."""
+    longest = max(tuning.JOB_SECONDS, tuning.JOB_SECONDS_PER_THREAD * threads)
+    return min(longest, tuning.SHORT_JOB_SECONDS * (1 + open_count / threads))
+
+
 class _Farm:
     """The client's side, for one tree."""
 
@@ -50,7 +56,6 @@ class _Farm:
         return self._ledger.done or not self._tree.is_unfinished
 
     def job(self, would_wait: bool) -> Job | None:
-        """While leaves are scarce a job is short, so that its leaf comes back split for idle workers."""
         tree, ledger, threads = self._tree, self._ledger, max(1, self._crew.threads)
         share = tree.open_count // (tuning.LEAVES_IN_RESERVE * threads)
         if (would_wait and not share) or not tree.has_room or self._is_outdone():
@@ -58,7 +63,7 @@ class _Farm:
         taken = (tree.take(to_send=True) for _ in range(max(1, min(self._batch, share))))
         if not (items := [item for item in taken if item]):
             return None
-        seconds = max(tuning.JOB_SECONDS, tuning.JOB_SECONDS_PER_THREAD * threads) if share else 0.0
+        seconds = job_seconds(tree.open_count + len(items), threads)
         longest = min(tuning.LONGEST_JOB_SECONDS, tuning.JOB_SHARE * ledger.budget.seconds_left)
         ends = [end for item in items for end in (item.leaf.problem, item.leaf.bound)]
         details = ledger.assignment, min(seconds, longest), longest

@@ -43,11 +43,14 @@ class Planner:
         self._rounds = 0
         self._spent = 0.0
 
-    def search(self, budget: Budget, limit: float = math.inf) -> None:
-        """Search for as long as it pays, and for about `limit` seconds at most."""
+    def search(self, budget: Budget, limit: float = math.inf, speed_up: float = 1) -> None:
+        """Search for as long as it pays, and for about `limit` seconds at most.
+
+        Workers will make the sum `speed_up` times as fast as this machine would be.
+        """
         allowance = budget.within(min(limit, tuning.TREE_SEARCH_LIMIT * budget.seconds_left))
         with suppress(OverBudget):
-            while self._pays(budget.seconds_left) and not allowance.spent:
+            while self._pays(budget.seconds_left, speed_up) and not allowance.spent:
                 budget.require(tuning.TREE_SEARCH_BYTES * self.graph.layout.factor_count)
                 began = clock()
                 self._improve(allowance, budget)
@@ -55,12 +58,13 @@ class Planner:
                 if self.tree or not allowance.spent:
                     self._rounds += 1
 
-    def _pays(self, seconds_left: float) -> bool:
+    def _pays(self, seconds_left: float, speed_up: float) -> bool:
         if self.tree is None:
             steps = tuning.CONTRACTION_STEP_CALLS * speeds().call * self.graph.layout.factor_count
             return self._rounds == 0 and steps < seconds_left
-        affordable = self._spent < tuning.TREE_SEARCH_SHARE * self.tree.seconds * self.uses
-        in_reach = self.tree.seconds < seconds_left * tuning.TREE_SEARCH_REACH ** (1 / self._rounds)
+        seconds = self.tree.seconds / speed_up
+        affordable = self._spent < tuning.TREE_SEARCH_SHARE * seconds * self.uses
+        in_reach = seconds < seconds_left * tuning.TREE_SEARCH_REACH ** (1 / self._rounds)
         return self.tree.has_large_tables and affordable and in_reach
 
     def _improve(self, allowance: Budget, budget: Budget) -> None:
@@ -130,7 +134,11 @@ def follow(tree: ContractionTree, problem: Problem, marginals: bool, ledger: Led
 
 def seconds_for_sums(problem: Problem, budget: Budget) -> float:
     """The time that is left, counted as this machine would need it to do what trusted workers can too."""
-    return budget.seconds_left * (1 + _trusted_threads(problem) / budget.threads)
+    return budget.seconds_left * workers_speed_up(problem, budget)
+
+
+def workers_speed_up(problem: Problem, budget: Budget) -> float:
+    return 1 + _trusted_threads(problem) / budget.threads
 
 
 def _trusted_threads(problem: Problem) -> int:

@@ -16,7 +16,13 @@ from polytope.proof.rules.reductions import eliminate, flatten
 from polytope.proof.rules.shifts import probe
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
-from polytope.provers.partition.contraction import Planner, follow, seconds_for_sums, segment_for
+from polytope.provers.partition.contraction import (
+    Planner,
+    follow,
+    seconds_for_sums,
+    segment_for,
+    workers_speed_up,
+)
 from polytope.provers.presolve import cheap, independent, presolve, tidy
 
 EXACT = "exact summation"
@@ -69,7 +75,7 @@ class ExactSum:
         last = self.stages[-1].under(self._rest_of(budget))
         if last.graph.constant == -math.inf:
             return factorwise(last)
-        self.planner.search(budget, longest / 2)
+        self.planner.search(budget, longest / 2, workers_speed_up(last, budget))
         tree = self.planner.tree
         if tree is None or tree.seconds > min(longest, seconds_for_sums(last, budget)):
             return None

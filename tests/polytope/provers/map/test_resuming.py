@@ -33,6 +33,7 @@ def stop_trees(monkeypatch, branchings):
     call = BranchAndBound.__call__
 
     def stopping(tree, turn, *_, **__):
+        tree.lead()
         call(tree, turn, branchings)
         return False
 

@@ -15,6 +15,8 @@ from polytope.output.serialising import plain
 from polytope.provers import errands, tuning
 from polytope.provers.map import branch_and_bound
 from polytope.provers.partition import contraction
+from polytope.provers.scheduler import Policy, Scheduler
+from polytope.provers.solving import SEARCHES, prover_for
 from tests import clusters, reference
 from tests.clusters import answered, loopback_cluster, tamper, worker_process
 from tests.trees import TREES, only_tree, side_by_side
@@ -172,6 +174,8 @@ def test_trusted_workers_share_a_sum(task, cluster, requests, monkeypatch):
     monkeypatch.setattr(contraction._SlicedSum, "_sum_here", after_a_worker)
     solution = polytope.solve(model, task, scheduler=cluster.scheduler_address, trust_workers=True, threads=1)
     assert answered(requests)
+    assert solution.rests_on_workers
+    assert "the workers' arithmetic" in str(solution)
     verdict = polytope.check(model, solution.certificate)
     assert (solution.status, solution.lower, solution.upper) == ("solved", verdict.lower, verdict.upper)
     assert solution.lower == pytest.approx(np.logaddexp.reduce(reference.joint(model), axis=None))
@@ -183,21 +187,26 @@ def test_a_sum_is_not_left_to_untrusted_workers(cluster, requests, monkeypatch, 
     solution = polytope.solve(sliced_model(monkeypatch), "pr", scheduler=cluster.scheduler_address)
     assert solution.status == "solved"
     assert not requests
+    assert not solution.rests_on_workers
     assert "stays on this machine" in caplog.text
 
 
 @pytest.mark.parametrize("task", ["map", "pr"])
 def test_workers_take_components(task, cluster, requests, monkeypatch, caplog):
-    pieces = [generators.complete(7, states=4, field=0.1, seed=seed) for seed in range(3)]
-    model, offer = side_by_side(pieces), polytope.provers.partition.exact.ExactSum.offer
+    pieces = [generators.complete(5, states=3, seed=seed) for seed in range(3)]
+    model, search = side_by_side(pieces), prover_for(task)[0]
 
-    def not_the_whole(plan, ledger, *arguments):
-        return ledger.problem.layout.variable_count < 21 and offer(plan, ledger, *arguments)
+    def by_components(ledger):
+        if ledger.problem.layout.variable_count == 5:
+            return search(ledger)
+        ledgers = ledger.split(ledger.problem, np.repeat(range(3), 5))
+        provers = errands.spread_components(
+            ledgers, [lambda _, each=each: search(each) for each in ledgers], task
+        )
+        return Scheduler(ledger, [(prover, 1.0) for prover in provers], Policy.IN_ORDER)(ledger.budget)
 
-    monkeypatch.setattr("polytope.provers.partition.exact.ExactSum.offer", not_the_whole)
-    monkeypatch.setattr("polytope.provers.mini_buckets.bound_sum", lambda *_, **__: False)
-    monkeypatch.setattr("polytope.provers.map.cost_networks._suits_soft_arcs", lambda *_: False)
-    monkeypatch.setattr("polytope.provers.map.portfolio._relax", lambda *_: None)
+    monkeypatch.setattr("polytope.provers.{}.{}".format(*SEARCHES[task]), by_components)
+    monkeypatch.setattr("polytope.provers.ledger.Ledger.offer_direct", lambda _: None)
     solution = polytope.solve(model, task, scheduler=cluster.scheduler_address, threads=1)
     total = np.max if task == "map" else lambda joint: np.logaddexp.reduce(joint, axis=None)
     assert solution.lower == pytest.approx(sum(total(reference.joint(piece)) for piece in pieces))
