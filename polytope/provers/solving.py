@@ -145,7 +145,7 @@ def solve(
         _offer_start(model, question, ledger, start)
     if route.known:
         ledger.offer(route.known, NARROWING if route.rest else DIRECT)
-    with _crew(scheduler, model, question, route, trust_workers):
+    with _crew(scheduler, model, question, route, trust_workers) as crew:
         if resume is not None:
             search = _resumed(resume, model, question, ledger, route, search)
         with saved_as_it_goes(certificate if search else None, model, question, ledger):
@@ -156,6 +156,8 @@ def solve(
         case [Ending() as ending, *_] if stop not in (Ending.ANSWERED, Ending.ERROR):
             stop = ending
     solution = solution_of(model, question, ledger, started, stop, fault, tuple(history))
+    if crew and crew.took_a_word:
+        solution = replace(solution, rests_on_workers=True)
     try:
         if certificate:
             solution.certificate.write(certificate)
