@@ -15,7 +15,7 @@ from messagepassing.budget import Budget
 from messagepassing.cubes import Cubes
 from polytope.proof.derivation import require, require_indices
 from polytope.proof.implications import Implications
-from polytope.proof.rules.lemmas import NONE, Ragged
+from polytope.proof.ragged import NONE, Ragged
 
 BLOCK_WORDS = 2**18  # in the rows of a block's edges, steps and children, so that they stay in the cache
 BLOCK_COPIES = 8  # of those rows
@@ -179,6 +179,7 @@ class Components:
         history[ranks] = np.hstack([self._contexts[block.owners], self._keys[block.owners, rows.words :]])
         rows.spared.take(row_literals[len(counts) :], axis=0, out=history[len(counts) :], mode="clip")
         for (previous, start), (_, end) in pairwise(pairwise(turns.tolist())):
+            self._budget.require()
             history[start:end] &= history[previous : previous + end - start]
 
         reasons = graph.reasons[graph.steps.span(block.edges)]

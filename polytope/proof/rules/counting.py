@@ -12,8 +12,9 @@ import numpy as np
 from messagepassing.arrays import Bools, Floats, Ints, owners_of
 from messagepassing.cubes import Cubes
 from polytope.proof.derivation import Bound, Problem, require, rule
+from polytope.proof.ragged import Ragged
 from polytope.proof.rounding import EPSILON, Balls, accumulate, reduce_runs, sum_down, sum_up
-from polytope.proof.rules.lemmas import Ragged, proved_nogoods
+from polytope.proof.rules.lemmas import proved_nogoods
 from polytope.proof.rules.marginals import outward, shares
 from polytope.proof.search_graph import Block, Components, SearchGraph, Taken
 

@@ -7,7 +7,7 @@ from messagepassing import Budget, OverBudget
 from messagepassing.elimination import elimination_order
 from messagepassing.speeds import speeds
 from polytope.proof.derivation import Problem
-from polytope.provers import tuning
+from polytope.provers import mini_buckets, tuning
 from polytope.provers.counting import Counting, is_logical, suits
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import ExactSum
@@ -53,10 +53,21 @@ def _count(ledger: Ledger, problem: Problem, share: Budget) -> Problem:
             return counting.problem
         if counting.search(share.within(min(brief, counting.elimination_seconds))):
             spare = _seconds_to_spare(ledger, counting.problem)
-            if counting.search(share.within(spare)) and spare < math.inf:
+            if spare == math.inf:
+                _search_at_length(ledger, counting, share)
+            elif counting.search(share.within(spare)):
                 return counting.problem
         counting.offer_part(share)
     return counting.problem
+
+
+def _search_at_length(ledger: Ledger, counting: Counting, share: Budget) -> None:
+    """A search that does not end soon may leave no time, so a rough bound is made before it goes on."""
+    if counting.search(share.fraction(tuning.UNGUARDED_COUNTING_SHARE)):
+        rough = ledger.budget.fraction(tuning.ROUGH_BOUND_SHARE).within(tuning.BRIEF_ROUGH_BOUND_SECONDS)
+        mini_buckets.bound_sum(ledger, counting.problem.under(ledger.budget), rough, quick=True)
+        if not ledger.answered:
+            counting.search(share)
 
 
 def _seconds_to_spare(ledger: Ledger, problem: Problem) -> float:

@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pytest
 
-from messagepassing import Budget, Model
+from messagepassing import Budget, Model, OverBudget
+from messagepassing.budget import clock
 from messagepassing.cubes import Cubes
 from polytope.proof.checking import certify, check
 from polytope.proof.derivation import REFUSALS, Rejected
@@ -148,6 +149,16 @@ def damage(array, rng):
             array[other] += 1
         case _:
             array[one] = -1
+
+
+def test_a_very_long_edge_keeps_to_the_time_limit():
+    steps = 2_000_000
+    root = pose(Model.from_tables([2], [((0,), [1, 1])]), Question("pr"), Budget())
+    graph = [[1], [1], [], [1], [0], [steps], np.zeros(steps, np.int64), np.full(steps, -1), [0], []]
+    began = clock()
+    with pytest.raises(OverBudget):
+        count(root.under(Budget.of(time_limit=0.3)), *NO_LEMMAS, *graph, False)
+    assert clock() - began < 2
 
 
 def test_a_lemma_cannot_prove_itself():

@@ -105,6 +105,22 @@ def test_a_search_that_cannot_end_stops_in_time_with_a_lower_bound():
     assert 0 < ledger.lower < ledger.upper
 
 
+def test_a_search_that_takes_all_the_time_still_leaves_a_rough_bound(monkeypatch):
+    turns = []
+
+    def search(counting, turn):
+        turns.append(turn)
+        if len(turns) == 3:  # the brief turn, the first long one, and the rest
+            ledger.budget.stop()
+        return True
+
+    monkeypatch.setattr(Counting, "search", search)
+    ledger = Ledger(pose(random_formula(150, 400, 0), Question("pr"), Budget.of(time_limit=30)))
+    zeros.count_logical(ledger)
+    assert len(turns) == 3
+    assert 0 <= ledger.lower < ledger.upper < 0.9 * 150 * math.log(2)
+
+
 def test_a_search_keeps_to_a_small_memory():
     solution = polytope.solve(random_formula(150, 400, 0), "pr", time_limit=0.5, memory="20MB")
     assert solution.status == "bounded"
