@@ -26,7 +26,7 @@ class BinarySearches:
         self._ledger, self._problem, self._allowance = ledger, problem, allowance
         count = problem.layout.variable_count
         density = (problem.layout.factor_count - count) / count
-        self._suits_spins = count <= tuning.MOST_SPINS and density >= tuning.LEAST_SPIN_DENSITY
+        self._suits_spins = count <= tuning.MOST_BRANCHED_SPINS and density >= tuning.LEAST_SPIN_DENSITY
         self._is_dense = self._suits_spins and density >= tuning.LEAST_SEMIDEFINITE_DENSITY
         self._cuts: BranchAndBound | None = None
         self._spins: BranchAndBound | None = None

@@ -122,11 +122,13 @@ class _Descent:
         looks_tight = self.relaxation.estimate - self._spins_value < accuracy
         return looks_tight and room < tuning.SPIN_ROOM_SHARE * (self.bound - cutoff)
 
-    def has_stalled(self, cutoff: float, patience: float) -> bool:
-        """Whether a challenge failed, or the gap is over `patience` times the later rounds' progress."""
+    def has_stalled(self, cutoff: float) -> bool:
+        """Whether a challenge failed, or the gap is large beside what the later half of the rounds closed."""
         if self._has_challenged:
             return not self.relaxation.is_challenged
         earlier = [bound for rounds, bound in self._history if 2 * rounds <= self.relaxation.rounds]
+        count = len(self.form.matrix)
+        patience = tuning.SPIN_PATIENCE * count * max(1.0, count / tuning.SPLITTABLE_SPINS) ** 2
         return bool(earlier) and self.bound - cutoff > patience * (earlier[-1] - self.bound)
 
     def better_assignment(self, hyperplanes: int) -> Ints | None:
@@ -187,7 +189,6 @@ class _SpinBranching:
             descent = _Descent(problem, self._entries[problem.graph.theta == -np.inf], descent)
         at_root = problem.origin is self._root.origin
         hyperplanes = tuning.ROOT_HYPERPLANES if at_root else tuning.LEAF_HYPERPLANES
-        patience = tuning.ROOT_SPIN_PATIENCE if at_root else tuning.LEAF_SPIN_PATIENCE
         stalled, measuring = False, 0.0
         while not turn.spent:
             descent.relaxation.tighten(turn)
@@ -200,7 +201,7 @@ class _SpinBranching:
                 return Expansion(leaf.bound, [self.leaf(problem, leaf.bound, descent)], found)
             descent.measure(cutoff)
             measuring = clock() - started
-            stalled = descent.has_stalled(cutoff, patience * len(descent.form.matrix))
+            stalled = descent.has_stalled(cutoff)
             if descent.bound <= cutoff or stalled or clock() > descent.check_due:
                 break
         started = clock()

@@ -45,7 +45,7 @@ def test_the_tree_ends_round_the_exact_optimum():
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_tree_that_splits_at_once_finds_the_optimum(monkeypatch, threads):
     monkeypatch.setattr("messagepassing.maxcut.low_rank.NEW_INEQUALITIES", 0)
-    monkeypatch.setattr(tuning, "ROOT_SPIN_PATIENCE", 0.0)
+    monkeypatch.setattr(tuning, "SPIN_PATIENCE", 0.0)
     model = generators.complete(14, frustration=0.5, field=0.1, seed=1)
     ledger = ledger_of(model)
     branch_on_spins(ledger, ledger.problem)(ledger.budget.within(threads=threads))
