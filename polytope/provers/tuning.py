@@ -153,7 +153,7 @@ CUT_LEAF_BYTES_PER_ITEM = 12  # of an open leaf's pool
 CUT_LEAF_BYTES_PER_ENTRY = 24  # of its tables, with their radii and its relaxed cut
 
 # MAP: map/binary_pairwise.py and map/branch_on_spins.py
-MOST_SPINS = 2500  # a measurement takes time cubic in the nodes, and cannot be interrupted
+MOST_BRANCHED_SPINS = 2500  # a measurement takes time cubic in them, and cannot be interrupted
 LEAST_SPIN_DENSITY = 2.5  # pairs for each variable; on a planar grid cycles leave it nothing to add
 SPIN_ROOT_SECONDS = 0.5  # before any rival is set up; most models of 100 variables close sooner
 LEAST_SPIN_ROUNDS = 4  # between two measurements of a leaf's bound, each of which costs about as much
@@ -161,10 +161,8 @@ SPIN_ROUNDS_GROWTH = 0.4  # of the rounds so far, if that is more, so that a lon
 SETTLING_ITERATIONS = 25  # before a measurement; each further attempt takes so many more than the last
 MOST_SETTLINGS = 4  # after these, better multipliers gain more than a better rest
 SETTLING_SHARE = 0.4  # of a leaf's gap: another attempt must promise so much
-ROOT_SPIN_PATIENCE = (
-    0.012  # for each node, since a split gains less among many; all leaves gain from the root
-)
-LEAF_SPIN_PATIENCE = 0.015  # a leaf splits once its gap is over this many times its recent progress
+SPIN_PATIENCE = 0.013  # for each node: a leaf splits once its gap is over so many times its recent progress
+SPLITTABLE_SPINS = 300  # among more a tree seldom closes, so patience grows by the square of the ratio
 ROOT_HYPERPLANES, LEAF_HYPERPLANES = 8, 2  # the best assignment is usually found at the root
 TIGHT_SPIN_SHARE = 3e-5  # of Σ|couplings|: rounds in single precision close a smaller gap only slowly
 SPIN_ROOM_SHARE = 0.2  # of the gap: with more between the best spins and the cutoff, plain rounds close it
