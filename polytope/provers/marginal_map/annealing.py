@@ -1,10 +1,12 @@
 """Candidates from annealing over the query, with small blocks of the other variables summed exactly."""
 
+from functools import cached_property
+
 import numpy as np
 
 from messagepassing import Budget
 from messagepassing.arrays import Ints
-from messagepassing.marginalmap.collapsed_annealing import CollapsedAnnealing
+from messagepassing.marginalmap.collapsed_annealing import CollapsedAnnealing, block_labels
 from messagepassing.speeds import speeds
 from messagepassing.tables import spreads
 from polytope.provers import tuning
@@ -23,6 +25,13 @@ class Annealing:
         typical = float(np.median(couplings)) if len(couplings) else 0.0
         self._hottest = max(tuning.ANNEALING_HEAT * typical, 1.0)
         self._cool = self._hottest / tuning.ANNEALING_COOLING
+
+    @cached_property
+    def is_exact(self) -> bool:
+        """Whether polishing sums every summed variable, so that it ranks the query's states truly."""
+        problem = self._problem
+        labels = block_labels(problem.layout, ~problem.maximised, tuning.POLISHED_BLOCK, self._rng)
+        return np.array_equal(labels < 0, problem.maximised)
 
     def __call__(self, turn: Budget) -> bool:
         ledger, budget = self._witnesses.ledger, self._witnesses.untimed(turn)
@@ -43,10 +52,9 @@ class Annealing:
         ledger, lower = self._witnesses.ledger, self._witnesses.ledger.lower
         coldest, sweeps = tuning.POLISHING_COLDEST, tuning.POLISHING_SWEEPS
         assignment, value = _cooled(polishing, start, self._cool, coldest, sweeps, budget)
-        is_exact = np.array_equal(polishing.labels < 0, self._problem.maximised)
         best = self._witnesses.best
         is_cheap_to_sum = best is None or best.settled
-        if value > ledger.cutoff or (is_cheap_to_sum and not is_exact):
+        if value > ledger.cutoff or (is_cheap_to_sum and not self.is_exact):
             self._witnesses.propose(assignment, "annealing", budget)
         if ledger.lower > lower:
             self._patience = tuning.MMAP_ANNEALING_PATIENCE

@@ -51,7 +51,7 @@ def prove_mixed(ledger: Ledger) -> None:
         if not ledger.done and ledger.lower == -math.inf:
             witnesses.satisfy(budget)
         if not ledger.done:
-            Scheduler(ledger, Methods(witnesses).beside(rounds))(budget)
+            Methods(witnesses).run(rounds, budget)
     if not ledger.done:
         witnesses.refine(budget)
 
@@ -86,14 +86,28 @@ class Methods:
         self._failed_walks = 0
         self._walked_from = -math.inf
 
-    def beside(self, rounds: Rounds) -> list[Weighted]:
-        branch = Pruning(self.witnesses, self.problem, rounds)
+    def run(self, rounds: Rounds, budget: Budget) -> None:
+        """While pruning is promising, only a short MAP runs beside it: a rival can halve its speed."""
+        ledger, pruning = self.ledger, Pruning(self.witnesses, self.problem, rounds)
+        has_map = True
+
+        def first_map(turn: Budget) -> bool:
+            nonlocal has_map
+            has_map = self.most_probable(turn, tuning.MMAP_FIRST_MAP_SECONDS)
+            return False
+
+        Scheduler(ledger, [(first_map, 1.0), (pruning.prune, 1.0)])(budget)
+        if not ledger.done:
+            further: list[Weighted] = [(self.most_probable, tuning.MMAP_EARLY_WEIGHT)] if has_map else []
+            Scheduler(ledger, self._beside(pruning, rounds) + further)(budget)
+
+    def _beside(self, pruning: Pruning, rounds: Rounds) -> list[Weighted]:
         budget, usual = self.ledger.budget, tuning.MMAP_USUAL_WEIGHT
+        annealing = Annealing(self.witnesses)
         provers: list[Weighted] = [
-            (branch, tuning.MMAP_OWN_THREAD_WEIGHT if budget.threads > 1 else usual),
-            (self.most_probable, tuning.MMAP_EARLY_WEIGHT),
-            (Annealing(self.witnesses), tuning.MMAP_EARLY_WEIGHT),
+            (pruning, tuning.MMAP_OWN_THREAD_WEIGHT if budget.threads > 1 else usual),
             (Probing(self.witnesses), usual),
+            (annealing, tuning.EXACT_ANNEALING_WEIGHT if annealing.is_exact else usual),
             (self.pass_messages, usual),
             (self.climb, usual),
             (self.sum_everything, tuning.MMAP_LATE_WEIGHT),
@@ -107,7 +121,7 @@ class Methods:
         _count(self.witnesses, self.witnesses.untimed(turn).fraction(tuning.MMAP_CANDIDATE_SHARE))
         return False
 
-    def most_probable(self, turn: Budget) -> bool:
+    def most_probable(self, turn: Budget, longest: float = math.inf) -> bool:
         """MAP over all variables: a candidate, and an upper bound that is good where few are summed.
 
         Each search starts afresh, so one whose bound could beat the ledger's gets a long run.
@@ -116,6 +130,7 @@ class Methods:
         lower = relaxed.lower
         could_win = -math.inf < lower < self.ledger.upper
         share = budget.fraction(tuning.MMAP_MAXIMUM_SHARE if could_win else tuning.MMAP_CANDIDATE_SHARE)
+        share = share.within(longest)
         seconds = share.seconds_left
         relaxed.problem = relaxed.problem.under(share)
         with contextlib.suppress(OverBudget):

@@ -74,11 +74,8 @@ class Pruning:
 
     def __call__(self, turn: Budget) -> bool:
         ledger, budget = self._ledger, self._witnesses.untimed(turn)
-        while self.problem.maximised.any() and not ledger.done and self._is_worth_pruning(budget):
-            try:
-                self._prune(self.problem.under(budget))
-            except OverBudget:
-                self._work = math.inf
+        while not ledger.done and self._is_worth_pruning(budget):
+            self.prune(budget)
             if ledger.budget.threads == 1 or ledger.lower == -math.inf:  # the other methods need turns too
                 return True
         if ledger.done:
@@ -88,8 +85,21 @@ class Pruning:
             return False
         return self._rounds.round(budget)
 
+    def prune(self, turn: Budget) -> bool:
+        """A prover whose turn is one round of pruning, for as long as that is promising."""
+        budget = self._witnesses.untimed(turn)
+        if not self._is_worth_pruning(budget):
+            return False
+        try:
+            self._prune(self.problem.under(budget))
+        except OverBudget:
+            self._work = math.inf
+        return self._is_promising
+
     def _is_worth_pruning(self, budget: Budget) -> bool:
         """Pruning that did not look promising waits until branch and bound has outgrown it."""
+        if not self.problem.maximised.any():
+            return False
         seconds = self._work * self._seconds_per_work
         if self._is_promising:
             return seconds < tuning.PROMISING_PRUNING_SHARE * budget.seconds_left
@@ -128,6 +138,7 @@ class Pruning:
         sizing = Sizing(problem.layout, problem.maximised)
         sizing.reorder(work, exact_work, budget.within(tuning.ROUND_ORDERING_SHARE * self._rounds.seconds))
         if sizing.allows_exact(sizing.order, exact_work, budget.memory):
+            self._work = math.inf  # no later round could be tighter
             return sizing.plan(math.inf, budget)
         sizing.plan(sizing.limit(work, budget.memory), budget)  # which shows how large the tables come out
         limit = sizing.limit(work, budget.memory)
