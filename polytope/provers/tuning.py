@@ -441,9 +441,11 @@ MEAN_FIELD_ENTRY_BYTES = 64  # an entry, its belief, and the checker's copies of
 
 # Marginal MAP: marginal_map/portfolio.py
 LONE_ROUND_SHARE = 0.1  # of the time left: shorter rounds of mini-buckets run alone, and settle most problems
-LONE_ROUND_SECONDS = 1.0  # at most, so that a long time limit does not delay the other methods
+LONE_ROUND_SECONDS = 0.5  # at most; pruning makes better use of a longer round
 MMAP_OWN_THREAD_WEIGHT = 8.0  # about that of the other methods together, so that it keeps a thread
-MMAP_EARLY_WEIGHT = 3.0  # MAP goes first, since its candidate is often the best
+MMAP_EARLY_WEIGHT = 3.0  # MAP's long run starts early, or it would be short
+MMAP_FIRST_MAP_SECONDS = 1.0  # at most, since the methods after pruning wait for it
+EXACT_ANNEALING_WEIGHT = 4.0  # before that, where annealing ranks truly and so finds the best candidates
 MMAP_USUAL_WEIGHT = 2.0  # for the methods that often help
 MMAP_LATE_WEIGHT = 0.6  # for those that suit only a few models
 MMAP_HEURISTIC_ITERATIONS = 50  # their assignments settle long before their messages
