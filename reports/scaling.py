@@ -25,6 +25,7 @@ CASES = {
     "QUBO 220": partial(qubo, 220, 2),
     "spin glass 125": partial(spin_glass, 125, 0),
     "max-cut 130": partial(dense_cut, 130, 3),
+    "max-cut 125": partial(dense_cut, 125, 1),
 }
 WORKERS = (16, 128, 1024)
 ROUND_TRIP_SECONDS = 0.02  # assumed, for a job and its reply
@@ -112,7 +113,7 @@ def simulate(root: Node, workers: int, has_costs: bool) -> float:
     while frontier or events:
         frontier.sort(key=lambda node: node.upper)
         while idle and frontier:
-            seconds = job_seconds(len(frontier), workers) if has_costs else 0.0
+            seconds = job_seconds(len(frontier), len(events), workers) if has_costs else 0.0
             done, left = run_job(frontier.pop(), seconds)
             back = now + sum(node.seconds for node in done) + has_costs * ROUND_TRIP_SECONDS
             heapq.heappush(events, (back, next(arrivals), done, left))

@@ -1,6 +1,7 @@
 """Small models on which one tree, with no rival, needs some dozens of leaves."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,7 +10,18 @@ from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.map.branch_on_spins import _Descent, branch_on_spins
 from polytope.provers.map.branch_on_states import branch_on_states
 
+
+def with_zeros(model):
+    entries = model.entries.copy()
+    entries[-1:-200:-28] = -np.inf
+    return replace(model, entries=entries)
+
+
 TREES = {
+    "cycles and zeros": (
+        branch_and_cut,
+        lambda: with_zeros(generators.complete(19, frustration=1.0, field=0.1)),
+    ),
     "cycles": (branch_and_cut, lambda: generators.complete(19, frustration=1.0, field=0.1)),
     "spins": (branch_on_spins, lambda: generators.complete(19, frustration=1.0, field=0.1)),
     "states": (

@@ -134,6 +134,10 @@ class BranchAndBound:
         return len(self._open)
 
     @property
+    def taken_count(self) -> int:
+        return self._taken
+
+    @property
     def is_at_work(self) -> bool:
         return self._threads > 0
 

@@ -34,10 +34,13 @@ def farm_out(tree: BranchAndBound, crew: Crew) -> None:
         crew.employ(_Farm(tree, crew))
 
 
-def job_seconds(open_count: int, threads: int) -> float:
-    """The scarcer the leaves, the sooner a job brings its own back split, for the workers that fall idle."""
-    longest = max(tuning.JOB_SECONDS, tuning.JOB_SECONDS_PER_THREAD * threads)
-    return min(longest, tuning.SHORT_JOB_SECONDS * (1 + open_count / threads))
+def job_seconds(open_count: int, taken_count: int, threads: int) -> float:
+    """The scarcer the leaves, the sooner a job brings its own back split, for the workers that fall idle.
+
+    But the more threads are at work, the longer it lasts, so that the client keeps up with their replies.
+    """
+    wanted = min(tuning.JOB_SECONDS, tuning.SHORT_JOB_SECONDS * (1 + open_count / threads))
+    return max(wanted, tuning.JOB_SECONDS_PER_THREAD * min(taken_count, threads))
 
 
 class _Farm:
@@ -63,7 +66,7 @@ class _Farm:
         taken = (tree.take(to_send=True) for _ in range(max(1, min(self._batch, share))))
         if not (items := [item for item in taken if item]):
             return None
-        seconds = job_seconds(tree.open_count + len(items), threads)
+        seconds = job_seconds(tree.open_count + len(items), tree.taken_count, threads)
         longest = min(tuning.LONGEST_JOB_SECONDS, tuning.JOB_SHARE * ledger.budget.seconds_left)
         ends = [end for item in items for end in (item.leaf.problem, item.leaf.bound)]
         details = ledger.assignment, min(seconds, longest), longest

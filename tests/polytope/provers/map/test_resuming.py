@@ -50,7 +50,7 @@ def test_a_tree_goes_on_from_its_leaves(name, monkeypatch, tmp_path):
     with monkeypatch.context() as patch:
         stop_trees(patch, 3)
         first = polytope.solve(model, threads=1, certificate=path)
-    assert (first.status, count(first.certificate, "join")) == ("bounded", 3)
+    assert (first.status, count(first.certificate, "branch")) == ("bounded", 3)
     forbid_starting_afresh(monkeypatch)
     second = polytope.solve(model, resume=path, certificate=path)
     assert (second.status, second.error) == ("solved", None)

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import polytope
-from messagepassing import InputError, generators
+from messagepassing import InputError, generators, write
+from polytope.cli import run
 from polytope.output.serialising import plain
 from polytope.provers import errands, tuning
 from polytope.provers.map import branch_and_bound
@@ -262,3 +263,12 @@ def test_bad_options_are_refused(options, message):
     pytest.importorskip("distributed")
     with pytest.raises(InputError, match=message):
         polytope.solve(generators.grid(2), **options)
+
+
+def test_the_commands_take_a_scheduler(cluster, requests, monkeypatch, tmp_path, capsys):
+    model, proof = str(tmp_path / "model.lg"), str(tmp_path / "proof.json")
+    write(only_tree(monkeypatch, "cycles"), model)
+    assert run(["solve", model, "--certificate", proof, "--scheduler", cluster.scheduler_address]) == 0
+    assert answered(requests)
+    assert run(["check", model, proof, "--scheduler", cluster.scheduler_address]) == 0
+    assert "verified with the workers" in capsys.readouterr().out
