@@ -124,7 +124,7 @@ MOST_TREE_PROOF_BYTES = 1e9  # keeps the certificate well under the size that `c
 
 # Clusters: crew.py, errands.py, map/farming.py
 JOB_SECONDS = 1.0  # long beside a round trip of some 20 ms, and short enough to keep the incumbent fresh
-JOB_SECONDS_PER_THREAD = 0.02  # of the cluster, so that Dask's client sees at most 50 jobs a second
+JOB_SECONDS_PER_THREAD = 0.01  # at work, so that Dask's client sees at most 100 jobs a second
 SHORT_JOB_SECONDS = 0.1  # with no leaf to spare, and as much again for each that waits for a thread
 LEAVES_IN_RESERVE = 2  # for each thread of the cluster; with fewer, no job waits behind another
 LONGEST_JOB_SECONDS = 60.0  # for one leaf to close or split; then it comes back with the bound that it has
