@@ -64,7 +64,7 @@ class CostSearches:
             return  # the rest are for problems on which the relaxation says little
         if not within_reach:
             yield FallingCeilings(self._ledger, pairs), tuning.FALLING_CEILINGS_WEIGHT
-        if tuning.FIRST_CLUSTER_SIZE < pairs.layout.variable_count <= tuning.MOST_CLUSTERED_VARIABLES:
+        if pairs.layout.variable_count > tuning.FIRST_CLUSTER_SIZE:
             clusters = NestedClusters(self._ledger, pairs)
             yield clusters, tuning.NESTED_CLUSTERS_WEIGHT
             neighbourhoods = VariableNeighbourhoods(self._ledger, pairs, clusters.optima)
@@ -98,6 +98,8 @@ def suits_soft_arcs(problem: Problem) -> bool:
     """Cuts, squares and colourings are far stronger on a binary model."""
     layout, graph = problem.layout, problem.graph
     if layout.factor_count == layout.variable_count or graph.is_binary or not graph.is_pairwise:
+        return False
+    if layout.variable_count > tuning.MOST_SOFT_ARC_VARIABLES:
         return False
     return layout.factor_count * int(layout.cardinalities.max()) ** 2 <= tuning.MOST_SOFT_ARC_ENTRIES
 

@@ -110,6 +110,7 @@ def _expand(posed: Problem, leaf: Leaf, cutoff: float, _: Budget) -> Expansion:
         return Expansion(join(factorwise(closed)), label=f"a {NAME}")
     children = [Leaf(closed, factorwise(closed), _finished, 0)]
     for index in range(1, split.junction.count):
+        problem.budget.require()
         child = compact(part(split, index))
         children.append(_leaf(posed, child, factorwise(child)))
     return Expansion(leaf.bound, children)

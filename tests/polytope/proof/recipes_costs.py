@@ -5,8 +5,9 @@ import numpy as np
 from messagepassing import Model
 from polytope.proof.rules.cliques import add_cliques, conflicts
 from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.reductions import compact
 from polytope.proof.rules.soft_arcs import AGAIN, STOP, soft_arc_search
-from polytope.proof.rules.splits import join, part
+from polytope.proof.rules.splits import branch, join, part
 from polytope.proof.rules.stable_sets import stable_set_search, stable_sets
 from tests.polytope.proof.recipes import ENDINGS, TRANSFORMATIONS, exactly
 
@@ -68,8 +69,14 @@ def random_set_search(problem, rng):
 
 
 def searched_for_stable_sets(problem, rng):
-    if not (problem.maximised.all() and set(problem.layout.cardinalities) == {2}):
+    """Branch until every variable is binary."""
+    problem = compact(problem)
+    states = problem.layout.cardinalities
+    if not (len(states) and problem.maximised.all()):
         return factorwise(problem)
+    if states.max() > 2:
+        split = branch(problem, states.argmax(), np.arange(states.max()) // 2)
+        return join(*(searched_for_stable_sets(part(split, k), rng) for k in range(split.junction.count)))
     return stable_set_search(problem, *random_set_search(problem, rng))
 
 
