@@ -120,10 +120,11 @@ def _stages_of(tables: PairTables, stages: Ints, budget: Budget) -> list[_Stage]
     degrees = np.bincount(tables.ends.ravel(), minlength=len(stages))
     by_variable = np.argsort(tables.ends.ravel(), kind="stable") // 2
     starts = offsets_of(degrees)
-    found = []
+    found, slots = [], 0
     for stage in np.unique(stages):
-        budget.require(16 * len(stages) * int(degrees.max()))
         variables = np.flatnonzero(stages == stage)
+        slots += len(variables) * int(degrees[variables].max())
+        budget.require(16 * slots)
         filled = np.arange(degrees[variables].max()) < degrees[variables, None]
         incident = np.full(filled.shape, len(tails))
         incident[filled] = by_variable[ranges(starts[variables], degrees[variables])]
@@ -200,7 +201,7 @@ class _Replay:
             pairs, tails, heads = stage.arriving[run, None], stage.tails[run], stage.heads[run]
             rows, columns = states[tails, : counts[tails].max()], states[heads, : counts[heads].max()]
             costs = stage.tables[run[:, None, None], rows[:, :, None], columns[:, None, :]]
-            messages[pairs, columns] = _least_differences(costs, messages[pairs, rows], self.cap)
+            messages[pairs, columns] = _least_differences(costs, messages[pairs, rows], self.cap, self.budget)
 
     def _extend(self, batch: _Batch, stage: _Stage, bounds: Ints) -> Ints:
         """Set the stage's floors, drop the states that reach the limit, and pass on the others' excess."""
@@ -221,13 +222,14 @@ class _Replay:
         return bounds
 
 
-def _least_differences(costs: np.ndarray, messages: np.ndarray, cap: int) -> np.ndarray:
+def _least_differences(costs: np.ndarray, messages: np.ndarray, cap: int, budget: Budget) -> np.ndarray:
     """[pair, b, node]: the least of the cap and of costs[pair, a, b] − messages[pair, a, node] over a."""
     pairs, rows, columns = costs.shape
     nodes = messages.shape[2]
     least = np.full((pairs, columns, nodes), cap, costs.dtype)
     step = max(1, BLOCK // least.size)
     for first in range(0, rows, step):
+        budget.require()
         run = slice(first, first + step)
         if nodes >= columns:
             differences = costs[:, run, :, None] - messages[:, run, None, :]
