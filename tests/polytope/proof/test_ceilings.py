@@ -73,6 +73,8 @@ def test_premises_of_another_kind_or_problem_are_rejected():
         lambda: exclude(twin, ceilings, [1]),
         lambda: exclude(problem, factorwise(problem), [1]),
         lambda: exclude(problem, ceilings, [2]),
+        lambda: exclude(problem, ceilings, [-3]),
+        lambda: probe_query(problem, maximum, [1], [-3]),
         lambda: probe_query(twin, maximum, [1], [1]),
         lambda: probe_query(problem, factorwise(sum_all(problem)), [1], [1]),
         lambda: probe_query(problem, factorwise(query_part(fix(problem, [0, -1]))), [1], [1]),
