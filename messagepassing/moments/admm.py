@@ -5,6 +5,9 @@
 
 A primal step keeps b consistent by one sparse solve. A dual step projects on each constraint apart, which
 takes an eigendecomposition for Y ⪰ 0 and another for the determinant.
+
+`maxproduct.semidefinite_admm` also keeps the free places non-negative, and leaves out wider factors. That is
+another relaxation, which needs no sparse solve, and suits a search that wants only a rough bound.
 """
 
 import math

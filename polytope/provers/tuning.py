@@ -244,9 +244,11 @@ PDHG_ROUNDS = 10  # rounds grow in length, so more would crowd out the other pro
 PDHG_SETTLED_SHARE = 0.02  # of the gap: PDHG is not worth another round if it promises less
 PDHG_SETTLED_INFEASIBILITY = 0.05  # beliefs that disagree by more make that promise unreliable
 
-# MAP: map/moment_bound.py
+# MAP: map/sum_of_squares.py
+SQUARE_COEFFICIENT_BITS = 14  # finer than ADMM's own accuracy, and short in a certificate
 LEAST_ADMM_ITERATIONS = 40  # before these the multiplier is not worth checking
-ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking its multipliers
+ADMM_TURN_SHARE = 0.75  # the rest of a turn is for checking the squares, and passing messages on them
+PDHG_ROUNDS_AFTER_SQUARES = 2  # the squares have done most of the work
 MOST_SEMIDEFINITE_STATES = 2000  # an iteration takes time cubic in the states, and cannot be interrupted
 LEAST_SEMIDEFINITE_DENSITY = 4  # pairs for each variable; on sparser models clusters and cycles do better
 

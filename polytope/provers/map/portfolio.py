@@ -26,11 +26,11 @@ from polytope.provers.map.binary_pairwise import BinarySearches, is_binary_pairw
 from polytope.provers.map.branch_and_bound import proof_allowance
 from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import descend, tighten_with_clusters
-from polytope.provers.map.moment_bound import MomentBound
 from polytope.provers.map.nearly_tight import pursue_early
 from polytope.provers.map.primal_heuristics import round_strictly, satisfy, seek_assignments
 from polytope.provers.map.reducing import Reduced, reduce, without_dominated
 from polytope.provers.map.submodular import closed_by_minimum_cut
+from polytope.provers.map.sum_of_squares import SumOfSquares
 from polytope.provers.presolve import component_labels, presolve
 from polytope.provers.scheduler import Prover, Scheduler, Weighted, overtime, policy_for_components
 
@@ -124,8 +124,8 @@ class _MapPortfolio:
             yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
             yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
-        if not self._binary and MomentBound.suits(pairs.layout):
-            yield MomentBound(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
+        if not self._binary and SumOfSquares.suits(pairs.layout):
+            yield SumOfSquares(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
 
 
 def _buckets(ledger: Ledger, problem: Problem) -> Weighted:
@@ -174,4 +174,3 @@ def warm_up() -> None:
     Dual(problem.graph, problem.budget).max_marginals()
     anneal(problem.graph, decode(without_dominated(problem).graph), sweeps=1)
     closed_by_minimum_cut(Ledger(pose(generators.complete(3, frustration=0.0), Question("map"), Budget())))
-    MomentBound(Ledger(problem), problem)(problem.budget.within(tuning.FIRST_TURN_SECONDS))

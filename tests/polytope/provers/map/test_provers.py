@@ -24,9 +24,9 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.map import prove_maximum
 from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import tighten_with_clusters
-from polytope.provers.map.moment_bound import MomentBound
 from polytope.provers.map.primal_heuristics import seek_assignments
 from polytope.provers.map.reducing import Reduced, without_dominated
+from polytope.provers.map.sum_of_squares import SumOfSquares
 from polytope.provers.presolve import tidy
 from tests import reference
 
@@ -34,7 +34,7 @@ MAP = Question("map")
 PROVERS = {
     "branching": lambda reduced: branch_on_states(reduced.ledger, reduced.problem, math.inf),
     "tightening": lambda reduced: functools.partial(tighten_with_clusters, reduced),
-    "moments": lambda reduced: MomentBound(reduced.ledger, reduced.problem),
+    "squaring": lambda reduced: SumOfSquares(reduced.ledger, reduced.problem),
     "improvement": lambda reduced: functools.partial(seek_assignments, reduced, itertools.count(1)),
 }
 
@@ -134,11 +134,11 @@ def test_clusters_close_the_gap_of_a_potts_glass():
     assert ledger.upper < polytope.relax(model, "local").value - 0.1
 
 
-def test_moments_see_that_six_variables_cannot_differ_in_three_states():
+def test_squares_see_that_six_variables_cannot_differ_in_three_states():
     """The local relaxation allows all 15 pairs to differ. The optimum is 12, and so is the SDP's."""
     pairs = list(itertools.combinations(range(6), 2))
     ledger = ledger_of(Model.from_tables([3] * 6, [(pairs, (1 - np.eye(3)) / 3)], log=True))
-    MomentBound(ledger, ledger.problem)(Budget())
+    SumOfSquares(ledger, ledger.problem)(Budget())
     assert 4 <= ledger.upper < 4.02
 
 
