@@ -59,10 +59,10 @@ def _pgmpy_noisy_or(
     cpd: Any, scope: list[int], table: Floats, states: Mapping[Any, list[Any]]
 ) -> NoisyOr | None:
     """A NoisyORCPD in compact form, unless its table has been changed since it was made."""
-    *parents, child = scope
     strengths = getattr(cpd, "prob_values", ())
-    if not WHOLE_PARENTS_IN_SUMS < len(strengths) == len(parents) or set(table.shape) != {2}:
+    if not WHOLE_PARENTS_IN_SUMS < len(strengths) == len(scope) - 1 or set(table.shape) != {2}:
         return None
+    *parents, child = scope
     first, *others = (states[variable].index(cpd.state_names[variable][0]) for variable in cpd.variables)
     on = [*others, first]
     in_place = NoisyOr(range(len(parents)), len(parents), strengths, on=on)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints, frozen
+from messagepassing.arrays import Floats, Ints, flattened, frozen
 from messagepassing.errors import InputError
 from messagepassing.layout import Layout
 from messagepassing.validation import MAX_ENTRIES, MAX_LOG_MAGNITUDE, are_entries, entry_fault, first_where
@@ -122,11 +122,8 @@ def _check_values(batch: TableBatch, is_log: bool, first: int) -> None:
         return
     if not is_log:
         raise InputError(f"factor {first}: scales multiply logs, so they need log=True")
-    if (
-        batch.scales.shape != (len(batch.scopes),)
-        or batch.scales.dtype != np.float64
-        or len(batch.tables) != 1
-    ):
+    has_one_each = batch.scales.shape == (len(batch.scopes),) and batch.scales.dtype == np.float64
+    if not has_one_each or len(batch.tables) != 1:
         raise InputError(f"factor {first}: a batch with scales needs one table, and a number for each scope")
     largest = np.abs(values[values > -np.inf]).max(initial=0)
     if (k := first_where(~(np.abs(batch.scales) <= MAX_LOG_MAGNITUDE / max(largest, 1)))) is not None:
@@ -139,9 +136,7 @@ def _check_values(batch: TableBatch, is_log: bool, first: int) -> None:
 def stored(batches: list[TableBatch]) -> Floats | SharedTables:
     """A copy of the batches' tables: flat entries, unless some are shared."""
     if not any(batch.is_shared for batch in batches):
-        return np.concatenate(
-            [np.zeros(0), *(batch.tables.ravel() for batch in batches if len(batch.scopes))]
-        )
+        return flattened(batch.tables.ravel() for batch in batches if len(batch.scopes))
     copies = (TableBatch(s, t.copy(), None if scales is None else scales.copy()) for s, t, scales in batches)
     return SharedTables(tuple(copies))
 

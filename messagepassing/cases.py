@@ -20,16 +20,7 @@ from messagepassing.model import Evidence, Model
 SEPARATORS = ",;\t|"
 HEADER_LINES = 50  # the header is among so many first lines
 BLANKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "?"}  # unless a state has such a label
-LOST_IN_PANDAS = {
-    "None",
-    "NA",
-    "N/A",
-    "n/a",
-    "NULL",
-    "null",
-    "NaN",
-    "nan",
-}  # `read_csv` makes blanks of these
+LOST_IN_PANDAS = {"None", "NA", "N/A", "n/a", "NULL", "null", "NaN", "nan"}  # `read_csv` makes them blanks
 CARRIED = "not variables, and carried through"
 MAYBE_LOST = "blanks are unobserved, but pandas may have made them from a label (see keep_default_na)"
 
@@ -138,9 +129,8 @@ def _may_have_lost_a_label(model: Model, column: Column) -> bool:
     variable = _variable_named(model, column.name)
     if variable is None or not (column.codes < 0).any():
         return False
-    return bool(
-        LOST_IN_PANDAS.intersection(model.state_labels(variable).names) - set(map(str, column.values))
-    )
+    at_risk = LOST_IN_PANDAS.intersection(model.state_labels(variable).names)
+    return not at_risk.issubset(map(str, column.values))
 
 
 def _factorised(name: Any, cells: Any) -> Column:
@@ -168,13 +158,13 @@ def _labelled(
     cases = Cases(variables, states, columns, places, unit, faults, doubts={CARRIED: carried})
     for own, (variable, column) in zip(states.T, named.items(), strict=True):
         found = [_state_labelled(model, variable, value) for value in column.values]
-        own[:] = np.array([-1 if state is None else state for state in [*found, -1]])[column.codes]
-        is_unknown = np.array([state is None for state in [*found, -1]])
+        found.append(-1)  # for the code of a blank
+        own[:] = np.array([-1 if state is None else state for state in found])[column.codes]
+        is_unknown = np.array([state is None for state in found])
+        heading = printable(str(column.name).strip())
         for case in np.flatnonzero(is_unknown[column.codes]).tolist():
             cause = _no_state(model, variable, column.values[column.codes[case]])
-            faults.setdefault(
-                case, f"{cases.place(case)}, column {printable(str(column.name).strip())}: {cause}"
-            )
+            faults.setdefault(case, f"{cases.place(case)}, column {heading}: {cause}")
     return cases
 
 
@@ -207,12 +197,13 @@ def _read_csv(model: Model, text: str) -> Cases:
     records = (record for record in _records(text, header.separator) if record.line >= header.line)
     names = next(records).cells
     width = len(names)
+    least_width = width if names[-1].strip() else width - 1  # the header may end in a separator
     codes, lines, faults = array("i"), array("q"), {}
     values: list[dict[str, int]] = [{} for _ in names]
     for line, last_line, cells in records:
         if last_line is None:
             faults[len(lines)] = f"line {line}: a quote is left open, and takes in all later lines"
-        elif len(cells) < width - (not names[-1].strip()) or any(map(str.strip, cells[width:])):
+        elif len(cells) < least_width or any(map(str.strip, cells[width:])):
             place = f"line {line}" if line == last_line else f"lines {line} to {last_line}"
             faults[len(lines)] = f"{place}: it has {len(cells)} cells, and the header {width}"
         cells += [""] * (width - len(cells))
@@ -287,11 +278,14 @@ def _headers(model: Model, text: str, separator: str, is_numbered: bool) -> Iter
         found = ((_variable_named(model, cell), place) for place, cell in enumerate(cells))
         places = {variable: place for variable, place in found if variable is not None}
         width = max((place for place, cell in enumerate(cells, 1) if cell.strip()), default=0)
-        if best and width and (width <= best.width if is_numbered else _is_case(model, best, cells)):
-            return
+        if best and width:
+            is_case = width <= best.width if is_numbered else _is_case(model, best, cells)
+            if is_case:
+                return
         header = _Header(line, separator, places, width)
         if places and (best is None or header.merit > best.merit):
-            yield (best := header)
+            best = header
+            yield header
 
 
 def _is_case(model: Model, header: _Header, cells: list[str]) -> bool:

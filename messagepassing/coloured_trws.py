@@ -103,9 +103,8 @@ class ColouredTrws:
         factors, counts, strides = self.graph.arcs[0][arcs], self._counts[arcs], layout.strides[count:]
         sizes, arities = layout.sizes[factors], layout.arities[factors]
         widths = (sizes // counts).repeat(counts)
-        firsts = layout.table_offsets[factors].repeat(counts) + strides[arcs].repeat(counts) * ranges(
-            0, counts
-        )
+        firsts = layout.table_offsets[factors].repeat(counts)
+        firsts += strides[arcs].repeat(counts) * ranges(0, counts)
         indices = firsts.repeat(widths)
         senders, within = [], np.ones(len(arcs), np.int64)
         for from_end in range(1, arities.max(initial=0)):

@@ -7,13 +7,12 @@ from messagepassing.layout import Layout
 from messagepassing.likelihoods import prior_of
 from messagepassing.model import Model
 from messagepassing.restriction import Restriction
-from messagepassing.structured import StructuredModel
+from messagepassing.structured import tables_of
 
 
 def own_tables(model: Model) -> Layout:
     """The layout of the user's tables, which come before any likelihoods and structured factors."""
-    model = prior_of(model)
-    return model.tables.layout if isinstance(model, StructuredModel) else model.layout
+    return tables_of(prior_of(model)).layout
 
 
 def factor_tables(model: Model, way_back: Restriction, beliefs: Floats) -> tuple[Floats, ...]:

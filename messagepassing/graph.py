@@ -99,9 +99,8 @@ class FactorGraph:
         slots = np.flatnonzero(np.isin(layout.scope_variables, variables))
         owners, strides = layout.scope_variables[slots], layout.strides[slots]
         counts = layout.cardinalities[owners]
-        firsts = (
-            layout.selected_entries(assignment)[layout.slot_factors[slots]] - strides * assignment[owners]
-        )
+        selected = layout.selected_entries(assignment)[layout.slot_factors[slots]]
+        firsts = selected - strides * assignment[owners]
         entries = np.repeat(firsts, counts) + np.repeat(strides, counts) * ranges(0, counts)
         states = ranges(layout.state_offsets[owners], counts)
         return np.bincount(states, self.theta[entries], layout.state_count).astype(np.float64, copy=False)

@@ -43,7 +43,7 @@ def _reals(values: ArrayLike, name: str) -> Floats:
     """Casting would silently drop a mask or an imaginary part."""
     if np.ma.is_masked(values):
         raise InputError(f"{name} has masked entries; say what they are worth, as in {name}.filled(0)")
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, OverflowError):
         if not np.iscomplexobj(values):
             return np.asarray(values, np.float64)
     raise InputError(f"{name} must be an array of real numbers")

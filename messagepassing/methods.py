@@ -69,16 +69,17 @@ def infer(
     queried = None if query is None else as_query(model, query)
     maximised = None if queried is None else model.queried(queried)
     settings = Settings(iterations, tolerance, seed, maximised, budget)
-    if beliefs := _on_whole_checks(method, model, observed, settings, options):
-        flat, states = beliefs.marginals, None
-    elif beliefs := on_field(method, model, observed, settings, options):
-        flat, states = beliefs.marginals, None if beliefs.assignment is None else beliefs.assignment.tolist()
-    else:
-        beliefs, way_back = _on_graph(method, model, observed, settings, options)
-        flat = None if beliefs.marginals is None else way_back.marginals(beliefs.marginals)
-        states = None if beliefs.assignment is None else way_back.assignment(beliefs.assignment).tolist()
-    marginals = None if flat is None else model.layout.per_variable(flat)
-    assignment = None if states is None else tuple(None if state < 0 else state for state in states)
+    try:
+        beliefs, way_back = _run(method, model, observed, settings, options)
+    except OverBudget as error:
+        raise InputError(f"method {method} cannot run on this model: {error}") from error
+    marginals = assignment = None
+    if beliefs.marginals is not None:
+        flat = way_back.marginals(beliefs.marginals) if way_back else beliefs.marginals
+        marginals = model.layout.per_variable(flat)
+    if beliefs.assignment is not None:
+        states = way_back.assignment(beliefs.assignment) if way_back else beliefs.assignment
+        assignment = tuple(None if state < 0 else state for state in states.tolist())
     return Inference(
         method=method,
         evidence=tuple(sorted(observed.items())),
@@ -101,17 +102,18 @@ def infer(
     )
 
 
-def _on_graph(
+def _run(
     method: str, model: Model, observed: Evidence, settings: Settings, options: dict[str, Any]
-) -> tuple[Beliefs, Restriction]:
+) -> tuple[Beliefs, Restriction | None]:
+    """The method's beliefs, and the way back unless they are in the model's terms already."""
+    for shortcut in (_on_whole_checks, on_field):
+        if beliefs := shortcut(method, model, observed, settings, options):
+            return beliefs, None
     summing = method not in MAXIMISING
     graph, way_back = FactorGraph.of(model, observed, summing=summing, budget=settings.budget)
     if isinstance(model, StructuredModel) and settings.maximised is not None:
         settings = replace(settings, maximised=model.decomposition(summing).maximised(settings.maximised))
-    try:
-        return method_named(method)(graph, settings, **options), way_back
-    except OverBudget as error:
-        raise InputError(f"method {method} cannot run on this model: {error}") from error
+    return method_named(method)(graph, settings, **options), way_back
 
 
 def _on_whole_checks(

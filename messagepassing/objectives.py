@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from messagepassing.errors import InputError
 from messagepassing.model import Model
-from messagepassing.structured import StructuredModel
+from messagepassing.structured import tables_of
 
 
 class Cutoff(NamedTuple):
@@ -29,14 +29,14 @@ class Objective:
 
 def with_objective(model: Model, objective: Objective) -> Model:
     """Mark a model that has just been built. Its digest stays the same, and models made from it are plain."""
-    vars(_tables_of(model))["objective"] = objective
+    vars(tables_of(model))["objective"] = objective
     return model
 
 
 def objective_of(model: Model) -> Objective | None:
     from messagepassing.likelihoods import prior_of  # it loads the readers, which load this module
 
-    return vars(_tables_of(prior_of(model))).get("objective")
+    return vars(tables_of(prior_of(model))).get("objective")
 
 
 def cutoff_of(model: Model) -> Cutoff | None:
@@ -48,7 +48,3 @@ def require_no_cutoff(model: Model, what: str) -> None:
     if cutoff_of(model):
         cause = f"{what} cannot honour the file's bound on the total cost"
         raise InputError(f"{cause}: loosen the bound until no total reaches it")
-
-
-def _tables_of(model: Model) -> Model:
-    return model.tables if isinstance(model, StructuredModel) else model

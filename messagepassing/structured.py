@@ -69,7 +69,9 @@ class StructuredModel(Model):
                     factor.check_states(self.cardinalities)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StructuredModel, (self.tables, self.structured)
+        """Cached arrays are left behind. What `likelihoods.weighted` noted on the model goes with it."""
+        notes = {key: value for key, value in vars(self).items() if key in ("prior", "likelihood")}
+        return StructuredModel, (self.tables, self.structured), notes
 
     @cached_property
     def scopes(self) -> tuple[Ints, Ints]:
@@ -149,6 +151,11 @@ class StructuredModel(Model):
 
     def _place(self, index: int) -> str:
         return f"structured factor {index} ({type(self.structured[index]).__name__})"
+
+
+def tables_of(model: Model) -> Model:
+    """The model without its structured factors."""
+    return model.tables if isinstance(model, StructuredModel) else model
 
 
 def needs_sums(model: Model, evidence: Evidence | None, budget: Budget) -> bool:

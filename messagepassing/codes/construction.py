@@ -23,11 +23,11 @@ def from_check_matrix(H: Any, priors: ArrayLike) -> Model:
     H holds 0 and 1, and may be a SciPy sparse matrix. `priors` is the probability that a bit is 1,
     as one number or as one for each bit.
     """
-    (row_count, bit_count), rows, columns = _ones_of(H)
+    (row_count, column_count), rows, columns = _ones_of(H)
     try:
-        chances = np.broadcast_to(np.asarray(priors, np.float64), bit_count)
-    except (TypeError, ValueError):
-        raise InputError(f"priors must be one probability, or one for each of {bit_count} bits") from None
+        chances = np.broadcast_to(np.asarray(priors, np.float64), column_count)
+    except (TypeError, ValueError, OverflowError):
+        raise InputError(f"priors must be one probability, or one for each of {column_count} bits") from None
     if (bit := first_where(~((chances >= 0) & (chances <= 1)))) is not None:
         raise InputError(f"the prior of bit {bit} must lie between 0 and 1, but it is {chances[bit]}")
     checks = np.split(columns, np.searchsorted(rows, np.arange(1, row_count + 1)))[:-1]

@@ -73,9 +73,8 @@ class FieldDescent:
         """Sweep in double precision, for finite tables. The results stand until the next call of `trws`."""
         if self._doubles is None:
             budget.require_memory(2 * BYTES_PER_LANE * self.field.label_count * len(self.field.edges))
-            self._doubles = np.multiply(
-                self._rows()[0][:, : self.field.label_count], self._unit, dtype=np.float64
-            )
+            singles, unit = self._rows()
+            self._doubles = np.multiply(singles[:, : self.field.label_count], unit, dtype=np.float64)
         visit = partial(
             precise_pass, self.wiring, self.field.unary, self._packed, self._unit, self._doubles, kept
         )

@@ -14,9 +14,8 @@ def _score(wiring: Wiring, unary: Floats, labels: Ints, region: Ints, marks: Int
         for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
             other = wiring.ends.neighbours[end]
             if marks[other] != mark or other < variable:
-                total += (
-                    wiring.scales[end] * wiring.tables[wiring.kinds[end], labels[other], labels[variable]]
-                )
+                entry = wiring.tables[wiring.kinds[end], labels[other], labels[variable]]
+                total += wiring.scales[end] * entry
     return total
 
 
@@ -29,10 +28,8 @@ def score_pass(wiring: Wiring, unary: Floats, labels: Ints, variables: Ints, for
         terms = unary[variable, own]
         for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
             if wiring.earlier[end]:
-                terms += (
-                    wiring.scales[end]
-                    * wiring.tables[wiring.kinds[end], labels[wiring.ends.neighbours[end]], own]
-                )
+                entry = wiring.tables[wiring.kinds[end], labels[wiring.ends.neighbours[end]], own]
+                terms += wiring.scales[end] * entry
         total += terms
     return total
 
@@ -58,8 +55,7 @@ def fuse(wiring: Wiring, unary: Floats, labels: Ints, rivals: Ints, marks: Ints,
                     size += 1
             visited += 1
         members = region[:size]
-        if _score(wiring, unary, rivals, members, marks, mark) >= _score(
-            wiring, unary, labels, members, marks, mark
-        ):
+        own_score = _score(wiring, unary, labels, members, marks, mark)
+        if _score(wiring, unary, rivals, members, marks, mark) >= own_score:
             for variable in members:
                 labels[variable] = rivals[variable]

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from messagepassing.budget import BYTES_PER_ENTRY, Budget, OverBudget
-from messagepassing.errors import InputError
+from messagepassing.budget import BYTES_PER_ENTRY, Budget
 from messagepassing.fields.field import field_of, field_size, is_large_field
 from messagepassing.inference import Beliefs, Settings
 from messagepassing.model import Evidence, Model
@@ -26,11 +25,8 @@ def on_field(
     function = getattr(import_module("messagepassing.fields.methods"), method)
     if not options.keys() <= inspect.signature(function).parameters.keys():
         return None
-    try:
-        settings.budget.require_memory(np.float64().nbytes * field_size(model))
-        beliefs = function(field_of(model, model.observed_states(evidence)), settings, **options)
-    except OverBudget as error:
-        raise InputError(f"method {method} cannot run on this model: {error}") from error
+    settings.budget.require_memory(np.float64().nbytes * field_size(model))
+    beliefs = function(field_of(model, model.observed_states(evidence)), settings, **options)
     is_open = beliefs.value == -np.inf and beliefs.dual != -np.inf
     if is_open and not settings.budget.spent and _fits_written_out(model, settings.budget):
         return None  # a field's descent only penalises forbidden pairs, and the general one excludes them

@@ -58,9 +58,8 @@ class FieldPropagation:
         self._least = math.log(TINY) if reweighted and field.has_zeros else -math.inf
         self._unary = np.ascontiguousarray(field.unary)
         self._shapes = shapes_of(wiring)
-        self._messages = aligned_zeros(len(wiring.kinds) * field.label_count, np.float64).reshape(
-            -1, field.label_count
-        )
+        flat = aligned_zeros(len(wiring.kinds) * field.label_count, np.float64)
+        self._messages = flat.reshape(-1, field.label_count)
         self._changes = np.zeros(field.variable_count)
         self.log_z: float | None = None  # the Bethe or tree-reweighted value, at a fixed point
 
@@ -106,9 +105,8 @@ def mean_field_sweep(
     field: PairwiseField, strips: Strips, wiring: Wiring, marginals: Floats, budget: Budget
 ) -> float:
     """q_v ∝ exp E_q[θ | x_v] for each variable in turn. Returns the most that a probability moved."""
-    return max(
-        strips.run(partial(_average, wiring, np.ascontiguousarray(field.unary), marginals), True, budget)
-    )
+    visit = partial(_average, wiring, np.ascontiguousarray(field.unary), marginals)
+    return max(strips.run(visit, True, budget))
 
 
 @kernel

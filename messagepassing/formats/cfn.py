@@ -264,7 +264,7 @@ def _places(words: list[str], domains: list[_Names], place: _Group) -> Ints:
 def _log_potentials(words: list[str], sign: int, place: _Group) -> Floats:
     """`inf` forbids a tuple in either sense."""
     values = Numbers(" ".join(words), log=True).values
-    if len(values) != len(words):
+    if len(values) != len(words) or not all(map(str.strip, words)):
         raise place.error("a cost is empty, or holds a space")
     logs = np.where(values == math.inf, -math.inf, sign * values)
     if (k := first_where(~are_entries(logs, log=True))) is not None:

@@ -47,9 +47,9 @@ class Listing(NamedTuple):
         ]
         if changes:
             notice = "the %s format cannot hold %d of the names: %s is written as %s"
-            notices.warning(
-                notice + ", and so on" * (len(changes) > 1), self.format, len(changes), *changes[0]
-            )
+            if len(changes) > 1:
+                notice += ", and so on"
+            notices.warning(notice, self.format, len(changes), *changes[0])
         return self._replace(names=names, states=states)
 
 

@@ -26,7 +26,8 @@ def factor(node: Element, scope: list[int], network: DeclaredNetwork) -> tuple[l
     listed = weights(parameters.text, (sum(counts) + 1) * width, f"the noisy-MAX {name}", parameters.line)
     rows = np.reshape(listed, (-1, width))
     *effects, leak = np.split(rows, np.cumsum(counts, dtype=int))
-    if rows.max() > 1 or (misfit := np.abs(rows.sum(axis=1) - 1).max()) > ROW_SUM_TOLERANCE:
+    misfit = np.abs(rows.sum(axis=1) - 1).max() if rows.max() <= 1 else np.inf
+    if misfit > ROW_SUM_TOLERANCE:
         raise error_at(parameters.line, f"the parameters of {name} are not distributions over its states")
     if any(effect[-1, :-1].any() for effect in effects):
         raise error_at(parameters.line, f"in {name}, the last state in a parent's strengths has an effect")

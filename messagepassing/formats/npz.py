@@ -18,7 +18,7 @@ from messagepassing.factors import Clause, Count, NoisyOr, Parity
 from messagepassing.formats.files import MAX_EXPANDED
 from messagepassing.layout import Layout
 from messagepassing.model import Model
-from messagepassing.structured import StructuredModel
+from messagepassing.structured import StructuredModel, tables_of
 from messagepassing.validation import check_layout
 
 FORMAT, VERSION = "polytope-model", 1
@@ -36,7 +36,7 @@ DAMAGE = (EOFError, LookupError, MemoryError, OSError, OverflowError, RuntimeErr
 
 
 def spell(model: Model) -> Iterator[bytes]:
-    tables = model.tables if isinstance(model, StructuredModel) else model
+    tables = tables_of(model)
     batches = tables.shared.batches if tables.shared else ()
     header = {
         "format": FORMAT,
@@ -106,9 +106,8 @@ def _model_of(arrays: dict[str, np.ndarray]) -> Model:
     check_layout(layout, shared=bool(header["batches"]))
     entries: Floats | SharedTables = arrays["entries"]
     if header["batches"] or len(arrays["scales"]):
-        entries = SharedTables(
-            tuple(_batches(header["batches"], scopes, arrays["entries"], arrays["scales"]))
-        )
+        batches = _batches(header["batches"], scopes, arrays["entries"], arrays["scales"])
+        entries = SharedTables(tuple(batches))
     variables, states = header["variable_names"], header["state_names"]
     variable_names = None if variables is None else _names(variables)
     state_names = None if states is None else tuple(map(_names, states))

@@ -37,14 +37,13 @@ def as_evidence(
 
     A mapping holds labels or indices. Pairs, such as a result's `evidence`, hold indices.
     """
+    if isinstance(evidence, Mapping) and evidence and (plain := _plain_indices(model, evidence)):
+        variables, states = (map(_index, indices.tolist()) for indices in plain)  # there may be a million
+        return dict(zip(variables, states, strict=True))
     observed: dict[int, int] = {}
     if isinstance(evidence, str | os.PathLike):
         with blaming(evidence):
             observed = _parse_evidence(model, read_text(evidence))
-    elif (
-        isinstance(evidence, Mapping) and evidence and (plain := _plain_indices(model, evidence))
-    ):  # there may be a million
-        return dict(zip(map(_index, plain[0].tolist()), map(_index, plain[1].tolist()), strict=True))
     elif evidence is not None:
         given = evidence.items() if isinstance(evidence, Mapping) else _index_pairs(evidence)
         with blaming(what):

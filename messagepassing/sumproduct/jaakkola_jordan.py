@@ -38,9 +38,10 @@ class JaakkolaJordan:
         self._couplings, self._fields = couplings, fields
         strengths = np.sqrt((couplings**2).sum(axis=1))
         scale = 1.0
-        while (
-            point := self._at(1 + np.abs(fields) + scale * strengths)
-        ) is None or point.pivots.min() < 1 / 2:
+        while True:
+            point = self._at(1 + np.abs(fields) + scale * strengths)
+            if point and point.pivots.min() >= 1 / 2:
+                break
             scale *= 2
         self._point = point
 

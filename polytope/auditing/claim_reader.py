@@ -15,7 +15,8 @@ from messagepassing.arrays import Floats
 from messagepassing.codes.construction import bit_count
 from messagepassing.errors import blaming
 from messagepassing.formats import Index, PathLike, as_evidence, listed_evidence, read_result
-from messagepassing.structured import StructuredModel
+from messagepassing.objectives import require_no_cutoff
+from messagepassing.structured import tables_of
 from messagepassing.validation import MAX_ENTRIES
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, MarginalsClaim, ValueClaim
 
@@ -146,7 +147,8 @@ class ClaimReader:
 
 def _with_indices(model: Model, scopes: list[list[int]]) -> Model:
     """The model with a variable for each scope: the index of its joint state, which changes no weight."""
-    plain = model.tables if isinstance(model, StructuredModel) else model
+    require_no_cutoff(model, "the audit of joint beliefs")
+    plain = tables_of(model)
     layout = plain.layout
     counts = model.cardinalities.tolist()
     names = [model.variable_name(variable) for variable in range(len(counts))]

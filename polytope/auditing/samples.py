@@ -42,9 +42,12 @@ class SampleAudit(Audit):
 
     def lines(self, *more: Row) -> Iterator[str]:
         reads = sum(sample.occurrences for sample in self.samples)
-        optimal = sum(sample.occurrences for sample in self.samples if sample.error_at_most <= self.tolerance)
+        close = [sample for sample in self.samples if sample.error_at_most <= self.tolerance]
+        share = f"{sum(sample.occurrences for sample in close):,} of {reads:,} reads"
+        if any(sample.error_at_most > 0 for sample in close):
+            share += ", to within the tolerance"
         rows = [("optimum", self.objective.text)] if self.objective else []
-        yield from super().lines(*rows, ("proved optimal", f"{optimal:,} of {reads:,} reads"), *more)
+        yield from super().lines(*rows, ("proved optimal", share), *more)
         yield "distance from the optimum, nearest first:"
         nearest = sorted(enumerate(self.samples), key=lambda pair: pair[1].error_at_most)[:SHOWN]
         yield from table(

@@ -52,9 +52,8 @@ def work(parcel: Parcel, folder: str) -> Solved:
         proof.write_bytes(earlier.certificate)
         with suppress(polytope.Rejected):
             verdict = polytope.check(model, proof, gap=options["gap"], memory=options["memory"])
-            if plain(Question(verdict.task, verdict.evidence, verdict.query, verdict.terms)) == plain(
-                question
-            ):
+            answered = Question(verdict.task, verdict.evidence, verdict.query, verdict.terms)
+            if plain(answered) == plain(question):
                 stop = earlier.result.get("stop") if verdict.status == "bounded" else "answered"
                 checked = {"status": str(verdict.status), "stop": stop, "error": None, "version": RELEASE}
                 return earlier._replace(result=earlier.result | checked)

@@ -55,9 +55,8 @@ def asked_rows(verdict: Verdict) -> list[Row]:
     if verdict.unary is not None:
         rows.append(("unary", vectors_text(model, dict(enumerate(verdict.unary)))))
     if verdict.scopes:
-        rows.append(
-            ("query", listed((_names(model, scope) for scope in verdict.scopes), len(verdict.scopes)))
-        )
+        scopes = (_names(model, scope) for scope in verdict.scopes)
+        rows.append(("query", listed(scopes, len(verdict.scopes))))
     return rows
 
 

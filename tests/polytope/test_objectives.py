@@ -92,6 +92,9 @@ def test_a_cutoff_holds_under_evidence_or_is_refused(saved):
         polytope.crosscheck(model)
     with pytest.raises(InputError, match="bound on the total cost"):
         polytope.sample(model, 1)
+    beliefs = {(variable,): [0.5, 0.5] for variable in range(20)} | {(0, 1): np.full((2, 2), 0.25)}
+    with pytest.raises(InputError, match="bound on the total cost"):
+        polytope.audit(model, beliefs=beliefs)
     for options in ({"top": 2}, {"likelihood": {0: [1, 2]}}):
         with pytest.raises(InputError, match="bound on the total cost"):
             polytope.solve(model, **options)

@@ -22,7 +22,9 @@ def test_each_sample_gets_its_distance_from_the_optimum(vartype):
     worse = every.filter(lambda sample: sample.energy > least)
     audit = polytope.audit(from_dimod(bqm), worse)
     assert (audit.verdict, audit.error_at_least) == ("refuted", worse.first.energy - least)
-    assert f"0 of {len(worse)} reads" in str(audit)
+    assert f"0 of {len(worse)} reads\n" in str(audit)
+    lenient = polytope.audit(bqm, worse, tolerance=100)
+    assert f"{len(worse)} of {len(worse)} reads, to within the tolerance" in str(lenient)
 
 
 def test_samples_must_fit_the_model(tmp_path):

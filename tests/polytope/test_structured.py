@@ -16,6 +16,7 @@ import polytope
 from messagepassing import FactorGraph, InputError, Model, factors, infer
 from messagepassing.decomposition import Decomposition
 from messagepassing.factors import Clause, Count, NoisyOr, Parity
+from messagepassing.likelihoods import likelihood_of, prior_of, weighted
 from tests import reference
 
 
@@ -107,6 +108,13 @@ def test_all_tasks_agree_with_enumeration(seed):
 @pytest.mark.parametrize("seed", reference.cases(15, 1000))
 def test_all_tasks_agree_with_enumeration_on_chains(seed, short_links):
     check_all_tasks(10_000 + seed)
+
+
+def test_a_pickled_model_keeps_its_likelihoods_apart():
+    model = Model.from_tables([2] * 3, [Parity([0, 1, 2])])
+    copy = pickle.loads(pickle.dumps(weighted(model, {0: [1, 2]})))
+    assert prior_of(copy).digest == model.digest
+    assert likelihood_of(copy)[0].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("seed", range(10))
