@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from polytope.proof.derivation import Rejected
 from polytope.proof.rules.alike import count_alike
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.parabolas import parabolas_above, parabolas_below
@@ -32,7 +33,13 @@ def on_spins(problem, rng):
         problem = fix(problem, np.where(are_spins, -1, 0))
     if not suits_spins(problem):
         return factorwise(problem)
-    return meet(problem, by_parabolas(problem, rng), by_counts(problem, rng))
+    counted = by_counts(problem, rng)
+    try:
+        return meet(problem, by_parabolas(problem, rng), counted)
+    except Rejected as rejection:
+        if "overflow" not in str(rejection):
+            raise
+        return counted  # each spin squares the couplings of the later ones, which huge logs cannot bear
 
 
 recipes.ENDINGS.append(on_spins)

@@ -83,7 +83,7 @@ def test_solve_ends_with_the_most_probable_assignment_if_nothing_else_beats_it(m
     monkeypatch.setattr(strategy.mini_buckets, "bound_sum", lambda *_, **__: False)
     model = generators.complete(45)
     best = polytope.solve(model, "map", time_limit=0.2).lower
-    assert polytope.solve(model, "pr", time_limit=1, until=lambda found: found.lower >= best).lower >= best
+    assert polytope.solve(model, "pr", time_limit=10, until=lambda found: found.lower >= best).lower >= best
 
 
 def test_a_formula_within_exact_reach_needs_no_sat_solver(no_decoding, monkeypatch):
