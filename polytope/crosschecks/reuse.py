@@ -8,8 +8,10 @@ import numpy as np
 from messagepassing import Beliefs, FactorGraph, InputError, Model, Stop
 from messagepassing.arrays import Bools, flattened
 from messagepassing.likelihoods import prior_of
+from polytope.proof.derivation import Interval
 from polytope.proof.questions import Question
 from polytope.proof.rules.likelihoods import Likelihood, stated
+from polytope.provers.direct import is_closed
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solution import EstimatedMarginals, Solution
 
@@ -51,7 +53,10 @@ def _likelihoods(question: Question) -> list[tuple[list[int], list[float]]]:
 
 
 def reused(results: Iterable[Solution | Relaxation], graph: FactorGraph, states: Bools) -> Reused:
-    """`states` says which of the model's states the graph has. The others must have no weight."""
+    """`states` says which of the model's states the graph has. The others must have no weight.
+
+    A solution is exact only if it is closed at the default gap. Its status is for the gap it was given.
+    """
     found = Reused()
     for result in results:
         if result.status == "infeasible" or result.certificate is None:
@@ -61,7 +66,7 @@ def reused(results: Iterable[Solution | Relaxation], graph: FactorGraph, states:
                 found = replace(found, relaxations={**found.relaxations, result.relaxation: result})
             else:
                 found = replace(found, unfinished=found.unfinished | {result.relaxation})
-        elif result.task == "map" and result.status == "solved":
+        elif result.task == "map" and is_closed(Interval(result.lower, result.upper), None):
             found = replace(found, best=result.lower)
         elif result.marginals is not None:
             found = replace(found, **_sums(result, result.marginals, graph, states))
@@ -75,7 +80,7 @@ def _sums(solution: Solution, bounds: EstimatedMarginals, graph: FactorGraph, st
     marginals = EstimatedMarginals(*map(graph.layout.per_variable, (lows, highs, estimates)))
     lower, upper = solution.lower - graph.constant, solution.upper - graph.constant
     exact = None
-    if solution.status == "solved":
+    if is_closed(Interval(solution.lower, solution.upper, (lows, highs)), None):
         radius = float(np.max(highs - lows, initial=0)) / 2
         exact = Beliefs(Stop.FINISHED, 0, radius, (solution.lower + solution.upper) / 2, (lows + highs) / 2)
     return {"exact": exact, "sums": replace(solution, lower=lower, upper=upper, marginals=marginals)}

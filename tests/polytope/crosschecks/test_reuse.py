@@ -3,9 +3,10 @@ from dataclasses import replace
 import pytest
 
 import polytope
-from messagepassing import Model
+from messagepassing import Model, generators
 
 TRIANGLE = Model.from_tables([2] * 3, [([[0, 1], [0, 2], [1, 2]], [[0, 1], [1, 0]])], log=True)
+TREE = generators.chain(3)
 
 
 @pytest.mark.parametrize(
@@ -19,6 +20,13 @@ def test_an_open_interval_on_the_sum_is_reused_as_far_as_it_tells(shifts, outcom
         "finding" if check.finding else "passed" if check.passed else "broken" for check in result.checks
     ]
     assert outcomes + ["skipped"] * len(result.skipped) == [outcome]
+
+
+@pytest.mark.parametrize(("task", "pair"), [("map", "cycle LP vs"), ("mar", "elimination vs enumeration")])
+def test_a_result_solved_to_a_wide_gap_is_not_taken_as_exact(task, pair):
+    solved = polytope.solve(TREE, task, gap=2)
+    rough = replace(solved, lower=solved.lower - 1)
+    assert polytope.crosscheck(TREE, only=pair, reuse=[rough]).passed
 
 
 def test_an_unfinished_program_is_not_solved_again():
