@@ -62,6 +62,7 @@ class Answers:
         self.maximised = everything if question.task == "map" else list(question.query or ())
         self.statuses = np.array(["open"] * count + ["invalid"], object)
         self.notes: dict[int, str] = {}
+        self.interrupted = False  # during the search for one row
         self.ends = np.tile([[-np.inf], [np.inf]], count + 1)
         self.ends[:, -1] = np.nan
         states = sum(model.cardinalities[list(scope)].prod() for scope in self.scopes)
@@ -90,15 +91,14 @@ class Answers:
         if solution.status == "bounded":
             self.notes[number] = f"stopped: {solution.error or solution.stop}"
         self.statuses[number] = str(solution.status)
+        self.interrupted |= solution.interrupted
 
     def columns(self, numbers: Ints) -> Iterator[tuple[str, np.ndarray]]:
         """The answers for some rows, with a name for each column."""
         model = self.model
         for variable, states in zip(self.maximised, self.assignments, strict=True):
-            yield (
-                f"best {model.variable_name(variable)}",
-                labelled_column(model, variable, states[numbers]).cells(),
-            )
+            cells = labelled_column(model, variable, states[numbers]).cells()
+            yield f"best {model.variable_name(variable)}", cells
         for place, event in enumerate(self._events()):
             for kept, ending in zip(self.marginals, ("", " lower", " upper"), strict=True):
                 yield f"P({event}){ending}", kept[place, numbers]
@@ -133,7 +133,7 @@ class RowSolutions(Sequence):
         self._recent: dict[int, Solution] = {}
         self.seconds, self._shared = seconds, shared
         unreached = np.flatnonzero(answers.statuses == "open")
-        self.interrupted = bool(len(unreached))
+        self.interrupted = answers.interrupted or bool(len(unreached))
         answers.statuses[unreached] = "bounded"
         answers.notes |= dict.fromkeys(unreached.tolist(), "stopped: interrupted")
 
@@ -178,7 +178,8 @@ class RowSolutions(Sequence):
         """The count of each status, what all rows share, what may be misread, and the first unsolved rows."""
         statuses = self.statuses
         counts = ", ".join(f"{count:,} {status}" for status, count in Counter(statuses).most_common())
-        yield f"{len(self):,} row{'s' * (len(self) != 1)}{': ' * bool(counts)}{counts}"
+        total = "1 row" if len(self) == 1 else f"{len(self):,} rows"
+        yield f"{total}: {counts}" if counts else total
         for part, text in self._shared.items():
             if text:
                 yield printable(f"  {part} in every row: {text}")

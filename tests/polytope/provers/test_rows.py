@@ -1,6 +1,7 @@
 import csv
 import json
 import pickle
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 
@@ -213,6 +214,15 @@ def test_ctrl_c_keeps_the_rows_that_are_done(monkeypatch):
     solutions = polytope.solve_rows(generators.chain(4), [{v: 0} for v in range(4)], progress=interrupt)
     assert solutions.interrupted
     assert solutions.statuses == ["solved", "solved", "bounded", "bounded"]
+
+
+def test_ctrl_c_in_the_search_of_the_last_row_is_told(monkeypatch):
+    def interrupted(*arguments, **options):
+        return replace(polytope.solve(*arguments, **options), interrupted=True)
+
+    monkeypatch.setattr(tuning, "PLANNED_VARIABLES", 0)
+    monkeypatch.setattr("polytope.provers.rows.solve", interrupted)
+    assert polytope.solve_rows(generators.chain(4), [{0: 1}]).interrupted
 
 
 def test_rows_beyond_a_plan_are_solved_alone(monkeypatch):
