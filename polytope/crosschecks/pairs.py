@@ -155,4 +155,6 @@ def _possible(graph: FactorGraph) -> tuple[FactorGraph, Bools] | None:
     kept = Consistency.of(graph).support(graph.theta > -np.inf)[: layout.state_count]
     if graph.constant == -np.inf or not np.logical_or.reduceat(kept, layout.state_offsets[:-1]).all():
         return None
-    return graph if kept.all() else graph.restricted(kept)[0], kept
+    if not kept.all():
+        graph, _ = graph.restricted(kept)
+    return graph, kept

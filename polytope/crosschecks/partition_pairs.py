@@ -106,7 +106,7 @@ def bp_against_other_starts(case: Case) -> Check:
     if len(points) < 2:
         raise Skip(f"bp converged from {len(points)} of {len(runs)} starts")
     distance = np.max([_distance(point, points[0]) for point in points])
-    if rate is not None and rate < 1:
+    if rate < 1:
         return identity(distance, f"one fixed point, by contraction at rate {rate:.2g}", BELIEF_TOLERANCE)
     if distance > BELIEF_TOLERANCE:
         return finding(distance, "it has several fixed points")

@@ -69,20 +69,15 @@ class Membership(Displayed):
             yield from super().lines()
             return
         model, words = self.model, {True: "inside", False: "outside", None: "undecided"}
-        yield f"{words[self.marginal]} the marginal polytope" if self.marginal is not None else "undecided"
+        yield "undecided" if self.marginal is None else f"{words[self.marginal]} the marginal polytope"
         rows = [("local polytope", words[self.local]), ("cycle polytope", words[self.cycle])]
         rows += question_rows(model, self.evidence)
         if self.disputed:
-            rows.append(
-                ("tables differ on", listed(map(model.variable_name, self.disputed), len(self.disputed)))
-            )
+            names = map(model.variable_name, self.disputed)
+            rows.append(("tables differ on", listed(names, len(self.disputed))))
         if broken := self.inequality:
-            rows.append(
-                (
-                    "inequality",
-                    f"{broken.kind}: the beliefs give {broken.value:.10g}, not {broken.least:.10g} or more",
-                )
-            )
+            shortfall = f"the beliefs give {broken.value:.10g}, not {broken.least:.10g} or more"
+            rows.append(("inequality", f"{broken.kind}: {shortfall}"))
             scopes = [",".join(map(model.variable_name, scope)) for scope in broken.coefficients]
             rows.append(("its scopes", listed(scopes, len(scopes))))
         yield from table(rows)
@@ -119,7 +114,7 @@ def membership(
         return _in_family(model, model.vector(beliefs, "the mean parameters"), tolerance, budget)
     model = as_model(model)
     observed = as_evidence(model, evidence)
-    as_likelihood(model, likelihood)
+    as_likelihood(model, likelihood)  # only to refuse a bad one
     result = _in_model(Pseudomarginals.read(model, beliefs, observed), tolerance, budget)
     return replace(result, evidence=tuple(observed.items()), model=model)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from messagepassing import Budget, Layout, OverBudget
 from messagepassing.arrays import Floats, flattened, owners_of
+from messagepassing.cubes import states_at
 from messagepassing.moments.indices import MomentIndices
 from messagepassing.tables import spreads
 from messagepassing.threads import one_blas_thread
@@ -53,21 +54,17 @@ def prove_extension(extension: Extension, solution: ProgramSolution) -> tuple[Ve
 
 def _term(regions: Layout, rows: LinearRows) -> LinearConstraints:
     """The belief in an entry becomes the event that x selects that entry."""
-    entries = rows.matrix.indices
-    holders = regions.entry_factors[entries]
-    slots, summands = regions.slots_of(holders), owners_of(regions.arities[holders])
-    variables = regions.scope_variables[slots]
-    places = (entries - regions.table_offsets[holders])[summands]
-    states = places // regions.strides[slots] % regions.cardinalities[variables]
-    order = np.lexsort((variables, summands))
+    flat_states, arities = states_at(regions, rows.matrix.indices)
+    flat_states = flat_states[np.lexsort((flat_states, owners_of(arities)))]  # ascending in each event
+    variables = regions.state_variables[flat_states]
     return LinearConstraints(
         limits=rows.limits,
         equal=rows.equal,
         lengths=np.diff(rows.matrix.indptr),
         coefficients=rows.matrix.data,
-        arities=regions.arities[holders],
-        variables=variables[order],
-        states=states[order],
+        arities=arities,
+        variables=variables,
+        states=flat_states - regions.state_offsets[variables],
     )
 
 
@@ -75,33 +72,30 @@ def _bounds(root: Problem, extension: Extension, solution: ProgramSolution, budg
     regions, relaxation = extension.source.program.regions, extension.source.relaxation
     bounds = [factorwise(root)]
     if solution.beliefs is not None and root.maximised.all():
-        likeliest = root.layout.best_states(
-            regions.factor_beliefs(solution.beliefs)[: root.layout.state_count]
-        )
-        bounds.append(factorwise(fix(root, likeliest)))
+        marginals = regions.factor_beliefs(solution.beliefs)[: root.layout.state_count]
+        bounds.append(factorwise(fix(root, root.layout.best_states(marginals))))
 
-    prices = np.zeros(0)
-    if solution.status is Termination.INFEASIBLE:
-        solution, relaxation = _farkas(root, extension, budget), "with no entropy"
-        if solution.duals:
-            prices = solution.duals["above"] - extension.rows.equal * solution.duals["below"]
-    elif solution.duals:
-        prices = flattened(np.ravel(solution.duals[name]) for name in extension.names)
+    infeasible = solution.status is Termination.INFEASIBLE
+    if infeasible:
+        solution = _farkas(root, extension, budget)  # whose program has no entropy
     if not solution.duals:
         return bounds
-    priced = (
-        price_constraints(root, np.where(extension.rows.equal, prices, prices.clip(0)))
-        if len(prices)
-        else root
-    )
+    if infeasible:
+        prices = solution.duals["above"] - extension.rows.equal * solution.duals["below"]
+    else:
+        prices = flattened(np.ravel(solution.duals[name]) for name in extension.names)
+    priced = root
+    if len(prices):
+        priced = price_constraints(root, np.where(extension.rows.equal, prices, prices.clip(0)))
 
     with suppress(OverBudget):
-        if relaxation in ("trw", "trw-cycle"):
+        if relaxation in ("trw", "trw-cycle") and not infeasible:
             bounds.append(bound_by_descent(priced, solution.cuts, budget))
         elif solution.moments is None:
             bounds.append(bound_from_duals(priced, regions, solution.duals["consistency"], solution.cuts))
         else:
-            duals = moment_duals(MomentIndices(root.layout), solution, relaxation == "log-det")
+            log_det = relaxation == "log-det" and not infeasible
+            duals = moment_duals(MomentIndices(root.layout), solution, log_det)
             bounds.append(bound_from_moments(priced, regions, duals))
     return bounds
 

@@ -79,6 +79,5 @@ class DecodingProgram:
 
 def _joined(layouts: list[Layout]) -> Layout:
     arities = flattened((layout.arities for layout in layouts), np.int64)
-    return Layout(
-        arities[:0], offsets_of(arities), flattened((each.scope_variables for each in layouts), np.int64)
-    )
+    members = flattened((layout.scope_variables for layout in layouts), np.int64)
+    return Layout(np.zeros(0, np.int64), offsets_of(arities), members)

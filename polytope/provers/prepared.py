@@ -29,6 +29,8 @@ from polytope.provers.solution import Ending, Solution, with_estimates
 from polytope.provers.solving import DEFAULT_TIME_LIMIT, solve
 from polytope.provers.unary import Potentials, unary_terms
 
+ANY_GAP = 1e300  # the answer was judged already, and only its certificate is wanted
+
 
 def prepare(model: Model | PathLike) -> "Prepared":
     """The model, ready to be solved many times."""
@@ -165,9 +167,8 @@ def _by_elimination(
         interval = interval._replace(assignment=found.witness[:, 0])
     if found.marginals:
         allowed = states_allowed(problem.layout, states)
-        interval = interval._replace(
-            marginals=(found.marginals[0][allowed, 0], found.marginals[1][allowed, 0])
-        )
+        lows, highs = found.marginals
+        interval = interval._replace(marginals=(lows[allowed, 0], highs[allowed, 0]))
     verdict = conclude(model, question, interval, gap)
     if verdict.status is not Status.SOLVED:
         return None
@@ -187,6 +188,6 @@ def _by_elimination(
 
 
 def _certificate(plan: SharedPlan, model: Model, question: Question, memory: int) -> Certificate:
-    solution = plan.solution(model, question, 1e300, Budget(memory=memory))
+    solution = plan.solution(model, question, ANY_GAP, Budget(memory=memory))
     assert solution is not None
     return solution.certificate

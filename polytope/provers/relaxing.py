@@ -138,17 +138,18 @@ def relax(
     if bounds:
         bound = meet(root, *bounds)
         verdict = conclude(model, replace(question, terms=root.terms), bound.interval)
-        upper, proof = verdict.upper if verdict.upper < math.inf else None, certify(model, verdict, bound)
-        optimum = verdict.optimum if isinstance(verdict, RelaxedVerdict) else optimum
+        upper = verdict.upper if verdict.upper < math.inf else None
+        proof = certify(model, verdict, bound)
+        if isinstance(verdict, RelaxedVerdict):
+            optimum = verdict.optimum
     if certificate and proof:
         proof.write(certificate)
     elif certificate:
         write_nothing(certificate, "this relaxation proved no bound")
     if solution.beliefs is not None:
         beliefs = built.factor_beliefs(solution.beliefs)[: root.layout.entry_count]
-        way_back = FactorGraph.of(
-            model, as_evidence(model, question.evidence), summing=question.task == "pr"
-        )[1]
+        observed = as_evidence(model, question.evidence)
+        _, way_back = FactorGraph.of(model, observed, summing=question.task == "pr")
         marginals = model.layout.per_variable(way_back.marginals(beliefs[: root.layout.state_count]))
     binding = solution.cuts.binding(tuning.RELAX_LEAST_MULTIPLIER).cycles
     walks = ProjectionGraph(built.graph.layout).variables_round(binding)
@@ -209,5 +210,6 @@ def _proved(
             bounds.append(bound)
     if outcome.solution.status is Termination.INFEASIBLE and meet(root, *bounds).upper > -math.inf:
         with suppress(OverBudget):
-            bounds += filter(None, [exact_refutation(root, budget)])
+            if refuted := exact_refutation(root, budget):
+                bounds.append(refuted)
     return root, outcome, bounds

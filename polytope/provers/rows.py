@@ -63,7 +63,9 @@ def solve_rows(
     question = ask(model, task, None, query, likelihood=likelihood)
     observed = as_evidence(model, evidence)
     cases = as_cases(model, rows, observed)
-    options = {"likelihood": likelihood} | ({} if top is None else {"top": top})
+    options: dict[str, Any] = {"likelihood": likelihood}
+    if top is not None:
+        options["top"] = top
     solver = _RowSolver(model, question, cases, options, time_limit, gap, memory, threads)
     with suppress(KeyboardInterrupt):
         for done in solver.run():
@@ -178,7 +180,8 @@ class _RowSolver:
                 budget = self.budget(self.time_limit * len(numbers) * tuning.DIRECT_SHARE)
                 found = bounds(plan.posed.tables, observed, wanted, budget)
                 if found.marginals:
-                    found = found._replace(marginals=(found.marginals[0][places], found.marginals[1][places]))
+                    lows, highs = found.marginals
+                    found = found._replace(marginals=(lows[places], highs[places]))
                 closed = _closed(found, self.gap)
                 self.answers.record_block(numbers, found, closed)
                 done += int(closed.sum())
@@ -221,5 +224,6 @@ def _closed(found: RowBounds, gap: float | None) -> Bools:
     widths = np.subtract(found.upper, found.lower, out=np.zeros(len(possible)), where=possible)
     closed = widths <= tolerance(found.upper, gap)  # type: ignore[arg-type]
     if found.marginals:
-        closed &= (found.marginals[1] - found.marginals[0] <= tolerance(0.0, gap)).all(axis=0)
+        lows, highs = found.marginals
+        closed &= (highs - lows <= tolerance(0.0, gap)).all(axis=0)
     return closed | ~possible

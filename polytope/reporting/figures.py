@@ -118,11 +118,9 @@ def _errors(study: Study) -> Axes | None:
         axes.plot([least, most], [row, row], color=GREY, linewidth=1.5)
         axes.plot([low, high], [row, row], color=BLUE, linewidth=7, solid_capstyle="butt", alpha=0.55)
         axes.plot(median, row, "o", color=INK, markersize=5)
-        label = (
-            f"{method.title}; worst: variable {_shortened(worst[method.method])}"
-            if method.error_at_least
-            else method.title
-        )
+        label = method.title
+        if method.error_at_least:
+            label += f"; worst: variable {_shortened(worst[method.method])}"
         axes.text(0, row - 0.22, label, transform=axes.get_yaxis_transform(), size=9, parse_math=False)
     axes.set(xscale="log", xlim=(None, 1.5), xlabel="error of a variable's marginal")
     axes.set(ylim=(len(methods) - 0.6, -0.7), yticks=[])

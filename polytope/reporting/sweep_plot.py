@@ -50,7 +50,8 @@ def plot(parameter: str, points: Sequence[SweepPoint]) -> Figure:
 
 
 def _is_open(point: SweepPoint) -> bool:
-    return point.unfinished > 0 or not np.isclose(point.mean_gap_lower, point.mean_gap_upper, 0.01, 1e-3)
+    is_narrow = np.isclose(point.mean_gap_lower, point.mean_gap_upper, rtol=0.01, atol=1e-3)
+    return point.unfinished > 0 or not is_narrow
 
 
 def _line(axes: Axes, places: list, intervals: np.ndarray, label: str, index: int) -> None:

@@ -67,10 +67,10 @@ def report(
 ) -> Report:
     """Write index.html, report.json, CSV tables and certificates into the folder `output`.
 
-    `evidence` and `likelihood` are for every model. To give each its own evidence,
-    list pairs (model, evidence), or have `own_evidence`
-    read MODEL.evid. The time limit is for each model. `progress` gets each stage's name as it starts, and
-    the number of stages. Ctrl-C skips the stages and models that are left, and writes what there is.
+    `evidence` and `likelihood` are for every model. To give each its own evidence, list pairs
+    (model, evidence), or have `own_evidence` read MODEL.evid. The time limit is for each model.
+    `progress` gets each stage's name as it starts, and the number of stages.
+    Ctrl-C skips the stages and models that are left, and writes what there is.
     """
     size = Budget.of(time_limit, memory).memory
     folder = Path(output)

@@ -87,9 +87,8 @@ class CentreFinder:
         unknowns = self.equations.unknowns
         misfits = weights * (point + self.ratios(sums - self.logs))
         moves = self.identity + conditionals[unknowns] - conditionals[self.equations.pivot_messages[unknowns]]
-        return np.append(residuals, misfits), sparse.vstack(
-            [slopes, sparse.diags_array(weights) @ moves], "csr"
-        )
+        misfit_slopes = sparse.diags_array(weights) @ moves
+        return np.append(residuals, misfits), sparse.vstack([slopes, misfit_slopes], "csr")
 
     def _linearised(self, point: Floats) -> tuple[Floats, sparse.csr_array, Floats, sparse.csr_array]:
         sums, derivatives = self.equations.sums(point)

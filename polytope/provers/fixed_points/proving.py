@@ -106,11 +106,12 @@ def swept(regions: RegionGraph, beliefs: Floats, budget: Budget) -> RegionBelief
 def _term(given: RegionTables) -> GivenBeliefs:
     regions, layout = given.regions, given.regions.layout
     tables = np.flatnonzero((layout.arities > 1) & ~np.isnan(given.tables[layout.table_offsets[:-1]]))
-    name = "region"
-    if layout is regions.graph.layout:
-        name = (
-            "Bethe" if np.array_equal(regions.counting, bethe_numbers(regions.graph)) else "reweighted Bethe"
-        )
+    if layout is not regions.graph.layout:
+        name = "region"
+    elif np.array_equal(regions.counting, bethe_numbers(regions.graph)):
+        name = "Bethe"
+    else:
+        name = "reweighted Bethe"
     return GivenBeliefs(
         name,
         given.merged,

@@ -52,10 +52,10 @@ def concavity_weights(regions: RegionGraph, budget: Budget) -> Floats | None:
     if len(parents) + len(spare) == len(pieces):  # on a forest, what each region keeps determines the weights
         unit = sparse.eye_array(len(pieces), format="csc")
         others = np.delete(np.arange(len(pieces)), np.unique(pieces, return_index=True)[1])
+        if not len(others):
+            return np.zeros(0)
         flows = (unit[:, parents] - unit[:, children])[others]
-        return (
-            linalg.spsolve(flows, (regions.counting - spare[pieces])[others]) if len(others) else np.zeros(0)
-        )
+        return linalg.spsolve(flows, (regions.counting - spare[pieces])[others])
     counting = regions.counting - np.minimum(spare[pieces] / 2, tuning.CONCAVITY_MARGIN)
     split = programs.split_entropy(
         replace(regions, parents=parents, children=children, counting=counting), budget

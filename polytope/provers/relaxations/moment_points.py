@@ -16,7 +16,7 @@ from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.connectivity import relation
 from messagepassing.consistency import Consistency
 from messagepassing.elimination import elimination_order
-from messagepassing.moments.indices import FREE, ONE, ZERO, MomentIndices
+from messagepassing.moments.indices import FREE, ONE, ZERO, MomentIndices, with_constants
 from messagepassing.moments.points import MomentPoint
 from polytope.proof.derivation import Bound, Problem, Rejected
 from polytope.proof.rules.moments import moment_point
@@ -38,7 +38,7 @@ def uniform_point(indices: MomentIndices) -> MomentPoint:
     layout = indices.layout
     beliefs = 1 / layout.sizes[layout.entry_factors]
     means = np.append(beliefs[: layout.state_count], 1.0)[indices.minimal]
-    known = np.append(beliefs, [1, 0, 0])[indices.minimal_entries]
+    known = with_constants(beliefs)[indices.minimal_entries]
     return MomentPoint(beliefs, np.where(indices.minimal_entries == FREE, np.outer(means, means), known))
 
 
@@ -55,10 +55,8 @@ def assignment_bound(problem: Problem, indices: MomentIndices, point: MomentPoin
     """From the point of an assignment, if that is possible. Each row of its matrix is 0 or the last row."""
     counts, matrix = point.beliefs.astype(np.int64), point.matrix.astype(np.int64)
     if (problem.graph.theta[counts[: problem.layout.entry_count] > 0] > -np.inf).all():
-        completion, last = (
-            matrix[np.triu(indices.minimal_entries == FREE)],
-            indices.minimal == indices.order - 1,
-        )
+        completion = matrix[np.triu(indices.minimal_entries == FREE)]
+        last = indices.minimal == indices.order - 1
         yield moment_point(problem, counts, 1, completion, last, matrix[-1, :-1], 1)
 
 
@@ -137,7 +135,5 @@ def _equations(indices: MomentIndices, kernel: Kernel) -> tuple[sparse.csr_array
     consistent = sparse.hstack([consistency.matrix, unused, -consistency.right_side[:, None]])
     both = sparse.vstack([consistent, singular], format="csr").astype(np.int64)
     both.eliminate_zeros()
-    origin = np.concatenate(
-        [np.zeros(indices.layout.entry_count, int), np.full(unused.shape[1], OFFSET), [-1]]
-    )
+    origin = np.concatenate([np.zeros(indices.layout.entry_count, int), np.full(len(rows), OFFSET), [-1]])
     return both[:, :-1], both @ origin

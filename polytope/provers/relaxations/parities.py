@@ -27,7 +27,9 @@ from polytope.provers.relaxations.rounding import point_bound
 
 def local(request: Request, root: Problem, budget: Budget) -> SolvedProgram:
     code = Code.of(root.graph) if len(root.graph.arcs[0]) else None
-    return (code and _decoded(root, code, budget)) or linear(request, root, budget)
+    if code and (solved := _decoded(root, code, budget)):
+        return solved
+    return linear(request, root, budget)
 
 
 def _decoded(root: Problem, code: Code, budget: Budget) -> SolvedProgram | None:

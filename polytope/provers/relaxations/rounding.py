@@ -109,9 +109,8 @@ class _Rounder:
         self.projection = ProjectionGraph(problem.layout) if polytope.cycles else None
         self.is_local = all(map(np.array_equal, problem.graph.arcs, (polytope.parents, polytope.children)))
         # One count on a penalty would ruin the bound, so those that the beliefs avoid count as zeros.
-        slack = np.pad(
-            slacks(problem.layout, problem.graph.theta), (0, len(beliefs) - len(problem.graph.theta))
-        )
+        slack = slacks(problem.layout, problem.graph.theta)
+        slack = np.pad(slack, (0, len(beliefs) - len(slack)))
         used = (slack < np.inf) & (beliefs > tuning.ROUNDING_NOISE)
         self.possible = self.consistency.support(used | (slack < HARMFUL))
 
@@ -125,7 +124,7 @@ class _Rounder:
 
     def fits(self, counts: Ints, total: int) -> bool:
         consistent = np.array_equal(self.consistency.matrix @ counts, total * self.consistency.right_side)
-        allowed = counts.min(initial=0) == 0 and not counts[~self.possible].any()
+        allowed = not (counts < 0).any() and not counts[~self.possible].any()
         return consistent and allowed and not len(self._violated(counts, total))
 
     def transported(self, beliefs: Floats) -> Counts | None:
