@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
+from contextvars import copy_context
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -18,13 +19,16 @@ Result = TypeVar("Result")
 
 
 def on_threads(task: Callable[[Item, Budget], Result], items: Iterable[Item], budget: Budget) -> list[Result]:
-    """The task's result for each item, in order. If one raises, or on Ctrl-C, the others stop too."""
+    """The task's result for each item, in order. If one raises, or on Ctrl-C, the others stop too.
+
+    Each has the caller's `np.errstate`, as it would on one thread.
+    """
     shared = budget.within()
     if budget.threads == 1:
         return [task(item, shared) for item in items]
     with ThreadPoolExecutor(budget.threads) as pool:
         try:
-            futures = [pool.submit(task, item, shared) for item in items]
+            futures = [pool.submit(copy_context().run, task, item, shared) for item in items]
             before_the_stop, _ = wait(futures, return_when=FIRST_EXCEPTION)
         finally:
             shared.stop()

@@ -25,7 +25,7 @@ def solve_table(model: "messagepassing.Model", rows: Path, as_json: bool, keywor
 
     folder = keywords.pop("certificate")
     for name in UNUSED:
-        if keywords.pop(name, None):
+        if (value := keywords.pop(name, None)) is not None and value is not False:
             raise InputError(f"--rows does not go with --{name.replace('_', '-')}")
     if folder:
         make_folder(folder)

@@ -61,16 +61,20 @@ class _Crowded(Exception):
 
 @dataclass(frozen=True)
 class _SharedBudget(Budget):
-    """The steps that run at one time keep to the limit together."""
+    """The steps that run at one time keep to `limit` together, with the threads that their rules start."""
 
-    claims: dict[int, float] = field(default_factory=dict)  # the most that each thread's step has asked for
+    limit: float = math.inf  # which a part of the budget keeps, though it may have less `memory`
+    lane: int = 0  # the thread of the step that was given this budget
+    claims: dict[int, dict[int, float]] = field(default_factory=dict)  # by lane: the most each thread asked
 
     def require_memory(self, size: float) -> None:
         super().require_memory(size)
         thread = threading.get_ident()
-        if size > self.claims.get(thread, math.inf):
-            self.claims[thread] = size
-            if sum(self.claims.copy().values()) > self.memory:
+        own = self.claims.get(thread, self.claims.get(self.lane))  # a split keeps an earlier step's budget
+        if own is not None and size > own.get(thread, 0):
+            own[thread] = size
+            steps = [sum(each.copy().values()) for each in self.claims.copy().values()]
+            if len(steps) > 1 and sum(steps) > self.limit:
                 raise _Crowded
 
 
@@ -88,7 +92,9 @@ class _Replay:
     ) -> None:
         self._lines, self._wanted, self._hearer, self._stand_ins = lines, wanted, hearer, stand_ins
         self._results = dict(enumerate(given))
-        self._budget = replace(_SharedBudget(**vars(posed.budget.within())), claims={})
+        self._budget = replace(
+            _SharedBudget(**vars(posed.budget.within())), limit=posed.budget.memory, claims={}
+        )
         self._holdings = Holdings(posed)
         self._uses = Counter([*wanted, *(premise for line in lines.values() for premise in line.premises)])
         self._users: dict[int, list[int]] = defaultdict(list)
@@ -169,8 +175,9 @@ class _Replay:
         require(all(n < number and n in self._results for n in numbers), "a premise is not an earlier step")
         premises = [self._results[premise] for premise in numbers]
         require_suited(rule, premises)
-        budget = replace(self._budget, threads=max(1, self._budget.threads // len(self._running)))
-        budget.claims[threading.get_ident()] = 0
+        threads = max(1, self._budget.threads // len(self._running))
+        budget = replace(self._budget, threads=threads, lane=threading.get_ident())
+        budget.claims[budget.lane] = {}
         budget.require()
         limited = (each.under(budget) if isinstance(each, Problem) else each for each in premises)
         result = self._stand_ins.get(number, RULES[rule])(*limited, **arguments)

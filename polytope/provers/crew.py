@@ -22,7 +22,7 @@ from messagepassing.cluster import Cluster, Server, Worker, WorkerLost
 from messagepassing.errors import notices
 from messagepassing.threads import in_background
 from polytope.proof.certificate import Certificate, Line, lines_of
-from polytope.proof.derivation import REFUSALS, Bound, Origin, Problem, Step, require
+from polytope.proof.derivation import Bound, Origin, Problem, Rejected, Step, require
 from polytope.proof.questions import Question
 from polytope.proof.remote import Posing
 from polytope.proof.replay import Derived, Hearer, replay
@@ -31,6 +31,8 @@ from polytope.provers.proof_trees import Trace
 
 Hand = Callable[..., list[Bound]]  # on a worker: given a job's ends and then its details
 Training = Callable[..., Hand]  # on a worker: given a trunk's tops. It travels there, so it must pickle.
+
+UNUSED = "The cluster was given no work, since the search had no part to spare while a worker was ready."
 
 _crews: dict[Origin, "Crew"] = {}  # by the posed problem
 
@@ -95,6 +97,7 @@ class Crew:
     def __init__(self, address: str, posed: Problem, posing: Posing, search: str, is_trusted: bool) -> None:
         self.is_trusted = is_trusted
         self.took_a_word = False  # of a trusted worker
+        self._was_used = False
         self._posed = posed
         self._cluster = Cluster(address, partial(_open_site, posing, search, posed.budget.memory))
         self._employers: list[Employer] = []
@@ -108,8 +111,10 @@ class Crew:
         self._loops = [in_background(self._hand_out), in_background(self._take_in)]
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: object, *_: object) -> None:
         del _crews[self._posed.origin]
+        if not (failure or self._was_used or self._mentioned):
+            self.mention(UNUSED)
         self._closing.set()
         self._news.set()
         try:
@@ -174,6 +179,7 @@ class Crew:
         request = _Request(trunk.key, briefing, lines, job.details, self._takes_word(job))
         patience = tuning.WORKER_PATIENCE_SECONDS + tuning.WORKER_PATIENCE_FACTOR * job.seconds
         reply = self._cluster.submit(worker, request, patience)
+        self._was_used = True
         reply.add_done_callback(lambda _: self._returned.put(_Return(worker, job, reply)))
         return True
 
@@ -188,17 +194,24 @@ class Crew:
             job.trunk.briefed.add(worker)
         except WorkerLost:
             pass
-        except REFUSALS as error:
+        except Exception as error:  # a damaged pickle can raise anything, and the job must still be settled
             if not budget.spent:
-                self._cluster.dismiss(worker, f"its steps were rejected: {error}")
-        with suppress(OverBudget):
-            job.settle(bounds)
+                self._reject(worker, error)
+        try:
+            with suppress(OverBudget):
+                job.settle(bounds)
+        except Rejected as error:  # a bound that is true, but of another problem
+            self._reject(worker, error)
+
+    def _reject(self, worker: Worker, error: Exception) -> None:
+        self._cluster.dismiss(worker, f"its steps were rejected: {error}")
 
     def _bounds_in(self, reply: bytes, job: Job, budget: Budget) -> list[Bound]:
         given = [self._posed.under(budget), *job.trunk.tops, *job.ends]
         if self._takes_word(job):
+            bounds = _vouched(given, cast(Problem, job.ends[0]), reply)
             self.took_a_word = True
-            return _vouched(given, cast(Problem, job.ends[0]), reply)
+            return bounds
         results = _replayed(given, Certificate.from_bytes(reply, budget).steps, job.trace or _unheard)
         require(all(isinstance(each, Bound) for each in results), "a result is not a bound")
         return cast(list[Bound], results)

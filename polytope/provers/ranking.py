@@ -55,6 +55,11 @@ class _Shortlist:
         self._scores: dict[bytes, float] = {}  # the best first
         self._explored: set[bytes] = set()
         self._greatest = [math.inf]  # the ledger's bounds on the greatest values, the last first
+        resumed = ledger.interval.findings or {}  # what is offered replaces them, so it must be no worse
+        if "listed" in resumed:
+            self._merge(resumed["listed"][0])
+        if "greatest" in resumed:
+            self._greatest = resumed["greatest"][1][::-1].tolist()
 
     @property
     def threshold(self) -> float:

@@ -146,11 +146,12 @@ class Arithmetic:
         result = np.empty([self.size(axis) for axis in order])
         a_starts, b_starts = self._places(a, outer, repeated), self._places(b, outer, repeated)
         terms = self.size(summed) * result[0].size if a.slope else result[0].size
-        room = (self.budget.memory - bytes_held) // (BLOCK_BYTES * (a_places.size + b_places.size + terms))
+        thread_bytes = BLOCK_BYTES * (a_places.size + b_places.size + terms)
+        room = (self.budget.memory - bytes_held) // thread_bytes
         threads = max(1, min(self.budget.threads, room, len(result), a_starts.size // THREAD_BLOCKS))
-        errors = np.geterr()  # each thread has its own
+        if threads > 1:  # they fit, but steps that run beside this one must leave room for them
+            self.budget.require(bytes_held + threads * thread_bytes)
 
-        @np.errstate(**errors)
         def fill(places: range, budget: Budget) -> None:
             left, right, spare = np.empty(b_places.shape), np.empty(a_places.shape), np.empty_like(result[0])
             for place, repeat in itertools.product(places, range(a_starts.shape[1])):

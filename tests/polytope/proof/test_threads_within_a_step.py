@@ -1,0 +1,72 @@
+"""A rule's own threads keep to the arithmetic and the memory limit of its step."""
+
+import threading
+
+import numpy as np
+import pytest
+
+from messagepassing import Budget, generators
+from messagepassing.threads import on_threads
+from polytope.proof import replay as replaying
+from polytope.proof.certificate import Line
+from polytope.proof.questions import Question
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.verdict import pose
+
+MEMORY = 10**6
+
+
+def replayed(*stand_ins):
+    problem = pose(generators.grid(2), Question("map"), Budget(memory=MEMORY, threads=2))
+    steps = dict(enumerate(stand_ins, 1))
+    lines = dict.fromkeys(steps, Line("factorwise", (0,), {}))
+    return replaying.replay([problem], lines, list(steps), stand_ins=steps)
+
+
+def ask_on_two_threads(problem, size):
+    together = threading.Barrier(2, timeout=60)
+
+    def ask(_, budget):
+        together.wait()
+        budget.require(size)
+
+    on_threads(ask, range(2), problem.budget.within(memory=size, threads=2))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_overflow_is_raised_on_any_thread(threads):
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        on_threads(lambda power, _: np.exp(power), [1.0, 1000.0], Budget(threads=threads))
+
+
+@pytest.mark.parametrize(("share", "attempts"), [(0.2, 1), (0.3, 2)])
+def test_what_they_ask_for_is_added_to_the_step_beside(share, attempts, monkeypatch):
+    monkeypatch.setattr(replaying, "LONG_STEP_SECONDS", 0)
+    holding, asked, calls = threading.Event(), threading.Event(), []
+
+    def threaded(problem):
+        calls.append(problem)
+        assert holding.wait(60)
+        try:
+            ask_on_two_threads(problem, int(share * MEMORY))
+        finally:
+            asked.set()
+        return factorwise(problem)
+
+    def beside(problem):
+        problem.budget.require(MEMORY // 2)
+        holding.set()
+        assert asked.wait(60)
+        return factorwise(problem)
+
+    assert len(replayed(threaded, beside)) == 2
+    assert len(calls) == attempts
+
+
+def test_a_step_on_its_own_is_never_crowded():
+    def threaded(problem):
+        problem.budget.require(MEMORY)
+        ask_on_two_threads(problem, MEMORY // 2)
+        return factorwise(problem)
+
+    assert len(replayed(threaded)) == 1
