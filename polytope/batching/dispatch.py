@@ -91,8 +91,9 @@ def batch(
         "memory": size,
         "threads": threads,
     }
-    if likelihood:  # only then, so that earlier folders keep their seals
-        options["likelihood"] = written_out(likelihood)
+    weights = None if likelihood is None else written_out(likelihood)
+    if weights:
+        options["likelihood"] = weights  # only then, so that earlier folders keep their seals
     jobs = plan_jobs(models, () if evidence is None else evidence, own_evidence, task, query)
     records = Records(Path(output), task, jobs)
     pool = ClusterPool(scheduler) if scheduler else LocalPool(workers or max(1, available_cores() // threads))

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import sparse
 
 from messagepassing import Budget, FactorGraph
-from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of, ranges
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of
 from messagepassing.costs.cliques import heavy_cliques
+from messagepassing.cubes import states_at
 from messagepassing.tables import finite
 from polytope.programs.cutting import add_rows, quiet_highs, run_highs
 
@@ -116,13 +117,7 @@ def _wider_zeros(graph: FactorGraph) -> tuple[Ints, sparse.csr_array]:
     """The table of each zero on three variables or more, and a row with its flat states."""
     layout = graph.layout
     entries = np.flatnonzero((graph.theta == -np.inf) & (layout.arities > 2)[layout.entry_factors])
-    factors = layout.entry_factors[entries]
-    arities = layout.arities[factors]
-    slots = ranges(layout.scope_offsets[factors], arities)
-    variables = layout.scope_variables[slots]
-    places = (entries - layout.table_offsets[factors])[owners_of(arities)]
-    states = (
-        layout.state_offsets[variables] + places // layout.strides[slots] % layout.cardinalities[variables]
-    )
+    states, arities = states_at(layout, entries)
     shape = len(entries), layout.state_count
-    return factors, sparse.csr_array((np.ones(len(states)), states, offsets_of(arities)), shape=shape)
+    rows = sparse.csr_array((np.ones(len(states)), states, offsets_of(arities)), shape=shape)
+    return layout.entry_factors[entries], rows

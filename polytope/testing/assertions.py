@@ -15,6 +15,7 @@ from messagepassing import Evidence, InputError, Model, Query, write
 from messagepassing.arrays import Floats
 from messagepassing.formats import PathLike, as_evidence, as_query, write_atomically
 from messagepassing.likelihoods import Likelihoods, weighted
+from messagepassing.objectives import require_no_cutoff
 from polytope.auditing import Audit, Ruling, audit
 from polytope.auditing.claim_reader import Assignment, MarginalTables
 from polytope.crosschecks import markov
@@ -67,6 +68,7 @@ class _Case:
     def _save(self) -> str:
         """The files are named by their content, so that no failure overwrites another's."""
         model = self.model
+        require_no_cutoff(model, "a saved copy")
         folder = Path(os.environ.get(FOLDER_VARIABLE) or _temporary_folder(prefix="polytope-failures-"))
         folder.mkdir(parents=True, exist_ok=True)
         path = folder / f"{model.digest[:12]}.{'LG' if model.is_log else 'uai'}"

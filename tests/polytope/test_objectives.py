@@ -14,6 +14,7 @@ from messagepassing import InputError, from_dimod, read
 from messagepassing.formats import costs
 from messagepassing.objectives import cutoff_of
 from polytope.cli import run
+from polytope.testing import assert_map
 from tests import reference
 
 
@@ -95,6 +96,8 @@ def test_a_cutoff_holds_under_evidence_or_is_refused(saved):
     beliefs = {(variable,): [0.5, 0.5] for variable in range(20)} | {(0, 1): np.full((2, 2), 0.25)}
     with pytest.raises(InputError, match="bound on the total cost"):
         polytope.audit(model, beliefs=beliefs)
+    with pytest.raises(AssertionError, match=r"could not be saved: .* bound on the total cost"):
+        assert_map(model, [1] * 3 + [0] * 17)
     for options in ({"top": 2}, {"likelihood": {0: [1, 2]}}):
         with pytest.raises(InputError, match="bound on the total cost"):
             polytope.solve(model, **options)

@@ -2,7 +2,10 @@
 
 from pathlib import Path
 
-from messagepassing import Model, write
+import numpy as np
+import pytest
+
+from messagepassing import InputError, Model, write
 from polytope import batch, check, relax
 from polytope.batching.jobs import Job, Parcel
 from polytope.batching.worker import work
@@ -31,3 +34,9 @@ def test_a_batch_says_that_it_had_likelihoods(tmp_path):
 def test_a_results_certificate_checks_against_its_own_model():
     result = relax(MODEL, "local", likelihood={0: [1, 2]})
     assert check(result.model, result.certificate).likelihood[0].tolist() == [1, 2]
+
+
+def test_a_batch_refuses_an_array_for_its_likelihoods(tmp_path):
+    write(MODEL, path := tmp_path / "pair.uai")
+    with pytest.raises(InputError, match="must map variables"):
+        batch(path, tmp_path / "out", likelihood=np.ones((2, 2)), workers=1)
