@@ -3,6 +3,7 @@
 Rules are pure, so steps that do not rest on each other may run side by side, and give the same results.
 """
 
+import gc
 import heapq
 import math
 import threading
@@ -53,6 +54,7 @@ def replay(
             return _Replay(given[0], given, lines, wanted, hearer, stand_ins or {}).run(lanes)
         except _Crowded:
             lanes //= 2
+        gc.collect()  # the failed steps' arrays are in cycles, through the frames of their tracebacks
 
 
 class _Crowded(Exception):

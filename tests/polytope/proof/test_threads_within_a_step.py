@@ -1,6 +1,8 @@
 """A rule's own threads keep to the arithmetic and the memory limit of its step."""
 
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -70,3 +72,28 @@ def test_a_step_on_its_own_is_never_crowded():
         return factorwise(problem)
 
     assert len(replayed(threaded)) == 1
+
+
+def test_a_crowded_attempt_is_freed_before_the_next(monkeypatch):
+    monkeypatch.setattr(replaying, "LONG_STEP_SECONDS", 0)
+    together, arrays, left_over = threading.Barrier(2, timeout=60), [], []
+
+    def hungry(problem):
+        if len(arrays) == 2:
+            left_over.extend(array() is not None for array in arrays)
+        else:
+            array = np.ones(10)
+            arrays.append(weakref.ref(array))
+            together.wait()
+            try:
+                problem.budget.require(MEMORY)
+            finally:
+                together.wait()
+        return factorwise(problem)
+
+    gc.disable()
+    try:
+        replayed(hungry, hungry)
+    finally:
+        gc.enable()
+    assert left_over == [False] * 4
