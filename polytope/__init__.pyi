@@ -13,7 +13,8 @@ from .provers.prepared import Prepared as Prepared, prepare as prepare
 from .provers.relaxing import Relaxation as Relaxation, relax as relax
 from .provers.row_solutions import RowSolutions as RowSolutions
 from .provers.rows import solve_rows as solve_rows
-from .provers.solving import Solution as Solution, precompile as precompile, solve as solve
+from .provers.searches import precompile as precompile
+from .provers.solving import Solution as Solution, solve as solve
 from .reporting.sweeping import Sweep as Sweep, sweep as sweep
 from .reporting.writing import Report as Report, report as report
 from .unverified import convert as convert, infer as infer, sample as sample

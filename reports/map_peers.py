@@ -22,7 +22,7 @@ import numpy as np
 import polytope
 from messagepassing.formats import as_evidence, read
 from messagepassing.graph import FactorGraph
-from polytope.provers.solving import prover_for
+from polytope.provers.searches import prover_for
 from reports import peer_solvers
 from reports.peer_solvers import NO_ANSWER, Outcome
 

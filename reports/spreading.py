@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 import messagepassing
 import polytope
 from messagepassing import Model, generators
-from polytope.provers.solving import prover_for
+from polytope.provers.searches import prover_for
 from reports import drawn
 from reports.common import save_table
 

@@ -162,9 +162,7 @@ class LowRankRelaxation:
         kept = self._pool.only(np.flatnonzero(self._pool.multipliers))
         count = min(len(self._nodes), CHEAP_SEARCH_NODES)
         seed = int(self.random.integers(2**62))
-        found = violated(
-            self.vectors, self._nodes, kept, int(SEARCHES * count), int(NEW_INEQUALITIES * count), seed
-        )
+        found = violated(self.vectors, self._nodes, kept, SEARCHES * count, NEW_INEQUALITIES * count, seed)
         if self._challenge:
             found = found.tight_at(self._challenge.spins)
         self._pool = kept.extended(found)

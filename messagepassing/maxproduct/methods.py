@@ -95,9 +95,8 @@ class _DescentToTolerance(DualDescent):
         tables = self.dual.reparameterised()
         for in_order in (True, False):
             found = decode(tables, budget, self.settings.seed + self.iterations, in_order=in_order)
-            self.assignment = max(
-                local_search(self.graph, found, budget), self.assignment, key=self.graph.score
-            )
+            polished = local_search(self.graph, found, budget)
+            self.assignment = max(polished, self.assignment, key=self.graph.score)
             self.value = self.graph.score(self.assignment)
             if self.tight or (budget.spent and self.value > -np.inf):
                 break

@@ -162,9 +162,7 @@ class Sizing:
     def _splits(self, work: float, budget: Budget) -> Cost:
         """The splits of the order's plan, as a log. Among narrow orders they foretell the bound best."""
         limit = self.limit(work, budget.memory)
-        untimed = replace(
-            budget, deadline=math.inf
-        )  # a plan takes far less than the annealing that it judges
+        untimed = replace(budget, deadline=math.inf)  # a plan takes far less time than the annealing
 
         @cache
         def splits(order: Order) -> float:

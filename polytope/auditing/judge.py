@@ -13,8 +13,9 @@ from polytope.auditing.causes import suspects_for
 from polytope.auditing.claims import COARSEST_TOLERANCE, AssignmentClaim, Claim, Ruling
 from polytope.output.wording import infeasibility, rounded
 from polytope.proof.questions import Status, Verdict
+from polytope.provers.searches import prover_for
 from polytope.provers.solution import Progress, Solution
-from polytope.provers.solving import prover_for, solve
+from polytope.provers.solving import solve
 
 GAP_SHARES = (0.5, 0.001)  # of the tolerance; the second is for a claim whose error is close to it
 SIDE_SHARE = 0.1  # of the time, for work that the verdict may not need

@@ -28,6 +28,7 @@ from polytope.proof.remote import Posing
 from polytope.proof.replay import Derived, Hearer, replay
 from polytope.provers import tuning
 from polytope.provers.proof_trees import Trace
+from polytope.provers.searches import prover_for
 
 Hand = Callable[..., list[Bound]]  # on a worker: given a job's ends and then its details
 Training = Callable[..., Hand]  # on a worker: given a trunk's tops. It travels there, so it must pickle.
@@ -274,7 +275,5 @@ class _Site:
 
 
 def _open_site(posing: Posing, search: str, memory: int, budget: Budget) -> Server:
-    from polytope.provers.solving import prover_for
-
     prover_for(search)  # so that no job waits for the compiler
     return _Site(posing(replace(budget, memory=memory)))

@@ -16,6 +16,7 @@ from polytope.proof.rules.parities import add_parities
 from polytope.proof.verdict import pose
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
+from polytope.provers.searches import prover_for
 
 
 def prove_likeliest_word(ledger: Ledger) -> None:
@@ -24,8 +25,6 @@ def prove_likeliest_word(ledger: Ledger) -> None:
         with suppress(OverBudget):
             _decode(ledger, code, ledger.budget.fraction(tuning.DECODING_SHARE))
     if not ledger.done:
-        from polytope.provers.solving import prover_for
-
         prover_for("map")[0](ledger)
 
 

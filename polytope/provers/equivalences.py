@@ -46,6 +46,7 @@ def substituted(problem: Problem) -> Problem:
     rooted = relation(causes, np.append(implications.effects, roots), count + 1)
     parents = scipy.sparse.csgraph.breadth_first_order(rooted, count)[1][:count].astype(np.int64)
 
+    # Each follower's states go in the order of the leader's states that imply them.
     origins = np.where(parents == count, np.arange(count), parents)
     for _ in range(count.bit_length()):
         origins = origins[origins]
@@ -66,16 +67,19 @@ def _implications(graph: FactorGraph) -> Implications:
     sides = layout.cardinalities[layout.scope_variables[[firsts, firsts + 1]]]
     possible = graph.theta > -np.inf
     totals = np.add.reduceat(possible, layout.table_offsets[:-1])[pairs]
-    suits = (sides[0] == sides[1]) & ((totals == sides[0]) | ((sides[0] == 2) & (totals == 3)))
+    may_pair_off = totals == sides[0]
+    is_clause = (sides[0] == 2) & (totals == 3)
+    suits = (sides[0] == sides[1]) & (may_pair_off | is_clause)
     pairs, widths = pairs[suits], sides[0][suits]
 
+    # A possible entry that is alone in its row or column makes that state imply the other.
     alive = possible[layout.entries_of(pairs)]
     owners = owners_of(widths**2)[alive]
     local = np.array(np.divmod(ranges(0, widths**2)[alive], widths[owners]))
     lines = offsets_of(widths)[owners] + local
     is_alone = np.array([np.bincount(line)[line] == 1 for line in lines])
     is_irregular = np.bincount(owners, ~is_alone.all(axis=0), len(pairs)) > 0
-    is_irregular &= totals[suits] == widths
+    is_irregular &= may_pair_off[suits]
     is_alone &= ~is_irregular[owners]
 
     slots = layout.scope_offsets[pairs[owners]] + np.arange(2)[:, None]

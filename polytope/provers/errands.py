@@ -15,6 +15,7 @@ from polytope.provers.crew import Crew, Hand, Job, Trunk, crew_for
 from polytope.provers.ledger import Ledger
 from polytope.provers.proof_trees import Trace
 from polytope.provers.scheduler import Prover
+from polytope.provers.searches import prover_for
 
 BY_A_WORKER = "a worker's search"
 
@@ -169,8 +170,6 @@ def _search(
     ends: Sequence[Problem], task: str, gap: float | None, wanted: Bools, seconds: float
 ) -> list[Bound]:
     """On a worker."""
-    from polytope.provers.solving import prover_for
-
     [problem] = ends
     ledger = Ledger(problem.under(problem.budget.within(seconds)), gap, wants_marginals=task == "mar")
     ledger.wanted = wanted

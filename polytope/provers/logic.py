@@ -58,9 +58,8 @@ def _clause_links(problem: Problem) -> Bools:
 
         ways_to_one = _ones(layout, gate_slots[fits], is_possible)
         forbids_one = _ones(layout, clause_slots[fits], ~is_possible) == 1
-        is_link[variables[fits]] |= (
-            np.where(forbids_one, ways_to_one, allowed[gates[fits]] - ways_to_one) == 1
-        )
+        ways_to_forbidden = np.where(forbids_one, ways_to_one, allowed[gates[fits]] - ways_to_one)
+        is_link[variables[fits]] |= ways_to_forbidden == 1
     return is_link
 
 

@@ -76,7 +76,9 @@ def narrowed_maximum(problem: Problem, gap: float | None, patient: bool) -> Narr
     rest, best = narrowing.problem.under(problem.budget), narrowing.best
     upper = factorwise(rest)
     if rest.layout.variable_count and (exact := direct_bound(rest, False, gap, patient)):
-        upper, best = exact, best if exact.interval.assignment is None else exact.interval.assignment
+        upper = exact
+        if exact.interval.assignment is not None:
+            best = exact.interval.assignment
     lower = factorwise(fix(problem, rest.assignment_in(problem, best)))
     return Narrowed(meet(problem, lower, upper), rest)
 
@@ -119,7 +121,8 @@ class _Narrowing:
             found = self._trws.decode(favourites)
             if (score := self.problem.graph.score(found)) > self.score:
                 self.best, self.score = found, score
-        return upper - self.score if self.score > -math.inf else math.inf, losses
+        gap = upper - self.score if self.score > -math.inf else math.inf
+        return gap, losses
 
     def _contenders(self, gap: float, losses: Floats) -> Bools:
         allowed = tolerance(self.score, self._gap) / 4 if gap < math.inf else 0.0
@@ -143,7 +146,8 @@ class _Narrowing:
         ceiling = child.origin.lift(Interval(upper=-math.inf)).upper
         if ceiling > self.score + tolerance(self.score, self._gap) / 2:
             return False
-        starts, earlier = self.problem.layout.state_offsets, offsets_of(kept.astype(np.int64))
+        starts = self.problem.layout.state_offsets
+        earlier = offsets_of(kept.astype(np.int64))  # how many states are kept before each
         stays = np.diff(earlier[starts]) > 1
         self.best = (earlier[starts[:-1] + self.best] - earlier[starts[:-1]])[stays]
         self.problem = child

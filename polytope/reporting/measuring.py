@@ -17,7 +17,7 @@ from messagepassing.display import states_text, vectors_text
 from messagepassing.likelihoods import likelihood_of, prior_of
 from messagepassing.regions.specs import DEFAULT_REGIONS
 from messagepassing.structured import needs_sums
-from polytope.provers.solving import prover_for
+from polytope.provers.searches import prover_for
 from polytope.reporting.accuracy import Yardstick
 from polytope.reporting.ladders import Filing, ladder_of, rung_of
 from polytope.reporting.results import Comparison, Ladder, StateMarginal, Study, Variable

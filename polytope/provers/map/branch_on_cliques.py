@@ -43,7 +43,7 @@ class _CliqueSearch:
         self._expansions = itertools.count(1)
 
     def leaf(self, problem: Problem, bound: Bound) -> Leaf:
-        size = tuning.SOFT_ARC_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
+        size = tuning.BARE_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
         return Leaf(problem, bound, self._expand, size)
 
     def _expand(self, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
@@ -58,11 +58,12 @@ class _CliqueSearch:
             bound, beliefs = self._relax(program, leaf, incumbent, budget)
         finally:
             self._programs.put(program)
-        children: list[Leaf] = []
-        if bound.upper > incumbent.cutoff:
-            children = (
-                [replace(leaf, bound=bound)] if budget.spent else self._split(leaf.problem, bound, beliefs)
-            )
+        if bound.upper <= incumbent.cutoff:
+            children = []
+        elif budget.spent:
+            children = [replace(leaf, bound=bound)]
+        else:
+            children = self._split(leaf.problem, bound, beliefs)
         return Expansion(bound, children, incumbent.assignment)
 
     def _relax(
@@ -78,7 +79,7 @@ class _CliqueSearch:
         incumbent.offer_assignment(problem, layout.best_states(beliefs), NAME)
         if not optimum:
             return leaf.bound, beliefs
-        if number.bit_count() == 1:
+        if number.bit_count() == 1:  # a power of two
             self._dive(program, live, optimum, incumbent, budget)
             optimum = program.solve(live, incumbent.cutoff - self._offset, stall, budget) or optimum
         return _lesser(leaf.bound, factorwise(_priced(problem, optimum))), beliefs
@@ -141,10 +142,10 @@ def _priced(problem: Problem, optimum: PackingOptimum) -> Problem:
     if is_clique.all():
         return priced
     states = optimum.states[~in_clique]
+    factors = optimum.factors.repeat(optimum.lengths)[~in_clique]
+    multipliers = optimum.multipliers.repeat(optimum.lengths)[~in_clique]
     variables = layout.state_variables[states]
     starts = offsets_of(layout.cardinalities[variables])
     messages = np.zeros(starts[-1])
-    messages[starts[:-1] + states - layout.state_offsets[variables]] = -optimum.multipliers.repeat(
-        optimum.lengths
-    )[~in_clique]
-    return shift(priced, optimum.factors.repeat(optimum.lengths)[~in_clique], variables, messages)
+    messages[starts[:-1] + states - layout.state_offsets[variables]] = -multipliers
+    return shift(priced, factors, variables, messages)

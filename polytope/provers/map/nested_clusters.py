@@ -60,8 +60,7 @@ class NestedClusters:
             skipped = try_search(ledger, attempt.cluster.problem, attempt.work, overtime(self._ledger, turn))
             if not skipped:
                 if attempt.cluster.outer and ledger.upper < upper and ledger.assignment is not None:
-                    optimum = ledger.problem.assignment_in(self._problem, ledger.assignment)
-                    self.optima[:] = [*(old for old in self.optima if old[optimum >= 0].max() < 0), optimum]
+                    self._keep(ledger.problem.assignment_in(self._problem, ledger.assignment))
                 self._solved(attempt.cluster)
             elif attempt.work < tuning.MOST_CLUSTER_WORK:
                 self._enqueue(attempt.cluster, tuning.CLUSTER_WORK_GROWTH * attempt.work)
@@ -86,6 +85,11 @@ class NestedClusters:
                 self._solved(inner)
             else:
                 self._divide(inner, [finer[labels == label] for finer in levels[:-1]])
+
+    def _keep(self, optimum: Ints) -> None:
+        """It replaces those of the clusters inside it. The list changes in place, since others read it."""
+        elsewhere = [old for old in self.optima if (old[optimum >= 0] < 0).all()]
+        self.optima[:] = [*elsewhere, optimum]
 
     def _solved(self, cluster: _Cluster) -> None:
         if outer := cluster.outer:

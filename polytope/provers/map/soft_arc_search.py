@@ -49,7 +49,8 @@ class FallingCeilings:
 
     def __init__(self, ledger: Ledger, problem: Problem) -> None:
         self._ledger, self._problem = ledger, problem
-        self._work, self._share = tuning.FIRST_CLUSTER_WORK, 0.5
+        self._work = tuning.FIRST_CLUSTER_WORK
+        self._share = tuning.MOST_CEILING_SHARE  # of the gap, by which the next ceiling is lower
 
     def __call__(self, turn: Budget) -> bool:
         ledger = self._ledger
@@ -58,7 +59,7 @@ class FallingCeilings:
             ceiling = upper - self._share * ledger.width
             try_search(ledger, self._problem, self._work, overtime(ledger, turn), ceiling)
             if ledger.upper < upper:
-                self._share = min(2 * self._share, 0.5)
+                self._share = min(2 * self._share, tuning.MOST_CEILING_SHARE)
             else:
                 self._share = max(self._share / 2, tuning.LEAST_CEILING_SHARE)
                 self._work *= 2
@@ -91,7 +92,7 @@ def try_search(
 
 
 def _leaf(posed: Problem, problem: Problem, bound: Bound) -> Leaf:
-    size = tuning.SOFT_ARC_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
+    size = tuning.BARE_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
     return Leaf(problem, bound, functools.partial(_expand, posed), size)
 
 
@@ -144,9 +145,8 @@ class SoftArcSearch:
         self._stages = greedy_colours(layout)
         network = cost_network(tables.exists, tables.ends, tables.pairs, self._stages, self._scale.cap)
         nodes = max(int(work / node_work(layout)), tuning.LEAST_SOFT_ARC_NODES)
-        depth = min(
-            layout.state_count, problem.budget.memory // (tuning.SOFT_ARC_STACK_BYTES * network.floors)
-        )
+        affordable_depth = problem.budget.memory // (tuning.SOFT_ARC_STACK_BYTES * network.floors)
+        depth = min(layout.state_count, affordable_depth)
         self.nodes = DepthFirst(network, tables.exists, tables.own, nodes, depth + 2)
         self._run(incumbent)
 

@@ -50,9 +50,8 @@ class StableSetSearch:
         """Find a good set, and try to finish in one round."""
         graph, layout = self._problem.graph, self._problem.layout
         slack = slacks(layout, graph.theta)
-        mild = FactorGraph(
-            layout, -np.minimum(slack, tuning.MILD_PENALTY * slack[: layout.state_count].max())
-        )
+        largest_gain = slack[: layout.state_count].max()
+        mild = FactorGraph(layout, -np.minimum(slack, tuning.MILD_PENALTY * largest_gain))
         empty = layout.best_states(-graph.unary)
         found = anneal(mild, empty, tuning.STABLE_SET_ANNEALING_SWEEPS, budget)
         self._ledger.offer_assignment(self._problem, empty, NAME)

@@ -34,6 +34,7 @@ class VariableNeighbourhoods:
         self._steps = self._descents()
 
     def __call__(self, turn: Budget) -> bool:
+        """Take steps until the turn is over. They run out only if decoding finds no possible assignment."""
         return any(turn.spent or self._ledger.closed for _ in self._steps)
 
     def _descents(self) -> Iterator[None]:
@@ -44,7 +45,8 @@ class VariableNeighbourhoods:
             current, movable = best.copy(), everywhere
             for optimum in list(self._optima):
                 if rng.random() < tuning.PLANTED_SHARE:
-                    current, movable = np.where(optimum < 0, current, optimum), movable & (optimum < 0)
+                    current = np.where(optimum < 0, current, optimum)
+                    movable = movable & (optimum < 0)
             if movable.any() and not movable.all():
                 yield from self._descend(current, movable)
             yield from self._descend(current, everywhere)

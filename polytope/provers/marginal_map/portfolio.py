@@ -1,4 +1,4 @@
-"""The search for `mmap`: branch and bound, then other methods beside it. Those are imported late."""
+"""The search for `mmap`: branch and bound, then other methods beside it."""
 
 import contextlib
 import math
@@ -14,7 +14,7 @@ from polytope.provers import counting, map as map_provers, partition, tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.marginal_map.annealing import Annealing
 from polytope.provers.marginal_map.probing import Probing
-from polytope.provers.marginal_map.pruning import Pruning, without_dominated
+from polytope.provers.marginal_map.pruning import Pruning, without_dominated_query_states
 from polytope.provers.marginal_map.witnesses import Witnesses
 from polytope.provers.mini_buckets import Rounds
 from polytope.provers.partition.exact import exact_sum
@@ -35,7 +35,7 @@ def prove_mixed(ledger: Ledger) -> None:
             return
     problem = presolve(ledger.problem)
     with contextlib.suppress(OverBudget):
-        problem = without_dominated(problem)
+        problem = without_dominated_query_states(problem)
     ledger.offer(factorwise(problem), "elimination")
     witnesses = Witnesses(ledger, problem)
     if not problem.maximised.any():
@@ -154,9 +154,10 @@ class Methods:
         budget = self.witnesses.untimed(turn)
         share = budget.fraction(tuning.MMAP_CANDIDATE_SHARE)
         settings = Settings(tuning.MMAP_HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=share)
-        assignment = heuristic(self.problem.graph, settings).assignment
-        if assignment is not None:
-            self.witnesses.propose(assignment, name, budget)
+        with contextlib.suppress(OverBudget):  # the scheduler might give another turn, with no heuristic left
+            assignment = heuristic(self.problem.graph, settings).assignment
+            if assignment is not None:
+                self.witnesses.propose(assignment, name, budget)
         return bool(self._heuristics)
 
     def climb(self, turn: Budget) -> bool:

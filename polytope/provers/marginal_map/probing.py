@@ -35,9 +35,9 @@ class Probing:
         if self._pruning is None:
             problem = self._witnesses.problem.under(budget)
             with suppress(OverBudget):
-                while (
-                    problem.maximised.any() and not self._ledger.done and (smaller := self._probed(problem))
-                ):
+                while problem.maximised.any() and not self._ledger.done:
+                    if (smaller := self._probed(problem)) is None:
+                        break
                     problem = smaller
             if choices(problem) > (1 - tuning.AMPLE_PRUNING_SHARE) * choices(self._witnesses.problem):
                 return False

@@ -35,7 +35,7 @@ def choices(problem: Problem) -> int:
     return int((problem.layout.cardinalities[problem.maximised] - 1).sum())
 
 
-def without_dominated(problem: Problem) -> Problem:
+def without_dominated_query_states(problem: Problem) -> Problem:
     """Dead-end elimination on the query: a state that never beats another cannot do so in a sum either."""
     losers, winners = dominated_states(problem.graph)
     in_query = problem.maximised[problem.layout.state_variables[losers]]
@@ -155,10 +155,8 @@ class Pruning:
             bound.improve()
             values.append(bound.value)
             gap = min(values[0] - bound.value + 1, bound.value - ledger.lower)
-            if (
-                len(values) > patience + 1
-                and values[-1 - patience] - bound.value < tuning.PRUNING_STALL * gap
-            ):
+            least_gain = tuning.PRUNING_STALL * gap
+            if len(values) > patience + 1 and values[-1 - patience] - bound.value < least_gain:
                 break
         if self._work < math.inf:
             self._seconds_per_work = max(clock() - began, speeds().call) / self._work

@@ -38,7 +38,8 @@ def sum_ancestors(ledger: Ledger, turn: Budget) -> None:
         if bound is not None:
             known = [meet(problem, bound, *known)]  # one bound, so that the ledger lifts no list
             ledger.offer(known[0], ANCESTORS)
-            waiting, size, failures = waiting[size:], min(2 * size, len(waiting)), 0
+            waiting, size = waiting[size:], min(2 * size, len(waiting))
+            failures = 0
         elif size > 1:
             size //= 2
         else:

@@ -17,7 +17,7 @@ from polytope.provers import errands, tuning
 from polytope.provers.map import branch_and_bound
 from polytope.provers.partition import contraction
 from polytope.provers.scheduler import Policy, Scheduler
-from polytope.provers.solving import SEARCHES, prover_for
+from polytope.provers.searches import SEARCHES, prover_for
 from tests import clusters, reference
 from tests.clusters import answered, loopback_cluster, tamper, worker_process
 from tests.trees import TREES, only_tree, side_by_side

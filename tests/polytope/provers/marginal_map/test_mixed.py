@@ -1,11 +1,12 @@
 import math
+import time
 
 import numpy as np
 import pytest
 
 import polytope
 from messagepassing import generators
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, OverBudget
 from messagepassing.inference import Settings
 from messagepassing.marginalmap import Split, neighbourhood_step
 from messagepassing.model import Model
@@ -21,6 +22,7 @@ from polytope.provers.marginal_map.probing import Probing
 from polytope.provers.marginal_map.pruning import Pruning
 from polytope.provers.marginal_map.witnesses import Witnesses
 from polytope.provers.presolve import presolve
+from polytope.provers.scheduler import Scheduler
 from tests import reference
 from tests.polytope.proof.recipes import assert_true, random_question
 
@@ -64,6 +66,19 @@ def test_each_method_alone_improves_the_ledger_soundly(name):
     getattr(Methods(Witnesses(ledger, ledger.problem)), name)(ledger.budget)
     assert ledger.lower <= reference.value(model, query) <= ledger.upper
     assert ledger.lower > -math.inf or ledger.upper_label != "table maxima"
+
+
+def test_heuristics_that_overrun_their_turns_and_then_lack_memory_end_without_a_fault(monkeypatch):
+    def overrun(self, assignment, label, budget):
+        time.sleep(0.02)
+        raise OverBudget("it needs more memory")
+
+    monkeypatch.setattr(Witnesses, "propose", overrun)
+    monkeypatch.setattr(tuning, "FIRST_TURN_SECONDS", 1e-3)
+    monkeypatch.setattr(tuning, "LONGEST_TURN_SHARE", 0.0)
+    ledger = Ledger(pose(generators.grid(3), Question("mmap", (), (0, 4)), Budget().within(60)))
+    methods = Methods(Witnesses(ledger, ledger.problem))
+    assert not Scheduler(ledger, [(methods.pass_messages, 1.0), (methods.climb, 1.0)])(ledger.budget)
 
 
 def test_local_search_finds_the_optimum_when_one_cell_holds_the_model():
