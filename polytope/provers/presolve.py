@@ -16,10 +16,8 @@ from polytope.provers import tuning
 def tidy(problem: Problem) -> Problem:
     """Spread zeros, then drop impossible states and fixed variables. Marginals lift back through this."""
     impossible = np.count_nonzero(problem.graph.unary == -np.inf) / max(problem.layout.state_count, 1)
-    if (
-        impossible * problem.layout.entry_count > tuning.EARLY_COMPACTING_ENTRIES
-        and impossible > tuning.EARLY_COMPACTING_SHARE
-    ):
+    their_entries = impossible * problem.layout.entry_count
+    if impossible > tuning.EARLY_COMPACTING_SHARE and their_entries > tuning.EARLY_COMPACTING_ENTRIES:
         problem = compact(problem)  # zeros then spread over far fewer entries
     if problem.graph.theta[problem.layout.state_count :].min(initial=0) == -np.inf:
         problem = propagate(problem, tuning.PROPAGATION_ROUNDS)

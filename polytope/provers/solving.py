@@ -9,20 +9,16 @@ from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
 
 from messagepassing import Budget, Evidence, InputError, Model, OverBudget
 from messagepassing.budget import clock
-from messagepassing.errors import notices
-from messagepassing.formats import PathLike, as_model, write_result
-from messagepassing.formats.files import require_distinct, require_writable, write_nothing
+from messagepassing.formats import PathLike, as_model
+from messagepassing.formats.files import require_distinct, require_writable
 from messagepassing.likelihoods import Likelihoods
-from messagepassing.loading import collector_paused
 from messagepassing.threads import finishes, in_background, one_blas_thread
-from polytope.output.wording import rounded
 from polytope.proof.certificate import Certificate
 from polytope.proof.checking import posed_for_replay
 from polytope.proof.derivation import Bound, Interval, Problem
@@ -35,21 +31,12 @@ from polytope.provers.field_ledger import FieldLedger, posed_as_field
 from polytope.provers.ledger import Ledger
 from polytope.provers.narrowing import NARROWING, narrowed_maximum, suits_narrowing
 from polytope.provers.saving import saved_as_it_goes
+from polytope.provers.searches import Search, is_compiled, prover_for
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
+from polytope.provers.solution_files import write_files
 from polytope.provers.structured import offer_assignment_of_model, search_for
 from polytope.provers.unary import Potentials, unary_terms
 
-Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
-SEARCHES = {  # task: package, function
-    "map": ("map", "prove_maximum"),
-    "pr": ("partition", "prove_sum"),
-    "mar": ("partition", "prove_sum"),
-    "mmap": ("marginal_map", "prove_mixed"),
-    "decoding": ("decoding", "prove_likeliest_word"),  # MAP of a code
-    "field": ("fields", "prove_field"),  # any task but mmap, on a large pairwise model with shared tables
-    "top": ("ranking", "prove_ranking"),
-    "factor_marginals": ("partition", "prove_factor_marginals"),
-}
 BY_FINDINGS = ("top", "factor_marginals")  # the terms that only findings can answer; each has its own search
 DEFAULT_TIME_LIMIT = 60.0
 
@@ -158,12 +145,7 @@ def solve(
     solution = solution_of(model, question, ledger, started, stop, fault, tuple(history))
     if crew and crew.took_a_word:
         solution = replace(solution, rests_on_workers=True)
-    try:
-        if certificate:
-            solution.certificate.write(certificate)
-    finally:  # one file that cannot be written must not lose the other
-        if output:
-            _write_answer(output, solution)
+    write_files(solution, certificate, output)
     if fault:
         warnings.warn(f"the search stopped early: {fault!r}", RuntimeWarning, stacklevel=2, source=fault)
     return solution
@@ -171,7 +153,7 @@ def solve(
 
 class _Route(NamedTuple):
     problem: Problem
-    search: str  # a key of SEARCHES
+    search: str  # a key of searches.SEARCHES
     known: Bound | None = None  # proved without kernels; if it is closed, no search is needed
     rest: Problem | None = None  # of a maximum that has been narrowed, what is left to search
 
@@ -282,57 +264,3 @@ def _offer_start(model: Model, question: Question, ledger: Ledger, start: Sequen
     offer_assignment_of_model(
         model, ledger, np.where(observed >= 0, observed, states), "the given assignment"
     )
-
-
-def _write_answer(path: PathLike, solution: Solution) -> None:
-    """A UAI result file has room for one estimate and no interval, so a notice says how far off it can be."""
-    if solution.task == "pr" and solution.status is Status.INFEASIBLE:
-        write_result(path, "pr", log_z=-math.inf)
-        return
-    if solution.task == "pr" and solution.estimate is not None:
-        write_result(path, "pr", log_z=solution.estimate)
-        error = f"ln Z by up to {rounded(solution.estimate_error, +1, 3)}"
-    elif marginals := solution.marginals:
-        write_result(path, "mar", marginals=marginals.estimate)
-        triples = zip(marginals.lower, marginals.estimate, marginals.upper, strict=True)
-        errors = (np.maximum(estimate - low, high - estimate).max() for low, estimate, high in triples)
-        error = f"a probability by up to {rounded(float(max(errors, default=0)), +1, 3)}"
-    elif solution.assignment is not None:
-        write_result(path, solution.task, assignment=solution.assignment)
-        error = f"the optimum by up to {rounded(solution.upper - solution.lower, +1, 3)}"
-    else:
-        found = "exists" if solution.status is Status.INFEASIBLE else "was found"
-        write_nothing(path, f"no answer of positive weight {found}")
-        return
-    if solution.status is Status.BOUNDED:
-        notices.warning("%s holds an estimate, which may miss %s", path, error)
-
-
-def precompile() -> None:
-    """Compile every kernel that `solve` can need, so that no later run waits for the compiler."""
-    for task in SEARCHES:
-        prover_for(task)
-
-
-def is_compiled(task: str) -> bool:
-    from messagepassing.kernels import cache_folder
-
-    folder = cache_folder()
-    return folder is not None and (folder / SEARCHES[task][0]).exists()
-
-
-def prover_for(task: str) -> tuple[Search, float]:
-    """The search, and the seconds of `clock` that went into warming it up."""
-    name, function = SEARCHES[task]
-    with nullcontext() if f"polytope.provers.{name}" in sys.modules else collector_paused():
-        from messagepassing.kernels import cache_folder, load_numba
-
-        package = import_module(f"polytope.provers.{name}")
-        began = clock()
-        load_numba()
-    search = getattr(package, function)
-    if (folder := cache_folder()) and not is_compiled(task):
-        package.warm_up()  # compile all that it can reach now, so that no later run stalls on a kernel
-        with suppress(OSError):
-            (folder / name).touch()
-    return search, clock() - began

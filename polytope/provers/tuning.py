@@ -50,9 +50,7 @@ LATTICE_MARGIN = 1e-3  # of the spacing; it keeps a cutoff below the next possib
 
 # Presolving
 PROPAGATION_ROUNDS = 200  # zeros spread one factor a round; longer chains are left to the provers
-EARLY_COMPACTING_SHARE = (
-    0.2  # of the states: dropping so many first saves spreading zeros a third of its work
-)
+EARLY_COMPACTING_SHARE = 0.2  # of the states: dropping so many first makes spreading zeros a third cheaper
 EARLY_COMPACTING_ENTRIES = 10_000  # that those states hold at least, or the further step costs more
 CHEAP_ROUND_ENTRIES = 2**17  # copying so many takes a few milliseconds, which fewer variables always repay
 SMALL_BUCKET = 64  # entries of a table that is always cheap to make
@@ -105,6 +103,7 @@ TREE_PROOF_BYTES_PER_SECOND = 2.5e6  # keeps the size of a certificate in propor
 LEAST_TREE_PROOF_BYTES = 1e7  # a certificate of this size burdens nobody
 # A weight is a share of the time before progress is measured. The heaviest prover takes the first turn.
 NARROW_BUCKETS_WEIGHT = 6.0  # on a narrow model they usually finish the proof
+COMPONENTS_WEIGHT = 6.0  # for all of them together, beside the searches of the whole given problem
 BRANCH_AND_CUT_WEIGHT = 3.0  # the main prover of sparse binary pairwise models
 DENSE_SPINS_WEIGHT = 12.0  # on a dense one, nothing else comes near the semidefinite bound
 DENSE_CUTS_WEIGHT = 1.5  # unless most of its couplings are weak
@@ -120,6 +119,7 @@ WIDE_BUCKETS_PATIENCE = 2.0  # fewer, where a round is unlikely to finish the pr
 LEAF_POLL_SECONDS = 0.02  # a thread that waits for a leaf must still notice a stop
 BEST_FIRST_MEMORY_SHARE = 0.5  # past it the tree dives, which adds few open leaves; the proof needs the rest
 TREE_REPORTING_SHARE = 0.02  # of the time, for joining bounds, which holds the GIL and the tree
+BARE_LEAF_BYTES_PER_ENTRY = 24  # of an open leaf with no warm start: its tables and their radii
 MOST_TREE_PROOF_BYTES = 1e9  # keeps the certificate well under the size that `check` accepts
 
 # Clusters: crew.py, errands.py, map/farming.py
@@ -133,7 +133,6 @@ COMPONENT_JOB_SECONDS = 5.0  # a maximum that takes longer is better shared out 
 SUM_JOB_SECONDS = 600.0  # a sum's bounds start afresh in each job, so there is one, and it is long
 WORKER_PATIENCE_SECONDS = 60.0  # a worker that is later than this has hung
 WORKER_PATIENCE_FACTOR = 10.0  # times a job's expected length, since the worker may be slower, or busy
-BARE_LEAF_BYTES_PER_ENTRY = 24  # of a leaf that was replayed: its tables and their radii, with no warm start
 
 # Resuming: saving.py, resuming.py
 LEAST_SECONDS_BETWEEN_SAVES = 5.0  # a shorter run has little to lose
@@ -198,9 +197,9 @@ SOFT_ARC_WORK_PER_LEAF = 4e9  # checked in under a second, in batches wide enoug
 LEAST_SOFT_ARC_NODES = 200  # enough to reach the bottom of a small tree
 SOFT_ARC_BYTES_PER_ENTRY = 40  # both directions of each table in singles, and the copies that arrange them
 SOFT_ARC_STACK_BYTES = 64  # for each number of a node, so that the stack takes a sixteenth of the memory
-SOFT_ARC_LEAF_BYTES_PER_ENTRY = 24  # the tables of an open leaf, with their radii
 GAP_SHARE_OF_CAP = 0.75  # messages overshoot the gap, and cutting them off at the cap weakens the bound
 LEAST_CEILING_SHARE = 0.05  # of the gap; a smaller step does not repay its check
+MOST_CEILING_SHARE = 0.5  # of the gap; the search grows fast as its ceiling nears the incumbent
 FALSE_SOLUTION_SHARE = 0.2  # of the nodes, given up at each: it leaves a part open, and ties come in floods
 
 # MAP: map/nested_clusters.py
@@ -217,9 +216,7 @@ NEIGHBOURHOOD_PATIENCE = 12  # failures in a row; later descents try the same pl
 PLANTED_SHARE = 0.8  # of the clusters' optima, so that two which clash are also tried apart
 
 # MAP: map/nearly_tight.py
-LEAST_EARLY_PURSUIT_ENTRIES = (
-    200_000  # with fewer, solving the relaxation in full takes a fraction of a second
-)
+LEAST_EARLY_PURSUIT_ENTRIES = 200_000  # with fewer, the relaxation is solved in full in well under a second
 FIRST_PURSUIT_ROUNDS = 2  # of PDHG; after one, the beliefs point to few clusters
 NEARLY_TIGHT_SHARE = 0.05  # of the gap before any message
 PURSUIT_STALL_SHARE = 0.8  # of the gap: after a round that leaves more, the other provers should start
@@ -545,7 +542,7 @@ ROUNDING_TOTAL = 2**44  # leaves nine bits for the denominators that elimination
 ROUNDING_LEAST_TOTAL = 2**28  # a coarser point would lose more than mixing does
 ROUNDING_NOISE = 1e-7  # the most that a solver's error is taken to be
 ROUNDING_REPAIRABLE = 1e-4  # the largest violation that is repaired by an equation, and not by mixing
-ROUNDING_LEAST_ERROR = 1e-11
+ROUNDING_LEAST_ERROR = 1e-11  # assumed even of a point that shows none, so that its noise is above 0
 ROUNDING_LEAST_BELIEF = 1e-12  # some 20 counts; fewer could not absorb a correction
 ROUNDING_SEPARATION = 1e-14  # cycles' lengths are sums of doubles
 ROUNDING_GROWTH = 8  # of the interior point's share; each try costs an elimination

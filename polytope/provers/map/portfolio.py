@@ -107,7 +107,7 @@ class _MapPortfolio:
         spread = spread_components(ledgers, provers, "map")
         parts = Scheduler(self._ledger, zip(spread, np.sqrt(sizes), strict=True), policy)
         rivals = list(costs.provers(None))
-        return Scheduler(self._ledger, [(parts, tuning.NARROW_BUCKETS_WEIGHT), *rivals]) if rivals else parts
+        return Scheduler(self._ledger, [(parts, tuning.COMPONENTS_WEIGHT), *rivals]) if rivals else parts
 
     def _provers(self, costs: cost_networks.CostSearches) -> Iterator[Weighted]:
         ledger, reduced = self._ledger, self._reduced

@@ -113,9 +113,8 @@ def _components(ledger: Ledger, plan: ExactSum) -> list[Prover]:
     pieces = ledger.split(problem, labels)
     for label, piece in enumerate(pieces):
         piece.wanted = wanted[labels == label]
-    return spread_components(
-        pieces, [_Component(piece) for piece in pieces], "mar" if plan.marginals else "pr"
-    )
+    task = "mar" if plan.marginals else "pr"
+    return spread_components(pieces, [_Component(piece) for piece in pieces], task)
 
 
 class _Component:
