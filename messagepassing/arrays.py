@@ -10,6 +10,7 @@ Indices = NDArray[np.uint32]  # unsigned, so that a kernel tests no index for be
 Bools = NDArray[np.bool_]
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Singles = NDArray[np.float32]
 Array = TypeVar("Array", bound=np.ndarray)
 
 

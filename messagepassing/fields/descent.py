@@ -5,13 +5,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats, Ints, Singles
 from messagepassing.budget import Budget
 from messagepassing.fields.doubles import precise_pass, slack_pass
 from messagepassing.fields.field import PairwiseField
 from messagepassing.fields.fusion import fuse, score_pass
 from messagepassing.fields.lanes import LANES, aligned_zeros
-from messagepassing.fields.sweeps import Packed, Singles, mplp_pass, relabel, share_out, trws_pass
+from messagepassing.fields.sweeps import Packed, mplp_pass, relabel, share_out, trws_pass
 from messagepassing.fields.wiring import Strips, Wiring, bands_of, wiring_of
 from messagepassing.kernels import kernel
 

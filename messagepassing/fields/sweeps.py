@@ -6,9 +6,8 @@ With a message μ at each end, variable v has the belief θ_v + Σ μ, and an ed
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from messagepassing.arrays import Ints
+from messagepassing.arrays import Ints, Singles
 from messagepassing.fields.lanes import (
     AHEAD,
     LANES,
@@ -28,8 +27,6 @@ from messagepassing.fields.lanes import (
 )
 from messagepassing.fields.wiring import Wiring
 from messagepassing.kernels import kernel, subroutine
-
-Singles = NDArray[np.float32]
 
 
 class Packed(NamedTuple):

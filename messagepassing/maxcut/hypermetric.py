@@ -10,11 +10,10 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import NDArray
 
-from messagepassing.arrays import Bools, Floats, Ints
+from messagepassing.arrays import Bools, Floats, Ints, Singles
 from messagepassing.fields.lanes import LANES, greatest, lanewise, larger, load, spread, store
 from messagepassing.kernels import kernel, subroutine
 
-Singles = NDArray[np.float32]
 Members = NDArray[np.int32]
 WIDEST = 11  # members of an inequality
 NODE_BITS = 12  # the last bits of a single, which hold its node in the search for the largest

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Floats, Singles
 from messagepassing.kernels import kernel
-from messagepassing.maxcut.hypermetric import Singles
 
 FLIPS_PER_SPIN = 1  # of a search; it starts near the best spins, so more hyperplanes gain more
 LEAST_TENURE, TENURES = 3, 7  # flips for which a spin stays put; a tenure that varies breaks short cycles

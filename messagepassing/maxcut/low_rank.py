@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing import Budget
-from messagepassing.arrays import Floats
+from messagepassing.arrays import Floats, Singles
 from messagepassing.budget import polled_calls
 from messagepassing.fields.lanes import aligned_zeros
 from messagepassing.maxcut.augmented_mixing import BLOCK, Dynamics, Motion, add_squares, iterate
-from messagepassing.maxcut.hypermetric import Hypermetrics, Singles, violated
+from messagepassing.maxcut.hypermetric import Hypermetrics, violated
 
 # The numbers of this block come from an evolution strategy on max-cut and QUBO models of 80 to 200 nodes.
 TIGHTENING = Dynamics(inertia=0.45, friction=1.1, penalty=21.0, rate=0.48, floor=0.4)

@@ -19,7 +19,7 @@ CONNECTED = Option(["--connected"], is_flag=True, help="For sherali-adams:K, onl
 
 @subcommand(MODEL, RELAXATION, *EVIDENCE, LIKELIHOOD, REGIONS, CONNECTED, *limits(60), CERTIFICATE)
 def command(as_json: bool, **given: Any) -> None:
-    """Solve a convex relaxation, and prove an interval on its optimum."""
+    """Solve a convex relaxation, and bound its optimum."""
     model, keywords = load(**given)
     result = polytope.relax(model, **keywords)
     show(result, as_json, result.lines())

@@ -17,7 +17,7 @@ OWN_EVIDENCE = Option(["--own-evidence"], is_flag=True, help="Use MODEL.evid whe
 
 @subcommand(MODELS, OUTPUT, *EVIDENCE, OWN_EVIDENCE, LIKELIHOOD, *limits(25, "For each model."))
 def command(evidence: Path | None, observe: tuple[str, ...], as_json: bool, **keywords: Any) -> int:
-    """Write a page that shows which relaxations are tight, and how far each method is off."""
+    """Write a page on how far each relaxation and method is off."""
     if evidence and observe:
         raise InputError("a report takes --evidence or --observe, not both")
     observed = evidence or assignments(observe, "--observe")

@@ -33,7 +33,7 @@ PARAMETERS = (
 
 @subcommand(*PARAMETERS, *limits(10, "For each relaxation and each search."))
 def command(family: str, vary: str, fixed: tuple[str, ...], as_json: bool, **keywords: Any) -> int:
-    """Plot the proved gaps of relaxations against a parameter of a family of models."""
+    """Plot the proved gaps of relaxations against a parameter."""
     [(parameter, listed)] = assignments([vary], "--vary").items()
     texts = [text.strip() for text in listed.split(",")]
     if not all(texts):

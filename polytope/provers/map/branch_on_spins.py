@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing import Budget, FactorGraph
-from messagepassing.arrays import Floats, Ints
+from messagepassing.arrays import Floats, Ints, Singles
 from messagepassing.budget import clock
-from messagepassing.maxcut.hypermetric import WIDEST, Hypermetrics, Singles
+from messagepassing.maxcut.hypermetric import WIDEST, Hypermetrics
 from messagepassing.maxcut.hyperplanes import rounded
 from messagepassing.maxcut.low_rank import LowRankRelaxation, SpinDual, random_vectors
 from messagepassing.tables import maxima, minima

@@ -13,6 +13,7 @@ from messagepassing import Budget, FactorGraph, OverBudget
 from messagepassing.arrays import Ints
 from messagepassing.budget import clock
 from messagepassing.elimination import Order, elimination_order
+from messagepassing.elimination.annealed_orders import TREE_BYTES, WIDEST_TO_ANNEAL
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
 from messagepassing.speeds import speeds
 from messagepassing.tables import spreads
@@ -51,7 +52,7 @@ class Planner:
         allowance = budget.within(min(limit, tuning.TREE_SEARCH_LIMIT * budget.seconds_left))
         with suppress(OverBudget):
             while self._pays(budget.seconds_left, speed_up) and not allowance.spent:
-                budget.require(tuning.TREE_SEARCH_BYTES * self.graph.layout.factor_count)
+                budget.require(TREE_BYTES * self.graph.layout.factor_count)
                 began = clock()
                 self._improve(allowance, budget)
                 self._spent += clock() - began
@@ -68,7 +69,7 @@ class Planner:
         return self.tree.has_large_tables and affordable and in_reach
 
     def _improve(self, allowance: Budget, budget: Budget) -> None:
-        layout, seed, widest = self.graph.layout, self._rounds, tuning.WIDEST_ORDER_TO_ANNEAL
+        layout, seed, widest = self.graph.layout, self._rounds, WIDEST_TO_ANNEAL
         order = elimination_order(layout, seed=seed, tries=1 + min(seed, 5), budget=allowance, widest=widest)
         if order.log_largest > widest:
             return
