@@ -4,8 +4,10 @@ Boolean b has the literals 2b (false) and 2b + 1 (true), so `literal ^ 1` is a n
 literals, and its log-weight counts wherever all of them hold. A nogood is a cube of weight zero.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +18,22 @@ from messagepassing.layout import Layout
 from messagepassing.tables import finite, maxima
 
 BYTES_PER_LITERAL = 100  # with the temporary arrays behind it
+MOST_LEAF_BOOLEANS, MOST_LEAF_DEPTH = 1000, 700.0  # 2^1000 and e^−700 are normal doubles
+
+
+class Component(NamedTuple):
+    """Cubes on some of the Booleans, which are numbered anew from 0."""
+
+    boolean_count: int
+    lengths: Ints
+    literals: Ints
+    logs: Floats
+
+    @property
+    def fits_doubles(self) -> bool:
+        """Whether no sum of products of its weights can overflow or underflow."""
+        depth = -math.fsum(self.logs[self.logs > -np.inf].tolist())
+        return self.boolean_count <= MOST_LEAF_BOOLEANS and depth <= MOST_LEAF_DEPTH
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +92,27 @@ class Cubes:
 
     def literals_of(self, cubes: Ints) -> Ints:
         return self.literals[ranges(self.offsets[cubes], self.lengths[cubes])]
+
+    def component(self, booleans: Ints, tracked: Ints) -> Component:
+        """The untracked cubes within these distinct Booleans, and the given places of `tracked`, cut down."""
+        untracked, offsets = self._untracked_by_first_boolean
+        candidates = untracked[ranges(offsets[booleans], offsets[booleans + 1] - offsets[booleans])]
+        numbers = np.full(self.boolean_count, -1)
+        numbers[booleans] = np.arange(len(booleans))
+        is_within = numbers[self.literals[self.offsets[candidates + 1] - 1] >> 1] >= 0
+        cubes = np.append(candidates[is_within], self.tracked[tracked])
+        literals = self.literals_of(cubes)
+        literals = 2 * numbers[literals >> 1] + (literals & 1)
+        lengths = np.bincount(owners_of(self.lengths[cubes])[literals >= 0], minlength=len(cubes))
+        return Component(len(booleans), lengths, literals[literals >= 0], self.logs[cubes])
+
+    @cached_property
+    def _untracked_by_first_boolean(self) -> tuple[Ints, Ints]:
+        """The cubes in that order, and where each Boolean's begin."""
+        cubes = np.delete(np.arange(len(self.lengths)), self.tracked)
+        firsts = self.literals[self.offsets[cubes]] >> 1
+        counts = np.bincount(firsts, minlength=self.boolean_count)
+        return cubes[np.argsort(firsts, kind="stable")], offsets_of(counts)
 
 
 def boolean_counts(layout: Layout) -> Ints:

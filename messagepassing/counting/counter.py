@@ -1,5 +1,6 @@
 """The driver of the search, and what it has found as plain arrays."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from messagepassing.bits import bit_row, members_of, words_for
 from messagepassing.budget import Budget
 from messagepassing.counting import search as kernels
 from messagepassing.counting.cdcl import NONE, grown, solver_of, with_room
+from messagepassing.counting.leaves import LeafCosts, planned_leaf
 from messagepassing.counting.search import EDGE, FRAME, NODE, TALLY, Guide, Rows, Search
 from messagepassing.cubes import Cubes
 
@@ -51,17 +53,33 @@ class Snapshot(NamedTuple):
     def item_count(self) -> int:
         return int(self.tally["steps"] + self.tally["children"])
 
+    @property
+    def effort(self) -> int:
+        return self.item_count + int(self.tally["leaf_effort"])
+
 
 class Counter:
-    """A search that can be resumed. With no `priorities` it finds only the backbone."""
+    """A search that can be resumed. With no `priorities` it finds only the backbone.
 
-    def __init__(self, cubes: Cubes, priorities: Floats | None = None, activity_weight: float = 0.0) -> None:
+    With `leaf_costs`, a component becomes a leaf if that is cheaper than searches of its size have been.
+    """
+
+    def __init__(
+        self,
+        cubes: Cubes,
+        priorities: Floats | None = None,
+        activity_weight: float = 0.0,
+        leaf_costs: LeafCosts | None = None,
+    ) -> None:
         count, bits = cubes.boolean_count, cubes.boolean_count + len(cubes.tracked)
         backbone = priorities is None
         scores = np.zeros(count) if priorities is None else priorities
-        self._guide = Guide(*_rows_of(cubes), scores, float(activity_weight), backbone)
+        least_leaf_effort = float(leaf_costs.plan) if leaf_costs else math.inf
+        self._guide = Guide(*_rows_of(cubes), scores, float(activity_weight), backbone, least_leaf_effort)
         self._solver = solver_of(cubes)
-        self._state_literals = cubes.state_literals
+        self._cubes, self._leaf_costs = cubes, leaf_costs
+        self._leaves: dict[int, Ints] = {}  # each one's Booleans, in the order of elimination
+        self._refusals = 0
         root = bit_row(np.arange(bits), words_for(bits))
         self._search = Search(
             keys=root[None],
@@ -73,6 +91,7 @@ class Counter:
             frames=np.zeros(count + 2, FRAME),
             models=np.zeros((0, count), np.uint8),
             pending=np.zeros(0, np.int32),
+            efforts=np.zeros(count + 1),
             live=np.zeros(len(root), np.int64),
             queue=np.zeros(bits, np.int64),
             tally=np.zeros(1, TALLY),
@@ -99,6 +118,11 @@ class Counter:
         return int(tally["steps"] + tally["children"])
 
     @property
+    def effort(self) -> int:
+        """Those, and as many more as would cost what the leaves do."""
+        return self.item_count + int(self._search.tally[0]["leaf_effort"])
+
+    @property
     def untried_depth(self) -> int:
         """How many nodes in a row, from the top of the search, are still in the first of two branches."""
         branches = self._search.frames["other_branch"][1 : self._search.tally[0]["depth"] + 1]
@@ -120,11 +144,34 @@ class Counter:
             pending=grown(search.pending, tally["pending"] + room),
             models=grown(search.models, tally["depth"] + 32),
         )
-        kernels.advance(self._solver, self._guide, self._search)
+        proposed = kernels.advance(self._solver, self._guide, self._search)
+        if proposed != NONE:
+            self._consider_leaf(proposed, budget)
+
+    def _consider_leaf(self, node: int, budget: Budget) -> None:
+        """Make it a leaf and move past it, or else let the search enter it.
+
+        A refusal puts off the next proposal, and by longer the fewer have become leaves so far.
+        """
+        assert self._leaf_costs is not None
+        search, tally, count = self._search, self._search.tally[0], self._cubes.boolean_count
+        bits = members_of(search.keys[node : node + 1])[1]
+        booleans, tracked = bits[bits < count], bits[bits >= count] - count
+        searching = search.efforts[len(booleans)]
+        leaf = planned_leaf(self._cubes, booleans, tracked, self._leaf_costs, searching, budget)
+        if leaf is None:
+            tally["declined"] = node
+            self._refusals += 1
+            tally["debt"] += self._leaf_costs.refusal * self._refusals // (1 + len(self._leaves))
+            return
+        self._leaves[node] = leaf.order
+        tally["leaf_effort"] += leaf.effort
+        search.frames[tally["depth"]]["next_child"] += 1
 
     def true_states(self) -> Bools:
         """For each flat state, whether the latest model has it."""
-        return self._solver.model[self._state_literals >> 1] == self._state_literals & 1
+        literals = self._cubes.state_literals
+        return self._solver.model[literals >> 1] == literals & 1
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._search.tally[0].copy(), [] if self.finished else self._unfinished_edges())
@@ -188,12 +235,16 @@ class Counter:
         node_order = np.argsort(heights, kind="stable")
         owners, own_booleans = members_of(own[node_order])
         numbers = np.argsort(node_order)
+        edge_counts = np.bincount(edges["node"], minlength=count)
+        for leaf in np.flatnonzero(edge_counts == 0).tolist():
+            start, order = np.searchsorted(owners, numbers[leaf]), self._leaves[leaf]
+            own_booleans[start : start + len(order)] = order
         edge_order = np.argsort(numbers[edges["node"]], kind="stable")
         step_counts, child_counts = edges["steps"][edge_order], edges["children"][edge_order]
         steps = steps[ranges(offsets_of(edges["steps"])[edge_order], step_counts)]
         return Graph(
             level_sizes=np.unique(heights, return_counts=True)[1],
-            edge_counts=np.bincount(edges["node"])[node_order],
+            edge_counts=edge_counts[node_order],
             homes=np.argsort(edge_order)[homes[node_order[:-1]]],
             own_counts=np.bincount(owners, minlength=count),
             own_booleans=own_booleans,

@@ -3,6 +3,7 @@
 As in D4 (Lagniez and Marquis 2017), a branch is entered only with a model in hand, so every node has one.
 A node is a component: a set of free Booleans and live tracked cubes, which are the bits of its key.
 An edge is a branch of a node: the literals of one level of the trail, and the components that remain.
+The effort of a search is its steps and children, and what the driver adds for the leaves that it makes.
 """
 
 from typing import NamedTuple
@@ -30,10 +31,11 @@ SOLVE, PROPAGATE, PROBE, CHOOSE_PROBE, SPLIT, DESCEND, FINISHED, INFEASIBLE = ra
 
 NODE = np.dtype([("hash", np.int64), ("chained", np.int32), ("height", np.int32)])
 EDGE = np.dtype([("node", np.int32), ("steps", np.int32), ("children", np.int32)])
-FRAME_NAMES = "node phase other_branch first_child next_child first_fresh"
+FRAME_NAMES = "node phase other_branch first_child next_child first_fresh size effort_before"
 FRAME = np.dtype([(name, np.int64) for name in FRAME_NAMES.split()])
-TALLY_NAMES = "depth nodes edges steps children pending probed"
+TALLY_NAMES = "depth nodes edges steps children pending probed leaf_effort debt declined"
 TALLY = np.dtype([(name, np.int64) for name in TALLY_NAMES.split()])
+REMEMBERED_NODES = 16  # in a moving mean that starts at 0, since the first nodes meet an empty cache
 
 
 class Rows(NamedTuple):
@@ -52,6 +54,7 @@ class Guide(NamedTuple):
     priorities: Floats  # a Boolean's score is this, plus its live neighbours, plus its weighted activity
     activity_weight: float
     backbone: bool  # whether to find the literals of every model, and no graph
+    least_leaf_effort: float
 
 
 class Search(NamedTuple):
@@ -64,6 +67,7 @@ class Search(NamedTuple):
     frames: np.ndarray  # one for each level of the trail
     models: np.ndarray  # for each frame, a model of its other branch
     pending: np.ndarray  # the children of the frames' edges
+    efforts: Floats  # for each number of Booleans, the mean effort of searching a node with so many
     live: Ints  # scratch
     queue: Ints  # scratch
     tally: np.ndarray  # one record
@@ -77,6 +81,29 @@ def _bit_count(word: int) -> int:
     bits = (bits & np.uint64(0x3333333333333333)) + (bits >> np.uint64(2) & np.uint64(0x3333333333333333))
     bits = bits + (bits >> np.uint64(4)) & np.uint64(0x0F0F0F0F0F0F0F0F)
     return np.int64(bits * np.uint64(0x0101010101010101) >> np.uint64(56))  # type: ignore[return-value]
+
+
+@subroutine
+def _size(key: Ints, boolean_count: int) -> int:
+    """How many Booleans the key has."""
+    size = _bit_count(key[boolean_count >> 6] & ~(-1 << (boolean_count & 63)))
+    for place in range(boolean_count >> 6):
+        size += _bit_count(key[place])
+    return size
+
+
+@subroutine
+def _effort(search: Search) -> int:
+    tally = search.tally[0]
+    return tally.steps + tally.children + tally.leaf_effort
+
+
+@subroutine
+def _may_be_leaf(solver: Solver, guide: Guide, search: Search, node: int) -> bool:
+    """Whether nodes of its size have been costly to search, and the driver is ready for another proposal."""
+    tally, size = search.tally[0], _size(search.keys[node], len(solver.booleans))
+    is_costly = search.efforts[size] >= guide.least_leaf_effort
+    return is_costly and node != tally.declined and _effort(search) >= tally.debt
 
 
 @subroutine
@@ -192,6 +219,8 @@ def _enter(solver: Solver, guide: Guide, search: Search, node: int) -> None:
     tally.depth += 1
     frame, boolean = search.frames[tally.depth], _choose(solver, guide, search.keys[node])
     frame.node = node
+    frame.size = _size(search.keys[node], len(solver.booleans))
+    frame.effort_before = _effort(search)
     frame.other_branch = 2 * boolean + solver.model[boolean]
     _copy(solver.model, search.models[tally.depth])
     _begin_edge(solver, search, frame.other_branch ^ 1, NONE, SOLVE)
@@ -227,6 +256,8 @@ def _finish_edge(solver: Solver, search: Search) -> None:
     backtrack(solver, tally.depth - 1)
     if frame.other_branch == NONE:
         tally.depth -= 1
+        effort = _effort(search) - frame.effort_before
+        search.efforts[frame.size] += (effort - search.efforts[frame.size]) / REMEMBERED_NODES
     else:
         _copy(search.models[tally.depth], solver.model)
         _begin_edge(solver, search, frame.other_branch, NONE, PROPAGATE)
@@ -270,16 +301,19 @@ def _call_solver(solver: Solver, guide: Guide, search: Search) -> None:
 
 
 @kernel
-def advance(solver: Solver, guide: Guide, search: Search) -> None:
-    """Search until the root is finished, the work is done, or an array might have no room for an edge."""
+def advance(solver: Solver, guide: Guide, search: Search) -> int:
+    """Search until the root is finished, the work is done, or an array might have no room for an edge.
+
+    It also stops to propose the top frame's next child as a leaf. It returns that node, or else NONE.
+    """
     tally, room = search.tally[0], len(solver.booleans) + 1
     while search.frames[0].phase < FINISHED and not must_pause(solver):
         if tally.nodes + room > len(search.nodes) or tally.edges == len(search.edges):
-            return
+            break
         if tally.steps + room > len(search.steps) or tally.children + room > len(search.children):
-            return
+            break
         if tally.pending + room > len(search.pending) or tally.depth + 2 > len(search.models):
-            return
+            break
         frame = search.frames[tally.depth]
         solver.counts[0].work += 10
         if frame.phase < CHOOSE_PROBE:
@@ -290,11 +324,14 @@ def advance(solver: Solver, guide: Guide, search: Search) -> None:
             _split(solver, guide, search)
         elif frame.next_child < tally.pending:
             child = search.pending[frame.next_child] + 0
+            if child >= frame.first_fresh and _may_be_leaf(solver, guide, search, child):
+                return child
             frame.next_child += 1
             if child >= frame.first_fresh:
                 _enter(solver, guide, search, child)
         else:
             _finish_edge(solver, search)
+    return NONE
 
 
 @kernel

@@ -12,7 +12,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Ints, offsets_of, owners_of, ranges
 from messagepassing.bits import bit_row, bit_rows, holds, members_of, sizes_of, unions
 from messagepassing.budget import Budget
-from messagepassing.cubes import Cubes
+from messagepassing.cubes import Component, Cubes
 from polytope.proof.derivation import require, require_indices
 from polytope.proof.implications import Implications
 from polytope.proof.ragged import NONE, Ragged
@@ -43,7 +43,8 @@ class SearchGraph:
         nodes, edges = len(self.edges.lengths), len(self.edges.values)
         require(np.all(self.level_sizes > 0), "a level is empty")
         require(0 < nodes == self.level_sizes.sum(dtype=float), "the levels do not hold the nodes")
-        require(np.all((self.edges.lengths == 1) | (self.edges.lengths == 2)), "a node needs one edge or two")
+        require(np.all(self.edges.lengths <= 2), "a node has more than two edges")
+        require(self.edges.lengths[-1] > 0, "the root is a leaf")
         require(len(self.own.lengths) == len(self.homes) + 1 == nodes, "each node needs Booleans and a home")
         require(len(self.children.lengths) == edges, "each edge needs a count of children")
         require(len(self.reasons) == len(self.steps.values), "each step needs a reason")
@@ -69,6 +70,9 @@ class SearchGraph:
         """The nodes with two edges, and the Boolean that each branches on."""
         nodes = np.flatnonzero(self.edges.lengths == 2)
         return nodes, self.steps.values[self.steps.offsets[self.edges.offsets[nodes]]] >> 1
+
+    def leaves(self) -> Ints:
+        return np.flatnonzero(self.edges.lengths == 0)
 
     def is_open(self) -> Bools:
         """The nodes whose edges may miss some models, since a step other than a decision has no reason."""
@@ -146,6 +150,12 @@ class Components:
             edges, members = members_of(bits)
             taken.append(Taken(edges, items[members]))
         return taken[::-1]
+
+    def of_leaf(self, node: int) -> Component:
+        """After `check`, the leaf's sub-problem, with its Booleans numbered as it lists them."""
+        booleans = self._graph.own.within(slice(node, node + 1))
+        require(len(np.unique(booleans)) == len(booleans), "a leaf lists a Boolean twice")
+        return self._cubes.component(booleans, members_of(self._keys[node : node + 1, self._rows.words :])[1])
 
     def _hold(self, items: int) -> None:
         self._bytes += BYTES_PER_ITEM * items

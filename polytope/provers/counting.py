@@ -10,6 +10,7 @@ from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.bits import words_for
 from messagepassing.budget import clock
 from messagepassing.counting.counter import Counter, Snapshot
+from messagepassing.counting.leaves import LeafCosts
 from messagepassing.cubes import Cubes, boolean_counts
 from messagepassing.elimination import Order, elimination_order
 from messagepassing.speeds import speeds
@@ -60,7 +61,7 @@ class Counting:
         self._words = 0
         self._spent = 0.0
         self._part: Snapshot | None = None  # the latest graph that is cheap to check
-        self._offered_items = -1
+        self._offered_effort = -1
 
     def __call__(self, turn: Budget) -> bool:
         if self.reduce(turn):
@@ -110,10 +111,11 @@ class Counting:
             return False
         with suppress(OverBudget):
             counter = self._searcher(turn)
+            owed = self._leaf_seconds(counter)
             while not counter.finished:
                 if self._is_hopeless(counter):
                     return False
-                if turn.spent:
+                if turn.spent or self._leaf_seconds(counter) - owed > turn.seconds_left:
                     return True
                 began = clock()
                 counter.advance(self._whole(turn))
@@ -124,7 +126,7 @@ class Counting:
 
     def offer_part(self, turn: Budget) -> None:
         """Offer the lower bound of an unfinished graph, unless one of half its size was offered."""
-        if self._part and self._part.item_count > 2 * self._offered_items:
+        if self._part and self._part.effort > 2 * self._offered_effort:
             self._offer(self._part, turn)
 
     def _whole(self, turn: Budget) -> Budget:
@@ -142,26 +144,46 @@ class Counting:
             assert self._order is not None
             cubes = Cubes.of(self.problem.graph, self._whole(turn))
             priorities = _priorities(self._order) + tuning.QUERY_PRIORITY * self.problem.maximised
-            self._counter = Counter(cubes, priorities[cubes.variables], tuning.ACTIVITY_WEIGHT)
             self._words = words_for(2 * cubes.boolean_count + len(cubes.tracked))
+            costs = None if self._ledger.wants_marginals else self._leaf_costs(cubes, turn)
+            self._counter = Counter(cubes, priorities[cubes.variables], tuning.ACTIVITY_WEIGHT, costs)
         return self._counter
+
+    def _leaf_costs(self, cubes: Cubes, turn: Budget) -> LeafCosts:
+        item = self._item_entries
+        return LeafCosts(
+            plan=tuning.LEAF_PLAN_ENTRIES / item,
+            table=tuning.LEAF_TABLE_ENTRIES / item,
+            entry=tuning.LEAF_ENTRY_ENTRIES / item,
+            refusal=tuning.REFUSED_LEAF_ENTRIES // item,
+            most_entries=min(tuning.MOST_LEAF_ENTRIES, turn.memory / tuning.LEAF_ENTRY_BYTES),
+            maximised=self.problem.maximised[cubes.variables],
+        )
+
+    @property
+    def _item_entries(self) -> int:
+        """The checker's work for each step or child."""
+        return tuning.CHECKED_ITEM_ENTRIES + tuning.CHECKED_WORD_ENTRIES * self._words
 
     def _is_hopeless(self, counter: Counter) -> bool:
         """Whether the graph is too large to check, or too many branches at its top are still untried."""
         left = self._ledger.budget.seconds_left
-        whole = self._spent + left
+        spent, whole = self._spent + self._leaf_seconds(counter), self._spent + left
         most_items = tuning.GRAPH_ITEMS_PER_SECOND * max(whole, tuning.LEAST_GRAPH_SECONDS)
         if self._checking_seconds(counter) > left or counter.item_count > most_items:
             return True
-        if self._spent < tuning.BRIEF_COUNTING_SECONDS:
+        if spent < tuning.BRIEF_COUNTING_SECONDS:
             return False
-        depth = math.log2(whole / self._spent) + tuning.HOPED_CACHE_DOUBLINGS
-        is_on_trial = self._spent < min(tuning.COUNTING_TRIAL_SHARE * whole, tuning.COUNTING_TRIAL_SECONDS)
+        depth = math.log2(whole / spent) + tuning.HOPED_CACHE_DOUBLINGS
+        is_on_trial = spent < min(tuning.COUNTING_TRIAL_SHARE * whole, tuning.COUNTING_TRIAL_SECONDS)
         return counter.untried_depth > (2 * depth if is_on_trial else depth)
 
     def _checking_seconds(self, counter: Counter) -> float:
-        entries = tuning.CHECKED_ITEM_ENTRIES + tuning.CHECKED_WORD_ENTRIES * self._words
-        return speeds().entry * entries * counter.item_count
+        return speeds().entry * self._item_entries * counter.effort
+
+    def _leaf_seconds(self, counter: Counter) -> float:
+        """Only the checker eliminates the leaves, but their time counts against the turn that made them."""
+        return speeds().entry * self._item_entries * (counter.effort - counter.item_count)
 
     def _keep_part(self, counter: Counter) -> None:
         if counter.finished or not counter.has_graph:
@@ -169,7 +191,7 @@ class Counting:
         is_cheap = (
             self._checking_seconds(counter) < tuning.PART_CHECK_SHARE * self._ledger.budget.seconds_left
         )
-        if self._part is None or (is_cheap and counter.item_count > 2 * self._part.item_count):
+        if self._part is None or (is_cheap and counter.effort > 2 * self._part.effort):
             self._part = counter.snapshot()
 
     def _offer(self, snapshot: Snapshot, turn: Budget) -> None:
@@ -177,7 +199,7 @@ class Counting:
         problem = self.problem.under(self._whole(turn))
         lemmas, graph = self._counter.graph(snapshot)
         bound = count(problem, *lemmas, *graph, self._ledger.wants_marginals)
-        self._offered_items = snapshot.item_count
+        self._offered_effort = snapshot.effort
         witness = bound.interval.assignment  # None if nothing is left to maximise
         states = np.zeros(len(problem.maximised), np.int64) if witness is None else np.maximum(witness, 0)
         self._report(bound, SEARCH, states, problem)

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from messagepassing.arrays import Bools, Floats, Ints, owners_of
+from messagepassing.arrays import Bools, Floats, Ints, offsets_of, owners_of
 from messagepassing.cubes import Cubes
 from polytope.proof.derivation import Bound, Problem, require, rule
+from polytope.proof.leaves import log_count
 from polytope.proof.ragged import Ragged
 from polytope.proof.rounding import EPSILON, Balls, accumulate, reduce_runs, sum_down, sum_up
 from polytope.proof.rules.lemmas import proved_nogoods
@@ -58,6 +59,7 @@ def count(
         Ragged.of(child_counts, children, "children"),
     )
     graph.validate(cubes.boolean_count, len(nogoods.lengths))
+    require(not (marginals and len(graph.leaves())), "a leaf gives no marginals")
 
     components = Components(graph, cubes, nogoods, budget)
     maximised = problem.maximised[cubes.variables]
@@ -66,6 +68,8 @@ def count(
     wanted = weights != 0
     wanted[: 2 * cubes.boolean_count] |= marginals | np.repeat(maximised, 2)
     values = _Values(problem, graph, list(zip(components.blocks, components.check(wanted), strict=True)))
+    for leaf in graph.leaves().tolist():
+        values.lows[leaf], values.highs[leaf] = log_count(components.of_leaf(leaf), budget)
     values.evaluate(weights, is_sum, LN_2_ABOVE * components.count_among(~maximised).astype(float))
 
     error = _encoding_error(problem, cubes)
@@ -91,7 +95,9 @@ def _validated_sums(graph: SearchGraph, components: Components, maximised: Bools
     nodes, booleans = graph.decisions()
     is_sum = np.zeros(len(graph.edges.lengths), bool)
     is_sum[nodes] = ~maximised[booleans]
-    require(not components.count_among(maximised)[is_sum].any(), "a sum is taken outside a maximum")
+    has_maximum = components.count_among(maximised) > 0
+    require(not has_maximum[is_sum].any(), "a sum is taken outside a maximum")
+    require(not has_maximum[graph.leaves()].any(), "a leaf has a maximised Boolean")
     return is_sum
 
 
@@ -128,13 +134,17 @@ class _Values:
         self._edge_lows = np.zeros(len(graph.edges.values))
 
     def evaluate(self, weights: Floats, is_sum: Bools, ceilings: Floats) -> None:
-        """An edge adds its weights and its children. A node is the sum or maximum of its edges."""
+        """An edge adds its weights and its children. A node is the sum or maximum of its edges.
+
+        The leaves have their values already.
+        """
         graph, is_open = self._graph, self._graph.is_open()
-        for (nodes, edges, owners), taken in self._blocks:
+        for (span, edges, owners), taken in self._blocks:
             self._budget.require()
             children = graph.children.within(edges)
             targets = np.append(taken.edges, owners_of(graph.children.lengths[edges]))
-            runs = graph.edges.offsets[nodes.start : nodes.stop + 1] - edges.start
+            nodes = span.start + np.flatnonzero(graph.edges.lengths[span])
+            runs = offsets_of(graph.edges.lengths[nodes])
             lows, highs = (
                 accumulate(len(owners), targets, Balls.exact(np.append(weights[taken.items], ends[children])))
                 for ends in (self.lows, self.highs)

@@ -54,7 +54,7 @@ def replayed(model, question, root, bound):
 
 
 def searched(root, question, rng, calls=None):
-    counter = recipes_counting.search_of(root, rng, calls)
+    counter = recipes_counting.search_of(root, rng, calls, leaves=question.task != "mar")
     if not counter.has_graph:
         return factorwise(entail(root, *counter.lemmas()))
     lemmas, graph = counter.graph()
@@ -85,7 +85,7 @@ def test_a_search_that_is_cut_off_proves_an_interval():
 def test_a_snapshot_gives_the_same_bound_after_the_search_has_gone_on():
     for seed in reference.cases(20, 1000):
         rng, _, _, root = random_case(seed)
-        counter = recipes_counting.search_of(root, rng, rng.integers(12))
+        counter = recipes_counting.search_of(root, rng, rng.integers(12), leaves=True)
         if not counter.has_graph:
             continue
         snapshot, graphs = counter.snapshot(), [counter.graph()]
@@ -114,7 +114,7 @@ def test_damaged_arguments_are_refused_or_still_true():
     accepted = 0
     for seed in reference.cases(25, 3000):
         rng, model, question, root = random_case(seed)
-        counter = recipes_counting.search_of(root, rng)
+        counter = recipes_counting.search_of(root, rng, leaves=question.task != "mar")
         lemmas, graph = counter.graph() if counter.has_graph else (counter.lemmas(), ())
         for _ in range(10):
             arguments = [array.copy() for array in (*lemmas, *graph)]

@@ -56,9 +56,9 @@ def graph_arguments(nodes, homes=None):
 class Builder:
     """A search on sets, which knows every model. Its lemmas are resolvents of any part of the problem."""
 
-    def __init__(self, problem, rng, guessing, mistake=None):
+    def __init__(self, problem, rng, guessing, mistake=None, leaves=0.0):
         cubes = Cubes.of(problem.graph, problem.budget)
-        self.rng, self.guessing, self.mistake = rng, guessing, mistake
+        self.rng, self.guessing, self.mistake, self.leaves = rng, guessing, mistake, leaves
         self.maximised = problem.maximised[cubes.variables]
         self.booleans = frozenset(range(cubes.boolean_count))
         self.cubes = [frozenset(each.tolist()) for each in np.split(cubes.literals, cubes.offsets[1:])[:-1]]
@@ -102,9 +102,12 @@ class Builder:
     def node(self, booleans, cubes, context):
         key = booleans, None if self.mistake == "cache" else cubes
         if key not in self.cache:
-            edges = [self.edge(booleans, cubes, context, steps) for steps in self.branches(booleans, context)]
+            is_summed = not self.maximised[list(booleans)].any() or self.slips("order")
+            is_leaf = context and is_summed and self.rng.random() < self.leaves
+            branches = [] if is_leaf else self.branches(booleans, context)
+            edges = [self.edge(booleans, cubes, context, steps) for steps in branches]
             self.cache[key] = len(self.nodes)
-            self.nodes.append(Node(sorted(booleans), edges))
+            self.nodes.append(Node(self.rng.permutation(sorted(booleans)).tolist(), edges))
         return self.cache[key]
 
     def branches(self, booleans, context):
@@ -161,7 +164,9 @@ class Builder:
 def built_verdict(seed, guessing, mistake=None):
     """The model and what a random graph proves of it, or None if it is infeasible and so has no graph."""
     rng, model, question, root = random_case(seed)
-    builder = Builder(root, rng, guessing, mistake)
+    builder = Builder(
+        root, rng, guessing, mistake, leaves=0 if question.task == "mar" else rng.choice([0, 0.4])
+    )
     if builder.refutation(frozenset()) is not None:
         assert entail(root, *builder.lemmas()).graph.constant == -math.inf
         return None
@@ -201,6 +206,10 @@ def forced(literal, reason=NONE):
     return Node([literal >> 1], [Edge([(literal, reason)], [])])
 
 
+def leaf(*booleans):
+    return Node(list(booleans), [])
+
+
 def product(*children):
     return Node([], [Edge([], list(children))])
 
@@ -209,6 +218,8 @@ FREE = posed(2)
 EXCLUSIVE = posed(2, ((0, 1), [[1, 1], [1, 0]]))
 NOT_ONE = posed(2, ((0,), [1, 0]))
 SOFT = posed(2, ((0, 1), [[1, 1], [1, 0.5]]))
+NEITHER = posed(2, ((0, 1), np.eye(2)), ((1, 0), 1 - np.eye(2)))
+STEEP = posed(2, ((0,), [1, 1e-200]), ((1,), [1, 1e-200]))
 APART = [decided(0), decided(1), product(0, 1)]
 FAULTY_GRAPHS = [
     ("root lacks", FREE, [decided(0)]),
@@ -222,8 +233,16 @@ FAULTY_GRAPHS = [
     ("premise is not known", EXCLUSIVE, [Node([0, 1], [Edge([(0, 0), (3, NONE)], [])])]),
     ("opposite literals", FREE, [Node([0], forced(0).edges * 2), *APART[1:]]),
     ("branch is empty", FREE, [decided(0), decided(1), Node([], [Edge([], [0, 1])] * 2)]),
-    ("one edge or two", FREE, [Node([0], decided(0).edges * 2), *APART[1:]]),
+    ("more than two edges", FREE, [Node([0], decided(0).edges * 2), *APART[1:]]),
     ("earlier level", FREE, [Node([0, 1], [Edge([], [0])])]),
+    ("root is a leaf", FREE, [leaf(0, 1)]),
+    ("Boolean twice", FREE, [leaf(0, 1, 0), product(0)]),
+    ("has no model", NEITHER, [leaf(0, 1), product(0)]),
+    ("out of range", STEEP, [leaf(0, 1), product(0)]),
+    ("out of range", posed(1001), [leaf(*range(1001)), product(0)]),
+    ("too wide", posed(33, *[((0, b), np.eye(2)) for b in range(1, 33)]), [leaf(*range(33)), product(0)]),
+    ("not a component", EXCLUSIVE, [leaf(0), leaf(1), product(0, 1)]),
+    ("overlap", SOFT, [leaf(0), leaf(1), product(0, 1)]),
     ("not a component", SOFT, [decided(1), Node([0], [Edge([(0, NONE)], [0]), Edge([(1, NONE)], [0])])]),
 ]
 
@@ -283,6 +302,15 @@ def test_marginals_need_every_variable_summed():
     problem = pose(Model.from_tables([2, 2], []), Question("map"), Budget())
     with pytest.raises(Rejected, match="maximised"):
         count(problem, *NO_LEMMAS, **graph_arguments(APART), marginals=True)
+
+
+def test_a_leaf_serves_neither_marginals_nor_a_maximum():
+    graph = graph_arguments([leaf(0, 1), product(0)])
+    with pytest.raises(Rejected, match="no marginals"):
+        count(FREE, *NO_LEMMAS, **graph, marginals=True)
+    problem = pose(Model.from_tables([2, 2], []), Question("mmap", (), (1,)), Budget())
+    with pytest.raises(Rejected, match="maximised Boolean"):
+        count(problem, *NO_LEMMAS, **graph, marginals=False)
 
 
 def test_an_open_sibling_without_a_model_cannot_lend_its_lemma_to_a_shared_node():

@@ -12,6 +12,7 @@ from messagepassing.cubes import Cubes
 from messagepassing.factors import Clause
 from polytope.proof.questions import Question
 from polytope.proof.verdict import pose
+from polytope.provers import tuning
 from polytope.provers.counting import Counting
 from polytope.provers.ledger import Ledger
 from polytope.provers.logic import with_whole_clauses
@@ -54,6 +55,20 @@ def test_weighted_queens_have_the_value_and_marginals_of_their_placements():
     for row in range(10):
         marginal = np.bincount(boards[:, row], masses, 10) / masses.sum()
         assert verdict.marginals.lower[row] == pytest.approx(marginal, abs=1e-9)
+
+
+def test_a_loose_formula_is_counted_with_leaves_unless_marginals_are_wanted(monkeypatch):
+    monkeypatch.setattr(tuning, "LEAF_PLAN_ENTRIES", 2000)  # so that a small formula has some
+    monkeypatch.setattr(tuning, "LEAF_TABLE_ENTRIES", 30)
+    monkeypatch.setattr(tuning, "REFUSED_LEAF_ENTRIES", 2000)
+    model, found = random_formula(36, 70, 0), {}
+    for task in ("pr", "mar"):
+        ledger = Ledger(pose(model, Question(task), Budget()), wants_marginals=task == "mar")
+        counting = Counting(ledger, ledger.problem)
+        assert not counting(Budget())
+        found[task] = ledger.lower, ledger.upper
+        assert (counting._counter.effort > counting._counter.item_count) == (task == "pr")
+    assert found["pr"] == pytest.approx(found["mar"], abs=1e-9)
 
 
 def test_an_unsatisfiable_formula_is_proved_infeasible():
