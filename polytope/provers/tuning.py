@@ -345,6 +345,12 @@ GRAPH_ITEMS_PER_SECOND = 600_000  # of the time limit; each step or child takes 
 LEAST_GRAPH_SECONDS = 10.0  # a shorter limit allows as large a graph as this one
 CHECKED_ITEM_ENTRIES = 120  # the checker's work for each step or child, in gathered entries
 CHECKED_WORD_ENTRIES = 3  # and for each word of its row
+LEAF_PLAN_ENTRIES = 200_000  # the work of planning a leaf and setting it up
+LEAF_TABLE_ENTRIES = 3000  # the checker's work for each Boolean and each cube of a leaf
+LEAF_ENTRY_ENTRIES = 1.25  # and for each entry of a bucket
+REFUSED_LEAF_ENTRIES = 200_000  # of such work goes by for each plan that fails, so that those cost little
+MOST_LEAF_ENTRIES = 2**22  # in all its buckets; larger tables fall out of the cache
+LEAF_ENTRY_BYTES = 64  # so that a leaf takes at most a fifth of the memory
 
 # Sums around an assignment: partition/witnesses.py and strategy.py
 FIRST_WITNESS_SHARE = 0.6  # of the time left: without a lower bound, a better upper one is worth little
