@@ -11,6 +11,7 @@ from polytope.proof.rounding import sum_up
 
 MAX_EXPONENT = 400  # so that no entry overflows when it is scaled
 MAX_COST = 2**53  # whole numbers up to this are doubles
+BYTES_PER_COST = 34  # with the temporary arrays behind it
 
 
 class WholeCosts(NamedTuple):
@@ -34,6 +35,7 @@ def whole_costs(problem: Problem, exponent: int, cap: int) -> WholeCosts:
     require(abs(exponent) <= MAX_EXPONENT, "the exponent is out of range")
     require(0 < cap <= MAX_COST, "the cap is out of range")
     layout, unit = problem.layout, math.ldexp(1.0, exponent)
+    problem.budget.require(BYTES_PER_COST * layout.entry_count)
     multiples = _multiples_above(problem.entries.highs(), unit)
     tops = np.maximum.reduceat(multiples, layout.table_offsets[:-1])
     costs = np.repeat(np.where(tops > -np.inf, tops, 0), layout.sizes) - multiples

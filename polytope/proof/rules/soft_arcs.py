@@ -26,6 +26,7 @@ DEAD = 2**30  # above any sum of a variable's cost and messages
 BATCH_MESSAGES = 2**22  # entries, in the messages of one batch
 BLOCK = 2**18  # entries of a temporary array that stays in the cache
 BYTES_PER_MESSAGE = 48  # of a batch at work, with its temporary arrays
+TABLE_COPIES = 5  # of the pairs' costs: as given, in each direction, and two temporary ones
 
 
 @rule
@@ -40,12 +41,13 @@ def soft_arc_search(
     whole = whole_costs(problem, exponent, cap)
     require(0 <= limit <= cap, "the limit is out of range")
     tables = pair_tables(problem, whole.costs, np.int16 if cap <= NARROW_CAP else np.int32)
+    upper = whole.upper(limit)
+    del whole  # the replay does not count its costs against the memory limit
     _validate_stages(tables, stages, cap)
     tree = _validated_tree(moves, sides, *tables.exists.shape)
 
     left_open = _Replay(tables, stages, cap, limit, problem.budget).open_nodes(tree)
     live_states = left_open[:, tables.exists]
-    upper = whole.upper(limit)
 
     def make(index: int) -> Problem:
         if index == 0:
@@ -139,6 +141,8 @@ def _stages_of(tables: PairTables, stages: Ints, budget: Budget) -> list[_Stage]
 class _Replay:
     def __init__(self, tables: PairTables, stages: Ints, cap: int, limit: int, budget: Budget) -> None:
         self.tables, self.cap, self.limit, self.budget = tables, cap, limit, budget
+        self.table_bytes = TABLE_COPIES * tables.pairs.nbytes
+        budget.require(self.table_bytes)
         self.directions = _stages_of(tables, stages, budget), _stages_of(tables, -stages, budget)
         slots = max((stage.incident.size for stage in self.directions[0]), default=0)
         self.node_entries = tables.own.shape[1] * (len(tables.ends) + len(stages) + slots + 1)
@@ -151,7 +155,7 @@ class _Replay:
         waiting = [(0, _Batch(np.zeros(1, np.int64), exists[:, :, None].copy(), floors, messages))]
         left_open: dict[int, Bools] = {}
         while waiting:
-            held = sum(array.nbytes for _, batch in waiting for array in batch)
+            held = self.table_bytes + sum(array.nbytes for _, batch in waiting for array in batch)
             level, batch = waiting.pop()
             working = BYTES_PER_MESSAGE * self.node_entries * len(batch.nodes)
             self.budget.require(held + working + len(left_open) * (3 * exists.size + 200))
