@@ -112,7 +112,7 @@ class Components:
         self._graph, self._cubes, self._nogoods, self._budget = graph, cubes, nogoods, budget
         self._rows = rows = Implications(cubes, budget)
         count = len(graph.edges.lengths)
-        self._bytes = rows.bytes + 16 * count * rows.context_words
+        self.bytes = rows.bytes + 16 * count * rows.context_words
         self._hold(count + len(graph.edges.values) + len(graph.reasons) + len(graph.children.values))
         self.blocks = graph.blocks(rows.context_words, budget)
         self._keys = np.zeros((count, rows.key_words), np.int64)
@@ -158,8 +158,8 @@ class Components:
         return self._cubes.component(booleans, members_of(self._keys[node : node + 1, self._rows.words :])[1])
 
     def _hold(self, items: int) -> None:
-        self._bytes += BYTES_PER_ITEM * items
-        self._budget.require(self._bytes)
+        self.bytes += BYTES_PER_ITEM * items
+        self._budget.require(self.bytes)
 
     def _gather(self, block: Block) -> None:
         """Each node's Booleans, and all that they touch, from its own and its children's."""
@@ -195,7 +195,7 @@ class Components:
         reasons = graph.reasons[graph.steps.span(block.edges)]
         steps = np.flatnonzero(reasons != NONE)
         lengths = nogoods.lengths[reasons[steps]]
-        self._budget.require(self._bytes + BYTES_PER_ITEM * int(lengths.sum()))
+        self._budget.require(self.bytes + BYTES_PER_ITEM * int(lengths.sum()))
         users, members = np.repeat(steps, lengths), nogoods.rows(reasons[steps])
         may_fail = holds(history, befores[users], rows.place_of(members ^ 1))
         require(np.all(members[may_fail] == literals[users[may_fail]] ^ 1), "a step's premise is not known")

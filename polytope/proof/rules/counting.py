@@ -68,8 +68,9 @@ def count(
     wanted = weights != 0
     wanted[: 2 * cubes.boolean_count] |= marginals | np.repeat(maximised, 2)
     values = _Values(problem, graph, list(zip(components.blocks, components.check(wanted), strict=True)))
+    leaf_budget = budget.within(memory=budget.memory - components.bytes)
     for leaf in graph.leaves().tolist():
-        values.lows[leaf], values.highs[leaf] = log_count(components.of_leaf(leaf), budget)
+        values.lows[leaf], values.highs[leaf] = log_count(components.of_leaf(leaf), leaf_budget)
     values.evaluate(weights, is_sum, LN_2_ABOVE * components.count_among(~maximised).astype(float))
 
     error = _encoding_error(problem, cubes)
