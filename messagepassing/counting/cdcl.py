@@ -2,6 +2,7 @@
 
 The solver holds a model of all the nogoods, and `satisfy` repairs it to agree with new assumptions.
 Propagation leaves no nogood of two literals violated, so the repair looks only at the longer ones.
+In the kernels, `+ 0` widens a 32-bit field to the 64 bits of the other integers.
 """
 
 from typing import NamedTuple
@@ -41,8 +42,21 @@ BOOLEAN_FIELDS = [
     ("varies", bool),  # whether two models have differed on it
 ]
 BOOLEAN = np.dtype(BOOLEAN_FIELDS, align=True)
-COUNT_NAMES = "originals nogoods trail head level facts conflicts struggle focus has_model work pause_at"
-COUNTS = np.dtype([*((name, np.int64) for name in COUNT_NAMES.split()), ("increment", float)])
+COUNT_NAMES = [
+    "originals",
+    "nogoods",
+    "trail",
+    "head",  # the literals of the trail that have been propagated
+    "level",
+    "facts",  # the literals of level 0 that have their own lemma
+    "conflicts",
+    "struggle",  # the conflicts since `satisfy` last had an answer
+    "focus",  # the decisions still to be made on the most active Booleans
+    "has_model",
+    "work",
+    "pause_at",  # so much work
+]
+COUNTS = np.dtype([*((name, np.int64) for name in COUNT_NAMES), ("increment", float)])
 
 
 class Solver(NamedTuple):
@@ -199,22 +213,21 @@ def _visit_watches(solver: Solver, literal: int, scope: Ints) -> int:
         number, side = watch >> 1, watch & 1
         nogood = solver.nogoods[number]
         following, other = nogood.following[side] + 0, nogood.watched[1 - side] + 0
-        leaves = (
-            nogood.used < stale and number >= counts.originals and nogood.end - nogood.start > SHORT_LEMMA
-        )
-        if not (leaves or true[other ^ 1]):
+        is_long_lemma = number >= counts.originals and nogood.end - nogood.start > SHORT_LEMMA
+        unlink = is_long_lemma and nogood.used < stale  # whether the watch quits this literal's list
+        if not (unlink or true[other ^ 1]):
             for member in solver.members[nogood.start : nogood.end]:
                 if not true[member] and member != other:
                     nogood.watched[side] = member
                     nogood.following[side] = solver.watches[member]
                     solver.watches[member] = watch
-                    leaves = True
+                    unlink = True
                     break
-            if not leaves and true[other]:
+            if not unlink and true[other]:
                 return number
-            if not leaves and has_bit(scope, other >> 1):  # a lemma may reach into another component
+            if not unlink and has_bit(scope, other >> 1):  # a lemma may reach into another component
                 assign(solver, other ^ 1, number)
-        if not leaves:
+        if not unlink:
             previous = watch
         elif previous == NONE:
             solver.watches[literal] = following
@@ -331,7 +344,8 @@ def _learn(solver: Solver, conflict: int) -> int:
         unresolved -= is_current
         if is_current or not boolean.derivable:
             boolean.activity += counts.increment
-        if unresolved > 0 if is_current else boolean.derivable:
+        resolves = unresolved > 0 if is_current else boolean.derivable
+        if resolves:
             solver.hints[lemma.hints_end, 0] = literal
             solver.hints[lemma.hints_end, 1] = boolean.reason
             lemma.hints_end += 1
@@ -401,7 +415,8 @@ def satisfy(solver: Solver, base: int, scope: Ints, repairs: bool) -> int:
             backtrack(solver, max(second, base))
             assign(solver, lemma.watched[0] ^ 1, number)
             counts.struggle += 1
-            counts.focus = FOCUSED_DECISIONS * (counts.struggle > EASY_CONFLICTS or not counts.has_model)
+            is_hard = counts.struggle > EASY_CONFLICTS or not counts.has_model
+            counts.focus = FOCUSED_DECISIONS if is_hard else 0
             if counts.struggle % RESTART_CONFLICTS == 0:
                 backtrack(solver, base)
             repaired, unassigned = solver.level_starts[base] + 0, 0
@@ -422,9 +437,8 @@ def satisfy(solver: Solver, base: int, scope: Ints, repairs: bool) -> int:
             repaired += decision == NONE
         if decision == NONE:
             for literal in solver.trail[solver.level_starts[base] : counts.trail]:
-                solver.booleans[literal >> 1].varies |= (
-                    counts.has_model and solver.model[literal >> 1] != literal & 1
-                )
+                if counts.has_model and solver.model[literal >> 1] != literal & 1:
+                    solver.booleans[literal >> 1].varies = True
                 solver.model[literal >> 1] = literal & 1
             backtrack(solver, base)
             counts.has_model = True

@@ -43,19 +43,21 @@ class Graph(NamedTuple):
     children: Ints
 
 
+class UnfinishedEdge(NamedTuple):
+    node: int
+    steps: np.ndarray  # rows of a literal and its reason
+    children: np.ndarray
+
+
 class Snapshot(NamedTuple):
     """The search only appends to its arrays, so their lengths and its stack preserve a moment of it."""
 
     tally: np.void
-    unfinished: list[tuple[int, np.ndarray, np.ndarray]]  # a node, the steps of an edge, and its children
-
-    @property
-    def item_count(self) -> int:
-        return int(self.tally["steps"] + self.tally["children"])
+    unfinished: list[UnfinishedEdge]
 
     @property
     def effort(self) -> int:
-        return self.item_count + int(self.tally["leaf_effort"])
+        return _effort(self.tally)
 
 
 class Counter:
@@ -114,13 +116,12 @@ class Counter:
     @property
     def item_count(self) -> int:
         """The steps and children of all edges."""
-        tally = self._search.tally[0]
-        return int(tally["steps"] + tally["children"])
+        return _item_count(self._search.tally[0])
 
     @property
     def effort(self) -> int:
         """Those, and as many more as would cost what the leaves do."""
-        return self.item_count + int(self._search.tally[0]["leaf_effort"])
+        return _effort(self._search.tally[0])
 
     @property
     def untried_depth(self) -> int:
@@ -154,9 +155,8 @@ class Counter:
         A refusal puts off the next proposal, and by longer the fewer have become leaves so far.
         """
         assert self._leaf_costs is not None
-        search, tally, count = self._search, self._search.tally[0], self._cubes.boolean_count
-        bits = members_of(search.keys[node : node + 1])[1]
-        booleans, tracked = bits[bits < count], bits[bits >= count] - count
+        search, tally = self._search, self._search.tally[0]
+        booleans, tracked = self._component_of(node)
         searching = search.efforts[len(booleans)]
         leaf = planned_leaf(self._cubes, booleans, tracked, self._leaf_costs, searching, budget)
         if leaf is None:
@@ -167,6 +167,12 @@ class Counter:
         self._leaves[node] = leaf.order
         tally["leaf_effort"] += leaf.effort
         search.frames[tally["depth"]]["next_child"] += 1
+
+    def _component_of(self, node: int) -> tuple[Ints, Ints]:
+        """Its Booleans, and its cubes as places of `Cubes.tracked`."""
+        count = self._cubes.boolean_count
+        bits = members_of(self._search.keys[node : node + 1])[1]
+        return bits[bits < count], bits[bits >= count] - count
 
     def true_states(self) -> Bools:
         """For each flat state, whether the latest model has it."""
@@ -191,7 +197,9 @@ class Counter:
         lengths, hint_counts = nogoods["end"] - starts, np.diff(hints_ends, prepend=0)
 
         def hints_of(numbers: Ints) -> np.ndarray:
-            return solver.hints[-ranges(1 - hints_ends[numbers], hint_counts[numbers])]
+            """The solver stores each lemma's hints backwards."""
+            lasts = np.repeat(hints_ends[numbers] - 1, hint_counts[numbers])
+            return solver.hints[lasts - ranges(0, hint_counts[numbers])]
 
         needed = np.arange(len(nogoods)) < originals
         wanted = np.append(np.flatnonzero(lengths <= 1), reasons[reasons >= originals])
@@ -201,9 +209,8 @@ class Counter:
         numbers = np.append(np.cumsum(needed) - 1, NONE)
         kept = np.flatnonzero(needed)[originals:]
         literals, hints = solver.members[ranges(starts[kept], lengths[kept])], hints_of(kept)
-        return Lemmas(lengths[kept], literals, hint_counts[kept], hints[:, 0], numbers[hints[:, 1]]), numbers[
-            reasons
-        ]
+        lemmas = Lemmas(lengths[kept], literals, hint_counts[kept], hints[:, 0], numbers[hints[:, 1]])
+        return lemmas, numbers[reasons]
 
     def graph(self, snapshot: Snapshot | None = None) -> tuple[Lemmas, Graph]:
         """The graph now or at a snapshot. A node still to be searched has a model as its one edge."""
@@ -227,9 +234,8 @@ class Counter:
         parents, children = np.repeat(np.arange(len(edges)), edges["children"]), children.astype(np.int64)
         homes = np.full(count, len(edges))
         np.minimum.at(homes, children, parents)
-        own = self._search.keys[:count, : words_for(booleans)] & bit_row(
-            np.arange(booleans), words_for(booleans)
-        )
+        words = words_for(booleans)
+        own = self._search.keys[:count, :words] & bit_row(np.arange(booleans), words)
         kernels.remove_children(own, self._search.keys, edges["node"][parents].astype(np.int64), children)
 
         node_order = np.argsort(heights, kind="stable")
@@ -255,33 +261,43 @@ class Counter:
             children=numbers[children[ranges(offsets_of(edges["children"])[edge_order], child_counts)]],
         )
 
-    def _unfinished_edges(self) -> list[tuple[int, np.ndarray, np.ndarray]]:
-        """From the top frame down: a node, the steps of an edge of it, and that edge's children."""
+    def _unfinished_edges(self) -> list[UnfinishedEdge]:
+        """From the top frame down."""
         solver, search, tally = self._solver, self._search, self._search.tally[0]
         level_starts = solver.level_starts.copy()
         level_starts[solver.counts[0]["level"] + 1] = solver.counts[0]["trail"]
         no_children = np.zeros(0, np.int32)
 
-        def guessed(node: int) -> tuple[int, np.ndarray, np.ndarray]:
-            bits = members_of(search.keys[node : node + 1])[1]
-            booleans = bits[bits < len(solver.model)]
+        def guessed(node: int) -> UnfinishedEdge:
+            booleans = self._component_of(node)[0]
             literals = 2 * booleans + solver.model[booleans]
-            return node, np.column_stack([literals, np.full(len(literals), NONE)]), no_children
+            steps = np.column_stack([literals, np.full(len(literals), NONE)])
+            return UnfinishedEdge(node, steps, no_children)
 
         edges, end = [], tally["pending"]
         for depth in range(tally["depth"], -1, -1):
             frame = search.frames[depth]
             if frame["phase"] != kernels.DESCEND:
-                if frame["node"] not in search.edges["node"][max(tally["edges"] - 1, 0) : tally["edges"]]:
+                has_edge = tally["edges"] > 0 and search.edges["node"][tally["edges"] - 1] == frame["node"]
+                if not has_edge:
                     edges.append(guessed(frame["node"]))
                 continue
             waiting = search.pending[frame["next_child"] : end]
             edges += map(guessed, waiting[waiting >= frame["first_fresh"]])
             literals = solver.trail[level_starts[depth] : level_starts[depth + 1]]
             steps = np.column_stack([literals, solver.booleans["reason"][literals >> 1]])
-            edges.append((frame["node"], steps, search.pending[frame["first_child"] : end].copy()))
+            children = search.pending[frame["first_child"] : end].copy()
+            edges.append(UnfinishedEdge(frame["node"], steps, children))
             end = frame["first_child"]
         return edges
+
+
+def _item_count(tally: np.void) -> int:
+    return int(tally["steps"] + tally["children"])
+
+
+def _effort(tally: np.void) -> int:
+    return _item_count(tally) + int(tally["leaf_effort"])
 
 
 def _rows_of(cubes: Cubes) -> tuple[Rows, Rows]:

@@ -111,11 +111,12 @@ class Counting:
             return False
         with suppress(OverBudget):
             counter = self._searcher(turn)
-            owed = self._leaf_seconds(counter)
+            owed_before = self._leaf_seconds(counter)
             while not counter.finished:
                 if self._is_hopeless(counter):
                     return False
-                if turn.spent or self._leaf_seconds(counter) - owed > turn.seconds_left:
+                owed = self._leaf_seconds(counter) - owed_before
+                if turn.spent or owed > turn.seconds_left:
                     return True
                 began = clock()
                 counter.advance(self._whole(turn))
@@ -168,7 +169,8 @@ class Counting:
     def _is_hopeless(self, counter: Counter) -> bool:
         """Whether the graph is too large to check, or too many branches at its top are still untried."""
         left = self._ledger.budget.seconds_left
-        spent, whole = self._spent + self._leaf_seconds(counter), self._spent + left
+        spent = self._spent + self._leaf_seconds(counter)
+        whole = self._spent + left
         most_items = tuning.GRAPH_ITEMS_PER_SECOND * max(whole, tuning.LEAST_GRAPH_SECONDS)
         if self._checking_seconds(counter) > left or counter.item_count > most_items:
             return True
@@ -188,9 +190,8 @@ class Counting:
     def _keep_part(self, counter: Counter) -> None:
         if counter.finished or not counter.has_graph:
             return
-        is_cheap = (
-            self._checking_seconds(counter) < tuning.PART_CHECK_SHARE * self._ledger.budget.seconds_left
-        )
+        left = self._ledger.budget.seconds_left
+        is_cheap = self._checking_seconds(counter) < tuning.PART_CHECK_SHARE * left
         if self._part is None or (is_cheap and counter.effort > 2 * self._part.effort):
             self._part = counter.snapshot()
 

@@ -51,7 +51,8 @@ def _count(ledger: Ledger, problem: Problem, share: Budget) -> Problem:
                 return counting.problem
         if counting.elimination_seconds < tuning.LEAST_COUNTING_SECONDS:
             return counting.problem
-        if counting.search(share.within(min(brief, counting.elimination_seconds))):
+        needs_more = counting.search(share.within(min(brief, counting.elimination_seconds)))
+        if needs_more:
             spare = _seconds_to_spare(ledger, counting.problem)
             if spare == math.inf:
                 _search_at_length(ledger, counting, share)
