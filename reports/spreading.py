@@ -48,11 +48,11 @@ def spin_glass(spins: int, seed: int) -> Model:
 
 
 CASES: dict[str, tuple[str, Callable[[], Model]]] = {
-    "spin glass 125": ("map", partial(spin_glass, 125, 0)),
+    "spin glass 125": ("map", partial(spin_glass, 125, 2)),
     "random factors 110": ("pr", partial(generators.random_factor_graph, 110, 130)),
-    "Potts grid 17": ("pr", partial(generators.potts, 17)),
+    "Potts grid 17 × 20": ("pr", partial(generators.potts, 17, 20)),
     "QUBO 220": ("map", partial(qubo, 220, 2)),
-    "max-cut 118": ("map", partial(dense_cut, 118, 1)),
+    "max-cut 130": ("map", partial(dense_cut, 130, 3)),
     "max-cut 122": ("map", partial(dense_cut, 122, 3)),
 }
 

@@ -42,7 +42,8 @@ def reopener(ledger: Ledger, root: Problem) -> Callable[[Problem, Bound], Leaf]:
     vectors = random_vectors(nodes)
 
     def reopen(problem: Problem, bound: Bound) -> Leaf:
-        return strategy.leaf(problem, bound, _WarmStart(vectors, _pool_in(bound.step, nodes)))
+        start = _WarmStart(vectors, _pool_in(bound.step, nodes), is_random=True)
+        return strategy.leaf(problem, bound, start)
 
     return reopen
 
@@ -52,6 +53,7 @@ class _WarmStart(NamedTuple):
 
     vectors: Singles
     pool: Hypermetrics
+    is_random: bool = False  # whether the vectors know nothing of the multipliers
 
 
 class _Descent:
@@ -65,6 +67,8 @@ class _Descent:
         merging[form.groups, np.arange(len(form.groups))] = form.signs
         pool = start.pool.renamed(form.groups, form.signs < 0)
         self.relaxation = LowRankRelaxation(form.matrix, merging @ start.vectors, pool)
+        if start.is_random and len(pool.sizes):  # a round would adapt the multipliers to those vectors
+            self.relaxation.settle(tuning.REOPENING_ITERATIONS, problem.budget)
         self._dual: SpinDual | None = None
         self._history: list[tuple[int, float]] = []  # the rounds and the bound at each measurement
         self._spins, self._spins_value = np.ones(len(form.matrix)), -math.inf  # the best, less the constant

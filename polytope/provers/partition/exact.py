@@ -58,14 +58,17 @@ class ExactSum:
         """The smallest form from which all that is asked for lifts by itself."""
         return self.stages[0]
 
+    @property
+    def seconds(self) -> float:
+        """That the sum is predicted to take; infinite until it is planned."""
+        return self.planner.tree.seconds if self.planner.tree else math.inf
+
     def is_within(self, budget: Budget) -> bool:
         """Whether the sum is planned, and takes at most half of the time."""
-        tree = self.planner.tree
-        return tree is not None and tree.seconds < seconds_for_sums(self.problem, budget) / 2
+        return self.seconds < seconds_for_sums(self.problem, budget) / 2
 
     def is_hopeless(self, budget: Budget) -> bool:
-        seconds = self.planner.tree.seconds if self.planner.tree else math.inf
-        return seconds > tuning.HOPELESS_SUM * seconds_for_sums(self.problem, budget)
+        return self.seconds > tuning.HOPELESS_SUM * seconds_for_sums(self.problem, budget)
 
     def run(self, budget: Budget, longest: float = math.inf, ledger: Ledger | None = None) -> Bound | None:
         """Sum unless that would pass `longest` seconds or the budget. Planning may take half as long.

@@ -82,6 +82,8 @@ def _prove_whole(ledger: Ledger) -> None:
     rough = budget.fraction(tuning.ROUGH_BOUND_SHARE)
     if plan.is_hopeless(budget):
         rough = rough.within(tuning.BRIEF_ROUGH_BOUND_SECONDS)
+    elif plan.is_within(budget):
+        rough = rough.within(tuning.ROUGH_BOUND_OF_SUM * plan.seconds)
     mini_buckets.bound_sum(ledger, plan.problem, rough, quick=True)
     if ledger.answered:
         return
