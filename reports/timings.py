@@ -117,7 +117,7 @@ def as_process(job: Job, model: Path) -> Measurement:
     elif "rows" in job.options and not process.returncode:
         outcome = "done"  # its summary is on the standard error
     elif complaints:
-        outcome = complaints[-1]
+        outcome = complaints[-1].replace(f"{model.parent}/", "")
     else:
         outcome = outcome_of(json.loads(printed)) if printed else "killed"
     return Measurement(seconds, usage.ru_maxrss // 1000, outcome)

@@ -108,15 +108,20 @@ class Sizing:
             self._consider(self._greedy_order(tries, cost, budget), cost)
 
     def anneal(self, work: float, exact_work: float, budget: Budget) -> None:
-        """Anneal fresh orders and, for a maximum, reheat the best. None can keep some variables for last."""
-        if not self.maximised.any():
-            cost = self._cost(self._excess(work, budget), exact_work, budget.memory)
-            self._anneal_afresh(cost, exact_work, budget)
-        elif self.maximised.all():
-            cost = self._cost(self._splits(work, budget), exact_work, budget.memory)
-            self._anneal_afresh(cost, exact_work, budget)
-            if self._annealed:
-                self._reheat(cost, exact_work, budget)
+        """Anneal fresh orders and, for a maximum, reheat the best. None can keep some variables for last.
+
+        Splits compare only annealed orders. A grid's greedy one has more splits, and still the better bound.
+        """
+        is_maximum = self.maximised.all()
+        if self.maximised.any() and not is_maximum:
+            return
+        if not (is_maximum and self._annealed):
+            by_excess = self._cost(self._excess(work, budget), exact_work, budget.memory)
+            self._anneal_afresh(by_excess, exact_work, budget)
+        if is_maximum and self._annealed:
+            by_splits = self._cost(self._splits(work, budget), exact_work, budget.memory)
+            self._anneal_afresh(by_splits, exact_work, budget)
+            self._reheat(by_splits, exact_work, budget)
 
     def _anneal_afresh(self, cost: Cost, exact_work: float, budget: Budget) -> None:
         """From min-fill, each time twice as slowly as the last, while that makes the cliques smaller."""

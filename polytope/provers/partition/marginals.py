@@ -111,9 +111,11 @@ def bound_each_state(ledger: Ledger, turn: Budget) -> bool:
     gap = tolerance(0, ledger.gap)
     for variable in variables:
         split = condition(problem, variable)
-        parts = [Ledger(part(split, state), gap) for state in range(split.junction.count)]
-        for each in parts:
+        bounds = []
+        for state in range(split.junction.count):  # one at a time, since each part copies the tables
             turn.require()
-            mini_buckets.bound_sum(each, each.problem, turn.within(seconds))
-        ledger.offer(join(*(each.best() for each in parts)), "restricted sums")
+            restricted = Ledger(part(split, state), gap)
+            mini_buckets.bound_sum(restricted, restricted.problem, turn.within(seconds))
+            bounds.append(restricted.best())
+        ledger.offer(join(*bounds), "restricted sums")
     return False

@@ -79,3 +79,12 @@ def test_the_narrowest_order_returns_once_it_allows_exact_elimination():
     sizing.order = measure_order(layout, np.random.default_rng(0).permutation(100))
     sizing.reorder(1e4, 2 * narrowest.total, Budget())
     assert sizing.order is narrowest
+
+
+def test_a_wide_grid_keeps_its_greedy_order_though_an_annealed_one_has_fewer_splits():
+    layout = reference.graph_of(generators.potts(20, states=4)).layout
+    sizing = Sizing(layout, np.ones(400, bool))
+    sizing.reorder(1e6, 0, Budget())
+    greedy = sizing.order
+    sizing.anneal(1e6, 0, Budget())
+    assert sizing.order is greedy

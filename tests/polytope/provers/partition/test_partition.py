@@ -198,3 +198,15 @@ def test_a_sum_that_gives_up_for_memory_says_so():
     prove_sum(ledger)
     assert not ledger.closed
     assert ledger.budget.shortage.is_set()
+
+
+def test_restricted_sums_hold_one_copy_of_the_tables_at_a_time(monkeypatch):
+    monkeypatch.setattr(mini_buckets, "bound_sum", lambda *_: False)
+    problem = pose(generators.chain(2, states=100, tables="random"), Question("mar"), Budget())
+    ledger = Ledger(problem, wants_marginals=True)
+    tracemalloc.start()
+    try:
+        bound_each_state(ledger, Budget())
+        assert tracemalloc.get_traced_memory()[1] < 30 * problem.graph.theta.nbytes
+    finally:
+        tracemalloc.stop()
