@@ -182,6 +182,7 @@ TRIAL_WORK = 2e9  # 40 ms, which a model that message passing would close hardly
 TRIAL_DIVES = 5  # a search with room for fewer nodes than so many for each variable will not finish
 PROMISING_SKIPS = 8  # each subtree that the trial skipped about doubles the whole
 SHRUNK_SHARE = 0.5  # of the entries; a search on whole costs is about twice as fast
+LEAST_CLUSTERED_DENSITY = 3  # pairs for each variable, which no planar model has; mini-buckets suit those
 MOST_SOFT_ARC_VARIABLES = 1000  # with more, a step hardly ends one dive, and clustering takes cubic time
 STABLE_SETS_WEIGHT = 10.0  # a round that is cut short is lost, so it needs long turns
 BRANCH_ON_CLIQUES_WEIGHT = 5.0  # the main prover of packing problems

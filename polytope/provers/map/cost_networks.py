@@ -64,7 +64,7 @@ class CostSearches:
             return  # the rest are for problems on which the relaxation says little
         if not within_reach:
             yield FallingCeilings(self._ledger, pairs), tuning.FALLING_CEILINGS_WEIGHT
-        if pairs.layout.variable_count > tuning.FIRST_CLUSTER_SIZE:
+        if _has_dense_clusters(pairs):
             clusters = NestedClusters(self._ledger, pairs)
             yield clusters, tuning.NESTED_CLUSTERS_WEIGHT
             neighbourhoods = VariableNeighbourhoods(self._ledger, pairs, clusters.optima)
@@ -102,6 +102,12 @@ def suits_soft_arcs(problem: Problem) -> bool:
     if layout.variable_count > tuning.MOST_SOFT_ARC_VARIABLES:
         return False
     return layout.factor_count * int(layout.cardinalities.max()) ** 2 <= tuning.MOST_SOFT_ARC_ENTRIES
+
+
+def _has_dense_clusters(pairs: Problem) -> bool:
+    count = pairs.layout.variable_count
+    density = (pairs.layout.factor_count - count) / count
+    return count > tuning.FIRST_CLUSTER_SIZE and density >= tuning.LEAST_CLUSTERED_DENSITY
 
 
 def _as_packing(ledger: Ledger, problem: Problem) -> Problem | None:
