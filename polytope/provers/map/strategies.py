@@ -21,6 +21,7 @@ class TreeSearch(NamedTuple):
     mark: str  # a rule that its proofs use, and none of those listed after it
     suits: Callable[[FactorGraph], bool] = lambda _: True
     is_worth_farming: bool = True  # which it is not, if its steps take as long to replay as to find
+    keeps_layout: bool = False  # whether each of its leaves has the root's tables
 
 
 def _is_cut(graph: FactorGraph) -> bool:
@@ -28,12 +29,12 @@ def _is_cut(graph: FactorGraph) -> bool:
 
 
 TREE_SEARCHES = {  # by the name of the tree
-    "semidefinite branch and bound": TreeSearch("branch_on_spins", "hypermetric", _is_cut),
+    "semidefinite branch and bound": TreeSearch("branch_on_spins", "hypermetric", _is_cut, keeps_layout=True),
     "search with soft arc consistency": TreeSearch(
         "soft_arc_search", "soft_arc_search", lambda graph: graph.is_pairwise, is_worth_farming=False
     ),
     "branch and cut with cliques": TreeSearch("branch_on_cliques", "add_cliques"),
-    "branch and cut": TreeSearch("branch_and_cut", "add_cycles", _is_cut),
+    "branch and cut": TreeSearch("branch_and_cut", "add_cycles", _is_cut, keeps_layout=True),
     "branch and bound": TreeSearch("branch_on_states", "branch"),
 }
 
@@ -54,6 +55,9 @@ class Reopening:
         return Leaf(problem.under(self._ledger.budget), bound, self._expand, size)
 
     def _expand(self, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
+        is_reduced = leaf.problem.layout.entry_count != self._root.layout.entry_count
+        if is_reduced and TREE_SEARCHES[self._name].keeps_layout:
+            return Expansion(leaf.bound)  # another prover wrote it, so it is left to a fresh search
         whole = self._reopen(leaf.problem, leaf.bound)
         return whole.expand(whole, cutoff, turn)
 

@@ -9,11 +9,17 @@ import pytest
 
 import messagepassing
 import polytope
-from messagepassing import InputError, generators
+from messagepassing import Budget, InputError, generators
 from polytope.cli import run
 from polytope.proof.certificate import Certificate
+from polytope.proof.questions import Question
+from polytope.proof.rules.maxima import factorwise
+from polytope.proof.rules.reductions import fix
+from polytope.proof.verdict import pose
 from polytope.provers import tuning
+from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_bound import BranchAndBound
+from polytope.provers.map.strategies import Reopening
 from polytope.provers.partition import contraction
 from tests import reference
 from tests.polytope.proof import recipes
@@ -151,3 +157,11 @@ def test_the_command_keeps_a_file_that_it_cannot_resume_from(tmp_path, capsys):
     assert run(again) == 2
     assert capsys.readouterr().err.count("\n") == 1
     assert path.read_text() == cut
+
+
+@pytest.mark.parametrize("name", ["semidefinite branch and bound", "branch and cut"])
+def test_a_leaf_that_another_prover_reduced_is_not_reopened(name):
+    root = pose(generators.complete(5), Question("map"), Budget())
+    reduced = fix(root, np.array([0, 1, -1, -1, -1]))
+    leaf = Reopening(name, Ledger(root), root).leaf(reduced, factorwise(reduced))
+    assert not leaf.expand(leaf, -np.inf, Budget()).children
