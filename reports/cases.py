@@ -10,7 +10,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 import timeit
 import warnings
 from collections.abc import Callable, Iterator
@@ -22,6 +21,7 @@ import pandas as pd
 
 import polytope
 from messagepassing import Model, generators, read
+from reports.measuring import POLYTOPE_COMMAND, timed
 
 NETWORKS = ("alarm", "hepar2", "win95pts", "andes", "pigs")
 BLANK_SHARE = 0.3
@@ -48,13 +48,16 @@ def workload(model: Model, count: int, seed: int = 0) -> tuple[pd.DataFrame, lis
     for leaf in sorted(set(samples) - set(inner)):
         labels = np.array(model.state_names[leaf], object)[samples[leaf]]
         cells[model.variable_name(leaf)] = np.where(rng.random(count) < BLANK_SHARE, None, labels)
-    return pd.DataFrame(cells), [
-        model.variable_name(variable) for variable in rng.choice(inner, 3, replace=False)
-    ]
+    query = [model.variable_name(variable) for variable in rng.choice(inner, 3, replace=False)]
+    return pd.DataFrame(cells), query
 
 
 def observations(frame: pd.DataFrame) -> Iterator[dict[str, str]]:
     return ({name: cell for name, cell in row.items() if pd.notna(cell)} for row in frame.to_dict("records"))
+
+
+def by_polytope(model: Model, frame: pd.DataFrame, query: list[str]) -> pd.DataFrame:
+    return polytope.solve_rows(model, frame, "mar", query=query, threads=1).to_frame()
 
 
 def by_pyagrum(path: Path, query: list[str]) -> Callable[[pd.DataFrame], pd.DataFrame]:
@@ -91,10 +94,7 @@ def by_pgmpy(path: Path, query: list[str]) -> Callable[[pd.DataFrame], pd.DataFr
     return answer
 
 
-def timed(function: Callable[[], object]) -> tuple[float, object]:
-    started = time.perf_counter()
-    result = function()
-    return time.perf_counter() - started, result
+PEERS = {"pyagrum": (by_pyagrum, 100), "pgmpy": (by_pgmpy, 10)}  # with the number of rows that each gets
 
 
 def tables(folder: Path, count: int, seed: int, peers: list[str]) -> Iterator[dict[str, object]]:
@@ -103,16 +103,14 @@ def tables(folder: Path, count: int, seed: int, peers: list[str]) -> Iterator[di
         path = folder / f"{name}.bif"
         model = read(path)
         frame, query = workload(model, count, seed)
-        solve = partial(polytope.solve_rows, model, frame, "mar", query=query, threads=1)
-        seconds, ours = min(
-            (timed(lambda solve=solve: solve().to_frame()) for _ in range(2)), key=lambda pair: pair[0]
-        )
+        first_seconds, ours = timed(by_polytope, model, frame, query)
+        seconds = min(first_seconds, timed(by_polytope, model, frame, query)[0])
         assert set(ours["status"]) == {"solved"}
         result = {"network": name, "rows": count, "polytope": 1e3 * seconds / count}
-        for peer, first in (by_pyagrum, 100), (by_pgmpy, 10):
-            label, some = peer.__name__.removeprefix("by_"), frame[:first]
+        for label, (peer, first) in PEERS.items():
             if label in peers:
-                seconds, theirs = timed(partial(peer(path, query), some))
+                some = frame[:first]
+                seconds, theirs = timed(peer(path, query), some)
                 assert np.allclose(ours.filter(regex=r"^P\(.*\)$")[:first], theirs, atol=1e-5)
                 result[label] = 1e3 * seconds / len(some)
                 result[f"{label} / polytope"] = result[label] / result["polytope"]
@@ -147,38 +145,30 @@ def small_solves() -> Iterator[dict[str, object]]:
     cliques = Model.from_tables([3] * 50_000, [(scopes, rng.normal(size=(len(scopes), 3, 3)))], log=True)
     for task in ("map", "pr", "mar", "mmap"):
         query = np.flatnonzero(rng.random(50_000) < 0.4) if task == "mmap" else None
-        seconds, solution = timed(partial(polytope.solve, cliques, task, query=query))
+        seconds, solution = timed(polytope.solve, cliques, task, query=query)
         assert solution.status == "solved"
         yield {"case": f"10,000 cliques, {task}", "ms": 1e3 * seconds}
 
 
 def fresh_processes(folder: Path) -> Iterator[dict[str, object]]:
     """Whole commands with an empty cache of kernels, and the peak memory of 100,000 rows (on Linux)."""
-    alarm, command = (
-        str(folder / "alarm.bif"),
-        [sys.executable, "-c", "from polytope.cli import main; main()", "solve"],
-    )
+    alarm = str(folder / "alarm.bif")
     with tempfile.TemporaryDirectory() as scratch:
         run = partial(subprocess.check_output, env=os.environ | {"NUMBA_CACHE_DIR": scratch})
         frame, query = workload(read(alarm), 100_000)
         frame.to_pickle(f"{scratch}/cases.pickle")
         frame.to_csv(f"{scratch}/cases.csv", index=False)
         Path(scratch, "query").write_text(" ".join(query))
-        rows = [
-            "--rows",
-            f"{scratch}/cases.csv",
-            "--query",
-            f"{scratch}/query",
-            "--output",
-            f"{scratch}/out.csv",
-        ]
+        files = {"rows": "cases.csv", "query": "query", "output": "out.csv"}
+        rows = [f"--{option}={scratch}/{name}" for option, name in files.items()]
         commands = {
             "the README's first command": ["examples/sprinkler.bif"],
             "mar on alarm": [alarm, "--task", "mar"],
             "100,000 rows of alarm, CSV to CSV": [alarm, "--task", "mar", *rows],
         }
         for name, arguments in commands.items():
-            yield {"case": name, "ms": 1e3 * timed(partial(run, [*command, *arguments]))[0]}
+            seconds, _ = timed(run, [*POLYTOPE_COMMAND, "solve", *arguments])
+            yield {"case": name, "ms": 1e3 * seconds}
         peak = run([sys.executable, "-c", PEAK, alarm, f"{scratch}/cases.pickle", *query])
         yield {"case": "100,000 rows of alarm, DataFrame in and out", "MB": int(peak) * 1024 / 1e6}
 
@@ -188,7 +178,7 @@ def main() -> None:
     parser.add_argument("networks", type=Path)
     parser.add_argument("--rows", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--peers", nargs="*", default=["pyagrum", "pgmpy"])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--only", choices=["tables", "small"])
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FutureWarning)

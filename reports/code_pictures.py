@@ -6,7 +6,7 @@ import numpy as np
 import polytope
 from messagepassing import decode_syndrome, from_check_matrix, from_stim, infer
 from reports.codes import BITS, regular_code, surface_code_errors
-from reports.common import save_figure
+from reports.figures import save_figure
 
 SWEEPS = 8
 

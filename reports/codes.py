@@ -1,7 +1,6 @@
 """Structured factors at full size: LDPC words, surface-code shots and a diagnosis network, beside peers."""
 
 import argparse
-import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -13,26 +12,20 @@ from scipy import sparse
 import polytope
 from messagepassing import Model, decode_syndrome, from_check_matrix, from_stim, infer
 from messagepassing.factors import NoisyOr
-from reports.common import save_table
+from reports.measuring import timed
+from reports.tables import save_table
 
 Row = dict[str, object]
 BITS = 1000
-CHANNELS = {
-    6: (0.03, 0.06),
-    32: (0.002, 0.004),
-}  # the checks' degree: flip probabilities below BP's threshold
-
-
-def timed(work: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[float, Any]:
-    """Milliseconds, and the result."""
-    started = time.perf_counter()
-    result = work(*arguments, **options)
-    return 1000 * (time.perf_counter() - started), result
+# For each degree of the checks, flip probabilities below BP's threshold
+CHANNELS = {6: (0.03, 0.06), 32: (0.002, 0.004)}
+CAUSES, FINDINGS = 200, 12
 
 
 def row(case: str, method: str, runs: list[tuple[float, bool]]) -> Row:
-    times, successes = np.array(runs).T
-    median, slow, slowest = np.percentile(times, [50, 90, 100]).tolist()
+    """From the seconds of each run, and whether it succeeded."""
+    seconds, successes = np.array(runs).T
+    median, slow, slowest = np.percentile(1000 * seconds, [50, 90, 100]).tolist()
     figures = {"median_ms": median, "p90_ms": slow, "most_ms": slowest}
     print(f"{case:32}{method:22}{median:9.2f}{slow:9.2f}{slowest:9.1f}  {successes.sum():.0f}/{len(runs)}")
     return {"case": case, "method": method, **figures, "successes": int(successes.sum()), "runs": len(runs)}
@@ -90,9 +83,8 @@ def integer_program(model: Model, errors: int, syndrome: np.ndarray, costs: np.n
     """The least cost by HiGHS, over H x − 2 z = syndrome with whole z."""
     checks = [factor.scope[:-1] for factor in model.structured[: len(syndrome)]]
     cells = np.repeat(np.arange(len(checks)), [*map(len, checks)]), np.concatenate(checks)
-    rows = sparse.hstack(
-        [sparse.csr_array((np.ones(len(cells[0])), cells)), -2 * sparse.eye(len(checks))]
-    ).tocsr()
+    parity_checks = sparse.csr_array((np.ones(len(cells[0])), cells))
+    rows = sparse.hstack([parity_checks, -2 * sparse.eye(len(checks))]).tocsr()
     count, highs = errors + len(checks), highspy.Highs()
     highs.silent()
     highs.setOptionValue("mip_rel_gap", 0.0)
@@ -139,32 +131,32 @@ def surface_code(shots: int, seed: int) -> Iterator[Row]:
         yield row("surface code, d = 5, p = 0.003", method, timings[1:])
 
 
-def diagnosis_network(rng: np.random.Generator, causes: int = 200, findings: int = 12) -> Model:
-    chances = rng.uniform(0.001, 0.1, causes)
-    priors = np.arange(causes)[:, None], np.column_stack([1 - chances, chances])
+def diagnosis_network(rng: np.random.Generator) -> Model:
+    chances = rng.uniform(0.001, 0.1, CAUSES)
+    priors = np.arange(CAUSES)[:, None], np.column_stack([1 - chances, chances])
     gates = [
-        NoisyOr(rng.choice(causes, 40, replace=False), causes + finding, rng.uniform(0.1, 0.9, 40), leak=0.01)
-        for finding in range(findings)
+        NoisyOr(rng.choice(CAUSES, 40, replace=False), CAUSES + finding, rng.uniform(0.1, 0.9, 40), leak=0.01)
+        for finding in range(FINDINGS)
     ]
-    return Model.from_tables([2] * (causes + findings), [priors, *gates])
+    return Model.from_tables([2] * (CAUSES + FINDINGS), [priors, *gates])
 
 
 def diagnoses(networks: int, seed: int) -> Iterator[Row]:
     rng, runs = np.random.default_rng(seed), []
-    evidence = dict.fromkeys(range(200, 212), 1)
+    evidence = dict.fromkeys(range(CAUSES, CAUSES + FINDINGS), 1)
     for _ in range(networks + 1):
-        taken, solution = timed(
-            polytope.solve, diagnosis_network(rng), "mar", evidence=evidence, time_limit=10
-        )
+        model = diagnosis_network(rng)
+        taken, solution = timed(polytope.solve, model, "mar", evidence=evidence, time_limit=10)
         runs.append((taken, solution.status == "solved"))
-    yield row("noisy-OR, 200 causes", "solve mar", runs[1:])
+    yield row(f"noisy-OR, {CAUSES} causes", "solve mar", runs[1:])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=20, help="words for each code; ten times as many shots")
     parser.add_argument("--seed", type=int, default=0)
-    runs, seed = vars(parser.parse_args()).values()
+    options = parser.parse_args()
+    runs, seed = options.runs, options.seed
     rows = [*surface_code(10 * runs, seed), *diagnoses(1 + runs // 5, seed)]
     for degree, chances in CHANNELS.items():
         for chance in chances:

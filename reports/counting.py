@@ -5,13 +5,12 @@ Each must be a formula: binary variables, weights of 0 and 1, and no evidence.
 """
 
 import argparse
-import csv
 import math
 import multiprocessing
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
+from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +19,8 @@ import polytope
 from messagepassing import Model, read
 from messagepassing.arrays import offsets_of
 from messagepassing.cubes import states_at
-from reports.common import save_table
+from reports.measuring import timed
+from reports.tables import listed_cases, markdown_row, markdown_table, save_table
 
 NAME = "counting"
 START_SECONDS = 10.0  # allowed beyond the limit, for a process to start and read the model
@@ -51,22 +51,18 @@ def by_ganak(model: Model, _limit: float) -> Count:
     counter = pyganak.Counter()
     counter.new_vars(model.layout.variable_count)
     counter.add_clauses(clauses_of(model))
-    began = time.perf_counter()
-    count = counter.count()
-    return Count(math.log(count) if count else -math.inf, time.perf_counter() - began)
+    seconds, count = timed(counter.count)
+    return Count(math.log(count) if count else -math.inf, seconds)
 
 
 def by_polytope(model: Model, limit: float) -> Count:
     with tempfile.TemporaryDirectory() as folder:
         certificate = Path(folder, "proof.json")
-        began = time.perf_counter()
-        polytope.solve(model, "pr", time_limit=limit, threads=1, certificate=certificate)
-        solved = time.perf_counter()
-        verdict = polytope.check(model, certificate)
-        checked = time.perf_counter()
+        seconds, _ = timed(polytope.solve, model, "pr", time_limit=limit, threads=1, certificate=certificate)
+        check_seconds, verdict = timed(polytope.check, model, certificate)
         if verdict.status == "bounded":
             return Count()
-        return Count(verdict.upper, solved - began, checked - solved, certificate.stat().st_size / 1e6)
+        return Count(verdict.upper, seconds, check_seconds, certificate.stat().st_size / 1e6)
 
 
 def in_fresh_process(counter: Callable[[Model, float], Count], model: Model, limit: float) -> Count:
@@ -84,13 +80,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--time-limit", type=float, default=60.0)
-    parser.add_argument("--name", default="", help="only the models whose path contains this")
+    parser.add_argument("--name", default="", help="only the models with this in their paths; saves no table")
     options = parser.parse_args()
-    cases = csv.DictReader((options.models / "cases.tsv").read_text().splitlines(), delimiter="\t")
+    cases = listed_cases(options.models)
     names = [case["model"] for case in cases if (case["family"], case["task"]) == ("sat", "pr")]
 
     rows, ratios = [], []
-    print("| Formula | ln Z | Ganak, s | `solve`, s | `check`, s | Certificate, MB |\n" + "|---" * 6 + "|")
+    print(markdown_table(["Formula", "ln Z", "Ganak, s", "`solve`, s", "`check`, s", "Certificate, MB"]))
     for name in (name for name in names if options.name in name):
         model = read(options.models / name)
         if not rows:
@@ -102,12 +98,14 @@ def main() -> None:
         if max(theirs.seconds, ours.seconds) < math.inf:
             ratios.append(theirs.seconds / ours.seconds)
         rows.append({"model": name, "ganak_seconds": theirs.seconds, **ours._asdict()})
-        figures = " | ".join(f"{figure:.2f}" for figure in (theirs.seconds, *ours[1:]))
-        print(f"| {Path(name).name} | {ours.log_count:.4f} | {figures} |", flush=True)
-    if ratios:
+        figures = (f"{figure:.2f}" for figure in (theirs.seconds, *ours[1:]))
+        print(markdown_row([Path(name).name, f"{ours.log_count:.4f}", *figures]), flush=True)
+    if not ratios:
+        return
+    if not options.name:
         save_table(rows, NAME)
-        speed_up = np.exp(np.mean(np.log(ratios)))
-        print(f"Both solve {len(ratios)} of {len(rows)}. The geometric mean speed-up is {speed_up:.2f}.")
+    speed_up = geometric_mean(ratios)
+    print(f"Both solve {len(ratios)} of {len(rows)}. The geometric mean speed-up is {speed_up:.2f}.")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ python -m reports.drawn FOLDER [--seed 1]
 """
 
 import argparse
-import csv
 import itertools
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ import numpy as np
 
 from messagepassing import Model, generators
 from messagepassing.formats import write
+from reports.tables import CASES_FILE, write_rows
 
 
 def random_pairs(count: int, density: float, rng: np.random.Generator) -> list[tuple[int, int]]:
@@ -123,10 +123,7 @@ def main() -> None:
     folder = arguments.folder
     folder.mkdir(parents=True)
     rows = [draw(family, size, arguments.seed, folder) for family in FAMILIES for size in family.sizes]
-    with (folder / "cases.tsv").open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]), delimiter="\t", lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    write_rows(rows, folder / CASES_FILE, "\t")
 
 
 if __name__ == "__main__":

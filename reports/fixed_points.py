@@ -2,14 +2,14 @@
 
 import argparse
 import itertools
-import time
 from collections.abc import Iterator
 
 import numpy as np
 
 import polytope
 from messagepassing import Inference, Model, generators, infer
-from reports.common import save_table
+from reports.measuring import timed
+from reports.tables import markdown_row, save_table
 
 WANTED = 1e-6
 SIDES = (5, 10, 20)
@@ -37,10 +37,12 @@ def measured(model: Model, method: str, **labels: object) -> Iterator[dict[str, 
     regions = getattr(result.beliefs, "regions", None)
     forms: dict[str, Inference | list] = {"result": result, "marginals": list(result.marginals or ())}
     for form, beliefs in forms.items():
-        started = time.perf_counter()
-        point = polytope.certify_fixed_point(model, beliefs, regions=None if form == "result" else regions)
-        seconds, started = time.perf_counter() - started, time.perf_counter()
-        radius = polytope.check(model, point.certificate).radius if point.certificate else None
+        given_regions = None if form == "result" else regions
+        seconds, point = timed(polytope.certify_fixed_point, model, beliefs, regions=given_regions)
+        radius, check_seconds, megabytes = None, 0.0, 0.0
+        if point.certificate:
+            check_seconds, verdict = timed(polytope.check, model, point.certificate)
+            radius, megabytes = verdict.radius, len(point.certificate.to_bytes()) / 1e6
         yield {
             "method": method,
             **labels,
@@ -48,9 +50,9 @@ def measured(model: Model, method: str, **labels: object) -> Iterator[dict[str, 
             "radius": np.inf if radius is None else radius,
             "unique": point.unique,
             "seconds": seconds,
-            "check_seconds": time.perf_counter() - started,
+            "check_seconds": check_seconds,
             "infer_seconds": result.seconds,
-            "megabytes": len(point.certificate.to_bytes()) / 1e6 if point.certificate else 0.0,
+            "megabytes": megabytes,
         }
 
 
@@ -66,13 +68,15 @@ def summary(rows: list[dict]) -> Iterator[str]:
         runs = list(group)
         for form in ("result", "marginals"):
             columns = {key: np.array([row[key] for row in runs if row["form"] == form]) for key in runs[0]}
-            proved = f"{(columns['radius'] < WANTED).sum()} of {len(runs) // 2}"
-            yield (
-                f"| {method} | {side}×{side} | {form} | {proved} "
-                f"| {np.median(columns['radius']):.0e} | {np.median(columns['seconds']):.2f}, "
-                f"{columns['seconds'].max():.2f} | {columns['check_seconds'].max():.2f} "
-                f"| {columns['megabytes'].max():.2f} |"
-            )
+            radii, seconds = columns["radius"], columns["seconds"]
+            figures = [
+                f"{(radii < WANTED).sum()} of {len(radii)}",
+                f"{np.median(radii):.0e}",
+                f"{np.median(seconds):.2f}, {seconds.max():.2f}",
+                f"{columns['check_seconds'].max():.2f}",
+                f"{columns['megabytes'].max():.2f}",
+            ]
+            yield markdown_row([method, f"{side}×{side}", form, *figures])
 
 
 def main() -> None:

@@ -4,7 +4,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from messagepassing import Inference, Model, generators, infer
-from reports.common import save_figure, save_table
+from reports.figures import save_figure
+from reports.tables import save_table
 
 ENERGIES = {  # name: method, its options, line
     "Bethe": ("double-loop", {"regions": "bethe"}, "C0-"),

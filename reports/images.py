@@ -1,7 +1,6 @@
 """Denoising and stereo against α-expansion. It needs Linux, scikit-image and PyMaxflow."""
 
 import multiprocessing
-import resource
 import tempfile
 import time
 import timeit
@@ -20,6 +19,8 @@ from messagepassing.arrays import Floats
 from messagepassing.fields.field import field_of
 from messagepassing.fields.sum_product import FieldPropagation
 from messagepassing.fields.wiring import Strips, wiring_of
+from reports.measuring import peak_kilobytes, timed
+from reports.tables import save_table
 
 LABELS = np.arange(16)
 DISTANCES = abs(LABELS[:, None] - LABELS)
@@ -47,10 +48,6 @@ def workload(side: int | None) -> tuple[Floats, Floats, Floats]:
     return denoising(side) if side else stereo()
 
 
-def peak_megabytes() -> int:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1000
-
-
 def near(side: int | None, with_peer: bool) -> dict[str, Any]:
     """Build the model and prove it within 0.1%, with the kernels loaded."""
     _, unary, table = workload(side)
@@ -61,15 +58,14 @@ def near(side: int | None, with_peer: bool) -> dict[str, Any]:
         model = messagepassing.from_image(-unary, -table)
         solution = polytope.solve(model, until=lambda now: now.upper - now.lower <= NEAR * abs(now.upper))
         ours.append(time.perf_counter() - began)
-        peaks.append(peak_megabytes())
+        peaks.append(peak_kilobytes() // 1000)
         near_cost = -solution.lower
         del model, solution
         if with_peer:
             from maxflow import fastmin
 
-            began = time.perf_counter()
-            labels = fastmin.aexpansion_grid(unary, table)
-            theirs.append(time.perf_counter() - began)
+            seconds, labels = timed(fastmin.aexpansion_grid, unary, table)
+            theirs.append(seconds)
     row: dict[str, Any] = {
         "near_seconds": min(ours),
         "first_seconds": ours[0],
@@ -90,8 +86,9 @@ def outright(side: int | None) -> tuple[dict[str, Any], np.ndarray]:
     with tempfile.TemporaryDirectory() as folder:
         polytope.solve(model, certificate=Path(folder, "proof"))
         verdict = polytope.check(model, Path(folder, "proof"))
-    row = {"status": verdict.status, "cost": -verdict.lower, "seconds": time.perf_counter() - began}
-    return row | {"megabytes": peak_megabytes()}, np.reshape(np.array(verdict.assignment), unary.shape[:2])
+    seconds, megabytes = time.perf_counter() - began, peak_kilobytes() // 1000
+    row = {"status": verdict.status, "cost": -verdict.lower, "seconds": seconds, "megabytes": megabytes}
+    return row, np.reshape(verdict.assignment, unary.shape[:2])
 
 
 def bp_sweep(side: int | None) -> dict[str, float]:
@@ -108,7 +105,8 @@ def main() -> None:
     rows, pictures = [], []
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as fresh:
         for side in (300, None, 550, 1000):
-            name, is_small = f"denoising {side}" if side else "stereo", side in (300, None)
+            name = f"denoising {side}" if side else "stereo"
+            is_small = side in (300, None)
             row = {"workload": name} | fresh.submit(near, side, is_small).result()
             if is_small:
                 figures, labels = fresh.submit(outright, side).result()
@@ -120,14 +118,12 @@ def main() -> None:
 
 
 def save(rows: list[dict[str, Any]], pictures: list[np.ndarray]) -> None:
-    from reports.common import plt, save_figure, save_table  # after the runs, whose memory it would add to
+    from reports.figures import plt, save_figure  # after the runs, whose memory it would add to
 
-    save_table([dict.fromkeys(rows[0], "") | row for row in rows], "images")
+    save_table(rows, "images")
     figure, axes = plt.subplots(1, 4, figsize=(12, 2.8), width_ratios=[1, 1, 1.48, 1.48])
-    titles = "Noisy", "Restored", "Left image", "Disparity"
-    for place, picture, title, colours in zip(
-        axes, pictures, titles, ["gray"] * 3 + ["viridis"], strict=True
-    ):
+    panels = {"Noisy": "gray", "Restored": "gray", "Left image": "gray", "Disparity": "viridis"}
+    for place, picture, (title, colours) in zip(axes, pictures, panels.items(), strict=True):
         place.imshow(picture, cmap=colours, vmin=0, vmax=15, interpolation="nearest")
         place.set_title(title)
         place.set_axis_off()

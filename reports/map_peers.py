@@ -5,7 +5,6 @@ Each run has a fresh process and is saved with its case, so a stopped benchmark 
 """
 
 import argparse
-import csv
 import multiprocessing
 import os
 import statistics
@@ -25,6 +24,7 @@ from messagepassing.graph import FactorGraph
 from polytope.provers.searches import prover_for
 from reports import peer_solvers
 from reports.peer_solvers import NO_ANSWER, Outcome
+from reports.tables import OUTPUT, listed_cases, markdown_table, read_rows, rewrite_tables, save_table
 
 NAME = "map_peers"
 RIVAL, COLD, WARM = "toulbar2", "polytope", "polytope-warm"
@@ -51,8 +51,8 @@ class Case(NamedTuple):
 
 
 def cases_in(folder: Path) -> list[Case]:
-    rows = csv.DictReader((folder / "cases.tsv").read_text().splitlines(), delimiter="\t")
-    return [Case(folder, r["model"], r["family"], r["evidence"]) for r in rows if r["task"] == "map"]
+    rows = (row for row in listed_cases(folder) if row["task"] == "map")
+    return [Case(folder, row["model"], row["family"], row["evidence"]) for row in rows]
 
 
 def run(solver: str, case: Case, limit: float, ortools: Path | None = None) -> Outcome:
@@ -112,15 +112,21 @@ def time_ratio(rows: list[Row], solver: str, peers: Collection[str], limit: floa
     """The geometric mean of the solver's time over the best peer's, and on how many cases both solve."""
     ours, theirs = solved_times(rows, [solver], limit), solved_times(rows, peers, limit)
     ratios = [ours[model] / theirs[model] for model in theirs.keys() & ours.keys()]
-    return f"{float(f'{statistics.geometric_mean(ratios):.2g}'):g} ({len(ratios)})" if ratios else ""
+    if not ratios:
+        return ""
+    two_digits = float(f"{statistics.geometric_mean(ratios):.2g}")
+    return f"{two_digits:g} ({len(ratios)})"
 
 
 def grouped(rows: list[Row], column: str) -> dict[str, list[Row]]:
-    return {key: [r for r in rows if r[column] == key] for key in dict.fromkeys(r[column] for r in rows)}
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(row[column], []).append(row)
+    return groups
 
 
 def plot(rows: list[Row], limit: float) -> None:
-    from reports.common import plt, save_figure  # a run's process does without matplotlib
+    from reports.figures import plt, save_figure  # a run's process does without matplotlib
 
     sets = grouped(rows, "set")
     figure, panels = plt.subplots(1, len(sets), figsize=(2 + 4.5 * len(sets), 4), squeeze=False)
@@ -151,13 +157,12 @@ def family_cells(rows: list[Row], limit: float) -> list[object]:
 
 def tables(rows: list[Row], limit: float) -> str:
     headings = ["Family", "Cases", *COMPARED, "Peers together", "Cold / best peer", f"Warm / {RIVAL}"]
-    lines = []
+    text = "\n"
     for name, whole in grouped(rows, "set").items():
-        lines += ["", f"Solved in {limit:g} s, of the set `{name}`:", ""]
-        lines += ["| " + " | ".join(headings) + " |", "|---" * len(headings) + "|"]
-        for family, part in [*sorted(grouped(whole, "family").items()), ("all", whole)]:
-            lines.append("| " + " | ".join(map(str, [family, *family_cells(part, limit)])) + " |")
-    return "\n".join(lines) + "\n\n"
+        families = [*sorted(grouped(whole, "family").items()), ("all", whole)]
+        table = markdown_table(headings, ([family, *family_cells(part, limit)] for family, part in families))
+        text += f"Solved in {limit:g} s, of the set `{name}`:\n\n{table}\n\n"
+    return text
 
 
 def print_disagreements(rows: list[Row]) -> None:
@@ -186,39 +191,61 @@ def parsed_options() -> argparse.Namespace:
     return options
 
 
-def main() -> None:
-    from reports.common import OUTPUT, rewrite_tables, save_table
-
-    options, path = parsed_options(), OUTPUT / f"{NAME}.csv"
-    limit = options.time_limit
+def chosen_cases(options: argparse.Namespace) -> list[Case]:
     cases = [case for folder in options.folders for case in cases_in(folder.resolve())]
-    cases = [c for c in cases if options.name in c.model and c.family in (options.families or [c.family])]
-    runs: dict[tuple[str, str], dict[str, Row]] = {}
-    for row in csv.DictReader(path.read_text().splitlines() if path.exists() else []):
-        runs.setdefault((row["set"], row["model"]), {})[row["solver"]] = row
+    if options.families:
+        cases = [case for case in cases if case.family in options.families]
+    return [case for case in cases if options.name in case.model]
+
+
+class SavedRuns:
+    """The latest run of each solver on each case."""
+
+    def __init__(self) -> None:
+        self._cases: dict[tuple[str, str], dict[str, Row]] = {}
+        path = OUTPUT / f"{NAME}.csv"
+        if path.exists():
+            self.add(read_rows(path))
+
+    def add(self, rows: list[Row]) -> None:
+        for row in rows:
+            self._cases.setdefault((row["set"], row["model"]), {})[row["solver"]] = row
+
+    def rows(self) -> list[Row]:
+        return [row for by_solver in self._cases.values() for row in by_solver.values()]
+
+    def of(self, case: Case, limit: float) -> dict[str, Row]:
+        by_solver = self._cases.get((case.folder.name, case.model), {})
+        return {solver: row for solver, row in by_solver.items() if stands_for(row, limit)}
+
+
+def run_missing(saved: SavedRuns, options: argparse.Namespace) -> None:
     if {COLD, WARM} & set(options.solvers):
         prover_for("map")  # so that no run compiles
-
-    def completed(case: Case) -> list[Row]:
-        saved = runs.get((case.folder.name, case.model), {})
-        return run_case(
-            case, {solver: row for solver, row in saved.items() if stands_for(row, limit)}, options
-        )
-
     cores = sorted(os.sched_getaffinity(0))  # a process inherits the core of the thread that starts it
     pool = ThreadPoolExecutor(options.jobs, initializer=lambda: os.sched_setaffinity(0, [cores.pop()]))
     try:
-        for done in as_completed([pool.submit(completed, case) for case in cases]):
-            for row in done.result():
-                runs.setdefault((row["set"], row["model"]), {})[row["solver"]] = row
-            if runs:
-                save_table([row for each in runs.values() for row in each.values()], NAME)
+        futures = [
+            pool.submit(run_case, case, saved.of(case, options.time_limit), options)
+            for case in chosen_cases(options)
+        ]
+        for done in as_completed(futures):
+            saved.add(done.result())
+            if rows := saved.rows():
+                save_table(rows, NAME)
     finally:
         pool.shutdown(cancel_futures=True)
-    if shown := [row for each in runs.values() for row in each.values() if stands_for(row, limit)]:
+
+
+def main() -> None:
+    options, saved = parsed_options(), SavedRuns()
+    run_missing(saved, options)
+    limit = options.time_limit
+    if shown := [row for row in saved.rows() if stands_for(row, limit)]:
         plot(shown, limit)
-        rewrite_tables(Path(__file__).with_suffix(".md"), tables(shown, limit))
-        print(tables(shown, limit), end="")
+        text = tables(shown, limit)
+        rewrite_tables(Path(__file__).with_suffix(".md"), text)
+        print(text, end="")
         print_disagreements(shown)
 
 

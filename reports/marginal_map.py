@@ -8,7 +8,8 @@ import numpy as np
 
 import polytope
 from messagepassing import Model, generators
-from reports.common import save_figure, save_table
+from reports.figures import save_figure
+from reports.tables import save_table
 
 SHAPES = {
     "chain": partial(generators.chain, 16),

@@ -11,7 +11,8 @@ from messagepassing.elimination import exact
 from messagepassing.sampling import Auxiliary, ChainFlipping, Gibbs, Swaps, SwendsenWang
 from messagepassing.sampling.chains import autocorrelation_time, trace_r_hat
 from messagepassing.sampling.methods import ais
-from reports.common import save_figure, save_table
+from reports.figures import save_figure
+from reports.tables import save_table
 
 CHAINS, RECORDS = 4, 1500
 LONGEST_STRIDE = 64  # sweeps between records

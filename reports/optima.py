@@ -9,7 +9,8 @@ import messagepassing
 import polytope
 from messagepassing import Budget, Model, OverBudget, generators
 from polytope import programs
-from reports.common import save_table
+from reports.measuring import relative_width, timed
+from reports.tables import save_table
 
 SECONDS, MEMORY = 5.0, "500MB"
 PROGRAMS = {"local": programs.local_program, "cycle": programs.cycle_program}
@@ -37,26 +38,27 @@ def cvxpy_seconds(model: Model, evidence: Path | None, name: str) -> float | str
     return time.perf_counter() - started if solution.finished else "unfinished"
 
 
+def measured(model: Model, evidence: Path | None, name: str) -> dict[str, object]:
+    result = polytope.relax(model, name, evidence=evidence, time_limit=SECONDS, memory=MEMORY)
+    check_seconds, _ = timed(polytope.check, model, result.certificate)
+    return {
+        "relaxation": name,
+        "width": relative_width(*result.optimum),
+        "relax": result.seconds,
+        "check": check_seconds,
+        "cvxpy": cvxpy_seconds(model, evidence, name),
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path, help="a folder with the UAI 2014 models")
-    rows = []
+    folder, rows = parser.parse_args().models, []
     for warming in (generators.grid(4, coupling=3), generators.complete(30)):  # loads both solvers' kernels
         polytope.relax(warming, "cycle", time_limit=1)
-    for label, model, evidence, names in cases(parser.parse_args().models):
+    for label, model, evidence, names in cases(folder):
         for name in names:
-            result = polytope.relax(model, name, evidence=evidence, time_limit=SECONDS, memory=MEMORY)
-            started = time.perf_counter()
-            assert result.certificate
-            polytope.check(model, result.certificate)
-            checking, (lower, upper) = time.perf_counter() - started, result.optimum
-            width = "" if lower is None or upper is None else (upper - lower) / abs(upper)
-            times = {
-                "relax": result.seconds,
-                "check": checking,
-                "cvxpy": cvxpy_seconds(model, evidence, name),
-            }
-            rows.append({"model": label, "relaxation": name, "width": width, **times})
+            rows.append({"model": label, **measured(model, evidence, name)})
             print(rows[-1], flush=True)
     save_table(rows, "optima")
 

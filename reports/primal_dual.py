@@ -12,8 +12,9 @@ from messagepassing.graph import FactorGraph
 from messagepassing.maxproduct.dual import Dual
 from messagepassing.maxproduct.methods import BATCH
 from messagepassing.maxproduct.pdhg import PrimalDual
-from reports.common import save_figure, save_table
+from reports.figures import save_figure
 from reports.peer_solvers import local_program
+from reports.tables import save_table
 
 NAME, TARGET = "primal_dual", 1e-4
 HIGHS_METHODS = ["ipx", "hipo", "simplex", "pdlp", "hipdlp"]

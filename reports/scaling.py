@@ -6,7 +6,6 @@ python -m reports.scaling [--record]
 """
 
 import argparse
-import csv
 import heapq
 import itertools
 import time
@@ -18,8 +17,9 @@ from unittest.mock import patch
 import polytope
 from polytope.provers.map.branch_and_bound import BranchAndBound
 from polytope.provers.map.farming import job_seconds
-from reports.common import OUTPUT, save_table
+from reports.measuring import timed
 from reports.spreading import TIME_LIMIT, dense_cut, load_provers, qubo, spin_glass
+from reports.tables import OUTPUT, read_rows, save_table
 
 CASES = {
     "QUBO 220": partial(qubo, 220, 2),
@@ -46,10 +46,8 @@ def record(name: str) -> list[dict[str, object]]:
     trees: dict[BranchAndBound, dict] = defaultdict(dict)
 
     def noted(tree: BranchAndBound, item, turn) -> None:
-        node, began = (
-            trees[tree].setdefault(item.node, Node(upper=item.leaf.bound.upper)),
-            time.perf_counter(),
-        )
+        node = trees[tree].setdefault(item.node, Node(upper=item.leaf.bound.upper))
+        began = time.perf_counter()
         try:
             expand(tree, item, turn)
         finally:
@@ -58,9 +56,8 @@ def record(name: str) -> list[dict[str, object]]:
     with patch.object(BranchAndBound, "expand", noted):
         solution = polytope.solve(model, threads=1, time_limit=TIME_LIMIT)
     nodes = max(trees.values(), key=lambda nodes: sum(node.seconds for node in nodes.values()))
-    began = time.perf_counter()
-    polytope.check(model, solution.certificate, threads=1)
-    replay = (time.perf_counter() - began) / len(nodes)
+    check_seconds, _ = timed(polytope.check, model, solution.certificate, threads=1)
+    replay = check_seconds / len(nodes)
     numbers = {place: number for number, place in enumerate(nodes)}
     return [
         {
@@ -77,15 +74,12 @@ def record(name: str) -> list[dict[str, object]]:
 def recorded() -> dict[str, list[Node]]:
     """Each tree's nodes, with parents before their children."""
     trees: dict[str, list[Node]] = defaultdict(list)
-    with (OUTPUT / "search_trees.csv").open() as file:
-        for row in csv.DictReader(file):
-            nodes, node = (
-                trees[row["case"]],
-                Node(*(float(row[key]) for key in ("seconds", "replay", "upper"))),
-            )
-            if nodes:
-                nodes[int(row["parent"])].children.append(node)
-            nodes.append(node)
+    for row in read_rows(OUTPUT / "search_trees.csv"):
+        nodes = trees[row["case"]]
+        node = Node(float(row["seconds"]), float(row["replay"]), float(row["upper"]))
+        if nodes:
+            nodes[int(row["parent"])].children.append(node)
+        nodes.append(node)
     return trees
 
 
@@ -107,9 +101,8 @@ def simulate(root: Node, workers: int, has_costs: bool) -> float:
     """The seconds until the last reply is in. With costs, replies travel, and one thread replays them."""
     arrivals, now, client_is_free = itertools.count(), 0.0, 0.0
     frontier, idle = [root], workers
-    events: list[
-        tuple[float, int, list[Node] | None, list[Node]]
-    ] = []  # a reply arrives, or has been replayed
+    # The time, a tie-breaker, the nodes to replay (None once they have been), and the leaves left open
+    events: list[tuple[float, int, list[Node] | None, list[Node]]] = []
     while frontier or events:
         frontier.sort(key=lambda node: node.upper)
         while idle and frontier:

@@ -5,14 +5,12 @@ at_least, at_most and tolerance. The exit status is 1 if a run fails, or an inte
 """
 
 import argparse
-import csv
 import json
 import math
 import re
 import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -20,11 +18,11 @@ from pathlib import Path
 
 import polytope
 from polytope.output.wording import interval
-from reports.common import rewrite_tables, save_table
+from reports.measuring import POLYTOPE_COMMAND, timed
+from reports.tables import listed_cases, markdown_table, rewrite_tables, save_table
 
 PAGE = Path(__file__).with_suffix(".md")
 MODEL_SUFFIX = re.compile(r"(\.[A-Za-z]+)+$")
-COMMAND = [sys.executable, "-c", "from polytope.cli import main; main()"]
 TASKS = ("map", "pr", "mar", "mmap")
 
 Case = dict[str, str]
@@ -44,7 +42,7 @@ class Score:
 
 
 def run(*arguments: object) -> dict:
-    done = subprocess.run([*COMMAND, *map(str, arguments), "--json"], capture_output=True, text=True)
+    done = subprocess.run([*POLYTOPE_COMMAND, *map(str, arguments), "--json"], capture_output=True, text=True)
     if done.returncode:
         sys.exit(f"polytope {' '.join(map(str, arguments))} exited {done.returncode}: {done.stderr}")
     return json.loads(done.stdout)
@@ -60,9 +58,7 @@ def score(folder: Path, case: Case, limit: float) -> Score:
     with tempfile.TemporaryDirectory() as scratch:
         proof = Path(scratch, "proof.json")
         seconds = run("solve", model, *options, "--certificate", proof)["seconds"]
-        started = time.perf_counter()
-        checked = run("check", model, proof)
-        check_seconds = time.perf_counter() - started
+        check_seconds, checked = timed(run, "check", model, proof)
         size = proof.stat().st_size
     lower = -math.inf if checked["lower"] is None else checked["lower"]
     upper = -math.inf if checked["upper"] is None else checked["upper"]
@@ -77,9 +73,9 @@ def excludes_known_value(found: Score, case: Case) -> bool:
     return found.upper < at_least - tolerance or found.lower > at_most + tolerance
 
 
-def summary_row(folder: str, task: str, cases: list[Score]) -> str:
+def summary_row(folder: str, task: str, cases: list[Score]) -> list[str]:
     times = [one.seconds for one in cases if one.status != "bounded"]
-    cells = [
+    return [
         f"`{folder}`",
         f"`{task}`",
         f"{len(times)} of {len(cases)}",
@@ -87,34 +83,29 @@ def summary_row(folder: str, task: str, cases: list[Score]) -> str:
         f"{max(one.check_seconds for one in cases):.1f} s",
         f"{max(one.certificate_bytes for one in cases) / 1e6:.1f} MB",
     ]
-    return f"| {' | '.join(cells)} |"
+
+
+def open_row(case: Score) -> list[str]:
+    name = MODEL_SUFFIX.sub("", Path(case.model).name)
+    return [f"`{case.folder}`", f"`{case.task}`", f"`{name}`", interval(case.lower, case.upper, 5)]
 
 
 def tables(scores: list[Score], limit: float) -> str:
     groups = defaultdict(list)
     for one in scores:
         groups[one.folder, one.task].append(one)
-    lines = [
-        f"| Set | Task | Solved in {limit:g} s | Slowest of those | Slowest check | Largest certificate |",
-        "|---" * 6 + "|",
-        *(summary_row(folder, task, cases) for (folder, task), cases in groups.items()),
-        "",
-        "These stay open:",
-        "",
-        "| Set | Task | Model | Interval |",
-        "|---" * 4 + "|",
-    ]
-    for one in scores:
-        if one.status == "bounded":
-            name, bounds = MODEL_SUFFIX.sub("", Path(one.model).name), interval(one.lower, one.upper, 5)
-            lines.append(f"| `{one.folder}` | `{one.task}` | `{name}` | {bounds} |")
-    return "\n".join(lines) + "\n"
+    summary = markdown_table(
+        ["Set", "Task", f"Solved in {limit:g} s", "Slowest of those", "Slowest check", "Largest certificate"],
+        (summary_row(folder, task, cases) for (folder, task), cases in groups.items()),
+    )
+    still_open = markdown_table(
+        ["Set", "Task", "Model", "Interval"], (open_row(one) for one in scores if one.status == "bounded")
+    )
+    return f"{summary}\n\nThese stay open:\n\n{still_open}\n"
 
 
 def scores_of(folder: Path, limit: float) -> Iterator[Score]:
-    with (folder / "cases.tsv").open(newline="") as file:
-        cases = sorted(csv.DictReader(file, delimiter="\t"), key=lambda case: TASKS.index(case["task"]))
-    for case in cases:
+    for case in sorted(listed_cases(folder), key=lambda case: TASKS.index(case["task"])):
         found = score(folder, case, limit)
         print(f"{found.task:5}{found.model:45}{found.status:11}{found.seconds:5.2f} s", flush=True)
         if excludes_known_value(found, case):

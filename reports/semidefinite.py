@@ -14,7 +14,8 @@ import messagepassing
 import polytope
 from messagepassing import Model, generators
 from polytope import programs
-from reports.common import save_table
+from reports.measuring import relative_width
+from reports.tables import save_table
 
 SECONDS = 5.0
 PROGRAMS = {"sdp": programs.sdp_program, "log-det": programs.log_det_program}
@@ -41,8 +42,7 @@ def main(paths: list[str]) -> None:
     for label, model in models.items():
         for name in ("sdp", "sdp-cycle", "log-det"):
             result = polytope.relax(model, name, time_limit=SECONDS)
-            lower, upper = result.optimum
-            width = None if lower is None or upper is None else (upper - lower) / abs(upper)
+            upper, width = result.optimum.upper, relative_width(*result.optimum)
             peer = scs_seconds(model, name) if name in PROGRAMS else None
             found = {"status": result.status, "upper": upper, "width": width, "seconds": result.seconds}
             rows.append({"model": label, "relaxation": name, **found, "scs seconds": peer})

@@ -9,7 +9,8 @@ from scipy.spatial import ConvexHull
 
 from messagepassing import Model
 from polytope import programs
-from reports.common import save_figure, save_table
+from reports.figures import save_figure
+from reports.tables import save_table
 
 EDGES = list(itertools.combinations(range(5), 2))
 POLYTOPES = {

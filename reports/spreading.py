@@ -10,7 +10,6 @@ import argparse
 import logging
 import signal
 import threading
-import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -22,7 +21,8 @@ import polytope
 from messagepassing import Model, generators
 from polytope.provers.searches import prover_for
 from reports import drawn
-from reports.common import save_table
+from reports.measuring import timed
+from reports.tables import save_table
 
 TIME_LIMIT = 600
 LOOPBACK = "127.0.0.1"
@@ -57,23 +57,22 @@ CASES: dict[str, tuple[str, Callable[[], Model]]] = {
 }
 
 
-def timed(model: Model, task: str, **options: object) -> float:
-    began = time.perf_counter()
-    solution = polytope.solve(model, task, time_limit=TIME_LIMIT, **options)
+def seconds_to_solve(model: Model, task: str, **options: object) -> float:
+    seconds, solution = timed(polytope.solve, model, task, time_limit=TIME_LIMIT, **options)
     if solution.status != "solved":
         raise RuntimeError(f"the search stopped: {solution.stop}")
-    return time.perf_counter() - began
+    return seconds
 
 
 def stopped_and_resumed(model: Model, task: str, halfway: float) -> float:
     """Both runs' seconds, with the writing and the reading of the certificate. Ctrl-C stops the first."""
     with TemporaryDirectory() as folder:
-        path, began = Path(folder, "proof.json"), time.perf_counter()
+        path = Path(folder, "proof.json")
         interrupt = threading.Timer(halfway, _thread.interrupt_main)
         interrupt.start()
-        polytope.solve(model, task, time_limit=TIME_LIMIT, threads=1, certificate=path)
+        first, _ = timed(polytope.solve, model, task, time_limit=TIME_LIMIT, threads=1, certificate=path)
         interrupt.cancel()
-        return time.perf_counter() - began + timed(model, task, threads=1, resume=path)
+        return first + seconds_to_solve(model, task, threads=1, resume=path)
 
 
 def load_provers() -> None:
@@ -86,13 +85,15 @@ def measure(name: str, address: str) -> dict[str, object]:
     """The workers share a sum only if they are trusted, so they are for ln Z."""
     task, make = CASES[name]
     model = make()
-    alone = timed(model, task, threads=1)
+    alone = seconds_to_solve(model, task, threads=1)
+    on_threads = seconds_to_solve(model, task, threads=2)
+    on_workers = seconds_to_solve(model, task, threads=1, scheduler=address, trust_workers=task == "pr")
     return {
         "case": name,
         "task": task,
         "seconds": alone,
-        "two_threads": alone / timed(model, task, threads=2),
-        "two_workers": alone / timed(model, task, threads=1, scheduler=address, trust_workers=task == "pr"),
+        "two_threads": alone / on_threads,
+        "two_workers": alone / on_workers,
         "resumed": stopped_and_resumed(model, task, alone / 2) / alone,
     }
 
@@ -113,9 +114,8 @@ def main() -> None:
             client.run(load_provers)
         for name in (name for name in CASES if wanted in name):
             rows.append(measure(name, cluster.scheduler_address))
-            print(
-                *(f"{v:.2f}" if isinstance(v, float) else v for v in rows[-1].values()), sep="\t", flush=True
-            )
+            cells = (f"{cell:.2f}" if isinstance(cell, float) else cell for cell in rows[-1].values())
+            print(*cells, sep="\t", flush=True)
     for column in ("two_threads", "two_workers", "resumed"):
         print(f"{column}: {geometric_mean(row[column] for row in rows):.2f}")
     if not wanted:

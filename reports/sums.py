@@ -7,7 +7,7 @@ import numpy as np
 import messagepassing
 import polytope
 from messagepassing import Model, generators
-from reports.common import save_table
+from reports.tables import save_table
 
 SECONDS = 3
 MOST_LOG_DET_STATES = 900

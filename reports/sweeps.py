@@ -1,7 +1,6 @@
 """Time a sweep of belief propagation beside PGMax, and a grid of a million variables."""
 
 import os
-import resource
 import time
 import timeit
 from collections.abc import Callable
@@ -10,7 +9,8 @@ import numpy as np
 
 import messagepassing
 from messagepassing import Model, generators
-from reports.common import save_table
+from reports.measuring import peak_kilobytes
+from reports.tables import save_table
 
 GRIDS = ((100, 2), (50, 16))  # side, states
 FEW, OUR_MANY, PEER_MANY, TO_CONVERGE, REPEATS = 5, 205, 35, 100, 5
@@ -73,7 +73,7 @@ def million() -> dict[str, object]:
     return {
         "seconds": seconds,
         "cpu_seconds": cpu_seconds,
-        "peak_megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000,
+        "peak_megabytes": peak_kilobytes() / 1000,
     }
 
 

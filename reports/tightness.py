@@ -9,7 +9,8 @@ import numpy as np
 
 import polytope
 from messagepassing import Model, generators
-from reports.common import save_figure, save_table
+from reports.figures import save_figure
+from reports.tables import save_table
 
 FAMILIES: dict[str, Callable[..., Model]] = {
     "6×6 binary grid": partial(generators.grid, 6),

@@ -9,7 +9,6 @@ import argparse
 import json
 import multiprocessing
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -28,6 +27,8 @@ from messagepassing.errors import InputError
 from messagepassing.formats import read, write, write_result
 from messagepassing.model import Model
 from polytope.output.serialising import plain
+from reports.measuring import peak_kilobytes
+from reports.tables import OUTPUT, markdown_table, save_table
 from reports.timed_features import FEATURES, Job
 
 TIME_LIMIT, REPORT_TIME_LIMIT, MEMORY = 1, 2, "500MB"
@@ -127,16 +128,14 @@ def call(job: Job, path: Path) -> Measurement:
     """In this process, on a model that is already read."""
     model = path if job.command == "batch" else read(path)
     function = getattr(polytope, "solve_rows" if "rows" in job.options else job.command)
-    before, started = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+    before, started = peak_kilobytes(), time.perf_counter()
     with warnings.catch_warnings(record=True) as complaints:
         try:
             result = function(model, *job.arguments, **job.options)
         except InputError:
             result = {"status": "refused"}
-    seconds, added = (
-        time.perf_counter() - started,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before,
-    )
+    seconds = time.perf_counter() - started
+    added = peak_kilobytes() - before
     if complaints:
         outcome = str(complaints[-1].message)
     else:
@@ -166,7 +165,7 @@ def runs(chosen: argparse.Namespace, root: Path) -> Iterator[tuple[str, str, str
         if kind in KINDS:
             folder, (generator, parameters) = root / kind / size, KINDS[kind]
             forked(partial(write_inputs, partial(generator, parameters[SIZES.index(size)]), folder))
-            for name, job in _picked(chosen, folder).items():
+            for name, job in chosen_jobs(chosen, folder).items():
                 yield kind, size, name, job, folder / "model.lg"
             continue
         for number, (name, feature) in enumerate(FEATURES.items()):
@@ -181,14 +180,17 @@ def measure(way: str, chosen: argparse.Namespace, root: Path) -> list[dict[str, 
     rows: list[dict[str, Any]] = []
     for kind, size, name, job, model in runs(chosen, root / way):
         taken = as_process(job, model) if way == "process" else forked(partial(call, job, model))
-        print(f"{way:8}{kind:9}{size:6}{name:22}{taken[0]:6.2f} s{taken[1]:6} MB  {taken[2]}", flush=True)
+        figures = f"{taken.seconds:6.2f} s{taken.megabytes:6} MB  {taken.outcome}"
+        print(f"{way:8}{kind:9}{size:6}{name:22}{figures}", flush=True)
         rows.append({"way": way, "kind": kind, "size": size, "job": name, **taken._asdict()})
     return rows
 
 
-def _picked(chosen: argparse.Namespace, folder: Path) -> dict[str, Job]:
-    words = [*chosen.jobs, *["solve map"] * ("check" in chosen.jobs)]
-    return {name: job for name, job in jobs(folder).items() if name.startswith(tuple(words))}
+def chosen_jobs(chosen: argparse.Namespace, folder: Path) -> dict[str, Job]:
+    beginnings = tuple(chosen.jobs)
+    if "check" in beginnings:
+        beginnings += ("solve map",)  # which writes the certificate
+    return {name: job for name, job in jobs(folder).items() if name.startswith(beginnings)}
 
 
 def tables(rows: list[dict[str, Any]]) -> Iterator[str]:
@@ -206,17 +208,13 @@ def tables(rows: list[dict[str, Any]]) -> Iterator[str]:
     yield "Each cell is tiny / usual / large. A * marks a refusal, and a + an answer left open.\n"
     for way, unit in product(WAYS, UNITS):
         yield f"## As a {way}: {unit}\n"
-        yield f"| | {' | '.join(KINDS)} |\n{'|---' * (len(KINDS) + 1)}|"
-        for job in jobs(Path()):
-            yield f"| {job} | {' | '.join(cell(way, job, kind, unit) for kind in KINDS)} |"
-        yield ""
+        table = ([job, *(cell(way, job, kind, unit) for kind in KINDS)] for job in jobs(Path()))
+        yield markdown_table(["", *KINDS], table) + "\n"
     columns = list(product(WAYS, UNITS))
+    headings = [f"As a {way}: {unit}" for way, unit in columns]
+    table = ([name, *(cell(way, name, "features", unit) for way, unit in columns)] for name in FEATURES)
     yield "## Features\n"
-    yield f"| | {' | '.join(f'As a {way}: {unit}' for way, unit in columns)} |"
-    yield "|---" * (len(columns) + 1) + "|"
-    for name in FEATURES:
-        yield f"| {name} | {' | '.join(cell(way, name, 'features', unit) for way, unit in columns)} |"
-    yield ""
+    yield markdown_table(["", *headings], table) + "\n"
 
 
 def main() -> None:
@@ -236,8 +234,6 @@ def main() -> None:
                 call(job, model)
             rows += measure("call", chosen, root)
     if not sys.argv[1:]:
-        from reports.common import OUTPUT, save_table
-
         save_table(rows, "timings")
         (OUTPUT / "timings.md").write_text("\n".join(tables(rows)))
 
