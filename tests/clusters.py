@@ -40,20 +40,10 @@ def cluster():
 @contextmanager
 def worker_process(cluster, folder):
     """One more worker, in a process and a folder of its own."""
-    command = [
-        sys.executable,
-        "-m",
-        "dask",
-        "worker",
-        cluster.scheduler_address,
-        "--nthreads",
-        "1",
-        "--no-nanny",
-    ]
-    local = ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
-    with subprocess.Popen(
-        [*command, *local, "--local-directory", folder], stderr=subprocess.DEVNULL
-    ) as process:
+    command = [sys.executable, "-m", "dask", "worker", cluster.scheduler_address]
+    command += ["--nthreads", "1", "--no-nanny", "--local-directory", folder]
+    command += ["--host", LOOPBACK, "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
         try:
             cluster.wait_for_workers(len(cluster.workers) + 1, timeout=120)
             yield process

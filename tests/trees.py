@@ -17,13 +17,14 @@ def with_zeros(model):
     return replace(model, entries=entries)
 
 
+def frustrated_spins():
+    return generators.complete(19, frustration=1.0, field=0.1)
+
+
 TREES = {
-    "cycles and zeros": (
-        branch_and_cut,
-        lambda: with_zeros(generators.complete(19, frustration=1.0, field=0.1)),
-    ),
-    "cycles": (branch_and_cut, lambda: generators.complete(19, frustration=1.0, field=0.1)),
-    "spins": (branch_on_spins, lambda: generators.complete(19, frustration=1.0, field=0.1)),
+    "cycles and zeros": (branch_and_cut, lambda: with_zeros(frustrated_spins())),
+    "cycles": (branch_and_cut, frustrated_spins),
+    "spins": (branch_on_spins, frustrated_spins),
     "states": (
         lambda ledger, problem: branch_on_states(ledger, problem, math.inf),
         lambda: generators.complete(8, states=4, field=0.1, frustration=1.0),

@@ -1,10 +1,10 @@
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from messagepassing import InputError, Model, from_image
+from tests.memory import traced
 
 EDGES = np.array([[0, 1], [2, 1], [0, 2]])
 TABLE = np.array([[0.1, -np.inf], [0.3, -0.7]])
@@ -23,11 +23,9 @@ def test_a_scaled_table_is_the_model_of_its_products():
 
 
 def test_a_shared_table_is_stored_once_and_never_expanded_past_the_limit():
-    tracemalloc.start()
-    model = from_image(np.zeros((50, 50, 256)), -np.eye(256))
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < 20e6
+    with traced() as allocated:
+        model = from_image(np.zeros((50, 50, 256)), -np.eye(256))
+    assert allocated.peak < 20e6
     with pytest.raises(InputError, match="written out"):
         model.factors  # noqa: B018
 

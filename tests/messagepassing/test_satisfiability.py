@@ -43,14 +43,12 @@ def test_an_endless_search_ends_with_the_time_and_leaves_no_thread_or_handler():
 def test_ctrl_c_ends_an_endless_search():
     graph = pigeons(21, 20)
     timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     timer.start()
     try:
         with pytest.raises(KeyboardInterrupt):
             possible_assignment(graph, Budget().within(30))
     finally:
         timer.join()
-        signal.signal(signal.SIGINT, previous)
 
 
 def test_clauses_that_do_not_fit_are_refused():

@@ -19,7 +19,6 @@ from messagepassing import (
     read,
 )
 from messagepassing.factors import Parity
-from polytope.proof.checking import certify
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
@@ -31,6 +30,7 @@ from polytope.provers.relaxations import linear, parities
 from polytope.provers.relaxations.outcomes import Request
 from tests import reference
 from tests.polytope.proof.recipes_parities import with_parities
+from tests.proving import certificate_of
 
 HAMMING = np.array([[1, 1, 0, 1, 1, 0, 0], [1, 0, 1, 1, 0, 1, 0], [0, 1, 1, 1, 0, 0, 1]])
 
@@ -98,7 +98,7 @@ def test_damaged_parity_steps_prove_nothing_false(seed):
     question = Question("map", tuple(evidence.items()))
     root = pose(model, question, Budget())
     bound = meet(root, factorwise(with_parities(root, rng)))
-    certificate = certify(model, conclude(model, question, bound.interval), bound)
+    certificate = certificate_of(model, question, bound)
     first, *rest = certificate.steps
     for name in [None, *first.arguments] * 3:
         arguments = {
@@ -202,16 +202,8 @@ def test_stim_models(tmp_path):
         == from_check_matrix(matrix, [0.1, 0.2, 0.2]).digest
         == read(tmp_path / "small.dem").digest
     )
-    assert polytope.solve(model, evidence={"D0": np.True_, "D1": False}).assignment == (
-        1,
-        0,
-        0,
-        1,
-        0,
-        0,
-        0,
-        1,
-    )
+    solution = polytope.solve(model, evidence={"D0": np.True_, "D1": False})
+    assert solution.assignment == (1, 0, 0, 1, 0, 0, 0, 1)
     (tmp_path / "bad.dem").write_text("error(2) D0")
     with pytest.raises(InputError, match="not a detector error model"):
         read(tmp_path / "bad.dem")

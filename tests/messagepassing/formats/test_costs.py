@@ -10,6 +10,7 @@ import pytest
 from messagepassing import InputError, read, write
 from messagepassing.objectives import cutoff_of
 from tests import reference
+from tests.reference import joint
 
 WCSP = "c 3 3 4 10\n2 3 2\n0 1 0\n-2 0 1 2 2\n0 0 10\n1 2 0\n2 2 1 0 -1\n1 1 0 1\n1 3\n"
 CFN = """# a note
@@ -42,14 +43,6 @@ def parsed(tmp_path):
         return read(path)
 
     return parse
-
-
-def joint(model):
-    """θ, with an axis for each variable."""
-    states = np.indices(model.cardinalities)
-    return sum(
-        (table[tuple(states[list(scope)])] for scope, table in model.factors), np.zeros(states.shape[1:])
-    )
 
 
 def tabulated(counts, value):

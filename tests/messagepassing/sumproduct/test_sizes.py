@@ -1,13 +1,13 @@
 """Models that are too dense, too wide or too slow for the regions asked for."""
 
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
 
 from messagepassing import InputError, Model, generators, infer, scopes
 from messagepassing.regions import region_graph
+from tests.memory import traced
 from tests.reference import graph_of
 
 
@@ -33,12 +33,10 @@ def test_the_default_regions_are_the_first_that_fit(method, model, memory, chose
 def test_regions_that_do_not_fit_are_refused_before_their_tables_are_made():
     model = generators.grid(2, states=32, coupling=0.1)
     infer(model, "gbp", regions="bethe", iterations=1)  # loads the kernels
-    tracemalloc.start()
-    result = infer(model, "gbp", memory="5MB", iterations=1)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as allocated:
+        result = infer(model, "gbp", memory="5MB", iterations=1)
     assert result.details["chosen_regions"] == "loops:3"
-    assert peak < 5e6
+    assert allocated.peak < 5e6
 
 
 def test_time_that_runs_out_while_regions_are_built_is_a_status():

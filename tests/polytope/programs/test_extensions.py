@@ -19,6 +19,7 @@ from polytope import programs
 from polytope.cli import run
 from polytope.programs import extensions
 from tests import reference
+from tests.proving import rechecked
 
 GRID = generators.grid(3, coupling=2, seed=1)
 ONES = np.indices([2] * 9).sum(axis=0)
@@ -47,7 +48,7 @@ def test_the_bound_meets_the_value_and_covers_the_constrained_assignments(name):
     exact = reduce(reference.joint(GRID)[(ONES >= 8) & ~((x[0] == 0) & (x[1] == 1))])
     assert solution.upper == pytest.approx(solution.value, abs=1e-4)
     assert solution.upper < program.solve().upper - 0.1
-    verdict = polytope.check(GRID, polytope.Certificate.from_bytes(solution.certificate.to_bytes()))
+    verdict = rechecked(GRID, solution.certificate)
     assert verdict.lower - 1e-12 <= exact <= verdict.upper + 1e-12
     assert (verdict.upper, len(verdict.constraints)) == (solution.upper, 2)
 

@@ -6,21 +6,16 @@ import pytest
 from messagepassing import Budget, Model, OverBudget, generators
 from messagepassing.mini_buckets.plans import plan_buckets
 from polytope.proof.derivation import Rejected
-from polytope.proof.questions import Question
 from polytope.proof.rules.ceilings import exclude, max_marginals, probe_query, query_part
 from polytope.proof.rules.entropy import sum_all
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
-from polytope.proof.verdict import pose
 from polytope.provers.mini_buckets.rounds import checked
 from tests import reference
 from tests.polytope.proof.recipes_ceilings import from_mini_buckets, from_probes
+from tests.proving import posed
 
 EXCLUSIVE = Model.from_tables([2, 2], [([0], [1, 2]), ([0, 1], [[1, 1], [1, 0]])])
-
-
-def posed(model, query, budget=None):
-    return pose(model, Question("mmap", (), tuple(query)), budget or Budget())
 
 
 def eliminated(problem, order):
@@ -32,7 +27,7 @@ def test_each_ceiling_is_above_the_exact_value_of_its_state(source):
     for seed in reference.cases(40, 2000):
         model, rng = reference.random_model(seed), np.random.default_rng(seed)
         query = np.flatnonzero(rng.random(len(model.cardinalities)) < 0.6).tolist()
-        problem = posed(model, query)
+        problem = posed(model, "mmap", query)
         bound = source(problem, rng)
         assert reference.encloses(bound.lower, bound.upper, reference.exact_weight(model, query))
         for variable in query:
@@ -43,7 +38,7 @@ def test_each_ceiling_is_above_the_exact_value_of_its_state(source):
 
 def test_an_exact_elimination_gives_exact_max_marginals():
     model, query = generators.grid(3, states=3, tables="random", coupling=2), [0, 2, 4, 8]
-    problem = posed(model, query)
+    problem = posed(model, "mmap", query)
     bound = max_marginals(problem, eliminated(problem, [1, 3, 5, 6, 7, *query]))
     exact = [[reference.value(model, query, {variable: state}) for state in range(3)] for variable in query]
     assert bound.ceilings.reshape(-1, 3)[query] == pytest.approx(np.array(exact), abs=1e-4)
@@ -52,21 +47,21 @@ def test_an_exact_elimination_gives_exact_max_marginals():
 def test_probes_are_exact_for_one_maximised_variable_without_a_table():
     tables = np.random.default_rng(0).random((4, 3, 3))
     model = Model.from_tables([3] * 4, [([(0, 1), (1, 2), (2, 3), (0, 3)], tables)])
-    problem = posed(model, [0])
+    problem = posed(model, "mmap", [0])
     bound = probe_query(problem, factorwise(query_part(problem)), [2, 1, 3], [0, 1, 2])
     assert bound.ceilings[:3] == pytest.approx([reference.value(model, (), {0: state}) for state in range(3)])
     assert bound.upper == pytest.approx(reference.value(model, [0]))
 
 
 def test_the_worked_example_is_as_specified_and_an_excluded_state_still_counts():
-    problem = posed(EXCLUSIVE, [0], Budget(memory=10**6))
+    problem = posed(EXCLUSIVE, "mmap", [0], Budget(memory=10**6))
     bound = probe_query(problem, factorwise(query_part(problem)), [1], [1])
     assert np.exp(bound.ceilings) == pytest.approx([4, 2, 4, 4])
     assert factorwise(exclude(problem, bound, [0, 1])).about(problem.origin).upper == bound.ceilings[0]
 
 
 def test_premises_of_another_kind_or_problem_are_rejected():
-    problem, twin = posed(EXCLUSIVE, [0]), posed(EXCLUSIVE, [0])
+    problem, twin = posed(EXCLUSIVE, "mmap", [0]), posed(EXCLUSIVE, "mmap", [0])
     maximum = factorwise(query_part(problem))
     ceilings = probe_query(problem, maximum, [1], [1])
     for step in (
@@ -87,6 +82,6 @@ def test_premises_of_another_kind_or_problem_are_rejected():
 
 
 def test_a_sum_too_wide_for_memory_is_refused():
-    problem = posed(generators.complete(40), [0], Budget(memory=10**7))
+    problem = posed(generators.complete(40), "mmap", [0], Budget(memory=10**7))
     with pytest.raises(OverBudget):
         probe_query(problem, factorwise(query_part(problem)), np.arange(1, 40), [0])

@@ -12,7 +12,7 @@ from hypothesis import given, settings, strategies as st
 
 from messagepassing import Budget, Model
 from polytope.proof.certificate import Certificate
-from polytope.proof.checking import certify, check
+from polytope.proof.checking import check
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.constraints import LinearConstraints, price_constraints
@@ -21,6 +21,7 @@ from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import inherit, meet
 from polytope.proof.verdict import conclude, pose
 from tests import reference
+from tests.proving import certificate_of
 
 PAIR = Model.from_tables([2, 2], [((0, 1), [[0, 1], [2, 5]])], log=True)
 NOT_BOTH = LinearConstraints([0.0], [False], [1], [1.0], [2], [0, 1], [1, 1])
@@ -59,7 +60,7 @@ def random_certificate(seed):
     multipliers = rng.normal(size=len(lengths)) * rng.choice([1, 1e4])
     priced = price_constraints(root, np.where(equal, multipliers, abs(multipliers)))
     bound = meet(root, factorwise(priced), factorwise(fix(root, rng.integers(counts))))
-    return model, certify(model, conclude(model, question, bound.interval), bound)
+    return model, certificate_of(model, question, bound)
 
 
 def assert_true(model, certificate):
@@ -110,7 +111,7 @@ def test_a_priced_bound_is_no_bound_on_the_plain_model():
     assert bound.upper == math.inf
     with pytest.raises(Rejected, match="may have raised"):
         inherit(priced, factorwise(root))
-    certificate = certify(PAIR, conclude(PAIR, question, bound.interval), bound)
+    certificate = certificate_of(PAIR, question, bound)
     with pytest.raises(Rejected, match="another term"):
         check(PAIR, replace(certificate, question=Question("map")))
     with pytest.raises(Rejected, match="map or pr"):

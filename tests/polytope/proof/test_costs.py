@@ -7,22 +7,17 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from messagepassing import Budget, Model
+from messagepassing import Model
 from polytope.proof.derivation import Rejected
-from polytope.proof.questions import Question
 from polytope.proof.rules import soft_arcs, stable_sets
 from polytope.proof.rules.cliques import add_cliques
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.soft_arcs import AGAIN, STOP, soft_arc_search
 from polytope.proof.rules.splits import part
 from polytope.proof.rules.stable_sets import stable_set_search
-from polytope.proof.verdict import pose
 from tests import reference
 from tests.polytope.proof.recipes_costs import penalised_sets, random_search, random_set_search, with_cliques
-
-
-def posed(model, task="map"):
-    return pose(model, Question(task), Budget())
+from tests.proving import posed
 
 
 def random_network(seed, most_states=4):

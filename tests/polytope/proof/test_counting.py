@@ -9,7 +9,7 @@ import pytest
 from messagepassing import Budget, Model, OverBudget
 from messagepassing.budget import clock
 from messagepassing.cubes import Cubes
-from polytope.proof.checking import certify, check
+from polytope.proof.checking import check
 from polytope.proof.derivation import REFUSALS, Rejected
 from polytope.proof.implications import closure
 from polytope.proof.questions import Question
@@ -21,6 +21,7 @@ from polytope.proof.verdict import conclude, pose
 from tests import reference
 from tests.polytope.proof import recipes, recipes_counting
 from tests.polytope.proof.test_rules import TRIANGLE
+from tests.proving import certificate_of
 
 NO_LEMMAS = [[]] * 5
 
@@ -50,7 +51,7 @@ def random_case(seed):
 
 def replayed(model, question, root, bound):
     bound = meet(root, bound)
-    return check(model, certify(model, conclude(model, question, bound.interval), bound))
+    return check(model, certificate_of(model, question, bound))
 
 
 def searched(root, question, rng, calls=None):

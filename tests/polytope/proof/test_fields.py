@@ -38,6 +38,7 @@ from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import conclude, pose
 from tests import reference
 from tests.polytope.proof.recipes_fields import FIELD_RULES
+from tests.proving import certificate_of
 
 
 def random_field(rng):
@@ -192,7 +193,7 @@ def test_a_check_gives_a_field_to_no_rule_for_flat_tables():
     """`branch`, `condition` and `mixture` read only the layout, which shows none of a field's edges."""
     model = from_image(np.zeros((2, 2)), np.eye(2), [1.0])
     bound = field_dual(posed(model, "pr"))
-    certificate = certify(model, conclude(model, Question("pr"), bound.interval), bound)
+    certificate = certificate_of(model, Question("pr"), bound)
     arguments = {
         "branch": {"factor": 0, "labels": [0, 1]},
         "condition": {"variable": 0},

@@ -9,12 +9,11 @@ import pytest
 
 from messagepassing import Budget, Model, OverBudget, generators
 from polytope.proof.derivation import Rejected
-from polytope.proof.questions import Question
 from polytope.proof.rules.hypermetric import MAX_NODES, hypermetric, spin_form
-from polytope.proof.verdict import pose
 from tests import reference
 from tests.polytope.proof.recipes_hypermetric import random_arguments
 from tests.polytope.proof.test_rules import TRIANGLE
+from tests.proving import posed
 
 TRIANGLE_INEQUALITY = {
     "stand_ins": [],
@@ -24,10 +23,6 @@ TRIANGLE_INEQUALITY = {
     "exponent": -2,
     "diagonal": [0.2501, 0.2501, 0.2501, 0.0001],
 }
-
-
-def posed(model, task="map", memory=None):
-    return pose(model, Question(task), Budget.of(60, memory, 1))
 
 
 def binary_model(seed, most=6):
@@ -131,4 +126,7 @@ def test_other_problems_are_rejected(model, task, reason):
 
 def test_the_matrix_counts_against_memory():
     with pytest.raises(OverBudget):
-        hypermetric(posed(Model.from_tables([2] * 1000, []), memory="10MB"), **TRIANGLE_INEQUALITY)
+        hypermetric(
+            posed(Model.from_tables([2] * 1000, []), budget=Budget.of(memory="10MB", threads=1)),
+            **TRIANGLE_INEQUALITY,
+        )

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +11,7 @@ from hypothesis import given, settings, strategies as st
 
 from messagepassing import Budget, FactorGraph, Model, generators, infer
 from polytope import Rejected, certify_fixed_point, check
-from polytope.proof.certificate import Certificate, Line
+from polytope.proof.certificate import Line
 from polytope.proof.rounding import Balls
 from polytope.proof.rules.given_beliefs import FreeEnergy
 from polytope.proof.rules.krawczyk import drift
@@ -21,7 +20,9 @@ from polytope.proof.rules.message_equations import MessageEquations, Support
 from polytope.proof.sparse_balls import log_sums_and_shares, reciprocals, times
 from polytope.proof.verdict import pose
 from tests import reference
+from tests.memory import traced
 from tests.polytope.crosschecks.test_fixed_points import ferromagnet
+from tests.proving import rechecked
 
 IMPLIES = np.array([[0.3, 0.1], [-np.inf, 0.0]])
 RING = [(0, 1), (1, 2), (2, 3), (3, 0)]
@@ -181,9 +182,7 @@ def test_the_radius_is_never_below_the_true_distance(kind):
                 proved += 1
                 distance = true_distance(model, point.certificate)
                 assert distance <= point.radius <= distance + 1e-7
-                assert (
-                    check(model, Certificate.from_bytes(point.certificate.to_bytes())).radius == point.radius
-                )
+                assert rechecked(model, point.certificate).radius == point.radius
     assert proved >= 1.6 * len(seeds)
 
 
@@ -344,11 +343,7 @@ def test_a_likelihood_cannot_be_posed_after_the_free_energy(certificates):
 def test_a_star_is_checked_within_the_memory_limit_or_rejected():
     model = Model.from_tables([2] * 201, [([(0, leaf) for leaf in range(1, 201)], 1 + np.eye(2))])
     certificate = certify_fixed_point(model, [[0.5, 0.5]] * 201).certificate
-    tracemalloc.start()
-    try:
+    with traced() as allocated:
         check(model, certificate)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
     with pytest.raises(Rejected, match="over the limit"):
-        check(model, certificate, memory=int(0.8 * peak))
+        check(model, certificate, memory=int(0.8 * allocated.peak))

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import itertools
 import math
-import tracemalloc
 from types import FunctionType
 
 import numpy as np
@@ -23,6 +22,7 @@ from polytope.proof.rules.reductions import compact
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import pose
 from tests import reference
+from tests.memory import traced
 from tests.polytope.proof import recipes
 
 MEMORY = 8 * 10**6
@@ -73,13 +73,9 @@ GREEDY = {
 
 @pytest.mark.parametrize("name", GREEDY)
 def test_memory_stays_near_the_limit(name):
-    tracemalloc.start()
-    try:
-        with contextlib.suppress(Rejected):
-            replayed(*GREEDY[name])
-        assert tracemalloc.get_traced_memory()[1] < 5 * MEMORY
-    finally:
-        tracemalloc.stop()
+    with traced() as allocated, contextlib.suppress(Rejected):
+        replayed(*GREEDY[name])
+    assert allocated.peak < 5 * MEMORY
 
 
 def test_results_that_are_forgotten_cost_nothing():

@@ -33,6 +33,7 @@ from tests.polytope.proof.recipes_hypermetric import random_arguments
 from tests.polytope.proof.test_costs import assignments, stable_sets_of_a_triangle
 from tests.polytope.proof.test_hypermetric import TRIANGLE_INEQUALITY
 from tests.polytope.proof.test_rules import TRIANGLE
+from tests.proving import ceiling_of
 
 SCALES = (1e-320, 1e-9, 1, 1, 1e17, 1e100)
 
@@ -145,7 +146,7 @@ def test_the_ceiling_of_narrow_covers_the_balls():
             size=layout.cardinalities[problem.graph.arcs[1]].sum()
         )
         child = narrow(problem, messages, kept)
-        ceiling = child.origin.lift(Interval(upper=-math.inf)).upper
+        ceiling = ceiling_of(child)
         most_kept = max((score for _, score in highest_scores(child)), default=-math.inf)
         for x, score in highest_scores(problem):
             assert score <= (most_kept if kept[layout.state_offsets[:-1] + x].all() else ceiling), seed
@@ -156,7 +157,7 @@ def test_the_ceiling_of_narrow_keeps_an_entry_that_a_message_rounds_away(message
     """The own tables stay whole and exact, so that their radii do not hide the coupling's error."""
     problem = problem_of([2, 1], [(0, 1)], [0, 0, 0, 0.25, 0.25, 0])
     child = narrow(problem, 2.0**52 * np.array(messages), [1, 0, 1])
-    assert child.origin.lift(Interval(upper=-math.inf)).upper >= 0.25
+    assert ceiling_of(child) >= 0.25
 
 
 def test_the_residual_of_a_factor_covers_the_rounding_of_its_product():
@@ -255,10 +256,8 @@ def test_a_restriction_keeps_the_entries_of_every_assignment():
         old = layout_of(states, [rng.permutation(4)[: rng.integers(5)] for _ in range(rng.integers(7))])
         kept = rng.random(old.state_count) < rng.choice([0.5, 1])
         kept[old.state_offsets[:-1] + rng.integers(states)] = True
-        restriction, entries = (
-            restrict(old, kept, drop_fixed=seed % 2),
-            rng.integers(2**40, size=old.entry_count),
-        )
+        restriction = restrict(old, kept, drop_fixed=seed % 2)
+        entries = rng.integers(2**40, size=old.entry_count)
         new, tables = restriction.new, restriction.add_up(entries)
         for x in itertools.product(*map(range, new.cardinalities)):
             selected = old.selected_entries(restriction.assignment(np.array(x, int)))

@@ -11,7 +11,6 @@ from flint import arb, arb_mat, ctx, fmpq, fmpq_mat
 from hypothesis import given, settings, strategies as st
 
 import polytope
-from messagepassing import Budget, Model
 from messagepassing.moments.indices import MomentIndices
 from polytope.proof import matrices
 from polytope.proof.certificate import Certificate
@@ -20,16 +19,10 @@ from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.moments import MomentRelaxation, add_moments, moment_point, moment_upper
 from polytope.proof.rules.reductions import eliminate
-from polytope.proof.verdict import pose
 from tests import reference
+from tests.polytope.proof.test_rules import TRIANGLE
 from tests.polytope.provers.test_semidefinite import NAMES, PENTAGON, small_model
-
-TRIANGLE = Model.from_tables([2] * 3, [([(0, 1), (0, 2), (1, 2)], 1 - np.eye(2))], log=True)
-
-
-def posed(model, name):
-    term = MomentRelaxation(name)
-    return pose(model, Question(term.TASKS[name], terms=(term,)), Budget())
+from tests.proving import posed_relaxation
 
 
 def is_positive_definite(matrix, shift):
@@ -65,12 +58,11 @@ def cutting(share, total):
 
 
 def test_a_point_must_be_semidefinite_to_the_last_count():
-    root, total = posed(TRIANGLE, "sdp"), 2**52
+    root, total = posed_relaxation(TRIANGLE, MomentRelaxation("sdp")), 2**52
     all_kept, one_relation = ([True] * 4, [], 1), ([False, True, True, True], [-2, -2, 3], 2)
     boundary = cutting(3 * total // 4, total)
-    assert moment_point(root, boundary, total, [], *one_relation).interval.findings["optimum"][
-        0
-    ] == pytest.approx(2.25)
+    lower, _ = moment_point(root, boundary, total, [], *one_relation).interval.findings["optimum"]
+    assert lower == pytest.approx(2.25)
     beyond = cutting(3 * total // 4 + 2, total)
     with pytest.raises(Rejected, match="not shown to be positive semidefinite"):
         moment_point(root, beyond, total, [], *all_kept)
@@ -79,15 +71,17 @@ def test_a_point_must_be_semidefinite_to_the_last_count():
     with pytest.raises(Rejected, match="too large"):  # 2^12 times each count would wrap round to 0
         moment_point(root, cutting(total, total), total, [], [False] * 3 + [True], [0] * 3, 2**13)
     with pytest.raises(Rejected, match="cycle inequality"):
-        moment_point(posed(TRIANGLE, "sdp-cycle"), boundary, total, [], *one_relation)
+        moment_point(
+            posed_relaxation(TRIANGLE, MomentRelaxation("sdp-cycle")), boundary, total, [], *one_relation
+        )
 
 
 def test_a_bound_on_the_model_alone_is_no_bound_on_the_optimum():
-    root = posed(TRIANGLE, "sdp")
+    root = posed_relaxation(TRIANGLE, MomentRelaxation("sdp"))
     nothing = np.zeros(len(MomentIndices(root.layout).known[0]))
     with pytest.raises(Rejected, match="`eliminate` does not hold"):
         moment_upper(root, factorwise(eliminate(add_moments(root, nothing), [1, 0, 0])))
-    root = posed(TRIANGLE, "log-det")
+    root = posed_relaxation(TRIANGLE, MomentRelaxation("log-det"))
     with pytest.raises(Rejected, match="factor"):
         moment_upper(root, factorwise(add_moments(root, nothing)))
     certificate = polytope.relax(PENTAGON, "sdp-cycle").certificate
@@ -113,19 +107,17 @@ def test_a_damaged_certificate_is_rejected_or_true(seed, name, data):
     values = np.array(arguments[key], float)
     if values.size:
         place = data.draw(st.sampled_from([slice(None), *range(values.size)]))
-        change = data.draw(
-            st.sampled_from([(1, 1), (1, -1), (0, 0), (-1, 0), (2, 0), (1, -1e-3), (0, 2.0**53)])
-        )
-        values.flat[place] = values.flat[place] * change[0] + change[1]
+        changes = [(1, 1), (1, -1), (0, 0), (-1, 0), (2, 0), (1, -1e-3), (0, 2.0**53)]
+        scale, offset = data.draw(st.sampled_from(changes))
+        values.flat[place] = values.flat[place] * scale + offset
     arguments[key] = values.astype(np.asarray(arguments[key]).dtype).tolist()
     steps[number] = steps[number]._replace(arguments=arguments)
     damaged = replace(certificate, steps=tuple(steps), lower=-math.inf, upper=math.inf, claims={})
     fields = json.loads(damaged.to_bytes())
     fields["moments"]["name"] = claimed = data.draw(st.sampled_from([name, name, *NAMES]))
     try:
-        lower, upper = polytope.check(
-            small_model(seed), Certificate.from_bytes(json.dumps(fields).encode())
-        ).optimum
+        reread = Certificate.from_bytes(json.dumps(fields).encode())
+        lower, upper = polytope.check(small_model(seed), reread).optimum
     except Rejected:
         return
     known = relaxed(seed, claimed).optimum

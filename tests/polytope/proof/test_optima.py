@@ -17,7 +17,6 @@ from messagepassing.factors import NoisyOr
 from messagepassing.regions import Forests, RegionGraph
 from polytope import programs
 from polytope.proof.derivation import Rejected
-from polytope.proof.questions import Question
 from polytope.proof.rules.cycles import add_cycles
 from polytope.proof.rules.feasibility import Polytope, feasible_point
 from polytope.proof.rules.maxima import factorwise, refute, round_down
@@ -28,17 +27,13 @@ from polytope.proof.rules.relaxed import NamedPolytope, RegionEnergy, Reweighted
 from polytope.proof.rules.sherali_adams import SheraliAdams
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.proof.rules.splits import branch, inherit, join, meet, part
-from polytope.proof.verdict import pose
 from tests import exact_relaxations, reference
 from tests.exact_relaxations import frustrated_model
 from tests.polytope.proof.test_rules import TRIANGLE
+from tests.proving import posed_relaxation
 
 HALVES = [1] * 6 + [0, 1, 1, 0] * 3
 NAMES = ["local", "cycle", "marginal", "sherali-adams:2", "sherali-adams:3", "trw", "trw-cycle", "region"]
-
-
-def posed(model, term):
-    return pose(model, Question(term.TASKS[term.name], terms=(term,)), Budget())
 
 
 @pytest.mark.parametrize(
@@ -55,17 +50,17 @@ def posed(model, term):
 )
 def test_infeasible_points_are_rejected(name, counts, total, message):
     with pytest.raises(Rejected, match=message):
-        optimum_from_point(posed(TRIANGLE, NamedPolytope(name)), counts, total)
+        optimum_from_point(posed_relaxation(TRIANGLE, NamedPolytope(name)), counts, total)
 
 
 def test_a_zero_takes_no_belief_however_small():
-    root, half = posed(Model.from_tables([2], [([0], [1, 0])]), NamedPolytope("local")), 2**52
+    root, half = posed_relaxation(Model.from_tables([2], [([0], [1, 0])]), NamedPolytope("local")), 2**52
     with pytest.raises(Rejected, match="a zero has a positive belief"):
         optimum_from_point(root, [half, 1], half + 1)
 
 
 def test_a_violation_of_one_count_is_found():
-    root, sixth = posed(TRIANGLE, NamedPolytope("cycle")), 2**50
+    root, sixth = posed_relaxation(TRIANGLE, NamedPolytope("cycle")), 2**50
     tight = [3 * sixth] * 6 + [sixth, 2 * sixth, 2 * sixth, sixth] * 3
     assert optimum_from_point(root, tight, 6 * sixth).interval.findings["optimum"][0] == pytest.approx(2)
     with pytest.raises(Rejected, match="violated"):
@@ -78,7 +73,7 @@ def test_elimination_finds_what_shortest_paths_do(seed):
     rng = np.random.default_rng(seed)
     states, count = rng.choice([2, 2, 3, 4, 5]), rng.integers(3, 9)
     edges = {tuple(sorted(rng.permutation(count)[:2])) for _ in range(count + 2)}
-    root = posed(
+    root = posed_relaxation(
         Model.from_tables([states] * count, [(list(edges), np.ones((states, states)))]),
         NamedPolytope("cycle"),
     )
@@ -95,7 +90,7 @@ def test_elimination_finds_what_shortest_paths_do(seed):
 
 
 def test_steps_that_hold_only_for_assignments_are_rejected():
-    root = posed(TRIANGLE, NamedPolytope("local"))
+    root = posed_relaxation(TRIANGLE, NamedPolytope("local"))
     cycle = [0, 1, 2], [0, 1] * 3, [3, 4, 5], [0, 1, 0, 2, 1, 2], [3], [0, 1, 2], [1] * 3, [1]
     triple = shift(add_factors(root, [3], [0, 1, 2]), [6] * 3, [3, 4, 5], [0, -1, -1, 0] * 3)
     stronger = [add_cycles(root, *cycle), triple, eliminate(root, [True, False, False])]
@@ -106,7 +101,7 @@ def test_steps_that_hold_only_for_assignments_are_rejected():
 
 def test_nested_factors_need_not_agree_in_the_local_polytope():
     model = Model.from_tables([2] * 3, [([0, 1], np.ones((2, 2))), ([0, 1, 2], np.ones((2, 2, 2)))])
-    root = posed(model, NamedPolytope("local"))
+    root = posed_relaxation(model, NamedPolytope("local"))
     with pytest.raises(Rejected, match="not a constraint"):
         optimum_from_dual(root, factorwise(shift(root, [4], [3], np.zeros(4))))
 
@@ -120,7 +115,7 @@ def test_nested_factors_need_not_agree_in_the_local_polytope():
     ],
 )
 def test_only_the_cycle_polytopes_own_nodes_and_links_count(variables, sides, message):
-    root = posed(Model.from_tables([5, 5], [([0, 1], np.ones((5, 5)))]), NamedPolytope("cycle"))
+    root = posed_relaxation(Model.from_tables([5, 5], [([0, 1], np.ones((5, 5)))]), NamedPolytope("cycle"))
     bound = factorwise(add_cycles(root, variables, sides, [2], [0, 1], [2], [0, 0], [0, 1], [1]))
     with pytest.raises(Rejected, match=message):
         optimum_from_dual(root, bound)
@@ -137,7 +132,7 @@ def test_only_the_cycle_polytopes_own_nodes_and_links_count(variables, sides, me
 )
 def test_forests_are_forests(forests, members, message):
     with pytest.raises(Rejected, match=message):
-        posed(TRIANGLE, Reweighted("trw", forests, members))
+        posed_relaxation(TRIANGLE, Reweighted("trw", forests, members))
 
 
 def test_a_mixture_must_be_of_the_stated_forests():
@@ -152,7 +147,7 @@ def test_a_level_far_above_every_component_adds_nothing():
     count = 60_000
     pairs = Model.from_tables([2] * count, [(np.arange(count).reshape(-1, 2), np.ones((2, 2)))])
     term = SheraliAdams("sherali-adams", count - 1, True)
-    layout = term.polytope(posed(pairs, term).under(Budget.of(30))).layout
+    layout = term.polytope(posed_relaxation(pairs, term).under(Budget.of(30))).layout
     assert layout.factor_count == count + count // 2
 
 
@@ -183,7 +178,7 @@ def test_a_refutation_or_a_join_hides_no_step_that_holds_only_for_assignments():
     """The local polytope has a point, worth 0 and an entropy of ln 2, though no assignment is possible."""
     unequal = Model.from_tables([2] * 3, [([(0, 1), (1, 2), (0, 2)], 1 - np.eye(2))])
     for term in (NamedPolytope("local"), Reweighted("trw", 2, [1, 1, 0, 0, 1, 1])):
-        root = posed(unequal, term)
+        root = posed_relaxation(unequal, term)
         split = branch(root, 0, [0, 1])
         joined = join(*(factorwise(propagate(part(split, index), 9)) for index in (0, 1)))
         eliminated = factorwise(eliminate(root, [True, False, False]))

@@ -14,7 +14,6 @@ from messagepassing import Budget, Model, generators
 from messagepassing.mini_buckets.plans import plan_buckets
 from polytope import Certificate, Rejected, check, solve
 from polytope.proof.certificate import Line
-from polytope.proof.checking import certify
 from polytope.proof.questions import Question
 from polytope.proof.rules.barren import drop_barren
 from polytope.proof.rules.factor_marginals import EveryFactor, report_entries
@@ -29,6 +28,7 @@ from polytope.provers.mini_buckets.rounds import checked
 from tests import reference
 from tests.polytope.proof import recipes
 from tests.polytope.proof.recipes_sums import contracted
+from tests.proving import certificate_of, rechecked
 
 HOSTILE = st.sampled_from([-1, 0, 1, 2, 3, 2**53, 0.5, 1e150, 5e-324, True, "1", "compact", "eliminate"])
 
@@ -100,13 +100,13 @@ def random_certificate(seed):
     if (small := compact(reduced)).layout.variable_count:
         reduced = small
     bound = ranked(root, reduced, rng)
-    return model, certify(model, conclude(model, question, bound.interval), bound)
+    return model, certificate_of(model, question, bound)
 
 
 @pytest.mark.parametrize("seed", reference.cases(60, 3000))
 def test_what_is_proved_holds_exactly(seed):
     model, certificate = random_certificate(seed)
-    assert_true(model, check(model, Certificate.from_bytes(certificate.to_bytes())))
+    assert_true(model, rechecked(model, certificate))
 
 
 def places(value):

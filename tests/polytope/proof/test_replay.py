@@ -9,10 +9,7 @@ import pytest
 from messagepassing import Budget, generators
 from messagepassing.elimination import elimination_order
 from messagepassing.elimination.contraction_trees import ContractionTree, Costs
-from polytope.output.serialising import plain
 from polytope.proof import replay as replaying
-from polytope.proof.certificate import Line
-from polytope.proof.checking import check
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules import tensors
@@ -21,18 +18,12 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.verdict import pose
 from tests import reference
 from tests.polytope.proof import recipes
+from tests.proving import replay_stand_ins, verdict_or_failure
 
 
 @pytest.fixture(autouse=True)
 def every_step_is_worth_a_thread(monkeypatch):
     monkeypatch.setattr(replaying, "LONG_STEP_SECONDS", 0)
-
-
-def outcome(model, certificate, threads):
-    try:
-        return plain(check(model, certificate, threads=threads))
-    except Rejected as error:
-        return str(error)
 
 
 def test_threads_change_neither_the_verdict_nor_the_first_failure():
@@ -46,16 +37,10 @@ def test_threads_change_neither_the_verdict_nor_the_first_failure():
                 premises=tuple(rng.integers(-1, len(steps), size=1).tolist())
             )
         for each in (certificate, replace(certificate, steps=tuple(steps))):
-            expected = outcome(model, each, 1)
-            assert outcome(model, each, 4) == expected
+            expected = verdict_or_failure(model, each, threads=1)
+            assert verdict_or_failure(model, each, threads=4) == expected
             rejections += isinstance(expected, str)
     assert rejections
-
-
-def two_steps(stand_in, memory=10**6):
-    problem = pose(generators.grid(2), Question("map"), Budget(memory=memory, threads=2))
-    lines = dict.fromkeys([1, 2], Line("factorwise", (0,), {}))
-    return replaying.replay([problem], lines, [1, 2], stand_ins={1: stand_in(1), 2: stand_in(2)})
 
 
 def test_a_later_step_that_fails_sooner_is_not_the_one_named():
@@ -71,7 +56,7 @@ def test_a_later_step_that_fails_sooner_is_not_the_one_named():
         return step
 
     with pytest.raises(Rejected, match="step 1 "):
-        two_steps(failing)
+        replay_stand_ins(failing(1), failing(2))
 
 
 def test_steps_that_fit_only_one_at_a_time_are_replayed_one_at_a_time():
@@ -95,7 +80,7 @@ def test_steps_that_fit_only_one_at_a_time_are_replayed_one_at_a_time():
 
         return step
 
-    assert len(two_steps(hungry)) == 2
+    assert len(replay_stand_ins(hungry(1), hungry(2), memory=10**6)) == 2
     assert max(most) == 1
     assert len(attempts) == 4
 

@@ -9,7 +9,7 @@ import pytest
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.model import Model
 from polytope.proof.certificate import Certificate
-from polytope.proof.checking import certify, check
+from polytope.proof.checking import check
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.contraction import contract
@@ -27,6 +27,7 @@ from polytope.proof.rules.reductions import compact, eliminate, fix
 from polytope.proof.rules.shifts import add_factors, propagate
 from polytope.proof.rules.splits import branch, components, inherit, join, meet, part
 from polytope.proof.verdict import conclude, pose
+from tests.proving import certificate_of, posed
 
 CUT = np.array([[0.0, 1.0], [1.0, 0.0]])
 TRIANGLE = Model.from_tables([2, 2, 2], [([[0, 1], [0, 2], [1, 2]], CUT)], log=True)
@@ -42,15 +43,11 @@ CYCLE = {
 }
 
 
-def posed(model, task="map", query=None, budget=None):
-    return pose(model, Question(task, (), query), budget or Budget())
-
-
 @pytest.fixture
 def certificate():
     root = posed(TRIANGLE)
     bound = meet(root, factorwise(add_cycles(root, **CYCLE)), factorwise(fix(root, [0, 1, 1])))
-    return certify(TRIANGLE, conclude(TRIANGLE, Question("map"), bound.interval), bound)
+    return certificate_of(TRIANGLE, Question("map"), bound)
 
 
 def test_one_cycle_inequality_closes_the_frustrated_triangle(certificate):
@@ -150,7 +147,7 @@ def test_an_upper_bound_below_every_score_proves_infeasibility():
         below = factorwise(add_cycles(root, **CYCLE | {"multipliers": [5.0]}))
         assert -math.inf < below.upper < least_score(root) == 0
         proof = refute(root, below)
-        certificate = certify(must_differ, conclude(must_differ, question, proof.interval), proof)
+        certificate = certificate_of(must_differ, question, proof)
         assert check(must_differ, certificate).status == "infeasible"
 
 

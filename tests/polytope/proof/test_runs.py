@@ -1,7 +1,5 @@
 """Large steps work in runs. That changes no result, and keeps the working copies small."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
@@ -13,6 +11,7 @@ from polytope.proof.rules import reductions, shifts
 from polytope.proof.rules.maxima import factorwise, prune, score_lattice
 from polytope.proof.verdict import pose
 from tests import reference
+from tests.memory import traced
 
 
 def derived(model, seed):
@@ -52,16 +51,12 @@ def large():
 
 
 def test_working_copies_take_under_100_bytes_an_entry(large):
-    tracemalloc.start()
-    try:
+    with traced() as allocated:
         root = pose(large, Question("map"), Budget())
         parents, children = root.graph.arcs
         shifted = shifts.shift(root, parents, children, np.ones(root.layout.sizes[children].sum()))
         prune(shifted, 0.0)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 100 * large.layout.entry_count
+    assert allocated.peak < 100 * large.layout.entry_count
 
 
 @pytest.mark.parametrize(("command", "argument"), [("solve", "map"), ("infer", "bp"), ("relax", "local")])

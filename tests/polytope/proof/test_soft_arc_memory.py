@@ -1,12 +1,11 @@
 """The replay of a search with soft arc consistency asks for the memory that it takes."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 
 from messagepassing import Budget, OverBudget
 from polytope.proof.rules.soft_arcs import AGAIN, STOP, soft_arc_search
+from tests.memory import traced
 from tests.polytope.proof.test_map_edges import problem_of
 
 
@@ -19,12 +18,8 @@ def replay(problem):
 def test_a_limit_below_the_peak_is_refused(states):
     problem = problem_of(states, [(0, other) for other in range(1, len(states))], 0.0)
     replay(problem)  # fills the layout's caches, which are the model's
-    tracemalloc.start()
-    try:
+    with traced() as allocated:
         replay(problem)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    replay(problem.under(Budget(memory=2 * peak)))
+    replay(problem.under(Budget(memory=2 * allocated.peak)))
     with pytest.raises(OverBudget, match="MB"):
-        replay(problem.under(Budget(memory=int(0.95 * peak))))
+        replay(problem.under(Budget(memory=int(0.95 * allocated.peak))))

@@ -12,16 +12,17 @@ from messagepassing.budget import Budget
 from messagepassing.mini_buckets.plans import plan_buckets
 from messagepassing.model import Model
 from polytope.proof.certificate import Certificate
-from polytope.proof.checking import certify, check
+from polytope.proof.checking import check
 from polytope.proof.derivation import RULES, Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.search import search
 from polytope.proof.rules.splits import meet
-from polytope.proof.verdict import conclude, pose
+from polytope.proof.verdict import pose
 from polytope.provers.mini_buckets.rounds import checked
 from polytope.provers.partition import exact_sum
 from tests import reference
 from tests.polytope.proof import recipes
+from tests.proving import certificate_of, rechecked
 
 FUZZ = settings(derandomize=True, deadline=None, max_examples=len(reference.cases(300, 20_000)))
 HOSTILE = [
@@ -55,7 +56,7 @@ def test_random_proofs_are_true_and_replay_to_the_same_verdict():
     for seed in reference.cases(400, 4000):
         model, verdict, certificate = case(seed)
         recipes.assert_true(model, verdict)
-        replayed = check(model, Certificate.from_bytes(certificate.to_bytes()))
+        replayed = rechecked(model, certificate)
         assert (replayed.lower, replayed.upper) == (verdict.lower, verdict.upper)
         assert replayed.assignment == verdict.assignment
         used |= {line.rule for line in certificate.steps}
@@ -83,7 +84,7 @@ def test_the_verdict_does_not_depend_on_the_threads_of_blas():
     root = pose(model, Question("mar"), Budget())
     with threadpool_limits(1):
         bound = meet(root, exact_sum(root, marginals=True))
-    certificate = certify(model, conclude(model, Question("mar"), bound.interval), bound)
+    certificate = certificate_of(model, Question("mar"), bound)
     with threadpool_limits(2):
         verdict = check(model, certificate)
     assert (verdict.lower, verdict.upper) == (bound.lower, bound.upper)
@@ -110,7 +111,7 @@ def test_a_search_among_tied_nodes_proves_the_same_on_another_machine(monkeypatc
         counts = np.diff(plan.firsts)
         no_shifts = np.zeros(plan.layout.sizes[plan.first_shift : len(plan.homes)].sum())
         bound = search(root, checked(root, plan, 1 / np.repeat(counts, counts), no_shifts), 50)
-        certificate = certify(colourings, conclude(colourings, Question("pr"), bound.interval), bound)
+        certificate = certificate_of(colourings, Question("pr"), bound)
         with monkeypatch.context() as patch:
             patch.setattr(np, "exp", one_place_off(np.exp))
             patch.setattr(np, "log", one_place_off(np.log))

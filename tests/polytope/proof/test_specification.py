@@ -19,7 +19,8 @@ from polytope.proof.rules.reductions import eliminate, fix
 from polytope.proof.rules.shifts import shift
 from polytope.proof.verdict import pose
 from tests.polytope.proof.test_format import step, text
-from tests.polytope.proof.test_rules import CYCLE, TRIANGLE, posed
+from tests.polytope.proof.test_rules import CYCLE, TRIANGLE
+from tests.proving import posed
 
 DOCS = Path(__file__).parents[3] / "docs"
 PAGES = [DOCS / "certificate.md", *sorted((DOCS / "rules").glob("*.md"))]

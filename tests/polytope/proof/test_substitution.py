@@ -5,16 +5,17 @@ import pytest
 
 import polytope
 from messagepassing import Budget, Model
-from polytope.proof.checking import certify, check
+from polytope.proof.checking import check
 from polytope.proof.derivation import REFUSALS, Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.splits import meet
 from polytope.proof.rules.substitution import substitute
-from polytope.proof.verdict import conclude, pose
+from polytope.proof.verdict import pose
 from polytope.provers.equivalences import substituted
 from polytope.provers.logic import simplified
 from tests import reference
 from tests.polytope.proof import recipes, recipes_logic, recipes_sums
+from tests.proving import certificate_of
 
 IMPLIES = np.array([[1, 1], [0, 1]])
 
@@ -44,7 +45,7 @@ def logical_model(rng):
 def verdict_through(reduced, root, model, question, rng):
     ending = recipes.exactly if reduced.maximised.any() else recipes_sums.contracted
     bound = meet(root, ending(reduced, rng))
-    return check(model, certify(model, conclude(model, question, bound.interval), bound))
+    return check(model, certificate_of(model, question, bound))
 
 
 def test_reductions_keep_the_exact_value_and_marginals():

@@ -7,22 +7,13 @@ import weakref
 import numpy as np
 import pytest
 
-from messagepassing import Budget, generators
+from messagepassing import Budget
 from messagepassing.threads import on_threads
 from polytope.proof import replay as replaying
-from polytope.proof.certificate import Line
-from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.verdict import pose
+from tests.proving import replay_stand_ins
 
 MEMORY = 10**6
-
-
-def replayed(*stand_ins):
-    problem = pose(generators.grid(2), Question("map"), Budget(memory=MEMORY, threads=2))
-    steps = dict(enumerate(stand_ins, 1))
-    lines = dict.fromkeys(steps, Line("factorwise", (0,), {}))
-    return replaying.replay([problem], lines, list(steps), stand_ins=steps)
 
 
 def ask_on_two_threads(problem, size):
@@ -61,7 +52,7 @@ def test_what_they_ask_for_is_added_to_the_step_beside(share, attempts, monkeypa
         assert asked.wait(60)
         return factorwise(problem)
 
-    assert len(replayed(threaded, beside)) == 2
+    assert len(replay_stand_ins(threaded, beside, memory=MEMORY)) == 2
     assert len(calls) == attempts
 
 
@@ -71,7 +62,7 @@ def test_a_step_on_its_own_is_never_crowded():
         ask_on_two_threads(problem, MEMORY // 2)
         return factorwise(problem)
 
-    assert len(replayed(threaded)) == 1
+    assert len(replay_stand_ins(threaded, memory=MEMORY)) == 1
 
 
 def test_a_crowded_attempt_is_freed_before_the_next(monkeypatch):
@@ -93,7 +84,7 @@ def test_a_crowded_attempt_is_freed_before_the_next(monkeypatch):
 
     gc.disable()
     try:
-        replayed(hungry, hungry)
+        replay_stand_ins(hungry, hungry, memory=MEMORY)
     finally:
         gc.enable()
     assert left_over == [False] * 4

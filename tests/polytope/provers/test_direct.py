@@ -45,6 +45,15 @@ def cliques(count, states=2, seed=0):
     return Model.from_tables([states] * 5 * count, [(scopes, tables)], log=True)
 
 
+def two_copies(model, rng):
+    """Of its graph, each with weights of its own."""
+    count, tables = len(model.cardinalities), []
+    for first in (0, count):
+        for scope, logs in model.factors:
+            tables.append((first + np.array(scope, int), np.exp(logs) * rng.integers(1, 4, logs.shape)))
+    return Model.from_tables(np.tile(model.cardinalities, 2), tables)
+
+
 @pytest.mark.usefixtures("no_search")
 @pytest.mark.parametrize("most_variables", [tuning.DIRECT_VARIABLES, 6])
 def test_answers_hold_in_exact_arithmetic(monkeypatch, most_variables):
@@ -54,16 +63,7 @@ def test_answers_hold_in_exact_arithmetic(monkeypatch, most_variables):
         rng = np.random.default_rng(seed)
         model = reference.random_model(seed)
         if most_variables == 6:
-            half = reference.random_model(seed, variables=4, states=2)
-            tables = [
-                (
-                    np.array(scope, int) + copy * len(half.cardinalities),
-                    np.exp(logs) * rng.integers(1, 4, logs.shape),
-                )
-                for copy in range(2)
-                for scope, logs in half.factors
-            ]
-            model = Model.from_tables(np.tile(half.cardinalities, 2), tables)
+            model = two_copies(reference.random_model(seed, variables=4, states=2), rng)
         question = recipes.random_question(model, rng)
         solution = polytope.solve(model, question.task, evidence=question.evidence, query=question.query)
         verdict = polytope.check(model, solution.certificate)

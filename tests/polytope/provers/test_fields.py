@@ -15,6 +15,7 @@ from messagepassing.fields.moves import expansion_moves
 from polytope.provers import tuning
 from tests import reference
 from tests.polytope.proof.test_fields import random_field
+from tests.proving import rechecked
 
 
 @pytest.fixture(autouse=True)
@@ -45,7 +46,7 @@ def noisy_image(shape, labels, reach, seed=0, scaled=False):
 def test_every_task_agrees_with_enumeration(task, seed):
     model, evidence = random_field(np.random.default_rng(seed))
     solution = polytope.solve(model, task, evidence=evidence)
-    verdict = polytope.check(model, polytope.Certificate.from_bytes(solution.certificate.to_bytes()))
+    verdict = rechecked(model, solution.certificate)
     truth = reference.value(model, range(len(model.cardinalities)) if task == "map" else (), evidence)
     assert solution.certificate.model != model.digest
     assert (verdict.lower, verdict.upper) == (solution.lower, solution.upper)

@@ -1,7 +1,6 @@
 """Easy maxima: the rule `narrow`, TRW-S with and without kernels, and the route that joins them."""
 
 import itertools
-import math
 import subprocess
 import sys
 from fractions import Fraction
@@ -15,17 +14,16 @@ import polytope
 from messagepassing import Budget, Model, generators
 from messagepassing.coloured_trws import ColouredTrws, greedy_colours
 from messagepassing.maxproduct.compiled_trws import CompiledTrws
-from polytope.proof.derivation import Interval, Rejected
-from polytope.proof.questions import Question
+from polytope.proof.derivation import Rejected
 from polytope.proof.rules import narrowing as rules
 from polytope.proof.rules.maxima import SLACK_ERROR, factorwise
 from polytope.proof.rules.narrowing import narrow
 from polytope.proof.rules.shifts import shift
-from polytope.proof.verdict import pose
 from polytope.provers import narrowing, solving, tuning
 from tests import reference
 from tests.polytope.proof import recipes
 from tests.polytope.proof.test_rules import TRIANGLE
+from tests.proving import ceiling_of, posed
 
 LOADED = """
 import sys, threading, numpy, polytope
@@ -62,14 +60,6 @@ def random_model(seed, *, log, scales=(1.0,), zeros=(0, 0, 0.1, 0.4)):
         )
         tables.append((scope, logs if log else np.exp(logs)))
     return Model.from_tables(counts, tables, log=log)
-
-
-def posed(model, task="map"):
-    return pose(model, Question(task), Budget())
-
-
-def ceiling_of(child):
-    return child.origin.lift(Interval(upper=-math.inf)).upper
 
 
 @pytest.mark.parametrize("run_entries", [rules.CACHED_TERMS, 5])
@@ -180,12 +170,9 @@ def test_the_defaults_narrow_a_wide_model_and_agree_with_enumeration():
         fields = [0.1, 1, 10][seed % 3] * rng.normal(size=(7, 8))
         tables = np.where(rng.random((21, 8, 8)) < 0.1 * (seed % 2), -np.inf, rng.normal(size=(21, 8, 8)))
         model = Model.from_tables([8] * 7, [(np.arange(7)[:, None], fields), (pairs, tables)], log=True)
-        scores = np.zeros([8] * 7)
-        for scope, table in model.factors:
-            scores += table.reshape([8 if variable in scope else 1 for variable in range(7)])
         solution = polytope.solve(model)
         assert solution.status == polytope.check(model, solution.certificate).status == "solved"
-        assert solution.lower - 1e-12 <= scores.max() <= solution.upper + 1e-12
+        assert solution.lower - 1e-12 <= reference.joint(model).max() <= solution.upper + 1e-12
         labels.add(solution.upper_from)
     assert {narrowing.NARROWING} < labels
 

@@ -20,6 +20,7 @@ from polytope.programs.relaxations import sherali_adams_program
 from polytope.proof.rules.relaxed import Optimum
 from tests import exact_relaxations, reference
 from tests.exact_relaxations import frustrated_model
+from tests.proving import rechecked
 
 LINEAR = [
     ("local", False),
@@ -34,8 +35,7 @@ ENTROPIC = ["trw", "trw-cycle", "region"]
 
 def checked(model, name, **options):
     result = polytope.relax(model, name, **options)
-    reread = polytope.Certificate.from_bytes(result.certificate.to_bytes())
-    assert polytope.check(model, reread).optimum == result.optimum
+    assert rechecked(model, result.certificate).optimum == result.optimum
     return result.optimum
 
 

@@ -13,6 +13,7 @@ from messagepassing.factors import Parity
 from polytope.provers import shared_plan, tuning
 from tests import reference
 from tests.polytope.proof import recipes
+from tests.proving import rechecked
 
 
 def with_factors(model, vectors):
@@ -60,7 +61,7 @@ def test_potentials_and_likelihoods_are_in_the_answer_and_in_its_certificate():
             "likelihood": {0: weights},
         }
         solution = polytope.prepare(model).solve(question.task, **asked)
-        verdict = polytope.check(model, polytope.Certificate.from_bytes(solution.certificate.to_bytes()))
+        verdict = rechecked(model, solution.certificate)
         whole = with_factors(model, [*enumerate(unary), (0, np.log(weights))])
         assert_agrees(whole, solution)
         assert_agrees(whole, polytope.solve(model, question.task, **asked))

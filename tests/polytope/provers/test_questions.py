@@ -14,6 +14,7 @@ from messagepassing.likelihoods import weighted, written_out
 from polytope import Certificate, Rejected, batch, check, infer, membership, sample, solve
 from polytope.cli import run
 from tests import reference
+from tests.proving import rechecked
 
 SLACK = 1e-11  # the error of the reference, which works in floating point
 WEATHER = Model.from_tables(
@@ -57,10 +58,6 @@ def probabilities(theta, scope):
     return np.einsum(weights / weights.sum(), range(theta.ndim), list(scope))
 
 
-def rechecked(model, solution):
-    return check(model, Certificate.from_bytes(solution.certificate.to_bytes()))
-
-
 def assert_holds(result, truth):
     assert np.shape(result.lower) == np.shape(result.upper) == np.shape(truth)
     slack = SLACK * (1 + np.abs(np.nan_to_num(truth, neginf=0)))
@@ -75,7 +72,7 @@ def test_chosen_and_joint_marginals_agree_with_enumeration(seed, monkeypatch):
         monkeypatch.setattr("polytope.provers.solving.direct_bound", lambda *_, **__: None)
     scopes = [tuple(rng.permutation(theta.ndim)[: rng.integers(1, 4)].tolist()) for _ in range(3)]
     solution = solve(model, "mar", query=scopes, **given)
-    for result in (solution, rechecked(model, solution)):
+    for result in (solution, rechecked(model, solution.certificate)):
         assert result.status == ("solved" if theta.max() > -math.inf else "infeasible")
         assert_holds(result, np.logaddexp.reduce(theta.ravel()))
         for scope in scopes if result.status == "solved" else ():
@@ -90,7 +87,7 @@ def test_a_likelihood_weighs_every_task(seed):
     summed = np.logaddexp.reduce(theta.reshape(len(theta), -1), axis=1)
     for task, truth in {"map": theta.max(), "pr": np.logaddexp.reduce(summed), "mmap": summed.max()}.items():
         solution = solve(model, task, query=[0] if task == "mmap" else None, **given)
-        verdict = rechecked(model, solution)
+        verdict = rechecked(model, solution.certificate)
         assert verdict.status != "bounded"
         assert_holds(verdict, truth)
         assert (verdict.likelihood or {}).keys() == given["likelihood"].keys()
@@ -102,7 +99,7 @@ def test_a_certificate_is_bound_to_the_users_model_and_states_the_likelihood():
         fields = json.loads(solution.certificate.to_bytes())
         assert fields["model"] == WEATHER.digest
         assert fields["likelihood"] == {"variables": [1], "weights": [0.25, 0.75]}
-        assert_holds(rechecked(WEATHER, solution), math.log(0.76 * 0.25 + 0.24 * 0.75))
+        assert_holds(rechecked(WEATHER, solution.certificate), math.log(0.76 * 0.25 + 0.24 * 0.75))
     fields["likelihood"]["weights"] = [0.75, 0.25]
     with pytest.raises(Rejected, match="claims"):
         check(WEATHER, Certificate.from_bytes(json.dumps(fields).encode()))
@@ -151,7 +148,7 @@ def test_the_ranking_agrees_with_enumeration(seed):
     count, values = int(rng.choice([1, 2, 5, 40])), np.sort(theta[theta > -np.inf])[::-1]
     solution = solve(model, top=count, **given)
     assert solution.stop == "answered"
-    for result in (solution, rechecked(model, solution)):
+    for result in (solution, rechecked(model, solution.certificate)):
         assert result.status == ("solved" if len(values) else "infeasible")
         assert len({each.assignment for each in result.ranking}) == len(result.ranking) == len(values[:count])
         rest = theta.copy()
@@ -169,7 +166,7 @@ def test_the_route_for_wide_models_ranks_as_elimination_does(seed, monkeypatch):
     model = generators.grid(4, states=3, seed=seed) if seed % 2 else network(seed, 12, zeros=0.4)
     exact = solve(model, top=6).ranking
     monkeypatch.setattr("polytope.provers.tuning.FIRST_RANKING_SECONDS", 0.0)
-    verdict = rechecked(model, solve(model, top=6))
+    verdict = rechecked(model, solve(model, top=6).certificate)
     assert verdict.status == "solved"
     assert [each.lower for each in verdict.ranking] == pytest.approx([each.lower for each in exact], abs=1e-6)
 
@@ -183,7 +180,7 @@ def test_factor_marginals_agree_with_enumeration(seed, monkeypatch):
     if theta.max() == -np.inf:
         assert tables is None
         return
-    verdict = check(model, Certificate.from_bytes(tables.certificate.to_bytes()))
+    verdict = rechecked(model, tables.certificate)
     assert rough or verdict.status == tables.status == "solved"
     results = zip(tables, verdict.factor_bounds, infer(model, "exact", **given).factor_marginals, strict=True)
     for (table, checked, inferred), factor in zip(results, model.factors, strict=True):
@@ -216,7 +213,8 @@ def test_a_network_too_wide_to_sum_needs_only_ancestors():
     model = network(1, 300, parents=3, misses=[0])
     first = Model.from_tables(model.cardinalities[:8], model.factors[:8], log=True)
     theta = reference.joint(first, {5: 0})
-    verdict = rechecked(model, solve(model, "mar", query=[0, (7, 2)], evidence={5: 0}, time_limit=20))
+    solution = solve(model, "mar", query=[0, (7, 2)], evidence={5: 0}, time_limit=20)
+    verdict = rechecked(model, solution.certificate)
     assert verdict.status == "solved"
     assert_holds(verdict.marginal(7, 2), probabilities(theta, (7, 2)))
 

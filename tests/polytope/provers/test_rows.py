@@ -95,10 +95,11 @@ def test_the_table_holds_in_exact_arithmetic(monkeypatch, task):
             evidence = {v: state for v, state in enumerate(row.tolist()) if state >= 0}
             weight = reference.exact_weight(model, maximised, evidence)
             assert answer["status"] == ("solved" if weight else "infeasible")
-            assert reference.encloses(*list(answer.values())[-3:-1], weight)
+            *_, lower, upper, _note = answer.values()
+            assert reference.encloses(lower, upper, weight)
             if weight:
                 best = {v: int(answer[f"best {v}"]) for v in maximised}
-                assert reference.encloses(list(answer.values())[-3], np.inf, share(model, evidence, best))
+                assert reference.encloses(lower, np.inf, share(model, evidence, best))
                 assert_marginals(model, evidence, scopes, answer, weight)
         assert solutions[0].status == solutions.statuses[0]
 

@@ -13,6 +13,7 @@ from messagepassing import InputError, Model, generators
 from polytope import programs
 from polytope.provers import tuning
 from tests import reference
+from tests.proving import rechecked
 
 NAMES = ["sdp", "sdp-cycle", "log-det"]
 PENTAGON = Model.from_tables([2] * 5, [([(v, (v + 1) % 5) for v in range(5)], 1 - np.eye(2))], log=True)
@@ -98,7 +99,7 @@ def conic_value(model, name):
 
 def assert_holds(model, name, width):
     result, expected = polytope.relax(model, name), conic_value(model, name)
-    verdict = polytope.check(model, polytope.Certificate.from_bytes(result.certificate.to_bytes()))
+    verdict = rechecked(model, result.certificate)
     assert (verdict.optimum, verdict.upper) == (result.optimum, result.upper)
     lower, upper = result.optimum
     exact = reference.value(model, () if name == "log-det" else range(len(model.cardinalities)))

@@ -1,5 +1,4 @@
 import math
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -22,6 +21,7 @@ from polytope.provers.mini_buckets.rounds import checked
 from polytope.provers.mini_buckets.sums import SumRounds, mean_field_bound, reverse_holder
 from polytope.provers.scheduler import Policy, Scheduler
 from tests import reference
+from tests.memory import traced
 from tests.polytope.proof.recipes import assert_true
 
 GRID = generators.grid(4, 4, coupling=2, seed=1)
@@ -144,13 +144,11 @@ def test_search_solves_a_dense_model_too_wide_for_memory_and_keeps_within_it():
     model, memory = generators.complete(26, seed=5), 8 * 10**6
     ledger = Ledger(pose(model, Question("map"), Budget(memory=memory)))
     warm_up()  # loading kernels is not the prover's memory
-    tracemalloc.start()
-    run(maximum_rounds(ledger, ledger.problem))
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    with traced() as allocated:
+        run(maximum_rounds(ledger, ledger.problem))
     assert ledger.closed
     assert "search" in ledger.upper_label
-    assert peak < memory
+    assert allocated.peak < memory
 
 
 def test_random_models_with_tiny_tables_and_narrow_searches(monkeypatch):

@@ -1,5 +1,4 @@
 import itertools
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ from polytope.provers.partition import contraction, exact_sum, prove_sum, strate
 from polytope.provers.partition.exact import without_barren
 from polytope.provers.partition.marginals import SelfAvoidingWalks, bound_each_state, sum_likely_states
 from tests import reference
+from tests.memory import traced
 from tests.polytope.proof import recipes
 
 
@@ -76,11 +76,9 @@ def test_conditioning_keeps_within_memory_and_loses_no_precision():
     model, memory = generators.complete(18), 10**7
     warm_up()  # loading kernels is not the prover's memory
     root = posed(model, memory=memory)
-    tracemalloc.start()
-    bound = exact_sum(root, marginals=True)
-    _, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    assert peak < memory
+    with traced() as allocated:
+        bound = exact_sum(root, marginals=True)
+    assert allocated.peak < memory
     assert "condition" in rules_of(bound.step)
     assert_holds(bound.about(root.origin), model, 1e-9)
 
@@ -204,9 +202,6 @@ def test_restricted_sums_hold_one_copy_of_the_tables_at_a_time(monkeypatch):
     monkeypatch.setattr(mini_buckets, "bound_sum", lambda *_: False)
     problem = pose(generators.chain(2, states=100, tables="random"), Question("mar"), Budget())
     ledger = Ledger(problem, wants_marginals=True)
-    tracemalloc.start()
-    try:
+    with traced() as allocated:
         bound_each_state(ledger, Budget())
-        assert tracemalloc.get_traced_memory()[1] < 30 * problem.graph.theta.nbytes
-    finally:
-        tracemalloc.stop()
+    assert allocated.peak < 30 * problem.graph.theta.nbytes
