@@ -1,4 +1,6 @@
 import signal
+import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -35,3 +37,11 @@ def route(request, monkeypatch):
 def _searching(request, monkeypatch):
     if "route" not in request.fixturenames and any(part in request.path.as_posix() for part in SEARCH_TESTS):
         _skip_to_search(monkeypatch)
+
+
+@pytest.fixture
+def cpu_clock(monkeypatch):
+    """Budgets and `clock` count this process's CPU time, which a busy machine does not inflate."""
+    offset = time.monotonic() - time.process_time()
+    cpu_time = SimpleNamespace(monotonic=lambda: offset + time.process_time())
+    monkeypatch.setattr("messagepassing.budget.time", cpu_time)

@@ -158,13 +158,16 @@ def test_bad_beliefs_are_refused(beliefs, reason):
 
 @pytest.mark.parametrize("coupling", [0.5, 2, 8])
 def test_marginals_alone_get_a_small_radius(coupling):
+    converged = 0
     for seed in reference.cases(2, 60):
         model = generators.grid(5, coupling=coupling, frustration=0.1 * (seed % 3), seed=seed)
         if (result := infer(model, "bp")).converged:
+            converged += 1
             point = certify_fixed_point(model, [table.round(8) for table in result.marginals])
             assert point.is_fixed_point
             assert point.radius < 1e-6
             assert point.isolation > 0
+    assert converged
 
 
 @pytest.mark.parametrize("regions", ["loops:4", "convex:4", "junction-tree"])

@@ -152,6 +152,7 @@ def damage(array, rng):
             array[one] = -1
 
 
+@pytest.mark.usefixtures("cpu_clock")
 def test_a_very_long_edge_keeps_to_the_time_limit():
     steps = 2_000_000
     root = pose(Model.from_tables([2], [((0,), [1, 1])]), Question("pr"), Budget())

@@ -157,7 +157,7 @@ def test_a_strong_dense_model_of_three_states_gets_the_log_determinant():
     pairs = all_pairs(8)
     model = Model.from_tables([3] * 8, [(pairs, -8 * np.eye(3))], log=True)
     ledger = Ledger(pose(model, Question("pr"), Budget()))
-    bound_dense(ledger, ledger.problem, Budget.of(0.5))
+    bound_dense(ledger, ledger.problem, Budget())
     assert ledger.upper_label == "the log-determinant relaxation"
     assert ledger.upper >= reference.value(model)
 

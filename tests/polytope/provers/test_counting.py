@@ -111,6 +111,7 @@ def test_long_clauses_are_put_together_again():
     assert polytope.solve(model, "pr").lower == pytest.approx(reference.value(model.tabulated(), (), {}))
 
 
+@pytest.mark.usefixtures("cpu_clock")
 def test_a_search_that_cannot_end_stops_in_time_with_a_lower_bound():
     model = random_formula(150, 400, 0)
     ledger = Ledger(pose(model, Question("pr"), Budget.of(time_limit=30)))
@@ -137,5 +138,7 @@ def test_a_search_that_takes_all_the_time_still_leaves_a_rough_bound(monkeypatch
 
 
 def test_a_search_keeps_to_a_small_memory():
-    solution = polytope.solve(random_formula(150, 400, 0), "pr", time_limit=0.5, memory="20MB")
-    assert solution.status == "bounded"
+    model = random_formula(150, 400, 0)
+    solution = polytope.solve(model, "pr", time_limit=0.5, memory="20MB")
+    assert (solution.status, solution.error) == ("bounded", None)
+    assert polytope.check(model, solution.certificate, memory="20MB").upper == solution.upper

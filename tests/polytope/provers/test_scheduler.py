@@ -76,7 +76,9 @@ class Divided:
     """Returns only once `wanted` threads are in it together."""
 
     def __init__(self, wanted, leads):
-        self.together, self.leads, self.has_spare_work = threading.Barrier(wanted, timeout=60), leads, True
+        self.has_met = threading.Event()
+        self.together = threading.Barrier(wanted, self.has_met.set, timeout=60)
+        self.leads, self.has_spare_work = leads, True
 
     def __call__(self, turn):
         self.together.wait()
@@ -89,9 +91,9 @@ def test_a_divisible_prover_takes_every_lane_that_nothing_else_wants(ledger):
 
 def test_a_divisible_prover_that_leads_goes_before_a_light_rival(ledger):
     leader, seen = Divided(2, leads=True), []
-    provers = [(leader, 100), (lambda turn: seen.append(leader.together.n_waiting), 1e-9)]
+    provers = [(leader, 100), (lambda turn: seen.append(leader.has_met.is_set()), 1e-9)]
     assert not Scheduler(ledger, provers)(Budget(threads=2))
-    assert len(seen) == 1
+    assert seen == [True]
 
 
 def test_an_idle_lane_joins_the_scheduler_of_another_component(ledger):

@@ -167,7 +167,8 @@ def test_a_run_that_is_cut_short_still_has_a_true_bound():
     model = generators.complete(16, states=3, tables="random", seed=0)
     result = polytope.relax(model, "sdp-cycle", time_limit=1e-9)
     assert result.status == "unfinished"
-    assert result.upper > 0
+    assert result.upper >= polytope.infer(model, "trws").value > 0
+    assert polytope.check(model, result.certificate).upper == result.upper
     with pytest.raises(InputError, match="too large"):
         polytope.relax(model, "sdp", memory="100kB")
 

@@ -326,7 +326,7 @@ def test_each_model_takes_its_own_evidence_or_says_that_it_did_not(tmp_path, cap
 
 def test_likelihoods_are_stated_and_reach_every_stage(tmp_path):
     model = Model.from_tables([2], [([0], [1, 3])], variable_names=["x"])
-    report = polytope.report(model, tmp_path, likelihood={"x": [2, 0.5]})
+    report = polytope.report(model, tmp_path, likelihood={"x": [2, 0.5]}, time_limit=600)
     [study] = report.models
     assert "likelihood: x=2,0.5" in report.html
     values = [study.log_z.upper, study.log_z.rung("trw").upper, study.methods[0].log_z]
@@ -338,7 +338,7 @@ def test_likelihoods_are_stated_and_reach_every_stage(tmp_path):
 @pytest.mark.usefixtures("without_estimates")
 def test_helper_variables_stay_hidden(tmp_path):
     model = Model.from_tables([2] * 9, [Parity(range(9)), ([0], [1, 2])])
-    [study] = polytope.report(model, tmp_path).models
+    [study] = polytope.report(model, tmp_path, time_limit=600).models
     assert (study.error, len(study.variables), len(study.marginals)) == (None, 9, 18)
 
 

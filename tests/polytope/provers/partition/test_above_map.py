@@ -38,12 +38,12 @@ ROUTES = {
 
 
 @pytest.mark.parametrize("task", ["pr", "mar"])
-@pytest.mark.parametrize("route", ROUTES)
-def test_ln_z_reaches_the_map_value(route, task, monkeypatch):
+@pytest.mark.parametrize("name", ROUTES)
+def test_ln_z_reaches_the_map_value(name, task, monkeypatch):
     monkeypatch.setattr(exact.ExactSum, "run", lambda *_: None)
     monkeypatch.setattr(tuning, "PATIENT_ENTRIES", 0)
     monkeypatch.setattr(tuning, "FIELD_SUM_ENTRIES", 0)
-    model, best = ROUTES[route]()
+    model, best = ROUTES[name]()
     best -= 1e-9
     solution = polytope.solve(model, task, time_limit=8, until=lambda found: found.lower >= best)
     assert solution.error is None
