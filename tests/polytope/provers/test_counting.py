@@ -17,6 +17,7 @@ from polytope.provers.counting import Counting
 from polytope.provers.ledger import Ledger
 from polytope.provers.logic import with_whole_clauses
 from polytope.provers.partition import zeros
+from polytope.provers.searches import prover_for
 from tests import reference
 from tests.polytope.proof.test_counting import model_with_zeros
 
@@ -113,6 +114,7 @@ def test_long_clauses_are_put_together_again():
 
 @pytest.mark.usefixtures("cpu_clock")
 def test_a_search_that_cannot_end_stops_in_time_with_a_lower_bound():
+    prover_for("pr")  # loading the kernels would take the whole turn
     model = random_formula(150, 400, 0)
     ledger = Ledger(pose(model, Question("pr"), Budget.of(time_limit=30)))
     began = clock()
