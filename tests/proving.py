@@ -10,6 +10,7 @@ from polytope.proof.checking import certify, check
 from polytope.proof.derivation import Interval, Rejected
 from polytope.proof.questions import Question
 from polytope.proof.verdict import conclude, pose
+from polytope.provers.ledger import Ledger
 
 
 def posed(model, task="map", query=None, budget=None):
@@ -23,6 +24,18 @@ def posed_relaxation(model, term):
 def certificate_of(model, question, bound):
     """It claims what the bound proves."""
     return certify(model, conclude(model, question, bound.interval), bound)
+
+
+def map_ledger(model, seconds=60, memory=None):
+    return Ledger(posed(model, budget=Budget.of(seconds, memory, 1)))
+
+
+def replayed_maximum(model, ledger):
+    """The checker's verdict on the ledger's proof, which must have the ledger's bounds."""
+    verdict = conclude(model, Question("map"), ledger.interval)
+    checked = check(model, certify(model, verdict, ledger.best()))
+    assert (checked.lower, checked.upper) == (verdict.lower, verdict.upper)
+    return checked
 
 
 def rechecked(model, certificate):

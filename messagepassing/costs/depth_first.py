@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Bools, Floats, Ints, ranges
-from messagepassing.costs.soft_arcs import DEAD, CostNetwork, list_live, smaller, sweep
+from messagepassing.costs.soft_arcs import DEAD, CostNetwork, list_live, sweep
 from messagepassing.fields.lanes import (
     LANES,
     aligned_zeros,
@@ -17,6 +17,7 @@ from messagepassing.fields.lanes import (
     load,
     minus,
     plus,
+    smaller,
     spread,
     store,
     sum_of,
@@ -120,7 +121,8 @@ def _advance(
             bound = sweep(network, numbers, states, stack.levels[top] % 2 == 0, limit)
             gain = bound - stack.bounds[top]
             stack.bounds[top] = bound
-            if bound < limit and gain > SWEEP_AGAIN_GAIN * (limit - bound):
+            is_last = node + 1 == allowed  # it branches, or a search could leave its whole problem open
+            if bound < limit and gain > SWEEP_AGAIN_GAIN * (limit - bound) and not is_last:
                 move = AGAIN
             elif bound < limit:
                 move = _variable_at_stake(network, numbers, states, stack, limit - bound)

@@ -19,6 +19,7 @@ from messagepassing.fields.lanes import (
     load,
     minus,
     plus,
+    smaller,
     spread,
     store,
     where_above,
@@ -27,11 +28,6 @@ from messagepassing.kernels import subroutine
 
 EXACT_SINGLES = 2**24
 DEAD = 2.0**30  # the own cost of a state that is not live
-
-
-@lanewise
-def smaller(builder: Any, one: Any, other: Any) -> Any:
-    return builder.select(builder.fcmp_ordered("<", one, other), one, other)
 
 
 @lanewise

@@ -187,5 +187,10 @@ one_away, two_away, four_away, eight_away = map(_beside, (1, 2, 4, 8))
 
 
 @lanewise
+def smaller(builder: Any, one: Any, other: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", one, other), one, other)
+
+
+@lanewise
 def where_above(builder: Any, values: Any, limits: Any, chosen: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", values, limits), chosen, otherwise)

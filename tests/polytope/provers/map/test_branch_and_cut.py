@@ -8,13 +8,13 @@ from messagepassing import generators
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.maxcut.cycle_relaxation import CycleRelaxation
 from messagepassing.model import Model
-from polytope.proof.checking import certify, check
 from polytope.proof.questions import Question, Status
 from polytope.proof.rules.maxima import factorwise
-from polytope.proof.verdict import conclude, pose
+from polytope.proof.verdict import pose
 from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_cut import branch_and_cut
 from polytope.provers.presolve import tidy
+from tests.proving import replayed_maximum
 from tests.reference import cases, encloses, exact_weight, joint, random_model
 
 MAP = Question("map")
@@ -27,7 +27,7 @@ def posed(model, gap=None, **limits):
 
 def replayed(model, ledger):
     assert not ledger.budget.spent
-    return check(model, certify(model, conclude(model, MAP, ledger.interval), ledger.best()))
+    return replayed_maximum(model, ledger)
 
 
 def solved(model, **options):

@@ -7,12 +7,8 @@ import numpy as np
 import pytest
 
 import polytope
-from messagepassing import Budget, Model
-from polytope.proof.checking import certify
-from polytope.proof.questions import Question
-from polytope.proof.verdict import conclude, pose
+from messagepassing import Model
 from polytope.provers import tuning
-from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_on_cliques import branch_on_cliques
 from polytope.provers.map.nearly_tight import pursue_early
 from polytope.provers.map.nested_clusters import NestedClusters
@@ -23,25 +19,14 @@ from polytope.provers.map.variable_neighbourhoods import VariableNeighbourhoods
 from polytope.provers.presolve import tidy
 from tests import reference
 from tests.polytope.proof.recipes_costs import penalised_sets
-
-MAP = Question("map")
-
-
-def ledger_of(model):
-    return Ledger(pose(model, MAP, Budget.of(60, None, 1)))
-
-
-def assert_replays(model, ledger):
-    verdict = conclude(model, MAP, ledger.interval)
-    replayed = polytope.check(model, certify(model, verdict, ledger.best()))
-    assert (replayed.lower, replayed.upper) == (verdict.lower, verdict.upper)
+from tests.proving import map_ledger, replayed_maximum
 
 
 def assert_solved(model, ledger):
     best = reference.joint(model).max()
     assert ledger.closed
     assert ledger.lower - 1e-9 <= best <= ledger.upper + 1e-9
-    assert_replays(model, ledger)
+    replayed_maximum(model, ledger)
 
 
 def random_network(seed):
@@ -89,14 +74,25 @@ def test_the_tree_solves_random_networks(nodes, monkeypatch):
     monkeypatch.setattr(tuning, "LEAST_SOFT_ARC_NODES", nodes)
     for seed in reference.cases(4 if nodes == 3 else 12, 1000):
         model = random_network(seed)
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         soft_arc_tree(ledger, ledger.problem, math.inf)(ledger.budget)
         assert_solved(model, ledger)
 
 
+@pytest.mark.parametrize("seed", [4, 5, 8])
+def test_a_leaf_whose_sweeps_keep_gaining_still_branches(seed, monkeypatch):
+    monkeypatch.setattr(tuning, "SOFT_ARC_WORK_PER_LEAF", 0)
+    monkeypatch.setattr(tuning, "LEAST_SOFT_ARC_NODES", 3)
+    model = random_network(seed)
+    ledger = map_ledger(model)
+    ledger.offer_guess()
+    soft_arc_tree(ledger, ledger.problem, math.inf)(ledger.budget, branchings=500)
+    assert_solved(model, ledger)
+
+
 def test_the_checker_closes_every_node_that_the_kernel_closes():
     for seed in reference.cases(3, 30):
-        ledger = ledger_of(frequency_assignment(seed, 1, 9, 18))
+        ledger = map_ledger(frequency_assignment(seed, 1, 9, 18))
         assert try_search(ledger, ledger.problem, 1e10, ledger.budget) == 0
         assert ledger.closed
         search = SoftArcSearch(ledger.problem, LeafIncumbent(ledger.problem, ledger.cutoff), 1e10)
@@ -107,17 +103,17 @@ def test_clusters_bound_the_optimum_closely(monkeypatch):
     monkeypatch.setattr(tuning, "FIRST_CLUSTER_SIZE", 2.0)
     for seed in reference.cases(3, 200):
         model = frequency_assignment(seed, 2, 5, 3)
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         NestedClusters(ledger, ledger.problem)(ledger.budget)
         best = reference.joint(model).max()
         assert ledger.lower <= best <= ledger.upper <= best / 2
-        assert_replays(model, ledger)
+        replayed_maximum(model, ledger)
 
 
 def test_ceilings_fall_to_the_optimum():
     for seed in reference.cases(3, 200):
         model = frequency_assignment(seed, 2, 5, 3)
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         ledger.offer_guess()
         FallingCeilings(ledger, ledger.problem)(ledger.budget)
         assert_solved(model, ledger)
@@ -129,7 +125,7 @@ def test_early_clusters_close_frustrated_triangles(monkeypatch):
     unlike = -np.eye(3) - 10 * np.outer([0, 0, 1], [1, 1, 1]) - 10 * np.outer([1, 1, 1], [0, 0, 1])
     triangles = [[first + a, first + b] for first in (0, 3) for a, b in [(0, 1), (0, 2), (1, 2)]]
     model = Model.from_tables([3] * 6, [(triangles, unlike)], log=True)
-    reduced = Reduced(ledger := ledger_of(model), ledger.problem)
+    reduced = Reduced(ledger := map_ledger(model), ledger.problem)
     pursue_early(reduced, ledger.budget)
     assert_solved(model, ledger)
     assert reduced.problem.graph.is_pairwise
@@ -138,7 +134,7 @@ def test_early_clusters_close_frustrated_triangles(monkeypatch):
 def test_branch_and_cut_solves_random_packings():
     for seed in reference.cases(10, 2000):
         model = packing(seed)
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         branch_on_cliques(ledger, tidy(ledger.problem), math.inf)(ledger.budget)
         assert_solved(model, ledger)
 
@@ -147,7 +143,7 @@ def test_branch_and_cut_solves_random_packings():
 def test_colourings_solve_random_sets_at_once_or_in_rounds(first_seconds):
     for seed in reference.cases(6, 1000):
         model = penalised_sets(seed, unit=[1, 0.37][seed % 2])
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         assert StableSetSearch.suits(ledger.problem)
         search = StableSetSearch(ledger, ledger.problem)
         search.begin(ledger.budget.within(first_seconds))
@@ -158,12 +154,12 @@ def test_colourings_solve_random_sets_at_once_or_in_rounds(first_seconds):
 def test_neighbourhoods_reach_the_optimum():
     for seed in reference.cases(3, 200):
         model = frequency_assignment(seed, 2, 5, 3)
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         best = reference.joint(model).max()
         search = VariableNeighbourhoods(ledger, ledger.problem, [np.repeat([0, -1], 5)])
         while ledger.lower < best - 1e-9:
             assert search(ledger.budget.within(0))
-        assert_replays(model, ledger)
+        replayed_maximum(model, ledger)
 
 
 def test_solve_chooses_the_searches():

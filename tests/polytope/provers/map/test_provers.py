@@ -14,13 +14,11 @@ import polytope
 from messagepassing import generators
 from messagepassing.budget import Budget, OverBudget
 from messagepassing.model import Model
-from polytope.proof.checking import certify
 from polytope.proof.derivation import Rejected
 from polytope.proof.questions import Question
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.squares import add_squares
-from polytope.proof.verdict import conclude, pose
-from polytope.provers.ledger import Ledger
+from polytope.proof.verdict import pose
 from polytope.provers.map import prove_maximum
 from polytope.provers.map.branch_on_states import branch_on_states
 from polytope.provers.map.local_relaxation import tighten_with_clusters
@@ -29,6 +27,7 @@ from polytope.provers.map.reducing import Reduced, without_dominated
 from polytope.provers.map.sum_of_squares import SumOfSquares
 from polytope.provers.presolve import tidy
 from tests import reference
+from tests.proving import map_ledger, replayed_maximum
 
 MAP = Question("map")
 PROVERS = {
@@ -37,10 +36,6 @@ PROVERS = {
     "squaring": lambda reduced: SumOfSquares(reduced.ledger, reduced.problem),
     "improvement": lambda reduced: functools.partial(seek_assignments, reduced, itertools.count(1)),
 }
-
-
-def ledger_of(model, seconds=60, memory=None):
-    return Ledger(pose(model, MAP, Budget.of(seconds, memory, 1)))
 
 
 def frustrated_model(seed):
@@ -57,9 +52,7 @@ def frustrated_model(seed):
 
 
 def assert_sound(model, ledger):
-    verdict = conclude(model, MAP, ledger.interval)
-    replayed = polytope.check(model, certify(model, verdict, ledger.best()))
-    assert (replayed.lower, replayed.upper) == (verdict.lower, verdict.upper)
+    verdict = replayed_maximum(model, ledger)
     weight = reference.exact_weight(model, range(len(model.cardinalities)))
     assert reference.encloses(verdict.lower, verdict.upper, weight)
 
@@ -67,7 +60,7 @@ def assert_sound(model, ledger):
 def test_random_models_are_solved_soundly():
     for seed in reference.cases(30, 2000):
         model = frustrated_model(seed) if seed % 2 else reference.random_model(seed, factors=14)
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         prove_maximum(ledger)
         assert ledger.closed, seed
         assert_sound(model, ledger)
@@ -77,7 +70,7 @@ def test_random_models_are_solved_soundly():
 def test_each_prover_is_sound_alone(name):
     for seed in reference.cases(5, 200):
         model = frustrated_model(seed)
-        ledger = ledger_of(model)
+        ledger = map_ledger(model)
         problem = tidy(ledger.problem)
         if factorwise(problem).upper == -math.inf or not problem.layout.variable_count:
             continue
@@ -93,7 +86,7 @@ def test_each_prover_is_sound_alone(name):
 def test_tiny_memory_costs_only_tightness(memory):
     for seed in reference.cases(2, 50):
         model = frustrated_model(seed)
-        ledger = ledger_of(model, 0.1, memory)
+        ledger = map_ledger(model, 0.1, memory)
         with contextlib.suppress(OverBudget):
             prove_maximum(ledger)
         assert_sound(model, ledger)
@@ -109,7 +102,7 @@ def test_extreme_logs_give_an_interval_round_the_optimum(scale):
 
 
 def test_branching_says_when_memory_ends_it():
-    ledger = ledger_of(generators.complete(12, states=3, tables="random"))
+    ledger = map_ledger(generators.complete(12, states=3, tables="random"))
     with pytest.raises(OverBudget):
         branch_on_states(ledger, ledger.problem, math.inf)(ledger.budget.within(memory=100_000))
     assert ledger.budget.shortage.is_set()
@@ -117,7 +110,7 @@ def test_branching_says_when_memory_ends_it():
 
 def test_branching_on_two_threads_finds_the_optimum():
     model = generators.complete(9, states=3, tables="random")
-    ledger = ledger_of(model)
+    ledger = map_ledger(model)
     branch_on_states(ledger, ledger.problem, math.inf)(ledger.budget.within(threads=2))
     assert ledger.closed
     assert ledger.lower == pytest.approx(reference.joint(model).max())
@@ -125,7 +118,7 @@ def test_branching_on_two_threads_finds_the_optimum():
 
 def test_clusters_close_the_gap_of_a_potts_glass():
     model = generators.grid(6, states=3, field=0.1, seed=2)
-    ledger = ledger_of(model)
+    ledger = map_ledger(model)
     reduced = Reduced(ledger, ledger.problem)
     for _ in range(10):
         if not ledger.closed:
@@ -137,7 +130,7 @@ def test_clusters_close_the_gap_of_a_potts_glass():
 def test_squares_see_that_six_variables_cannot_differ_in_three_states():
     """The local relaxation allows all 15 pairs to differ. The optimum is 12, and so is the SDP's."""
     pairs = list(itertools.combinations(range(6), 2))
-    ledger = ledger_of(Model.from_tables([3] * 6, [(pairs, (1 - np.eye(3)) / 3)], log=True))
+    ledger = map_ledger(Model.from_tables([3] * 6, [(pairs, (1 - np.eye(3)) / 3)], log=True))
     SumOfSquares(ledger, ledger.problem)(Budget())
     assert 4 <= ledger.upper < 4.02
 

@@ -12,7 +12,6 @@ import pytest
 import polytope
 from messagepassing import InputError, generators, write
 from polytope.cli import run
-from polytope.output.serialising import plain
 from polytope.provers import errands, tuning
 from polytope.provers.map import branch_and_bound
 from polytope.provers.partition import contraction
@@ -20,6 +19,7 @@ from polytope.provers.scheduler import Policy, Scheduler
 from polytope.provers.searches import SEARCHES, prover_for
 from tests import clusters, reference
 from tests.clusters import answered, loopback_cluster, tamper, worker_process
+from tests.proving import verdict_or_failure
 from tests.trees import TREES, only_tree, side_by_side
 
 cluster, requests = clusters.cluster, clusters.requests
@@ -216,13 +216,6 @@ def test_workers_take_components(task, cluster, requests, monkeypatch, caplog):
     assert "Going on" not in caplog.text
 
 
-def outcome(model, certificate, **options):
-    try:
-        return plain(polytope.check(model, certificate, **options))
-    except polytope.Rejected as error:
-        return str(error)
-
-
 @pytest.mark.parametrize("name", ["cycles", "states"])
 def test_a_cluster_changes_neither_the_verdict_nor_the_first_failure(name, cluster, requests, monkeypatch):
     model, rejections = only_tree(monkeypatch, name), 0
@@ -234,8 +227,8 @@ def test_a_cluster_changes_neither_the_verdict_nor_the_first_failure(name, clust
         premises[rng.integers(len(premises))] = int(rng.integers(-1, place + 3))
         steps[place] = steps[place]._replace(premises=tuple(premises))
         changed = replace(certificate, steps=tuple(steps))
-        expected = outcome(model, changed)
-        assert outcome(model, changed, scheduler=cluster.scheduler_address) == expected
+        expected = verdict_or_failure(model, changed)
+        assert verdict_or_failure(model, changed, scheduler=cluster.scheduler_address) == expected
         rejections += isinstance(expected, str)
     assert rejections
     assert answered(requests)
@@ -244,14 +237,14 @@ def test_a_cluster_changes_neither_the_verdict_nor_the_first_failure(name, clust
 def test_a_cluster_replays_the_leaves_of_a_tree(cluster, monkeypatch):
     model, left = only_tree(monkeypatch, "cycles"), []
     certificate = polytope.solve(model).certificate
-    expected, replay = outcome(model, certificate), polytope.proof.checking.replay
+    expected, replay = verdict_or_failure(model, certificate), polytope.proof.checking.replay
 
     def recorded(given, lines, *rest, **options):
         left.extend(line.rule for line in lines.values())
         return replay(given, lines, *rest, **options)
 
     monkeypatch.setattr("polytope.proof.checking.replay", recorded)
-    assert outcome(model, certificate, scheduler=cluster.scheduler_address) == expected
+    assert verdict_or_failure(model, certificate, scheduler=cluster.scheduler_address) == expected
     assert "add_cycles" not in left
 
 
