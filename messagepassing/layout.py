@@ -47,6 +47,11 @@ class Layout:
     def entry_count(self) -> int:
         return int(self.table_offsets[-1])
 
+    @property
+    def pairs_per_variable(self) -> float:
+        """The density of the pairwise factors, which is below 3 on a planar graph."""
+        return np.count_nonzero(self.arities == 2) / max(self.variable_count, 1)
+
     @cached_property
     def state_offsets(self) -> Ints:
         return frozen(offsets_of(self.cardinalities))

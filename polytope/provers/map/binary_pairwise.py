@@ -24,8 +24,7 @@ class BinarySearches:
 
     def __init__(self, ledger: Ledger, problem: Problem, allowance: float) -> None:
         self._ledger, self._problem, self._allowance = ledger, problem, allowance
-        count = problem.layout.variable_count
-        density = (problem.layout.factor_count - count) / count
+        count, density = problem.layout.variable_count, problem.layout.pairs_per_variable
         self._suits_spins = count <= tuning.MOST_BRANCHED_SPINS and density >= tuning.LEAST_SPIN_DENSITY
         self._is_dense = self._suits_spins and density >= tuning.LEAST_SEMIDEFINITE_DENSITY
         self._cuts: BranchAndBound | None = None

@@ -105,9 +105,8 @@ def suits_soft_arcs(problem: Problem) -> bool:
 
 
 def _has_dense_clusters(pairs: Problem) -> bool:
-    count = pairs.layout.variable_count
-    density = (pairs.layout.factor_count - count) / count
-    return count > tuning.FIRST_CLUSTER_SIZE and density >= tuning.LEAST_CLUSTERED_DENSITY
+    is_dense = pairs.layout.pairs_per_variable >= tuning.LEAST_CLUSTERED_DENSITY
+    return is_dense and pairs.layout.variable_count > tuning.FIRST_CLUSTER_SIZE
 
 
 def _as_packing(ledger: Ledger, problem: Problem) -> Problem | None:

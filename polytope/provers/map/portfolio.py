@@ -110,22 +110,28 @@ class _MapPortfolio:
         return Scheduler(self._ledger, [(parts, tuning.COMPONENTS_WEIGHT), *rivals]) if rivals else parts
 
     def _provers(self, costs: cost_networks.CostSearches) -> Iterator[Weighted]:
-        ledger, reduced = self._ledger, self._reduced
-        problem = reduced.problem
+        ledger, problem = self._ledger, self._reduced.problem
         yield _buckets(ledger, problem)
         yield from costs.provers(problem)
         if self._binary:
             yield from self._binary.provers()
-        if not self._binary or problem.graph.has_zeros:
-            if not cost_networks.suits_soft_arcs(problem):
-                smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
-                tree = branch_on_states(ledger, problem, self._allowance)
-                yield tree, tuning.BRANCH_ON_STATES_WEIGHT * smallness
-            yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
-            yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
+            if problem.graph.has_zeros:  # which cuts and spins see only as penalties
+                yield from self._general_provers()
+            return
+        yield from self._general_provers()
         pairs = problem if problem.graph.is_pairwise else self._unshifted  # shifts move weight out of pairs
-        if not self._binary and SumOfSquares.suits(pairs.layout):
+        if SumOfSquares.suits(pairs.layout):
             yield SumOfSquares(ledger, pairs), tuning.SEMIDEFINITE_WEIGHT
+
+    def _general_provers(self) -> Iterator[Weighted]:
+        """Those that take tables of any shape, with zeros or without."""
+        reduced, problem = self._reduced, self._reduced.problem
+        if not cost_networks.suits_soft_arcs(problem):
+            smallness = min(1, tuning.CHEAP_BRANCHING_ENTRIES / problem.layout.entry_count)
+            tree = branch_on_states(self._ledger, problem, self._allowance)
+            yield tree, tuning.BRANCH_ON_STATES_WEIGHT * smallness
+        yield functools.partial(tighten_with_clusters, reduced), tuning.CLUSTERS_WEIGHT
+        yield functools.partial(seek_assignments, reduced, itertools.count(1)), tuning.ASSIGNMENTS_WEIGHT
 
 
 def _buckets(ledger: Ledger, problem: Problem) -> Weighted:

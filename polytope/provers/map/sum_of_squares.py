@@ -30,9 +30,8 @@ class SumOfSquares:
     @staticmethod
     def suits(layout: Layout) -> bool:
         """Whether the matrix is small enough, and the model made mostly of many pairs."""
-        pairs = np.count_nonzero(layout.arities == 2)
-        dense = pairs >= tuning.LEAST_SEMIDEFINITE_DENSITY * layout.variable_count
-        mostly_pairs = pairs > np.count_nonzero(layout.arities > 2)
+        dense = layout.pairs_per_variable >= tuning.LEAST_SEMIDEFINITE_DENSITY
+        mostly_pairs = np.count_nonzero(layout.arities == 2) > np.count_nonzero(layout.arities > 2)
         return bool(dense and mostly_pairs) and layout.state_count <= tuning.MOST_SEMIDEFINITE_STATES
 
     def __call__(self, turn: Budget) -> bool:
