@@ -17,11 +17,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
 
-from messagepassing import Budget, OverBudget
+from messagepassing import Budget, Model, OverBudget
 from messagepassing.cluster import Cluster, Server, Worker, WorkerLost
 from messagepassing.errors import notices
 from messagepassing.threads import in_background
 from polytope.proof.certificate import Certificate, Line, lines_of
+from polytope.proof.checking import posed_for_replay
 from polytope.proof.derivation import Bound, Origin, Problem, Rejected, Step, require
 from polytope.proof.questions import Question
 from polytope.proof.remote import Posing
@@ -95,7 +96,10 @@ class Crew:
     `is_trusted` makes the workers part of the checker for sums, whose replay would be the whole work again.
     """
 
-    def __init__(self, address: str, posed: Problem, posing: Posing, search: str, is_trusted: bool) -> None:
+    def __init__(
+        self, address: str, model: Model, question: Question, posed: Problem, search: str, is_trusted: bool
+    ) -> None:
+        posing = partial(posed_for_replay, model, question, search == "field")
         self.is_trusted = is_trusted
         self.took_a_word = False  # of a trusted worker
         self._was_used = False

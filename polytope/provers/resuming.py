@@ -1,7 +1,8 @@
 """Carry on from an open proof: replay it, keep its bounds, and reopen its leaves or its slices."""
 
 import math
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import cast
 
@@ -23,28 +24,51 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.proof_trees import Trace, TracedSplit, TreeNode
 from polytope.provers.saving import certificate_of
 from polytope.provers.scheduler import Prover, Scheduler, policy_for_components
+from polytope.provers.searches import Search
 
 RESUMED = "the resumed certificate"
 
 
-def resume(
-    source: Certificate | PathLike, model: Model, question: Question, ledger: Ledger, reopen: bool
-) -> Prover | None:
-    """Give the ledger all that a certificate proves. With `reopen`, returns a prover for the rest."""
-    name = "the certificate" if isinstance(source, Certificate) else source
-    budget = Budget(ledger.budget.deadline, ledger.budget.memory, ledger.budget.threads)  # no offer stops it
-    try:
-        certificate = source if isinstance(source, Certificate) else Certificate.read(source, budget)
-        _require_same(certificate, certificate_of(model, question, ledger.best()), model)
-        with one_blas_thread:
-            conclusion, trace = _replayed(certificate, ledger, budget)
-    except (Rejected, OverBudget) as error:
-        reason = "the time ran out before it was replayed; give a longer limit" if budget.spent else error
-        raise InputError(f"cannot resume from {name}: {reason}") from None
-    _offer(ledger, conclusion, trace)
+class Resumption:
+    """An earlier certificate. It is read and matched to the question before any kernel is compiled."""
+
+    def __init__(
+        self, source: Certificate | PathLike, model: Model, question: Question, blank: Ledger
+    ) -> None:
+        self._name = "the certificate" if isinstance(source, Certificate) else source
+        with self._refusing(blank) as budget:
+            self._certificate = (
+                source if isinstance(source, Certificate) else Certificate.read(source, budget)
+            )
+            _require_same(self._certificate, certificate_of(model, question, blank.best()), model)
+
+    def take_up(self, ledger: Ledger, search: Search | None, reopen: bool) -> Search | None:
+        """Give the ledger all that is proved. With `reopen`, the search starts with what was left open."""
+        with self._refusing(ledger) as budget, one_blas_thread:
+            conclusion, trace = _replayed(self._certificate, ledger, budget)
+        del self._certificate  # the ledger holds what is needed of it
+        _offer(ledger, conclusion, trace)
+        with suppress(OverBudget):
+            if search and reopen and (unfinished := reopened(ledger, conclusion, trace)):
+                return partial(_carry_on, unfinished, search)
+        return search
+
+    @contextmanager
+    def _refusing(self, ledger: Ledger) -> Iterator[Budget]:
+        """The ledger's budget, except that no offer stops it. A failure under it is bad input."""
+        budget = Budget(ledger.budget.deadline, ledger.budget.memory, ledger.budget.threads)
+        try:
+            yield budget
+        except (Rejected, OverBudget) as error:
+            late = "the time ran out before it was replayed; give a longer limit"
+            raise InputError(f"cannot resume from {self._name}: {late if budget.spent else error}") from None
+
+
+def _carry_on(unfinished: Prover, search: Search, ledger: Ledger) -> None:
     with suppress(OverBudget):
-        return reopened(ledger, conclusion, trace) if reopen else None
-    return None
+        unfinished(ledger.budget)
+    if not (ledger.answered or ledger.budget.spent):
+        search(ledger)
 
 
 def _require_same(certificate: Certificate, ours: Certificate, model: Model) -> None:

@@ -7,9 +7,8 @@ from importlib import import_module
 
 from messagepassing.budget import clock
 from messagepassing.loading import collector_paused
-from polytope.provers.ledger import Ledger
 
-Search = Callable[[Ledger], object]  # improves the ledger until it is answered, or its budget is spent
+Search = Callable[..., object]  # improves the ledger it is given, until that is answered or out of time
 SEARCHES = {  # task: package, function
     "map": ("map", "prove_maximum"),
     "pr": ("partition", "prove_sum"),

@@ -1,26 +1,22 @@
 """`solve`: run the prover for a task within its limits, and return what the checker proved."""
 
-import math
 import sys
 import time
 import warnings
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from messagepassing import Budget, Evidence, InputError, Model, OverBudget
+from messagepassing import Budget, Evidence, InputError, Model
 from messagepassing.budget import clock
 from messagepassing.formats import PathLike, as_model
 from messagepassing.formats.files import require_distinct, require_writable
 from messagepassing.likelihoods import Likelihoods
-from messagepassing.threads import finishes, in_background, one_blas_thread
 from polytope.proof.certificate import Certificate
-from polytope.proof.checking import posed_for_replay
 from polytope.proof.derivation import Bound, Interval, Problem
 from polytope.proof.questions import Question, Status, Verdict
 from polytope.proof.verdict import conclude, pose, require_gap
@@ -35,9 +31,11 @@ from polytope.provers.searches import Search, is_compiled, prover_for
 from polytope.provers.solution import Ending, Progress, Solution, solution_of
 from polytope.provers.solution_files import write_files
 from polytope.provers.structured import offer_assignment_of_model, search_for
+from polytope.provers.supervising import Callbacks, supervise
 from polytope.provers.unary import Potentials, unary_terms
 
 BY_FINDINGS = ("top", "factor_marginals")  # the terms that only findings can answer; each has its own search
+WITH_OPEN_PARTS = ("map", "pr", "mar")  # the searches whose leaves or slices can be resumed
 DEFAULT_TIME_LIMIT = 60.0
 
 
@@ -95,54 +93,35 @@ def solve(
     budget = Budget.of(time_limit, memory, threads).fraction(1 - tuning.FINISHING_SHARE)
     began = clock()
     route = _route(model, question, budget, gap)
-    search = None
-    if not (route.known and is_closed(route.known.interval, gap)):
-        search, budget, warming = _loaded(route.search, budget, time_limit)
-        began += warming
-        if route.rest:
-            from polytope.provers.map import prove_maximum
+    earlier = None
+    if resume is not None:
+        from polytope.provers.resuming import Resumption
 
-            search = partial(prove_maximum, rest=route.rest.under(budget))
-    history: list[Progress] = []
-    heard: list[Ending | Exception] = []  # why a callback ended the search
+        earlier = Resumption(resume, model, question, route.ledger_type(route.problem))
 
-    def record(ledger: Ledger, label: str) -> None:
-        history.append(Progress(clock() - began, ledger.lower, ledger.upper, label))
-        try:
-            if progress and not heard:
-                progress(history[-1])
-            if until and not heard and until(conclude(model, question, ledger.interval, gap)):
-                heard.append(Ending.UNTIL)
-        except KeyboardInterrupt:
-            heard.append(Ending.INTERRUPTED)
-        except Exception as error:  # it must not lose what has been proved
-            heard.append(error)
-        if ledger.answered or heard:
-            budget.stop()
+    def verdict_on(interval: Interval) -> Verdict:
+        return conclude(model, question, interval, gap)
 
     def is_solved(interval: Interval) -> bool:
-        return conclude(model, question, interval, gap).status is Status.SOLVED
+        return verdict_on(interval).status is Status.SOLVED
 
-    kind = FieldLedger if route.search == "field" else Ledger
-    judge = is_solved if route.search in BY_FINDINGS else None
-    ledger = kind(
-        route.problem.under(budget), gap, record, wants_marginals=question.task == "mar", judge=judge
-    )
-    if start is not None:
-        _offer_start(model, question, ledger, start)
-    if route.known:
-        ledger.offer(route.known, NARROWING if route.rest else DIRECT)
     with _crew(scheduler, model, question, route, trust_workers) as crew:
-        if resume is not None:
-            search = _resumed(resume, model, question, ledger, route, search)
+        search, budget, warming = _loaded(route, gap, budget, time_limit)
+        callbacks = Callbacks(began + warming, budget, progress, until, verdict_on)
+        judge = is_solved if route.search in BY_FINDINGS else None
+        ledger = route.ledger_type(
+            route.problem.under(budget), gap, callbacks, wants_marginals=question.task == "mar", judge=judge
+        )
+        if start is not None:
+            _offer_start(model, question, ledger, start)
+        if route.known:
+            ledger.offer(route.known, NARROWING if route.rest else DIRECT)
+        if earlier:
+            search = earlier.take_up(ledger, search, reopen=route.search in WITH_OPEN_PARTS)
         with saved_as_it_goes(certificate if search else None, model, question, ledger):
-            stop, fault = _supervise(search, ledger) if search else (Ending.ANSWERED, None)
-    match heard:
-        case [Exception() as error, *_]:
-            stop, fault = Ending.ERROR, error
-        case [Ending() as ending, *_] if stop not in (Ending.ANSWERED, Ending.ERROR):
-            stop = ending
-    solution = solution_of(model, question, ledger, started, stop, fault, tuple(history))
+            stop, fault = supervise(search, ledger) if search else (Ending.ANSWERED, None)
+    stop, fault = callbacks.outcome(stop, fault)
+    solution = solution_of(model, question, ledger, started, stop, fault, tuple(callbacks.history))
     if crew and crew.took_a_word:
         solution = replace(solution, rests_on_workers=True)
     write_files(solution, certificate, output)
@@ -156,6 +135,10 @@ class _Route(NamedTuple):
     search: str  # a key of searches.SEARCHES
     known: Bound | None = None  # proved without kernels; if it is closed, no search is needed
     rest: Problem | None = None  # of a maximum that has been narrowed, what is left to search
+
+    @property
+    def ledger_type(self) -> type[Ledger]:
+        return FieldLedger if self.search == "field" else Ledger
 
 
 def _route(model: Model, question: Question, budget: Budget, gap: float | None) -> _Route:
@@ -175,18 +158,24 @@ def _route(model: Model, question: Question, budget: Budget, gap: float | None) 
     return _Route(problem, search, known)
 
 
-def _loaded(name: str, budget: Budget, time_limit: float) -> tuple[Search, Budget, float]:
-    """The search, its budget, and the seconds of `clock` that went into warming it up.
+def _loaded(
+    route: _Route, gap: float | None, budget: Budget, time_limit: float
+) -> tuple[Search | None, Budget, float]:
+    """The search if one is needed, its budget, and the seconds of `clock` that went into warming it up.
 
     Loading and compiling count against a time limit that can spare them. Otherwise it starts after them.
     """
+    if route.known and is_closed(route.known.interval, gap):
+        return None, budget, 0.0
     started = time.monotonic()
     left = budget.seconds_left
-    search, warming = prover_for(name)
+    search, warming = prover_for(route.search)
     budget = replace(budget, deadline=budget.deadline + warming)
     seconds = time.monotonic() - started
     if seconds < tuning.COMPILING_SHARE * time_limit:
         budget = budget.within(left - seconds)
+    if route.rest:
+        search = partial(search, rest=route.rest.under(budget))
     return search, budget, warming
 
 
@@ -197,63 +186,7 @@ def _crew(
         return nullcontext()
     from polytope.provers.crew import Crew
 
-    posing = partial(posed_for_replay, model, question, route.search == "field")
-    return Crew(address, route.problem, posing, route.search, is_trusted)
-
-
-def _resumed(
-    source: Certificate | PathLike,
-    model: Model,
-    question: Question,
-    ledger: Ledger,
-    route: _Route,
-    search: Search | None,
-) -> Search | None:
-    """The search that takes up what a certificate left open, and then goes on as usual."""
-    from polytope.provers.resuming import resume
-
-    reopened = resume(source, model, question, ledger, reopen=route.search in ("map", "pr", "mar"))
-    if not (reopened and search):
-        return search
-
-    def carry_on(ledger: Ledger) -> None:
-        with suppress(OverBudget):
-            reopened(ledger.budget)
-        if not (ledger.answered or ledger.budget.spent):
-            search(ledger)
-
-    return carry_on
-
-
-def _supervise(search: Search, ledger: Ledger) -> tuple[Ending, BaseException | None]:
-    """Search on another thread, so that this one answers Ctrl-C whatever that one is in.
-
-    Returns why the search stopped, and the fault if it crashed. What it offered before that still holds.
-    """
-    budget = ledger.budget
-    allowed = budget.seconds_left
-    searching: Future | None = None
-    interrupted = False
-    with one_blas_thread:  # the provers use the cores, and idle BLAS threads would spin on them
-        try:
-            if not (budget.spent or ledger.answered):
-                searching = in_background(lambda: search(ledger))
-                finishes(searching, lambda: budget.spent)
-        except KeyboardInterrupt:
-            interrupted = True
-        unused = budget.deadline - clock()
-        budget.stop()
-        ledger.offer_guess()
-        fault = searching.exception() if searching else None  # it waits, so no thread outlives the call
-    if fault and not isinstance(fault, OverBudget):
-        return Ending.ERROR, fault
-    if interrupted:
-        return Ending.INTERRUPTED, None
-    if ledger.answered:
-        return Ending.ANSWERED, None
-    if unused <= tuning.UNUSABLE_SHARE * allowed < math.inf:
-        return Ending.TIME_LIMIT, None
-    return Ending.MEMORY_LIMIT if budget.shortage.is_set() else Ending.EXHAUSTED, None
+    return Crew(address, model, question, route.problem, route.search, is_trusted)
 
 
 def _offer_start(model: Model, question: Question, ledger: Ledger, start: Sequence[int]) -> None:

@@ -146,6 +146,14 @@ def test_the_wrong_certificate_is_refused():
             polytope.solve(other, **{"resume": certificate} | options)
 
 
+def test_bad_options_are_refused_before_any_kernel_is_loaded(monkeypatch, tmp_path):
+    of_another_model = polytope.solve(generators.grid(3, seed=1)).certificate
+    monkeypatch.setattr("polytope.provers.solving.prover_for", lambda _: pytest.fail("a search was loaded"))
+    for options in ({"resume": of_another_model}, {"resume": tmp_path / "missing.json"}, {"scheduler": ""}):
+        with pytest.raises(InputError):
+            polytope.solve(generators.grid(3), **options)
+
+
 def test_the_command_keeps_a_file_that_it_cannot_resume_from(tmp_path, capsys):
     model, path = str(tmp_path / "model.lg"), tmp_path / "proof.json"
     messagepassing.write(generators.grid(3), model)
