@@ -67,9 +67,15 @@ class WeightedMiniBuckets:
         self._roots = layout.table_offsets[np.flatnonzero(plan.homes == plan.count)]
         forwards, self._backwards = _passes(plan, bool(is_max.all()), budget)
         self._forwards = forwards[~plan.exact[plan.steps[forwards[:, 1]]]]
-        self._is_mixed, self._passes = bool(is_max.any() and not is_max.all()), 0
+        self._is_mixed = bool(is_max.any() and not is_max.all())
         self.value = self._value_after(forwards)
         self.shifts = self._state.values[self._shifts].copy()
+        self._history = [self.value]  # at first, and after each `improve`
+
+    @property
+    def passes(self) -> int:
+        """The calls of `improve` so far."""
+        return len(self._history) - 1
 
     def improve(self) -> None:
         if self._is_mixed:
@@ -81,14 +87,25 @@ class WeightedMiniBuckets:
             self.value = value
             self.shifts = self._state.values[self._shifts].copy()
             self.weights = np.where(self._state.maximised, self.weights, self._state.weights)
+        self._history.append(self.value)
+
+    def has_stalled(self, patience: int, share: float, lower: float, least_gain: float = -np.inf) -> bool:
+        """Whether the last `patience` passes gained less than a share of the gap, or than `least_gain`.
+
+        The `lower` bound may be far too low, so the gap counts as at most 1 more than all passes gained.
+        """
+        if self.passes < patience:
+            return False
+        gap = min(self._history[0] - self.value + 1, self.value - lower)
+        gain = self._history[-1 - patience] - self.value
+        return gain < max(share * gap, least_gain)
 
     def _cool(self) -> None:
         """Colder beliefs tighten the bound at the best states of the query, rather than at all of them."""
         state = self._state
-        state.weights[state.maximised] = max(COOLING**self._passes, COLDEST)
-        if self._passes >= BOLD_PASSES:
+        state.weights[state.maximised] = max(COOLING**self.passes, COLDEST)
+        if self.passes >= BOLD_PASSES:
             np.minimum(state.rates, CAUTIOUS_RATE, out=state.rates)
-        self._passes += 1
 
     def _reweigh(self) -> None:
         """The bound's slope in a weight is that mini-bucket's conditional entropy."""

@@ -150,13 +150,9 @@ class Pruning:
         ledger, began = self._ledger, clock()
         share, patience = problem.budget.fraction(tuning.PROMISING_PRUNING_SHARE), tuning.PRUNING_PATIENCE
         bound = WeightedMiniBuckets(problem.graph, problem.maximised, plan, problem.budget)
-        values = [bound.value]
-        while len(values) <= tuning.PRUNING_PASSES and not (ledger.closed or share.spent):
+        while bound.passes < tuning.PRUNING_PASSES and not (ledger.closed or share.spent):
             bound.improve()
-            values.append(bound.value)
-            gap = min(values[0] - bound.value + 1, bound.value - ledger.lower)
-            least_gain = tuning.PRUNING_STALL * gap
-            if len(values) > patience + 1 and values[-1 - patience] - bound.value < least_gain:
+            if bound.passes > patience and bound.has_stalled(patience, tuning.PRUNING_STALL, ledger.lower):
                 break
         if self._work < math.inf:
             self._seconds_per_work = max(clock() - began, speeds().call) / self._work

@@ -121,20 +121,17 @@ class Rounds:
                 self._keep(problem, checked(problem, plan, weights, shifts), label)
 
     def _tuned(self, problem: Problem, plan: Plan, share: Budget) -> tuple[float, Floats, Floats]:
-        ledger, patience = self.ledger, tuning.MATCHING_PATIENCE
+        ledger = self.ledger
         began = clock()
         bound = WeightedMiniBuckets(problem.graph, problem.maximised, plan, problem.budget)
         lasted = clock() - began
-        values = [bound.value]
         while share.seconds_left > 2 * lasted and bound.value > ledger.cutoff and not ledger.done:
             began = clock()
             bound.improve()
             lasted = clock() - began
-            values.append(bound.value)
-            gap = min(values[0] - bound.value + 1, bound.value - ledger.lower)
             lag = bound.value - self._best.value if self._best else 0.0
-            least_gain = max(tuning.MATCHING_STALL * gap, tuning.MATCHING_CATCH_UP * lag)
-            if len(values) > patience and values[-1 - patience] - bound.value < least_gain:
+            catching_up = tuning.MATCHING_CATCH_UP * lag
+            if bound.has_stalled(tuning.MATCHING_PATIENCE, tuning.MATCHING_STALL, ledger.lower, catching_up):
                 break
         if lasted > tuning.LEAST_TIMED_PASS_SECONDS:
             self._seconds_per_entry = lasted / 2 / self.sizing.work(self.sizing.order, self._limit)

@@ -57,6 +57,18 @@ def test_matching_notices_a_stop_inside_a_step(monkeypatch):
     assert np.count_nonzero(plan.sizes[buckets] == 2**12) == 1
 
 
+def test_matching_stalls_once_its_last_passes_gain_little():
+    tuner = tuner_of(*planned(GRID, (), 8))
+    first = tuner.value
+    tuner.improve()
+    gain = first - tuner.value
+    assert not tuner.has_stalled(2, 1.0, -math.inf, least_gain=math.inf)  # too early to say
+    assert tuner.has_stalled(1, 0.0, -math.inf, least_gain=1.1 * gain)
+    for lower, gap in ((tuner.value - 0.5, 0.5), (-math.inf, gain + 1)):
+        assert tuner.has_stalled(1, 1.1 * gain / gap, lower)
+        assert not tuner.has_stalled(1, 0.9 * gain / gap, lower)
+
+
 def test_rounds_that_cannot_grow_for_memory_say_so():
     ledger = Ledger(pose(generators.complete(40), Question("map"), Budget(memory=500_000)))
     prover = maximum_rounds(ledger, ledger.problem)
