@@ -76,15 +76,15 @@ class Counting:
             return False
         if self._backbone is None:
             self._simplify(self.problem, turn)
-            self._backbone = Counter(Cubes.of(self.problem.graph, self._whole(turn)))
+            self._backbone = Counter(Cubes.of(self.problem.graph, self._ledger.with_all_time(turn)))
         while self.problem.graph.constant > -math.inf and not self._backbone.finished:
             had_model = self._backbone.has_model
-            self._backbone.advance(self._whole(turn))
+            self._backbone.advance(self._ledger.with_all_time(turn))
             if self._backbone.has_model and not had_model:
                 self._offer_model(self._backbone.true_states(), turn)
             if turn.spent and not self._backbone.finished:
                 return True
-        problem = self.problem.under(self._whole(turn))
+        problem = self.problem.under(self._ledger.with_all_time(turn))
         entailed = entail(problem, *self._backbone.lemmas())
         if not np.array_equal(entailed.tables.middle, problem.tables.middle):
             self._simplify(entailed, turn)
@@ -95,7 +95,7 @@ class Counting:
             self.problem.layout,
             last=self.problem.maximised,
             tries=tuning.COUNTING_ORDER_TRIES,
-            budget=self._whole(turn).fraction(tuning.COUNTING_ORDER_SHARE),
+            budget=self._ledger.with_all_time(turn).fraction(tuning.COUNTING_ORDER_SHARE),
             widest=tuning.WIDEST_COUNTING_ORDER,
         )
         return False
@@ -119,7 +119,7 @@ class Counting:
                 if turn.spent or owed > turn.seconds_left:
                     return True
                 began = clock()
-                counter.advance(self._whole(turn))
+                counter.advance(self._ledger.with_all_time(turn))
                 self._spent += clock() - began
                 self._keep_part(counter)
             self._offer(counter.snapshot(), turn)
@@ -130,12 +130,8 @@ class Counting:
         if self._part and self._part.effort > 2 * self._offered_effort:
             self._offer(self._part, turn)
 
-    def _whole(self, turn: Budget) -> Budget:
-        """The turn's memory with all the time left, for work that would be lost if cut short."""
-        return self._ledger.budget.within(memory=turn.memory, threads=turn.threads)
-
     def _simplify(self, problem: Problem, turn: Budget) -> None:
-        problem = problem.under(self._whole(turn).fraction(tuning.COUNTING_PRESOLVE_SHARE))
+        problem = problem.under(self._ledger.with_all_time(turn).fraction(tuning.COUNTING_PRESOLVE_SHARE))
         self.problem = simplified(problem, marginals=self._ledger.wants_marginals)
         if not self._ledger.wants_marginals:
             self.problem = with_whole_clauses(self.problem)
@@ -143,7 +139,7 @@ class Counting:
     def _searcher(self, turn: Budget) -> Counter:
         if self._counter is None:
             assert self._order is not None
-            cubes = Cubes.of(self.problem.graph, self._whole(turn))
+            cubes = Cubes.of(self.problem.graph, self._ledger.with_all_time(turn))
             priorities = _priorities(self._order) + tuning.QUERY_PRIORITY * self.problem.maximised
             self._words = words_for(2 * cubes.boolean_count + len(cubes.tracked))
             costs = None if self._ledger.wants_marginals else self._leaf_costs(cubes, turn)
@@ -197,7 +193,7 @@ class Counting:
 
     def _offer(self, snapshot: Snapshot, turn: Budget) -> None:
         assert self._counter is not None
-        problem = self.problem.under(self._whole(turn))
+        problem = self.problem.under(self._ledger.with_all_time(turn))
         lemmas, graph = self._counter.graph(snapshot)
         bound = count(problem, *lemmas, *graph, self._ledger.wants_marginals)
         self._offered_effort = snapshot.effort
@@ -207,7 +203,7 @@ class Counting:
 
     def _offer_model(self, is_taken: Bools, turn: Budget) -> None:
         """A first lower bound, for a run that is stopped before it has a graph."""
-        problem = self.problem.under(self._whole(turn))
+        problem = self.problem.under(self._ledger.with_all_time(turn))
         states = problem.layout.best_states(is_taken)
         self._report(factorwise(fix(problem, states)), "a possible assignment", states, problem)
 

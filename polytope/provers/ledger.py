@@ -69,6 +69,10 @@ class Ledger:
     def budget(self) -> Budget:
         return self.problem.budget
 
+    def with_all_time(self, turn: Budget) -> Budget:
+        """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
+        return self.budget.within(memory=turn.memory, threads=turn.threads)
+
     @property
     def lower(self) -> float:
         return self.interval.lower

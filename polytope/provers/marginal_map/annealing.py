@@ -34,7 +34,8 @@ class Annealing:
         return np.array_equal(labels < 0, problem.maximised)
 
     def __call__(self, turn: Budget) -> bool:
-        ledger, budget = self._witnesses.ledger, self._witnesses.untimed(turn)
+        ledger = self._witnesses.ledger
+        budget = ledger.with_all_time(turn)
         share = budget.within(max(turn.seconds_left, tuning.MMAP_ANNEALING_SHARE * budget.seconds_left))
         annealing, polishing = map(self._with_blocks, (tuning.ANNEALED_BLOCK, tuning.POLISHED_BLOCK))
         if best := self._witnesses.best:

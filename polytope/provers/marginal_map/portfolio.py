@@ -45,7 +45,7 @@ def prove_mixed(ledger: Ledger) -> None:
 
         def short_round(turn: Budget) -> bool:
             longest = min(tuning.LONE_ROUND_SHARE * turn.seconds_left, tuning.LONE_ROUND_SECONDS)
-            return rounds.seconds < longest and rounds.round(witnesses.untimed(turn))
+            return rounds.seconds < longest and rounds.round(ledger.with_all_time(turn))
 
         Scheduler(ledger, [(short_round, 1.0)], Policy.IN_ORDER)(budget)
         if not ledger.done and ledger.lower == -math.inf:
@@ -118,7 +118,7 @@ class Methods:
         return provers
 
     def count(self, turn: Budget) -> bool:
-        _count(self.witnesses, self.witnesses.untimed(turn).fraction(tuning.MMAP_CANDIDATE_SHARE))
+        _count(self.witnesses, self.ledger.with_all_time(turn).fraction(tuning.MMAP_CANDIDATE_SHARE))
         return False
 
     def most_probable(self, turn: Budget, longest: float = math.inf) -> bool:
@@ -126,7 +126,7 @@ class Methods:
 
         Each search starts afresh, so one whose bound could beat the ledger's gets a long run.
         """
-        relaxed, budget = self._relaxed, self.witnesses.untimed(turn)
+        relaxed, budget = self._relaxed, self.ledger.with_all_time(turn)
         lower = relaxed.lower
         could_win = -math.inf < lower < self.ledger.upper
         share = budget.fraction(tuning.MMAP_MAXIMUM_SHARE if could_win else tuning.MMAP_CANDIDATE_SHARE)
@@ -143,7 +143,7 @@ class Methods:
 
     def sum_everything(self, turn: Budget) -> bool:
         """ln Z is an upper bound, and can be easy where putting the query last makes the model wide."""
-        share = self.witnesses.untimed(turn).fraction(tuning.MMAP_CANDIDATE_SHARE)
+        share = self.ledger.with_all_time(turn).fraction(tuning.MMAP_CANDIDATE_SHARE)
         if bound := exact_sum(sum_all(self.problem), budget=share):
             self.ledger.offer(bound, "the sum over all variables")
         return False
@@ -151,7 +151,7 @@ class Methods:
     def pass_messages(self, turn: Budget) -> bool:
         """A candidate from the next heuristic."""
         name, heuristic = self._heuristics.pop(0)
-        budget = self.witnesses.untimed(turn)
+        budget = self.ledger.with_all_time(turn)
         share = budget.fraction(tuning.MMAP_CANDIDATE_SHARE)
         settings = Settings(tuning.MMAP_HEURISTIC_ITERATIONS, maximised=self.problem.maximised, budget=share)
         with contextlib.suppress(OverBudget):  # the scheduler might give another turn, with no heuristic left
@@ -162,7 +162,7 @@ class Methods:
 
     def climb(self, turn: Budget) -> bool:
         """Local search from the best candidate, and a closer look at its sum."""
-        best, budget = self.witnesses.best, self.witnesses.untimed(turn)
+        best, budget = self.witnesses.best, self.ledger.with_all_time(turn)
         if best is None:
             return bool(self._heuristics)
         self._failed_walks = 0 if best.value > self._walked_from else self._failed_walks + 1
@@ -184,7 +184,7 @@ class Methods:
 
     def reweigh(self, turn: Budget) -> bool:
         """Forests with cycle inequalities; on later turns, mini-buckets on the tables that they leave."""
-        budget = self.witnesses.untimed(turn)
+        budget = self.ledger.with_all_time(turn)
         if self._unfrustrated:
             return self._unfrustrated.round(budget)
         share = budget.fraction(tuning.MMAP_REWEIGHTING_SHARE)

@@ -31,7 +31,7 @@ class Probing:
         self._pruning: Pruning | None = None
 
     def __call__(self, turn: Budget) -> bool:
-        budget = self._witnesses.untimed(turn)
+        budget = self._ledger.with_all_time(turn)
         if self._pruning is None:
             problem = self._witnesses.problem.under(budget)
             with suppress(OverBudget):

@@ -73,7 +73,7 @@ class Pruning:
         return self._rounds.problem
 
     def __call__(self, turn: Budget) -> bool:
-        ledger, budget = self._ledger, self._witnesses.untimed(turn)
+        ledger, budget = self._ledger, self._ledger.with_all_time(turn)
         while not ledger.done and self._is_worth_pruning(budget):
             self.prune(budget)
             if ledger.budget.threads == 1 or ledger.lower == -math.inf:  # the other methods need turns too
@@ -87,7 +87,7 @@ class Pruning:
 
     def prune(self, turn: Budget) -> bool:
         """A prover whose turn is one round of pruning, for as long as that is promising."""
-        budget = self._witnesses.untimed(turn)
+        budget = self._ledger.with_all_time(turn)
         if not self._is_worth_pruning(budget):
             return False
         try:

@@ -91,10 +91,6 @@ class Witnesses:
 
         return found
 
-    def untimed(self, turn: Budget) -> Budget:
-        """A turn's memory and threads with all the time left, for work that would be lost if cut short."""
-        return self.ledger.budget.within(memory=turn.memory, threads=turn.threads)
-
     def _key(self, assignment: Ints) -> bytes:
         return assignment[self.problem.maximised].astype(np.int64).tobytes()
 
