@@ -160,9 +160,9 @@ class Counter:
         searching = search.efforts[len(booleans)]
         leaf = planned_leaf(self._cubes, booleans, tracked, self._leaf_costs, searching, budget)
         if leaf is None:
-            tally["declined"] = node
+            tally["refused"] = node
             self._refusals += 1
-            tally["debt"] += self._leaf_costs.refusal * self._refusals // (1 + len(self._leaves))
+            tally["proposals_from"] += self._leaf_costs.refusal * self._refusals // (1 + len(self._leaves))
             return
         self._leaves[node] = leaf.order
         tally["leaf_effort"] += leaf.effort

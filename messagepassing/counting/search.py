@@ -29,12 +29,38 @@ from messagepassing.kernels import kernel, subroutine
 # What a frame does next. The first three call the solver.
 SOLVE, PROPAGATE, PROBE, CHOOSE_PROBE, SPLIT, DESCEND, FINISHED, INFEASIBLE = range(8)
 
-NODE = np.dtype([("hash", np.int64), ("chained", np.int32), ("height", np.int32)])
-EDGE = np.dtype([("node", np.int32), ("steps", np.int32), ("children", np.int32)])
-FRAME_NAMES = "node phase other_branch first_child next_child first_fresh size effort_before"
-FRAME = np.dtype([(name, np.int64) for name in FRAME_NAMES.split()])
-TALLY_NAMES = "depth nodes edges steps children pending probed leaf_effort debt declined"
-TALLY = np.dtype([(name, np.int64) for name in TALLY_NAMES.split()])
+NODE = np.dtype(
+    [
+        ("hash", np.int64),
+        ("chained", np.int32),  # the next node in its chain of the cache
+        ("height", np.int32),  # 1 more than its highest child's, or 0
+    ]
+)
+EDGE = np.dtype([("node", np.int32), ("steps", np.int32), ("children", np.int32)])  # the last two are counts
+FRAME_NAMES = [
+    "node",
+    "phase",
+    "other_branch",  # the literal that is still to be tried, or NONE
+    "first_child",  # where its edge's children start in `pending`
+    "next_child",  # the place there of the next one to visit
+    "first_fresh",  # children with lower numbers came from the cache, and need no visit
+    "size",  # the node's Booleans
+    "effort_before",  # of the search, when it entered the node
+]
+FRAME = np.dtype([(name, np.int64) for name in FRAME_NAMES])
+TALLY_NAMES = [
+    "depth",  # the place of the top frame
+    "nodes",  # this and the next four count the rows in use of the array of that name in `Search`
+    "edges",
+    "steps",
+    "children",
+    "pending",
+    "probed",  # the Booleans that the search for the backbone has passed
+    "leaf_effort",  # what the leaves cost, counted in steps and children
+    "proposals_from",  # the effort before which no leaf is proposed; each refusal raises it
+    "refused",  # the node that was last refused as a leaf, which the search is to enter
+]
+TALLY = np.dtype([(name, np.int64) for name in TALLY_NAMES])
 REMEMBERED_NODES = 16  # in a moving mean that starts at 0, since the first nodes meet an empty cache
 
 
@@ -103,7 +129,7 @@ def _may_be_leaf(solver: Solver, guide: Guide, search: Search, node: int) -> boo
     """Whether nodes of its size have been costly to search, and the driver is ready for another proposal."""
     tally, size = search.tally[0], _size(search.keys[node], len(solver.booleans))
     is_costly = search.efforts[size] >= guide.least_leaf_effort
-    return is_costly and node != tally.declined and _effort(search) >= tally.debt
+    return is_costly and node != tally.refused and _effort(search) >= tally.proposals_from
 
 
 @subroutine

@@ -1,7 +1,7 @@
 """V(Q) on a model full of zeros: find its backbone, simplify, and search with components and a cache."""
 
 import math
-from contextlib import suppress
+from enum import Enum, auto
 
 import numpy as np
 
@@ -46,8 +46,16 @@ def is_logical(problem: Problem) -> bool:
     return bool(np.mean(couplings == 0) >= tuning.LEAST_LOGICAL_SHARE)
 
 
+class Halt(Enum):
+    """Why a stage of `Counting` returned."""
+
+    FINISHED = auto()
+    PAUSED = auto()  # the turn is over, and another call goes on from there
+    GAVE_UP = auto()  # a search could not be finished and checked in the time and memory that are left
+
+
 class Counting:
-    """A prover for any task, on the ledger's problem or one derived from it. It can be resumed.
+    """Bounds for any task, on the ledger's problem or one derived from it: first `reduce`, then `search`.
 
     Where variables are maximised it offers the upper bound, and tells `found` of the best assignment.
     """
@@ -58,115 +66,124 @@ class Counting:
         self._backbone: Counter | None = None
         self._counter: Counter | None = None
         self._order: Order | None = None
-        self._words = 0
-        self._spent = 0.0
+        self._key_words = 0
+        self._searched_seconds = 0.0
         self._part: Snapshot | None = None  # the latest graph that is cheap to check
         self._offered_effort = -1
 
-    def __call__(self, turn: Budget) -> bool:
-        if self.reduce(turn):
-            return True
-        can_finish = self.search(turn)
+    def run(self, turn: Budget) -> Halt:
+        """Both stages in one turn. A search that does not finish still offers a lower bound."""
+        if self.reduce(turn) is Halt.PAUSED:
+            return Halt.PAUSED
+        halt = self.search(turn)
         self.offer_part(turn)
-        return can_finish
+        return halt
 
-    def reduce(self, turn: Budget) -> bool:
-        """Remove the states that no model has, and simplify. Returns whether that needs another turn."""
+    def reduce(self, turn: Budget) -> Halt:
+        """Remove the states that no model has, simplify, and find an elimination order. It never gives up."""
         if self._order is not None:
-            return False
+            return Halt.FINISHED
+        budget = self._ledger.with_all_time(turn)
         if self._backbone is None:
-            self._simplify(self.problem, turn)
-            self._backbone = Counter(Cubes.of(self.problem.graph, self._ledger.with_all_time(turn)))
-        while self.problem.graph.constant > -math.inf and not self._backbone.finished:
+            self._simplify(self.problem, budget)
+            self._backbone = Counter(Cubes.of(self.problem.graph, budget))
+        while not (self._is_infeasible or self._backbone.finished):
             had_model = self._backbone.has_model
-            self._backbone.advance(self._ledger.with_all_time(turn))
+            self._backbone.advance(budget)
             if self._backbone.has_model and not had_model:
-                self._offer_model(self._backbone.true_states(), turn)
+                self._offer_model(self._backbone.true_states(), budget)
             if turn.spent and not self._backbone.finished:
-                return True
-        problem = self.problem.under(self._ledger.with_all_time(turn))
+                return Halt.PAUSED
+        problem = self.problem.under(budget)
         entailed = entail(problem, *self._backbone.lemmas())
         if not np.array_equal(entailed.tables.middle, problem.tables.middle):
-            self._simplify(entailed, turn)
-        if self.problem.graph.constant == -math.inf:
+            self._simplify(entailed, budget)
+        if self._is_infeasible:
             self._ledger.offer(factorwise(self.problem), "clause learning")
         self._backbone = None
         self._order = elimination_order(
             self.problem.layout,
             last=self.problem.maximised,
             tries=tuning.COUNTING_ORDER_TRIES,
-            budget=self._ledger.with_all_time(turn).fraction(tuning.COUNTING_ORDER_SHARE),
+            budget=budget.fraction(tuning.COUNTING_ORDER_SHARE),
             widest=tuning.WIDEST_COUNTING_ORDER,
         )
-        return False
+        return Halt.FINISHED
 
     @property
     def elimination_seconds(self) -> float:
         """About how long contraction would take after `reduce`, if it found a much better order."""
         return tuning.HOPED_CONTRACTION_GAIN * speeds().entry * self._order.total if self._order else math.inf
 
-    def search(self, turn: Budget) -> bool:
-        """Search after `reduce`, and offer the graph if it ends. Returns whether another turn could help."""
-        if self.problem.graph.constant == -math.inf:
-            return False
-        with suppress(OverBudget):
-            counter = self._searcher(turn)
+    def search(self, turn: Budget) -> Halt:
+        """Search once `reduce` has finished, and offer the graph if it is complete."""
+        if self._is_infeasible:
+            return Halt.FINISHED
+        budget = self._ledger.with_all_time(turn)
+        try:
+            counter = self._searcher(budget)
             owed_before = self._leaf_seconds(counter)
             while not counter.finished:
                 if self._is_hopeless(counter):
-                    return False
+                    return Halt.GAVE_UP
                 owed = self._leaf_seconds(counter) - owed_before
                 if turn.spent or owed > turn.seconds_left:
-                    return True
+                    return Halt.PAUSED
                 began = clock()
-                counter.advance(self._ledger.with_all_time(turn))
-                self._spent += clock() - began
+                counter.advance(budget)
+                self._searched_seconds += clock() - began
                 self._keep_part(counter)
-            self._offer(counter.snapshot(), turn)
-        return False
+            self._offer(counter.snapshot(), budget)
+        except OverBudget:
+            return Halt.GAVE_UP
+        return Halt.FINISHED
 
     def offer_part(self, turn: Budget) -> None:
         """Offer the lower bound of an unfinished graph, unless one of half its size was offered."""
         if self._part and self._part.effort > 2 * self._offered_effort:
-            self._offer(self._part, turn)
+            self._offer(self._part, self._ledger.with_all_time(turn))
 
-    def _simplify(self, problem: Problem, turn: Budget) -> None:
-        problem = problem.under(self._ledger.with_all_time(turn).fraction(tuning.COUNTING_PRESOLVE_SHARE))
+    @property
+    def _is_infeasible(self) -> bool:
+        return self.problem.graph.constant == -math.inf
+
+    def _simplify(self, problem: Problem, budget: Budget) -> None:
+        problem = problem.under(budget.fraction(tuning.COUNTING_PRESOLVE_SHARE))
         self.problem = simplified(problem, marginals=self._ledger.wants_marginals)
         if not self._ledger.wants_marginals:
             self.problem = with_whole_clauses(self.problem)
 
-    def _searcher(self, turn: Budget) -> Counter:
+    def _searcher(self, budget: Budget) -> Counter:
         if self._counter is None:
             assert self._order is not None
-            cubes = Cubes.of(self.problem.graph, self._ledger.with_all_time(turn))
+            cubes = Cubes.of(self.problem.graph, budget)
             priorities = _priorities(self._order) + tuning.QUERY_PRIORITY * self.problem.maximised
-            self._words = words_for(2 * cubes.boolean_count + len(cubes.tracked))
-            costs = None if self._ledger.wants_marginals else self._leaf_costs(cubes, turn)
+            self._key_words = words_for(2 * cubes.boolean_count + len(cubes.tracked))
+            costs = None if self._ledger.wants_marginals else self._leaf_costs(cubes, budget.memory)
             self._counter = Counter(cubes, priorities[cubes.variables], tuning.ACTIVITY_WEIGHT, costs)
         return self._counter
 
-    def _leaf_costs(self, cubes: Cubes, turn: Budget) -> LeafCosts:
+    def _leaf_costs(self, cubes: Cubes, memory: int) -> LeafCosts:
         item = self._item_entries
         return LeafCosts(
             plan=tuning.LEAF_PLAN_ENTRIES / item,
             table=tuning.LEAF_TABLE_ENTRIES / item,
             entry=tuning.LEAF_ENTRY_ENTRIES / item,
             refusal=tuning.REFUSED_LEAF_ENTRIES // item,
-            most_entries=min(tuning.MOST_LEAF_ENTRIES, turn.memory / tuning.LEAF_ENTRY_BYTES),
+            most_entries=min(tuning.MOST_LEAF_ENTRIES, memory / tuning.LEAF_ENTRY_BYTES),
             maximised=self.problem.maximised[cubes.variables],
         )
 
     @property
     def _item_entries(self) -> int:
         """The checker's work for each step or child."""
-        return tuning.CHECKED_ITEM_ENTRIES + tuning.CHECKED_WORD_ENTRIES * self._words
+        return tuning.CHECKED_ITEM_ENTRIES + tuning.CHECKED_WORD_ENTRIES * self._key_words
 
     def _is_hopeless(self, counter: Counter) -> bool:
         """Whether the graph is too large to check, or too many branches at its top are still untried."""
         left = self._ledger.budget.seconds_left
-        spent = self._spent + self._leaf_seconds(counter)
-        whole = self._spent + left
+        spent = self._searched_seconds + self._leaf_seconds(counter)
+        whole = self._searched_seconds + left
         most_items = tuning.GRAPH_ITEMS_PER_SECOND * max(whole, tuning.LEAST_GRAPH_SECONDS)
         if self._checking_seconds(counter) > left or counter.item_count > most_items:
             return True
@@ -191,9 +208,9 @@ class Counting:
         if self._part is None or (is_cheap and counter.effort > 2 * self._part.effort):
             self._part = counter.snapshot()
 
-    def _offer(self, snapshot: Snapshot, turn: Budget) -> None:
+    def _offer(self, snapshot: Snapshot, budget: Budget) -> None:
         assert self._counter is not None
-        problem = self.problem.under(self._ledger.with_all_time(turn))
+        problem = self.problem.under(budget)
         lemmas, graph = self._counter.graph(snapshot)
         bound = count(problem, *lemmas, *graph, self._ledger.wants_marginals)
         self._offered_effort = snapshot.effort
@@ -201,9 +218,9 @@ class Counting:
         states = np.zeros(len(problem.maximised), np.int64) if witness is None else np.maximum(witness, 0)
         self._report(bound, SEARCH, states, problem)
 
-    def _offer_model(self, is_taken: Bools, turn: Budget) -> None:
+    def _offer_model(self, is_taken: Bools, budget: Budget) -> None:
         """A first lower bound, for a run that is stopped before it has a graph."""
-        problem = self.problem.under(self._ledger.with_all_time(turn))
+        problem = self.problem.under(budget)
         states = problem.layout.best_states(is_taken)
         self._report(factorwise(fix(problem, states)), "a possible assignment", states, problem)
 

@@ -60,7 +60,7 @@ def _count(witnesses: Witnesses, share: Budget) -> None:
     """Search with components and a cache, the query first. It stops early if it is hopeless."""
     found = witnesses.listener(witnesses.problem, counting.SEARCH)
     with contextlib.suppress(OverBudget):
-        counting.Counting(witnesses.ledger, witnesses.problem, found)(share)
+        counting.Counting(witnesses.ledger, witnesses.problem, found).run(share)
 
 
 def warm_up() -> None:

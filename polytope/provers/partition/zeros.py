@@ -8,7 +8,7 @@ from messagepassing.elimination import elimination_order
 from messagepassing.speeds import speeds
 from polytope.proof.derivation import Problem
 from polytope.provers import mini_buckets, tuning
-from polytope.provers.counting import Counting, is_logical, suits
+from polytope.provers.counting import Counting, Halt, is_logical, suits
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import ExactSum
 
@@ -45,18 +45,17 @@ def _count(ledger: Ledger, problem: Problem, share: Budget) -> Problem:
     """Each stage has a brief turn, and then as long as a contraction leaves it. Returns the simplest form."""
     counting, brief = Counting(ledger, problem), tuning.BRIEF_COUNTING_SECONDS
     with suppress(OverBudget):
-        if counting.reduce(share.within(brief)):
+        if counting.reduce(share.within(brief)) is Halt.PAUSED:
             rest = share.fraction(tuning.BACKBONE_SHARE).within(_seconds_to_spare(ledger, counting.problem))
-            if counting.reduce(rest):
+            if counting.reduce(rest) is Halt.PAUSED:
                 return counting.problem
         if counting.elimination_seconds < tuning.LEAST_COUNTING_SECONDS:
             return counting.problem
-        needs_more = counting.search(share.within(min(brief, counting.elimination_seconds)))
-        if needs_more:
+        if counting.search(share.within(min(brief, counting.elimination_seconds))) is Halt.PAUSED:
             spare = _seconds_to_spare(ledger, counting.problem)
             if spare == math.inf:
                 _search_at_length(ledger, counting, share)
-            elif counting.search(share.within(spare)):
+            elif counting.search(share.within(spare)) is Halt.PAUSED:
                 return counting.problem
         counting.offer_part(share)
     return counting.problem
@@ -64,7 +63,7 @@ def _count(ledger: Ledger, problem: Problem, share: Budget) -> Problem:
 
 def _search_at_length(ledger: Ledger, counting: Counting, share: Budget) -> None:
     """A search that does not end soon may leave no time, so a rough bound is made before it goes on."""
-    if counting.search(share.fraction(tuning.UNGUARDED_COUNTING_SHARE)):
+    if counting.search(share.fraction(tuning.UNGUARDED_COUNTING_SHARE)) is Halt.PAUSED:
         rough = ledger.budget.fraction(tuning.ROUGH_BOUND_SHARE).within(tuning.BRIEF_ROUGH_BOUND_SECONDS)
         mini_buckets.bound_sum(ledger, counting.problem.under(ledger.budget), rough, quick=True)
         if not ledger.answered:

@@ -13,7 +13,7 @@ from messagepassing.factors import Clause
 from polytope.proof.questions import Question
 from polytope.proof.verdict import pose
 from polytope.provers import tuning
-from polytope.provers.counting import Counting
+from polytope.provers.counting import Counting, Halt
 from polytope.provers.ledger import Ledger
 from polytope.provers.logic import with_whole_clauses
 from polytope.provers.partition import zeros
@@ -66,7 +66,7 @@ def test_a_loose_formula_is_counted_with_leaves_unless_marginals_are_wanted(monk
     for task in ("pr", "mar"):
         ledger = Ledger(pose(model, Question(task), Budget()), wants_marginals=task == "mar")
         counting = Counting(ledger, ledger.problem)
-        assert not counting(Budget())
+        assert counting.run(Budget()) is Halt.FINISHED
         found[task] = ledger.lower, ledger.upper
         assert (counting._counter.effort > counting._counter.item_count) == (task == "pr")
     assert found["pr"] == pytest.approx(found["mar"], abs=1e-9)
@@ -84,7 +84,7 @@ def test_the_prover_reports_the_best_query_and_its_value():
         query = tuple(rng.permutation(len(model.cardinalities))[: rng.integers(1, 4)].tolist())
         ledger, found = Ledger(pose(model, Question("mmap", (), query), Budget())), []
         counting = Counting(ledger, ledger.problem, lambda states, *_, found=found: found.append(states))
-        assert not counting(Budget())
+        assert counting.run(Budget()) is Halt.FINISHED
         value = reference.value(model, query, {})
         assert ledger.upper == pytest.approx(value, abs=1e-9)
         if value > -math.inf:
@@ -118,9 +118,19 @@ def test_a_search_that_cannot_end_stops_in_time_with_a_lower_bound():
     model = random_formula(150, 400, 0)
     ledger = Ledger(pose(model, Question("pr"), Budget.of(time_limit=30)))
     began = clock()
-    Counting(ledger, ledger.problem)(ledger.budget.within(0.3))
+    assert Counting(ledger, ledger.problem).run(ledger.budget.within(0.3)) is not Halt.FINISHED
     assert clock() - began < 5
     assert 0 < ledger.lower < ledger.upper
+
+
+def test_a_search_pauses_when_its_turn_ends_and_gives_up_without_memory():
+    ledger = Ledger(pose(random_formula(36, 70, 0), Question("pr"), Budget.of(time_limit=600)))
+    counting = Counting(ledger, ledger.problem)
+    assert counting.reduce(ledger.budget) is Halt.FINISHED
+    assert counting.search(ledger.budget.within(0)) is Halt.PAUSED
+    assert counting.search(ledger.budget.within(memory=1)) is Halt.GAVE_UP
+    assert counting.search(ledger.budget) is Halt.FINISHED
+    assert ledger.closed
 
 
 def test_a_search_that_takes_all_the_time_still_leaves_a_rough_bound(monkeypatch):
@@ -130,7 +140,7 @@ def test_a_search_that_takes_all_the_time_still_leaves_a_rough_bound(monkeypatch
         turns.append(turn)
         if len(turns) == 3:  # the brief turn, the first long one, and the rest
             ledger.budget.stop()
-        return True
+        return Halt.PAUSED
 
     monkeypatch.setattr(Counting, "search", search)
     ledger = Ledger(pose(random_formula(150, 400, 0), Question("pr"), Budget.of(time_limit=30)))
