@@ -23,14 +23,14 @@ class LeafCosts(NamedTuple):
     maximised: Bools  # the Booleans that no leaf may have
 
 
-class Leaf(NamedTuple):
+class PlannedLeaf(NamedTuple):
     order: Ints  # of its Booleans
     effort: int
 
 
 def planned_leaf(
     cubes: Cubes, booleans: Ints, tracked: Ints, costs: LeafCosts, searching: float, budget: Budget
-) -> Leaf | None:
+) -> PlannedLeaf | None:
     """A min-fill order of the component, if that takes no more effort than `searching`."""
     count = len(booleans)
     if count > MOST_LEAF_BOOLEANS or costs.maximised[booleans].any():
@@ -46,4 +46,4 @@ def planned_leaf(
     order = min_fill(np.ones(count), pairs, np.zeros(count, bool), math.log2(most_entries), 0.0, rng, budget)
     if len(order) < count or (entries := measure_order(layout, order).total) > most_entries:
         return None
-    return Leaf(booleans[order], math.ceil(overhead + costs.entry * entries))
+    return PlannedLeaf(booleans[order], math.ceil(overhead + costs.entry * entries))

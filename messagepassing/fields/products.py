@@ -45,7 +45,7 @@ def shapes_of(wiring: Wiring) -> TableShapes:
 
 
 @subroutine
-def weigh(wiring: Wiring, shapes: TableShapes, kind: int, power: float, weights: Floats) -> float:
+def write_weights(wiring: Wiring, shapes: TableShapes, kind: int, power: float, weights: Floats) -> float:
     """Write what `multiply` needs of exp(power · (table − top)), and return its floor.
 
     That is the excess over the floor within the bands, or the ratio between neighbours in a cone.

@@ -26,7 +26,7 @@ from messagepassing.fields.lanes import (
     times,
     where_above,
 )
-from messagepassing.fields.products import TableShapes, multiply, shapes_of, weigh
+from messagepassing.fields.products import TableShapes, multiply, shapes_of, write_weights
 from messagepassing.fields.wiring import Strips, Wiring
 from messagepassing.kernels import kernel, subroutine
 
@@ -210,7 +210,7 @@ def _propagate(
             kind, power = wiring.kinds[target], wiring.scales[end] / share
             if kind != weighed_kind or power != weighed_power:
                 weighed_kind, weighed_power = kind, power
-                floor = weigh(wiring, shapes, kind, power, weights)
+                floor = write_weights(wiring, shapes, kind, power, weights)
             _cavity(belief, messages[end], share, cavity_logs)
             unit, total = exponentiate(cavity_logs, cavity)
             multiply(shapes, kind, weights, floor, cavity, total, sums)

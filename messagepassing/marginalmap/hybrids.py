@@ -7,7 +7,7 @@ import numpy as np
 
 from messagepassing import Beliefs, FactorGraph, OverBudget, Settings, Stop
 from messagepassing.arrays import Floats
-from messagepassing.marginalmap.splitting import Split, query_of
+from messagepassing.marginalmap.splitting import Split, query_mask
 from messagepassing.regions import greedy_cover
 from messagepassing.regions.forests import bethe_numbers
 from messagepassing.sumproduct.bp import bp, decoded, decoded_beliefs, max_product, propagate
@@ -32,7 +32,7 @@ def hybrid(
 
     A larger factor sums over its other summed variables, and then maximises over its other maximised ones.
     """
-    query = query_of(graph, settings)
+    query = query_mask(graph, settings)
     result = propagate(graph, _early(settings), query, None, schedule, damping, messages)
     return _valued(graph, settings, result)
 
@@ -41,7 +41,7 @@ def hybrid_trw(
     graph: FactorGraph, settings: Settings, *, damping: float | None = None, messages: Floats | None = None
 ) -> Beliefs:
     """`hybrid`, reweighted by the appearance probabilities of a greedy cover by spanning forests."""
-    query, early = query_of(graph, settings), _early(settings)
+    query, early = query_mask(graph, settings), _early(settings)
     if query.any():
         appearance = greedy_cover(graph).appearance
         result = propagate(graph, early, query, appearance, "sequential", damping, messages)
@@ -60,7 +60,7 @@ def mixed_product(
     leave nothing else. The messages start from sum-product's, since the first argmax tends to stay.
     """
     layout = graph.layout
-    query = query_of(graph, settings)
+    query = query_mask(graph, settings)
     progress = Iteration(_early(settings))
     budget = progress.settings.budget
     engine = Engine(layout, graph.arcs, graph.theta, bethe_numbers(graph), budget, query, selective=True)
@@ -86,7 +86,7 @@ def mixed_product(
 
 def sum_decoding(graph: FactorGraph, settings: Settings) -> Beliefs:
     """A baseline: each maximised variable takes its most probable state under sum-product."""
-    query, result = query_of(graph, settings), bp(graph, _early(settings))
+    query, result = query_mask(graph, settings), bp(graph, _early(settings))
     if result.factor_beliefs is None:
         return result
     with np.errstate(divide="ignore"):
@@ -97,7 +97,7 @@ def sum_decoding(graph: FactorGraph, settings: Settings) -> Beliefs:
 
 def max_decoding(graph: FactorGraph, settings: Settings) -> Beliefs:
     """A baseline: each maximised variable takes its state in max-product's assignment of all variables."""
-    query, result = query_of(graph, settings), max_product(graph, _early(settings))
+    query, result = query_mask(graph, settings), max_product(graph, _early(settings))
     if result.assignment is not None:
         result = replace(result, assignment=np.where(query, result.assignment, -1), value=None)
     return _valued(graph, settings, result)

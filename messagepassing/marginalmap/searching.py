@@ -10,7 +10,7 @@ import numpy as np
 
 from messagepassing import Beliefs, Budget, FactorGraph, InputError, OverBudget, Settings, Stop, maxproduct
 from messagepassing.arrays import Floats, Ints
-from messagepassing.marginalmap.splitting import Solver, Split
+from messagepassing.marginalmap.splitting import Split, StepSolver
 from messagepassing.restriction import states_allowed
 
 EM_ITERATIONS = 100
@@ -77,7 +77,7 @@ def beam(graph: FactorGraph, settings: Settings, *, width: int = 4) -> Beliefs:
     remaining = np.flatnonzero(split.maximised.variables)
     steps = min(len(remaining), settings.iterations or BEAM_STEPS)
     early = Settings(seed=settings.seed, budget=budget.fraction(BEAM_SHARE))
-    solver = Solver(graph.layout, early, entries=BEAM_ENTRIES / (width * max(steps, 1)))
+    solver = StepSolver(graph.layout, early, entries=BEAM_ENTRIES / (width * max(steps, 1)))
     free = np.full(graph.layout.variable_count, -1)
     kept, step = [_Partial(0.0, free, None if steps else free, None)], 0
     with suppress(OverBudget):
@@ -103,7 +103,7 @@ def best_of(split: Split, assignments: Iterable[Ints], stop: Stop, iterations: i
 
 
 def _extended(
-    graph: FactorGraph, solver: Solver, kept: list[_Partial], remaining: Ints, block: int, width: int
+    graph: FactorGraph, solver: StepSolver, kept: list[_Partial], remaining: Ints, block: int, width: int
 ) -> tuple[list[_Partial], Ints]:
     """The next beam, and the variables that it leaves free."""
     layout = graph.layout

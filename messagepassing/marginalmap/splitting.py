@@ -15,13 +15,13 @@ BYTES_PER_ENTRY = 16
 STEP_ITERATIONS, STEP_TOLERANCE = 200, 1e-7
 
 
-def query_of(graph: FactorGraph, settings: Settings) -> Bools:
+def query_mask(graph: FactorGraph, settings: Settings) -> Bools:
     if settings.maximised is None:
         raise InputError("marginal MAP needs a query: the variables to maximise")
     return np.asarray(settings.maximised, bool).reshape(graph.layout.variable_count)
 
 
-class Solver:
+class StepSolver:
     """Inference on graphs of one layout: by elimination if `exact` (by default, if cheap), or else by BP."""
 
     def __init__(
@@ -54,11 +54,11 @@ class Solver:
 
 
 class Split:
-    """Assignments give all the graph's variables, with −1 for the summed ones; `exact` is as for `Solver`."""
+    """Assignments give all variables, with −1 for the summed ones; `exact` is as for `StepSolver`."""
 
     def __init__(self, graph: FactorGraph, settings: Settings, exact: bool | None = None) -> None:
         self.graph, self.settings, self.exact = graph, settings, exact
-        query = query_of(graph, settings)
+        query = query_mask(graph, settings)
         self.maximised = Subgraph.of(graph.layout, query)
         self.summed = Subgraph.of(graph.layout, ~query)
 
@@ -101,9 +101,9 @@ class Split:
         return {"exact_value": self._summing.tree is not None, "settled_value": posterior.converged}
 
     @cached_property
-    def _summing(self) -> Solver:
-        return Solver(self.summed.layout, self.settings, self.exact)
+    def _summing(self) -> StepSolver:
+        return StepSolver(self.summed.layout, self.settings, self.exact)
 
     @cached_property
-    def _maximising(self) -> Solver:
-        return Solver(self.maximised.layout, self.settings, self.exact)
+    def _maximising(self) -> StepSolver:
+        return StepSolver(self.maximised.layout, self.settings, self.exact)

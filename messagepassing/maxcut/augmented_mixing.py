@@ -62,7 +62,7 @@ def iterate(
     """Take so many iterations, and return the Lagrangian at the last. `matrix` is C, and is overwritten."""
     nodes, rank = motion.vectors.shape
     folded = pool.multipliers.copy()
-    _add_squares(pool, 1.0, matrix)
+    _fold_inequalities(pool, 1.0, matrix)
     rows = _Rows(
         np.zeros(nodes + 1, np.uint32), np.empty(nodes**2 + 1, np.uint32), np.empty(nodes**2 + 1, np.float32)
     )
@@ -107,13 +107,13 @@ def iterate(
 
 
 @kernel
-def add_squares(pool: Hypermetrics, unit: float, matrix: Floats) -> None:
+def fold_inequalities(pool: Hypermetrics, unit: float, matrix: Floats) -> None:
     """matrix += unit · Σ_c multipliers[c] · b_c b_cᵀ."""
-    _add_squares(pool, unit, matrix)
+    _fold_inequalities(pool, unit, matrix)
 
 
 @subroutine
-def _add_squares(pool: Hypermetrics, unit: float, matrix: Any) -> None:
+def _fold_inequalities(pool: Hypermetrics, unit: float, matrix: Any) -> None:
     for index in range(len(pool.sizes)):
         if pool.multipliers[index] > 0:
             for first in range(pool.sizes[index]):

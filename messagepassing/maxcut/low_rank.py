@@ -13,7 +13,7 @@ from messagepassing import Budget
 from messagepassing.arrays import Floats, Singles
 from messagepassing.budget import polled_calls
 from messagepassing.fields.lanes import aligned_zeros
-from messagepassing.maxcut.augmented_mixing import BLOCK, Dynamics, Motion, add_squares, iterate
+from messagepassing.maxcut.augmented_mixing import BLOCK, Dynamics, Motion, fold_inequalities, iterate
 from messagepassing.maxcut.hypermetric import Hypermetrics, violated
 
 # The numbers of this block come from an evolution strategy on max-cut and QUBO models of 80 to 200 nodes.
@@ -149,7 +149,7 @@ class LowRankRelaxation:
     def _dual_at(self, vectors: Floats, pool: Hypermetrics, exponent: int) -> SpinDual:
         """The nodes' fields, raised in proportion to their strengths until the matrix is just definite."""
         lagrangian = np.zeros_like(self._matrix)
-        add_squares(pool, 2.0**exponent, lagrangian)
+        fold_inequalities(pool, 2.0**exponent, lagrangian)
         lagrangian += self._matrix
         fields = np.einsum("ij,ij->i", lagrangian @ vectors, vectors)
         roots = np.sqrt(self._strengths)

@@ -12,15 +12,15 @@ from polytope.proof.derivation import Problem
 from polytope.proof.rules.substitution import substitute
 
 
-class Implications(NamedTuple):
+class StateImplications(NamedTuple):
     """The zeros of pair table `factors[k]` make the flat state `causes[k]` imply `effects[k]`."""
 
     causes: Ints
     effects: Ints
     factors: Ints
 
-    def only(self, chosen: np.ndarray) -> "Implications":
-        return Implications(*(column[chosen] for column in self))
+    def only(self, chosen: np.ndarray) -> "StateImplications":
+        return StateImplications(*(column[chosen] for column in self))
 
 
 def substituted(problem: Problem) -> Problem:
@@ -59,7 +59,7 @@ def substituted(problem: Problem) -> Problem:
     return substitute(problem, leaders, images, implications.factors[taken])
 
 
-def _implications(graph: FactorGraph) -> Implications:
+def _implications(graph: FactorGraph) -> StateImplications:
     """Those between binary variables, and those of tables that pair off their variables' states."""
     layout = graph.layout
     pairs = np.flatnonzero(layout.arities == 2)
@@ -84,10 +84,12 @@ def _implications(graph: FactorGraph) -> Implications:
 
     slots = layout.scope_offsets[pairs[owners]] + np.arange(2)[:, None]
     states = layout.state_offsets[layout.scope_variables[slots]] + local
-    return Implications(states[is_alone], states[::-1][is_alone], np.tile(pairs[owners], (2, 1))[is_alone])
+    return StateImplications(
+        states[is_alone], states[::-1][is_alone], np.tile(pairs[owners], (2, 1))[is_alone]
+    )
 
 
-def _on_cycles(implications: Implications, state_variables: Ints) -> Implications:
+def _on_cycles(implications: StateImplications, state_variables: Ints) -> StateImplications:
     """Less the cycles that hold two states of a variable: those states are impossible, not equivalent."""
     count = len(state_variables)
     labels = _strong_components(implications.causes, implications.effects, count)

@@ -16,7 +16,7 @@ from polytope.proof.verdict import pose
 from polytope.provers import tuning
 from polytope.provers.field_ledger import FieldLedger
 from polytope.provers.fields.maximum import FieldMaximum, hand_over
-from polytope.provers.fields.sums import bound_sum
+from polytope.provers.fields.sums import bound_field_sum
 from polytope.provers.ledger import Ledger
 
 
@@ -30,7 +30,7 @@ def prove_field(given: Ledger) -> None:
         if is_maximum:
             FieldMaximum(ledger, turn, may_give_up=fits).run()
         else:
-            bound_sum(ledger, turn)
+            bound_field_sum(ledger, turn)
     if ledger.answered or budget.spent:
         return
     if not fits:
@@ -59,7 +59,7 @@ def warm_up() -> None:
 def warm_up_fields() -> None:
     model, budget = from_image(np.zeros((2, 2, 3)), np.eye(3)), Budget()
     ledger = FieldLedger(pose_field(model, Question("pr"), budget, pose))
-    bound_sum(ledger, budget)
+    bound_field_sum(ledger, budget)
     descent = FieldDescent(ledger.posed.high, budget)
     descent.break_ties()
     descent.slacks(descent.labels)

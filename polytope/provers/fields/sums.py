@@ -17,7 +17,7 @@ from polytope.provers import tuning
 from polytope.provers.field_ledger import FieldLedger
 
 
-def bound_sum(ledger: FieldLedger, budget: Budget) -> None:
+def bound_field_sum(ledger: FieldLedger, budget: Budget) -> None:
     """Check both bounds after ever longer runs of sweeps, until they rest."""
     field = ledger.posed.high
     strips, wiring, labels = _likely_labels(ledger, budget)
