@@ -15,6 +15,7 @@ from messagepassing.fields.lanes import (
     larger,
     load,
     minus,
+    multiply_add,
     plus,
     spread_double,
     store,
@@ -27,15 +28,10 @@ _BITS = ir.VectorType(ir.IntType(64), DOUBLE_LANES)
 _MANTISSA_BITS = 52
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest whole number in the lowest bits
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10  # the first has 32 bits
-_FUSED = ("contract",)
 
 
 def _all(value: float, kind: Any = DOUBLES) -> Any:
     return kind([value] * DOUBLE_LANES)
-
-
-def _multiply_add(builder: Any, one: Any, other: Any, addend: Any) -> Any:
-    return builder.fadd(builder.fmul(one, other, flags=_FUSED), addend, flags=_FUSED)
 
 
 def _polynomial(builder: Any, coefficients: list[float], point: Any) -> Any:
@@ -44,7 +40,7 @@ def _polynomial(builder: Any, coefficients: list[float], point: Any) -> Any:
     while len(terms) > 1:
         pairs = zip(terms[::2], terms[1::2], strict=False)
         unpaired = terms[-1:] if len(terms) % 2 else []
-        terms = [_multiply_add(builder, high, point, low) for low, high in pairs] + unpaired
+        terms = [multiply_add(builder, high, point, low) for low, high in pairs] + unpaired
         point = builder.fmul(point, point)
     return terms[0]
 
@@ -52,10 +48,10 @@ def _polynomial(builder: Any, coefficients: list[float], point: Any) -> Any:
 @lanewise
 def exp(builder: Any, logs: Any) -> Any:
     """e^x = 2^k · e^r with |r| ≤ ln 2 / 2, for x ≤ 0. It is 0 up to LEAST_EXPONENT, and for NaN."""
-    rounded = _multiply_add(builder, logs, _all(1 / math.log(2)), _all(_ROUNDER))
+    rounded = multiply_add(builder, logs, _all(1 / math.log(2)), _all(_ROUNDER))
     doublings = builder.fsub(rounded, _all(_ROUNDER))
-    rest = _multiply_add(builder, doublings, _all(-_LN2_HIGH), logs)
-    rest = _multiply_add(builder, doublings, _all(-_LN2_LOW), rest)
+    rest = multiply_add(builder, doublings, _all(-_LN2_HIGH), logs)
+    rest = multiply_add(builder, doublings, _all(-_LN2_LOW), rest)
     series = _polynomial(builder, [1 / math.factorial(power) for power in range(14)], rest)
     exponent = builder.shl(builder.bitcast(rounded, _BITS), _all(_MANTISSA_BITS, _BITS))
     weights = builder.bitcast(builder.add(builder.bitcast(series, _BITS), exponent), DOUBLES)
@@ -71,7 +67,7 @@ def log(builder: Any, weights: Any) -> Any:
     ratio = builder.fdiv(builder.fsub(mantissa, _all(1.0)), builder.fadd(mantissa, _all(1.0)))
     series = _polynomial(builder, [2 / odd for odd in range(1, 21, 2)], builder.fmul(ratio, ratio))
     whole = builder.fmul(builder.sitofp(doublings, DOUBLES), _all(math.log(2)))
-    return _multiply_add(builder, ratio, series, whole)
+    return multiply_add(builder, ratio, series, whole)
 
 
 @subroutine

@@ -69,6 +69,12 @@ def _larger(builder: Any, one: Any, other: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", one, other), one, other)
 
 
+def multiply_add(builder: Any, one: Any, other: Any, addend: Any) -> Any:
+    """Emit one · other + addend, fused where the machine can."""
+    product = builder.fmul(one, other, flags=("contract",))
+    return builder.fadd(product, addend, flags=("contract",))
+
+
 @intrinsic
 def load(_: Any, array: Any, start: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -182,6 +188,7 @@ greatest, sum_of = _folding(_larger), _folding(ir.IRBuilder.fadd)
 plus = lanewise(ir.IRBuilder.fadd)
 minus = lanewise(ir.IRBuilder.fsub)
 times = lanewise(ir.IRBuilder.fmul)
+times_plus = lanewise(multiply_add)
 larger = lanewise(_larger)
 one_away, two_away, four_away, eight_away = map(_beside, (1, 2, 4, 8))
 

@@ -13,9 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from messagepassing.arrays import Floats, Indices, Singles
-from messagepassing.fields.lanes import LANES, LINE_BYTES, load, plus, spread, store, sum_of, times
+from messagepassing.fields.lanes import (
+    LANES,
+    LINE_BYTES,
+    load,
+    plus,
+    spread,
+    store,
+    sum_of,
+    times,
+    times_plus,
+)
 from messagepassing.kernels import kernel, subroutine
-from messagepassing.maxcut.hypermetric import Hypermetrics, sign_of, times_plus
+from messagepassing.maxcut.hypermetric import Hypermetrics, sign_of
 
 BLOCK = 2 * LANES  # coordinates that stay in registers; the rank is a multiple
 BATCH = 16  # inequalities whose sums are found together, so that none waits for the one before

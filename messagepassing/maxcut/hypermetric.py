@@ -11,7 +11,7 @@ from llvmlite import ir
 from numpy.typing import NDArray
 
 from messagepassing.arrays import Bools, Floats, Ints, Singles
-from messagepassing.fields.lanes import LANES, greatest, lanewise, larger, load, spread, store
+from messagepassing.fields.lanes import LANES, greatest, lanewise, larger, load, spread, store, times_plus
 from messagepassing.kernels import kernel, subroutine
 
 Members = NDArray[np.int32]
@@ -112,12 +112,6 @@ class _Search(NamedTuple):
     labels: Singles  # the bits of each node's number
     nodes: Ints  # those that may be members
     random: NDArray[np.uint64]  # the state of a generator
-
-
-@lanewise
-def times_plus(builder: Any, one: Any, other: Any, addend: Any) -> Any:
-    """Fused where the machine can."""
-    return builder.fadd(builder.fmul(one, other, flags=("contract",)), addend, flags=("contract",))
 
 
 @lanewise

@@ -88,3 +88,9 @@ def independent(layout: Layout, candidates: Bools) -> Bools:
         chosen |= candidates & (nearby(priorities * candidates) == priorities)
         candidates = candidates & (nearby(chosen.astype(np.int64)) == 0)
     return chosen
+
+
+def surviving(problem: Problem, ancestor: Problem) -> Bools:
+    """For each of the ancestor's variables, whether the problem still has it."""
+    unassigned = np.full(problem.layout.variable_count, -1)
+    return problem.assignment_in(ancestor, unassigned) < 0

@@ -28,7 +28,7 @@ from polytope.provers import tuning
 from polytope.provers.crew import Hand, Job, Trunk, crew_for
 from polytope.provers.errands import Errands
 from polytope.provers.ledger import Ledger
-from polytope.provers.presolve import tidy
+from polytope.provers.presolve import surviving, tidy
 from polytope.provers.proof_trees import TreeNode
 
 EXACT_SLICES = "exact sums of slices"
@@ -279,8 +279,7 @@ def _conditioned(
 
 def restricted(tree: ContractionTree, problem: Problem, ancestor: Problem) -> ContractionTree:
     """A tree on the ancestor's variables, less those that the problem has dropped."""
-    kept = problem.assignment_in(ancestor, np.full(problem.layout.variable_count, -1)) < 0
-    return tree.restricted(problem.layout, kept, problem.budget)
+    return tree.restricted(problem.layout, surviving(problem, ancestor), problem.budget)
 
 
 def segment_for(tree: ContractionTree, marginals: bool, budget: Budget) -> int | None:

@@ -18,6 +18,7 @@ from polytope.proof.rules.reductions import fix
 from polytope.provers import tuning
 from polytope.provers.ledger import Ledger
 from polytope.provers.partition.exact import ExactSum
+from polytope.provers.presolve import surviving
 
 
 class WitnessSums:
@@ -103,6 +104,6 @@ class WitnessSums:
 def _busiest(rest: Problem, ancestor: Problem, share: float) -> Ints:
     """The share of the variables that have most neighbours, by their numbers in the ancestor."""
     count = rest.layout.variable_count
-    numbers = np.flatnonzero(rest.assignment_in(ancestor, np.full(count, -1)) < 0)
+    numbers = np.flatnonzero(surviving(rest, ancestor))
     degrees = np.bincount(rest.layout.neighbour_pairs().ravel(), minlength=count)
     return numbers[np.argsort(-degrees, kind="stable")[: math.ceil(share * count)]]
