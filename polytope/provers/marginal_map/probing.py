@@ -54,11 +54,12 @@ class Probing:
             return None
 
         part, no_states = query_part(problem), np.zeros(0, np.int64)
-        if problem.origin is self._witnesses.problem.origin:
+        is_first_probe = problem.origin is self._witnesses.problem.origin
+        if is_first_probe:
             rough = factorwise(part)
             of_sum = probe_query(problem, rough, variables, no_states).upper - rough.upper
-            at_best = of_sum + part.graph.score(decode(part.graph, budget))
-            if at_best > ledger.upper + tuning.PROBING_LAG * ledger.width:
+            least_upper = of_sum + part.graph.score(decode(part.graph, budget))  # that probing could prove
+            if least_upper > ledger.upper + tuning.PROBING_LAG * ledger.width:
                 return None
 
         maximum, states = _maximum(part), query_states(problem)

@@ -64,7 +64,7 @@ class Pruning:
         self._rounds = rounds or witnesses.branching(problem)
         self._seconds_per_work = 2 * tuning.PRUNING_PASSES * tuning.MATCHING_READS * speeds().entry
         seconds = max(self._rounds.seconds, tuning.PRUNING_OVERHEADS * self._rounds.overhead)
-        self._work = seconds / self._seconds_per_work  # of the next mini-buckets
+        self._work = seconds / self._seconds_per_work  # of the next mini-buckets; infinite if there are none
         self._outgrown = 0  # the entries of the last ones, if they dropped too little to be tried again
         self._is_promising = True
 
@@ -167,7 +167,8 @@ class Pruning:
             ledger.offer(result, f"a search of {result.nodes:,} nodes over mini-buckets")
             if result.hint is not None:  # its value may be only part of its sum, so even a low one may win
                 found(completed(elimination, result.hint), result.lower, problem.budget)
-            if not (result.crowded and upper - result.upper > (upper - ledger.lower) / 2):
+            has_halved_gap = upper - result.upper > (upper - ledger.lower) / 2
+            if not (result.crowded and has_halved_gap):
                 return
             width, upper = tuning.SEARCH_WIDENING * width, result.upper
 

@@ -28,7 +28,7 @@ class Candidate(NamedTuple):
     value: float  # that it is known to reach, though perhaps not checked
     assignment: Ints  # of the reduced problem; a summed variable has a likely state, or −1
     label: str
-    settled: bool  # whether more time cannot raise the ledger's lower bound through it
+    settled: bool = False  # whether more time cannot raise the ledger's lower bound through it
 
 
 class Witnesses:
@@ -50,18 +50,20 @@ class Witnesses:
         if known := self._candidates.get(self._key(assignment)):
             self._candidates[self._key(assignment)] = known._replace(value=max(value, known.value))
         else:
-            self._sum(Candidate(value, assignment, label, False), budget, tuning.NEW_CANDIDATE_SHARE)
+            self._sum(Candidate(value, assignment, label), budget, tuning.NEW_CANDIDATE_SHARE)
 
     def satisfy(self, budget: Budget) -> None:
         """Take a candidate from the SAT solver, if decoding finds no possible assignment."""
         graph = self.problem.graph
-        decoding = budget.fraction(tuning.WITNESS_DECODING_SHARE)
-        if not graph.has_zeros or graph.score(guess := decode(graph, decoding)) > -math.inf:
+        if not graph.has_zeros:
+            return
+        guess = decode(graph, budget.fraction(tuning.WITNESS_DECODING_SHARE))
+        if graph.score(guess) > -math.inf:
             return
         share = budget.fraction(tuning.FIRST_WITNESS_SHARE).within(tuning.FIRST_WITNESS_SECONDS)
         with contextlib.suppress(OverBudget):
             if (found := possible_assignment(graph, share, guess)) is not None:
-                candidate = Candidate(-math.inf, found, "a possible assignment", False)
+                candidate = Candidate(-math.inf, found, "a possible assignment")
                 self._sum(candidate, budget, tuning.NEW_CANDIDATE_SHARE)
 
     def refine(self, budget: Budget) -> None:

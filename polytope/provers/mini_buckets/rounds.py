@@ -45,7 +45,8 @@ class Rounds:
         self._seconds_per_entry = reads * speeds().entry
         self._seconds_per_width = math.inf
         self._best: Elimination | None = None
-        self._limit = self._width = 0
+        self._limit = 0  # on the entries of a mini-bucket, in the last plan
+        self._width = 0  # of the last search over the best elimination
         self._searched_upper = math.inf  # of the last search
 
     def round(self, budget: Budget) -> bool:
@@ -58,21 +59,19 @@ class Rounds:
             self._search(self.problem.under(budget), self._best, share)
             if self.finished or self.ledger.done:
                 return False
-        more = not self.is_last(budget)
-        seconds = self.seconds if more else budget.seconds_left
+        is_last = self.is_last(budget)
+        seconds = budget.seconds_left if is_last else self.seconds
         problem, share = self.problem.under(budget), budget.within(seconds)
         self.seconds = max(self.seconds, seconds * tuning.ROUND_GROWTH)
         try:
             self._eliminate(problem, seconds)
         except OverBudget:
             self.finished |= self._best is None and not budget.spent
-        if self._best and self._search(problem, self._best, share) and not budget.spent:
-            try:  # no search can be wider, so only larger tables could help
-                self.finished |= self._limit >= LARGEST_LIMIT
-                budget.require_memory(self.sizing.memory(2 * self._limit))
-            except OverBudget:
+        if self._best:
+            is_widest = self._search(problem, self._best, share)
+            if is_widest and not budget.spent and not self._tables_can_grow(budget):
                 self.finished = True
-        return more and not (self.finished or self.ledger.closed)
+        return not (is_last or self.finished or self.ledger.closed)
 
     def is_last(self, budget: Budget) -> bool:
         """Whether the next round would leave too little time for a longer one."""
@@ -83,9 +82,17 @@ class Rounds:
         work = self._exact_work(self.seconds, budget)
         return self.sizing.allows_exact(self.sizing.narrowest, work, budget.memory)
 
+    def _tables_can_grow(self, budget: Budget) -> bool:
+        try:
+            budget.require_memory(self.sizing.memory(2 * self._limit))
+        except OverBudget:
+            return False
+        return self._limit < LARGEST_LIMIT
+
     def _search_is_closing(self, elimination: Elimination) -> bool:
         """Whether the last search for a maximum closed so much of its gap that a wider one may finish."""
-        closed, gap = elimination.upper - self._searched_upper, elimination.upper - self.ledger.cutoff
+        closed = elimination.upper - self._searched_upper
+        gap = elimination.upper - self.ledger.cutoff
         return bool(self.problem.maximised.all()) and closed > tuning.CLOSING_SEARCH_GAIN * gap
 
     def _exact_work(self, seconds: float, budget: Budget) -> float:
@@ -225,7 +232,7 @@ def checked(
     shares = np.floor(weights * WHOLE).astype(np.int64)
     shares[shares == 0] = 1
     heaviest = np.lexsort((-weights, plan.steps))[plan.firsts[:-1]]
-    shares[heaviest] += WHOLE - np.add.reduceat(shares, plan.firsts[:-1])
+    shares[heaviest] += WHOLE - np.add.reduceat(shares, plan.firsts[:-1])  # so that each step's add up
     return mini_buckets(
         problem,
         plan.order[plan.steps],

@@ -47,7 +47,7 @@ class SumRounds(Rounds):
     def __init__(self, ledger: Ledger, problem: Problem) -> None:
         super().__init__(ledger, problem)
         self._start: Ints | None = None
-        self._mean_field = math.inf  # the last bound that it gave
+        self._mean_field_lower = math.inf  # the last bound that it gave
         self._cut_limit = 0.0
 
     def round(self, budget: Budget) -> bool:
@@ -59,8 +59,8 @@ class SumRounds(Rounds):
         with contextlib.suppress(OverBudget):
             if is_first:
                 self._begin(problem, seconds)
-            competitive = ledger.lower - self._mean_field < tuning.MEAN_FIELD_LAG * ledger.width
-            if self._start is not None and competitive and (not is_first or self.is_last(budget)):
+            is_competitive = ledger.lower - self._mean_field_lower < tuning.MEAN_FIELD_LAG * ledger.width
+            if self._start is not None and is_competitive and (not is_first or self.is_last(budget)):
                 self._average(problem, self._start, seconds)
         return super().round(budget)
 
@@ -88,7 +88,7 @@ class SumRounds(Rounds):
             self.ledger.offer(reverse_holder(problem, order, limit), "reverse Hölder")
         cut = cut_set(problem.layout, order, limit, budget)
         bound = mean_field_bound(problem, order, cut, start, budget.within(seconds))
-        self._mean_field, self._cut_limit = bound.lower, limit
+        self._mean_field_lower, self._cut_limit = bound.lower, limit
         self.ledger.offer(bound, "structured mean field")
 
 
@@ -103,7 +103,8 @@ def mean_field_bound(problem: Problem, order: Ints, cut: Bools, start: Ints, sha
     field.ascend(tuning.MOST_MEAN_FIELD_PASSES, share, problem.budget)
     shares = np.zeros(layout.state_count, np.int64)
     shares[cut[layout.state_variables]] = field.chances * CERTAIN
-    shares[starts + layout.best_states(shares)] += cut * (CERTAIN - np.add.reduceat(shares, starts))
+    lost_to_rounding = np.where(cut, CERTAIN - np.add.reduceat(shares, starts), 0)
+    shares[starts + layout.best_states(shares)] += lost_to_rounding
     child = average(problem, shares)
     rest = order_among(order, ~cut & (layout.cardinalities > 1))
     return meet(child, checked(child, plan_buckets(child.layout, rest, math.inf, problem.budget)))

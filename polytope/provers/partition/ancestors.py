@@ -21,10 +21,10 @@ def sum_ancestors(ledger: Ledger, turn: Budget) -> None:
     A group doubles after a sum that succeeds, and halves after one that does not.
     """
     problem = ledger.problem
-    everything = _barren(problem, np.zeros(problem.layout.variable_count, bool))
-    if not len(everything):
+    all_barren = _barren(problem, np.zeros(problem.layout.variable_count, bool))
+    if not len(all_barren):
         return
-    waiting = np.argsort(_ancestries(problem, everything), kind="stable")
+    waiting = np.argsort(_ancestries(problem, all_barren), kind="stable")
     size, failures = 1, 0
     known: list[Bound] = []
     while failures < tuning.ANCESTOR_FAILURES and not turn.spent:

@@ -167,7 +167,7 @@ class _SlicedSum:
         lane = budget.within(memory=budget.memory // budget.threads, threads=1)
         even = len(slices) % budget.threads == 0 or len(slices) >= tuning.SLICES_PER_THREAD * budget.threads
         side_by_side = even and all(segment_for(each.tree, marginals, lane) for each in slices)
-        self._each_has = lane if side_by_side else budget
+        self._slice_budget = lane if side_by_side else budget
         self._is_serial = not (side_by_side or _trusted_threads(whole))
         self._errands = Errands(len(slices), self._job, budget)
         self._unfinished = len(slices)
@@ -176,11 +176,11 @@ class _SlicedSum:
     def run(self) -> Bound:
         crew, budget = crew_for(self._whole), self._budget
         if crew and crew.is_trusted:
-            self._trunk = Trunk([self._whole], _summer)
+            self._trunk = Trunk([self._whole], _summing_hand)
             crew.employ(self._errands)
         elif crew:
             crew.mention("An exact sum stays on this machine, unless the workers are trusted to compute it.")
-        lanes = budget.within(threads=budget.threads // self._each_has.threads)
+        lanes = budget.within(threads=budget.threads // self._slice_budget.threads)
         try:
             self._errands.work_through(self._sum_here, lanes, crew)
         finally:
@@ -190,7 +190,7 @@ class _SlicedSum:
 
     def _sum_here(self, index: int, shared: Budget) -> None:
         _, problem, tree = self._slices[index]
-        share = shared.within(memory=self._each_has.memory, threads=self._each_has.threads)
+        share = shared.within(memory=self._slice_budget.memory, threads=self._slice_budget.threads)
         later = self._slices[index + 1 :] if self._is_serial else []
         ahead = 1 + sum(each.tree.seconds for each in later) / tree.seconds
         self._finish(index, _summed(tree, problem.under(share), self._marginals, ahead))
@@ -218,7 +218,7 @@ class _SlicedSum:
                 self._ledger.hold(self._root, self._root.joined())
 
 
-def _summer(_: Problem) -> Hand:
+def _summing_hand(_: Problem) -> Hand:
     """On a worker."""
     return lambda ends, tree, marginals: [meet(ends[0], _summed(tree, ends[0], marginals))]
 
@@ -238,13 +238,15 @@ def _sliced(whole: Slice, marginals: bool) -> list[Slice]:
         if problem.layout.cardinalities[tree.heaviest_variable()] > tuning.MOST_SLICES_AT_ONCE:
             break
         parts = list(_conditioned(tree, problem, marginals))
-        dearest = tuning.WORKERS_SLICING if workers and len(slices) <= workers else tuning.CHEAP_SLICING
-        if fits and sum(each.seconds for each, _ in parts) > dearest * tree.seconds:
+        has_idle_workers = len(slices) <= workers
+        most_growth = tuning.WORKERS_SLICING if has_idle_workers else tuning.CHEAP_SLICING
+        if fits and sum(subtree.seconds for subtree, _ in parts) > most_growth * tree.seconds:
             break
         children = node.split([factorwise(rest) for _, rest in parts])
         node.improve(join(*(child.bound for child in children)))
-        pairs = zip(children, parts, strict=True)
-        slices[longest : longest + 1] = [Slice(child, rest, each) for child, (each, rest) in pairs]
+        slices[longest : longest + 1] = [
+            Slice(child, rest, subtree) for child, (subtree, rest) in zip(children, parts, strict=True)
+        ]
     return slices
 
 
@@ -260,8 +262,11 @@ def _summed(tree: ContractionTree, problem: Problem, marginals: bool, ahead: flo
         left, right = tree.traversal.steps.T
         return contract(problem, left, right, marginals, segment or 1)
     count = problem.layout.cardinalities[tree.heaviest_variable()]
-    parts = enumerate(_conditioned(tree, problem, marginals))
-    return join(*(_summed(each, rest, marginals, ahead * (count - state)) for state, (each, rest) in parts))
+    bounds = (
+        _summed(subtree, rest, marginals, ahead * (count - state))
+        for state, (subtree, rest) in enumerate(_conditioned(tree, problem, marginals))
+    )
+    return join(*bounds)
 
 
 def _conditioned(
@@ -271,7 +276,8 @@ def _conditioned(
     problem.budget.require(_least_memory(tree) / tuning.CONTRACTION_MEMORY_SHARE)
     split = condition(problem, tree.heaviest_variable())
     count = split.junction.count
-    problem.budget.require(marginals * 16 * count * problem.layout.state_count)  # what `join` holds
+    joined_bytes = 16 * count * problem.layout.state_count if marginals else 0  # what `join` holds
+    problem.budget.require(joined_bytes)
     for state in range(count):
         rest = tidy(part(split, state))
         yield restricted(tree, rest, problem), rest
