@@ -230,8 +230,9 @@ class Counter:
 
     def _in_levels(self, heights: Ints, edges: np.ndarray, steps: np.ndarray, children: np.ndarray) -> Graph:
         """Number the nodes by height, and the edges by node. A node's home is the edge that ended first."""
-        count, booleans = len(heights), len(self._solver.model)
-        parents, children = np.repeat(np.arange(len(edges)), edges["children"]), children.astype(np.int64)
+        count, booleans = len(heights), self._cubes.boolean_count
+        children = children.astype(np.int64)
+        parents = np.repeat(np.arange(len(edges)), edges["children"])  # the edge above each child
         homes = np.full(count, len(edges))
         np.minimum.at(homes, children, parents)
         words = words_for(booleans)
@@ -306,11 +307,11 @@ def _rows_of(cubes: Cubes) -> tuple[Rows, Rows]:
     holders = np.repeat(count + np.arange(len(cubes.tracked)), cubes.lengths[cubes.tracked])
     pairs = cubes.literals_of(cubes.pairs).reshape(-1, 2) >> 1
     firsts, seconds = np.append(pairs[:, 0], literals >> 1), np.append(pairs[:, 1], holders)
-    neighbours = _sparse_rows(
-        np.append(firsts, seconds), np.append(seconds, firsts), count + len(cubes.tracked)
-    )
-    every = np.arange(2 * count)
-    return neighbours, _sparse_rows(np.append(every, literals ^ 1), np.append(every >> 1, holders), 2 * count)
+    bit_count = count + len(cubes.tracked)
+    neighbours = _sparse_rows(np.append(firsts, seconds), np.append(seconds, firsts), bit_count)
+    every_literal = np.arange(2 * count)
+    killers, killed = np.append(every_literal, literals ^ 1), np.append(every_literal >> 1, holders)
+    return neighbours, _sparse_rows(killers, killed, 2 * count)
 
 
 def _sparse_rows(rows: Ints, columns: Ints, count: int) -> Rows:

@@ -116,9 +116,8 @@ def _pack(field: PairwiseField, wiring: Wiring, width: int) -> tuple[Packed, flo
     tables = wiring.tables - tops[:, None, None]
     spans = -tables.min(axis=(1, 2), where=finite, initial=0)
     if not finite.all():
-        own = np.ptp(field.unary[np.isfinite(field.unary)]) if np.isfinite(field.unary).any() else 0
-        penalty = PENALTY * (own + (spans[wiring.kinds] * wiring.scales).max()) or 1.0
-        spans = spans + ~finite.all(axis=(1, 2)) * penalty / np.median(wiring.scales)
+        has_zeros = ~finite.all(axis=(1, 2))
+        spans = spans + has_zeros * _penalty(field, wiring, spans) / np.median(wiring.scales)
     packed_tables = aligned_zeros(len(tables) * labels * width, np.float32).reshape(-1, labels, width)
     packed_tables[:] = -1
     packed_tables[:, :, :labels] = np.maximum(tables / np.where(spans > 0, spans, 1)[:, None, None], -1)
@@ -135,6 +134,14 @@ def _pack(field: PairwiseField, wiring: Wiring, width: int) -> tuple[Packed, flo
     slopes = _slopes(packed_tables[:, :, :labels], bands)
     messages = aligned_zeros(len(scales) * width, np.float32)
     return Packed(labels, width, unary, messages, scales, packed_tables.ravel(), bands, slopes), unit, offset
+
+
+def _penalty(field: PairwiseField, wiring: Wiring, spans: Floats) -> float:
+    """What a forbidden pair loses, given how far the finite entries of each table span."""
+    unary = field.unary[np.isfinite(field.unary)]
+    unary_span = np.ptp(unary) if len(unary) else 0
+    largest_difference = unary_span + (spans[wiring.kinds] * wiring.scales).max()
+    return float(PENALTY * largest_difference) if largest_difference else 1.0
 
 
 def _slopes(tables: Singles, bands: Ints) -> Singles:

@@ -158,14 +158,14 @@ def field_of(
         scales.append(sizes)
         tables.append(variants)
         count += len(variants)
-    arrays = (
-        unary,
-        np.concatenate(edges),
-        flattened(kinds, np.int64),
-        flattened(scales),
-        np.concatenate(tables),
+    return PairwiseField(
+        unary=frozen(unary),
+        edges=frozen(np.concatenate(edges)),
+        kinds=frozen(flattened(kinds, np.int64)),
+        scales=frozen(flattened(scales)),
+        tables=frozen(np.concatenate(tables)),
+        constant=float(constant),
     )
-    return PairwiseField(*map(frozen, arrays), float(constant))  # type: ignore[call-arg, arg-type]
 
 
 def _batches(model: Model, arity: int) -> list[TableBatch]:
@@ -198,9 +198,12 @@ def _variants(batch: TableBatch, labels: int) -> tuple[Floats, Ints, Floats]:
     table = tables[0]
     turned &= not np.array_equal(table, table.T)
     scales = np.ones(count) if batch.scales is None else batch.scales
-    keys = 2 * (np.sign(scales).astype(np.int64) + 1) + turned
+    signs = np.sign(scales).astype(np.int64)
+    keys = 2 * (signs + 1) + turned  # edges with one sign and one direction share a table
     used = np.bincount(keys) > 0
-    variants = [
-        scaled(table.T if key % 2 else table, np.array(key // 2 - 1.0)) for key in np.flatnonzero(used)
-    ]
-    return np.array(variants), (np.cumsum(used) - 1)[keys], np.where(scales == 0, 1.0, np.abs(scales))
+    variants = []
+    for key in np.flatnonzero(used):
+        sign, is_turned = key // 2 - 1.0, key % 2
+        variants.append(scaled(table.T if is_turned else table, np.array(sign)))
+    kinds = (np.cumsum(used) - 1)[keys]
+    return np.array(variants), kinds, np.where(scales == 0, 1.0, np.abs(scales))

@@ -247,7 +247,8 @@ def _average(wiring: Wiring, unary: Floats, marginals: Floats, variables: Ints, 
                         values = plus(values, times(spread_double(weight), entries))
             store(scores, lane, values)
         _, total = exponentiate(scores, scores)
-        for label in range(count if total > 0 else 0):
-            residual = max(residual, abs(scores[label] / total - marginals[variable, label]))
-            marginals[variable, label] = scores[label] / total
+        if total > 0:
+            for label in range(count):
+                residual = max(residual, abs(scores[label] / total - marginals[variable, label]))
+                marginals[variable, label] = scores[label] / total
     return residual

@@ -206,9 +206,8 @@ def relabel(
             for end in range(wiring.ends.offsets[variable], wiring.ends.offsets[variable + 1]):
                 if greedy or wiring.earlier[end]:
                     row = wiring.kinds[end] * packed.labels + labels[wiring.ends.neighbours[end]]
-                    total = plus(
-                        total, times(spread(packed.scales[end]), load(packed.tables, row * width + lane))
-                    )
+                    entries = load(packed.tables, row * width + lane)
+                    total = plus(total, times(spread(packed.scales[end]), entries))
                 else:
                     total = plus(total, load(packed.messages, end * width + lane))
             store(scores, lane, total)

@@ -72,7 +72,8 @@ class Strips:
         self.first_is_earlier = strip_of[first] <= strip_of[second]
         size = 1 + PIECE_STEPS * count // (field.label_count * (count + 2 * len(first)))
         members = (np.flatnonzero(strip_of == strip) for strip in range(strips + 1))
-        *self._strips, self._seams = (np.split(part, range(size, len(part), size)) for part in members)
+        pieces = [np.split(part, range(size, len(part), size)) for part in members]
+        self._strips, self._seams = pieces[:-1], pieces[-1]
 
     def run(self, visit: Callable[[Ints, bool], float], forward: bool, budget: Budget) -> list[float]:
         """What `visit(variables, forward)` gives for each piece of a pass. It may raise OverBudget."""

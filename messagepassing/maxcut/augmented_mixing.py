@@ -85,7 +85,8 @@ def iterate(
     penalties = np.empty(len(folded), np.float32)
     _share_penalties(inequalities, motion.masses, dynamics.penalty, np.empty(nodes, np.float32), penalties)
     room = np.empty(BATCH * rank + LANES, np.float32)
-    sums = room[-np.int64(room.ctypes.data) % LINE_BYTES // room.itemsize :]
+    line_start = -np.int64(room.ctypes.data) % LINE_BYTES // room.itemsize  # as in `aligned_zeros`
+    sums = room[line_start:]
 
     value = 0.0
     for _ in range(count):
@@ -101,14 +102,8 @@ def iterate(
                 value -= forces[index]
             for index in range(first, last):
                 if forces[index] != folded[index]:
-                    _pull(
-                        inequalities,
-                        index,
-                        np.float32(forces[index] - folded[index]),
-                        sums,
-                        (index - first) * rank,
-                        motion.pulls,
-                    )
+                    unfolded = np.float32(forces[index] - folded[index])
+                    _pull(inequalities, index, unfolded, sums, (index - first) * rank, motion.pulls)
         for node in range(nodes):
             field = _gather(rows, node, motion)
             _move(node, field, motion, dynamics)

@@ -81,7 +81,8 @@ class CycleRelaxation:
         factor = 2.0 if ADAPT * moved > self._step * changed else 0.5
         self._step = min(max(self._step * factor, STEP / self.maxcut.scale), MAX_STEP / self.maxcut.scale)
         self._rounds += 1
-        self._history = (*self._history[-MAX_WINDOW:], min((self.bound, *self._history[-1:])))
+        best = min(self.bound, self._history[-1]) if self._history else self.bound
+        self._history = (*self._history[-MAX_WINDOW:], best)
 
     def progress(self, window: int) -> float:
         """How far the bound fell in the last rounds; infinite until there have been so many."""
@@ -112,7 +113,8 @@ class CycleRelaxation:
         network = self.maxcut.network
         kept = np.flatnonzero(self.pool.idle_rounds <= MAX_IDLE_ROUNDS)
         # Runs of equal length let the processor predict the kernel's loops.
-        pool = self.pool[kept[np.argsort(self.pool.cycles.lengths[kept].astype(np.uint8), kind="stable")]]
+        by_length = np.argsort(self.pool.cycles.lengths[kept].astype(np.uint8), kind="stable")
+        pool = self.pool[kept[by_length]]
         exact = self._rounds % 2 == 1 and self._rounds > LOCAL_ROUNDS
         reach = UNLIMITED if exact else NEARBY
         found = nearby_cycles(network, self.cut, self._tolerance, reach, budget=budget)
@@ -124,7 +126,8 @@ class CycleRelaxation:
     def _iterate(self, budget: Budget) -> None:
         cycles = self.pool.cycles
         uses = np.bincount(cycles.links, minlength=len(self.cut))
-        steps = self._step * self.free / np.maximum(uses / (CROWDED * (1 + uses.mean())), 1)
+        crowding = np.maximum(uses / (CROWDED * (1 + uses.mean())), 1)
+        steps = self._step * self.free / crowding
         curvatures = cycles.totals(steps[cycles.links])
         rates = 1 / np.where(curvatures > 0, curvatures, self._step)
         items = (2 * cycles.links + cycles.odd).astype(np.uint32)

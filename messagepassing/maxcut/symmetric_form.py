@@ -22,7 +22,7 @@ class SymmetricForm:
 
     def __init__(self, graph: FactorGraph) -> None:
         self._zeros = graph.theta == -np.inf
-        self._count = count = graph.layout.variable_count
+        self._count = graph.layout.variable_count
         tops = maxima(graph.layout, graph.theta)
         filled = np.where(self._zeros, np.nan_to_num(tops, neginf=0)[graph.layout.entry_factors], graph.theta)
         scale = _typical(*_weights(graph, filled)[:2])
@@ -31,10 +31,12 @@ class SymmetricForm:
         filled[self._zeros] -= self._penalty
 
         fields, weights, self.messages = _weights(graph, filled)
-        ground = self._zeros.any() or np.abs(fields).sum() > NEGLIGIBLE_FIELDS * np.abs(weights).sum()
-        self.projection = ProjectionGraph(graph.layout, bool(ground))
+        has_fields = np.abs(fields).sum() > NEGLIGIBLE_FIELDS * np.abs(weights).sum()
+        has_ground = bool(self._zeros.any() or has_fields)
+        self.projection = ProjectionGraph(graph.layout, has_ground)
         constant = graph.constant + filled[graph.layout.table_offsets[:-1]].sum()
-        weights = np.append(fields[: count * ground], weights)
+        if has_ground:
+            weights = np.append(fields, weights)
         self.maxcut = MaxCut(self.projection.network, weights, constant, scale)
 
     def first_pool(self) -> CutPool:
