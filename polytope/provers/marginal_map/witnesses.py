@@ -53,16 +53,15 @@ class Witnesses:
             self._sum(Candidate(value, assignment, label), budget, tuning.NEW_CANDIDATE_SHARE)
 
     def satisfy(self, budget: Budget) -> None:
-        """Take a candidate from the SAT solver, if decoding finds no possible assignment."""
+        """Take a possible assignment as a candidate: from decoding, or else from the SAT solver."""
         graph = self.problem.graph
         if not graph.has_zeros:
             return
         guess = decode(graph, budget.fraction(tuning.WITNESS_DECODING_SHARE))
-        if graph.score(guess) > -math.inf:
-            return
         share = budget.fraction(tuning.FIRST_WITNESS_SHARE).within(tuning.FIRST_WITNESS_SECONDS)
         with contextlib.suppress(OverBudget):
-            if (found := possible_assignment(graph, share, guess)) is not None:
+            found = guess if graph.score(guess) > -math.inf else possible_assignment(graph, share, guess)
+            if found is not None:
                 candidate = Candidate(-math.inf, found, "a possible assignment")
                 self._sum(candidate, budget, tuning.NEW_CANDIDATE_SHARE)
 

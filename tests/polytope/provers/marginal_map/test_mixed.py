@@ -68,6 +68,13 @@ def test_each_method_alone_improves_the_ledger_soundly(name):
     assert ledger.lower > -math.inf or ledger.upper_label != "table maxima"
 
 
+def test_a_possible_assignment_that_decoding_finds_gives_a_lower_bound():
+    model, query = Model.from_tables([2] * 3, [([[0, 1], [1, 2]], [[0, 2], [3, 0]])]), (0, 2)
+    ledger = Ledger(pose(model, Question("mmap", (), query), Budget()))
+    Witnesses(ledger, ledger.problem).satisfy(ledger.budget)
+    assert ledger.lower == pytest.approx(math.log(6))
+
+
 def test_heuristics_that_overrun_their_turns_and_then_lack_memory_end_without_a_fault(monkeypatch):
     def overrun(self, assignment, label, budget):
         time.sleep(0.02)
