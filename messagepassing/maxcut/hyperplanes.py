@@ -9,7 +9,7 @@ FLIPS_PER_SPIN = 1  # of a search; it starts near the best spins, so more hyperp
 LEAST_TENURE, TENURES = 3, 7  # flips for which a spin stays put; a tenure that varies breaks short cycles
 
 
-def rounded(matrix: Floats, vectors: Singles, count: int, random: np.random.Generator) -> Floats:
+def best_spins(matrix: Floats, vectors: Singles, count: int, random: np.random.Generator) -> Floats:
     """The spins s with the greatest sᵀ·matrix·s that so many searches find. The diagonal must be 0."""
     normals = random.standard_normal((count, vectors.shape[1]), np.float32)
     starts = np.where(normals @ vectors.T > 0, 1.0, -1.0)

@@ -136,7 +136,7 @@ def reopened(ledger: Ledger, best: Bound, trace: Trace) -> Prover | None:
 
 def _tree(ledger: Ledger, root: Problem, bound: Bound, trace: Trace) -> Prover | None:
     """The tree, beside a rival that starts afresh, since it may have led only because time was short."""
-    from polytope.provers.map.branch_and_bound import BranchAndBound, bytes_in, proof_allowance
+    from polytope.provers.map.branch_and_bound import BranchAndBound, argument_bytes, proof_allowance
     from polytope.provers.map.strategies import Reopening, search_that_wrote
 
     lines = lines_of(cast(Step, bound.step), [cast(Step, root.step)])
@@ -144,7 +144,7 @@ def _tree(ledger: Ledger, root: Problem, bound: Bound, trace: Trace) -> Prover |
     if name is None:
         return None
     reopening = Reopening(name, ledger, root)
-    allowance = bytes_in(line.arguments for line in lines)[0] + proof_allowance(ledger.budget)
+    allowance = argument_bytes(line.arguments for line in lines)[0] + proof_allowance(ledger.budget)
     tree = BranchAndBound(ledger, reopening.leaf(root, factorwise(root)), name, allowance)
     tree.lead()
     if item := tree.take():

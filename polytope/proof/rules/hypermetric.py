@@ -25,7 +25,7 @@ PRODUCTS_PER_POLL = 2**20
 WALSH = np.array([[1, 1, 1, 1], [1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]]) / 4
 
 
-class SpinForm(NamedTuple):
+class TiedSpinForm(NamedTuple):
     """θ(x) ≤ constant + tᵀ·matrix·t for each possible x, whose spins are s = signs · t[groups].
 
     The matrix is symmetric, and its diagonal is 0.
@@ -53,7 +53,7 @@ def hypermetric(
     Member k ≥ 0 is s_k, and member −1 − k is −s_k.
     """
     _validate_inequalities(problem.layout.variable_count + 1, sizes, members, multipliers, exponent)
-    form = spin_form(problem, stand_ins)
+    form = tied_spin_form(problem, stand_ins)
     require(len(diagonal) == len(form.matrix), "each group needs an entry of the diagonal")
 
     unit = 2.0**exponent
@@ -76,7 +76,7 @@ def _validate_inequalities(nodes: int, sizes: Ints, members: Ints, multipliers: 
     require(abs(exponent) <= MAX_EXPONENT, "the exponent is out of range")
 
 
-def spin_form(problem: Problem, stand_ins: Floats) -> SpinForm:
+def tied_spin_form(problem: Problem, stand_ins: Floats) -> TiedSpinForm:
     """The problem over the groups of nodes that its zeros tie together, with a stand-in for each zero."""
     layout, count = problem.layout, problem.layout.variable_count
     require(problem.maximised.all(), "a variable is summed")
@@ -110,7 +110,7 @@ def spin_form(problem: Problem, stand_ins: Floats) -> SpinForm:
     error = additions * EPSILON * np.abs(tables).sum() + UNDERFLOW
     own_constants = np.bincount(firsts, constants, count + 1)
     constant = np.concatenate([problem.constant.highs(), own_constants, terms.diagonal(), [error]])
-    return SpinForm(groups, signs, matrix, sum_up(constant))
+    return TiedSpinForm(groups, signs, matrix, sum_up(constant))
 
 
 def factor_ends(problem: Problem) -> tuple[Ints, Ints]:
@@ -146,7 +146,9 @@ def _tied_groups(budget: Budget, nodes: int, firsts: Ints, seconds: Ints, zeros:
     return numbers[leaders], signs
 
 
-def _sum_of_squares(budget: Budget, form: SpinForm, sizes: Ints, members: Ints, multipliers: Ints) -> Floats:
+def _sum_of_squares(
+    budget: Budget, form: TiedSpinForm, sizes: Ints, members: Ints, multipliers: Ints
+) -> Floats:
     """Σ_c multipliers[c] · b_c b_cᵀ, exactly: every partial sum is a whole number below 2^53."""
     order = len(form.matrix)
     groups = np.append(form.groups, form.groups[::-1])[members]

@@ -236,7 +236,7 @@ class BranchAndBound:
     ) -> None:
         """Give a leaf that was taken a bound that was replayed, with the branches and open leaves of that."""
         known = [cast(Step, item.leaf.problem.step), cast(Step, item.leaf.bound.step)]
-        written, held = bytes_in(line.arguments for line in lines_of(cast(Step, bound.step), known))
+        written, held = argument_bytes(line.arguments for line in lines_of(cast(Step, bound.step), known))
         with self._changed:
             nodes = list(trace.regrow(item.node, bound))
             for node in nodes:
@@ -306,10 +306,10 @@ def _bytes_behind(lasts: Iterable[Step | None], seen: set[Step | None]) -> tuple
             seen.add(step)
             arguments.append(step.arguments)
             step = step.premises[0]
-    return bytes_in(arguments)
+    return argument_bytes(arguments)
 
 
-def bytes_in(arguments: Iterable[Mapping[str, object]]) -> tuple[int, int]:
+def argument_bytes(arguments: Iterable[Mapping[str, object]]) -> tuple[int, int]:
     """What the arguments of some steps take in a certificate and in memory."""
     arrays = [value for each in arguments for value in each.values() if isinstance(value, np.ndarray)]
     return sum(array.size * _packed_size(array) for array in arrays), sum(array.nbytes for array in arrays)

@@ -14,11 +14,11 @@ from messagepassing import Budget, FactorGraph
 from messagepassing.arrays import Floats, Ints, Singles
 from messagepassing.budget import clock
 from messagepassing.maxcut.hypermetric import WIDEST, Hypermetrics
-from messagepassing.maxcut.hyperplanes import rounded
+from messagepassing.maxcut.hyperplanes import best_spins
 from messagepassing.maxcut.low_rank import LowRankRelaxation, SpinDual, random_vectors
 from messagepassing.tables import maxima, minima
 from polytope.proof.derivation import Bound, Problem, Step
-from polytope.proof.rules.hypermetric import BYTES_PER_PLACE, factor_ends, hypermetric, spin_form
+from polytope.proof.rules.hypermetric import BYTES_PER_PLACE, factor_ends, hypermetric, tied_spin_form
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.splits import branch, inherit, part
 from polytope.provers import tuning
@@ -61,7 +61,7 @@ class _Descent:
 
     def __init__(self, problem: Problem, stand_ins: Floats, start: _WarmStart) -> None:
         self._problem, self._stand_ins = problem, stand_ins
-        self.form = form = spin_form(problem, stand_ins)
+        self.form = form = tied_spin_form(problem, stand_ins)
         self._leaders = np.unique(form.groups, return_index=True)[1]
         merging = np.zeros((len(form.matrix), len(form.groups)), np.float32)
         merging[form.groups, np.arange(len(form.groups))] = form.signs
@@ -138,7 +138,7 @@ class _Descent:
     def better_assignment(self, hyperplanes: int) -> Ints | None:
         """Round the vectors, and return the result if it is this leaf's best so far."""
         form, relaxation = self.form, self.relaxation
-        merged = rounded(form.matrix, relaxation.vectors, hyperplanes, relaxation.random)
+        merged = best_spins(form.matrix, relaxation.vectors, hyperplanes, relaxation.random)
         value = float(merged @ form.matrix @ merged)
         if value <= self._spins_value:
             return None

@@ -73,7 +73,7 @@ def estimate(problem: Problem, budget: Budget) -> Beliefs | None:
     return None
 
 
-def narrow(walks: SelfAvoidingWalks, turn: Budget) -> bool:
+def narrow_marginals(walks: SelfAvoidingWalks, turn: Budget) -> bool:
     """A prover: walks while they promise more, then restricted sums, then walks again."""
     ledger = walks.ledger
     before = ledger.marginal_widths.sum()

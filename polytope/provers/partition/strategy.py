@@ -21,11 +21,11 @@ from polytope.provers.logic import simplified
 from polytope.provers.partition.ancestors import sum_ancestors
 from polytope.provers.partition.dense import bound_dense, sum_counts
 from polytope.provers.partition.exact import EXACT, ExactSum, exact_sum, probed, without_barren
-from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow
+from polytope.provers.partition.marginals import SelfAvoidingWalks, estimate, narrow_marginals
 from polytope.provers.partition.weitz import sum_by_walks
 from polytope.provers.partition.witnesses import WitnessSums
 from polytope.provers.partition.zeros import count_logical, count_weighted
-from polytope.provers.presolve import component_labels
+from polytope.provers.presolve import component_labels, surviving
 from polytope.provers.scheduler import Policy, Prover, Scheduler
 
 
@@ -104,7 +104,7 @@ def _components(ledger: Ledger, plan: ExactSum) -> list[Prover]:
     labels = component_labels(problem.layout)
     if not (labels.any() or plan.marginals):
         return [_Component(ledger, plan)]
-    wanted = ledger.wanted[problem.assignment_in(ledger.problem, np.full(len(labels), -1)) < 0]
+    wanted = ledger.wanted[surviving(problem, ledger.problem)]
     if not labels.any():
         # Marginals are narrowed on a ledger's own problem, so the reduced one needs a ledger.
         reduced = ledger.reporting(problem, ledger.gap)
@@ -179,7 +179,8 @@ def _bounding(ledger: Ledger, plan: ExactSum, turn: Budget) -> list[Prover]:
         return [by_reweighting, partial(mini_buckets.bound_sum, ledger, problem)]
     walks = SelfAvoidingWalks(ledger)
     walks.while_informative(turn.fraction(tuning.WALKS_ALONE_SHARE))
-    return [partial(narrow, walks)] if ledger.closed else [by_reweighting, partial(narrow, walks)]
+    by_walks = partial(narrow_marginals, walks)
+    return [by_walks] if ledger.closed else [by_reweighting, by_walks]
 
 
 def warm_up() -> None:

@@ -8,7 +8,7 @@ import pytest
 
 from messagepassing import Budget
 from messagepassing.maxcut.hypermetric import Hypermetrics, violated
-from messagepassing.maxcut.hyperplanes import rounded
+from messagepassing.maxcut.hyperplanes import best_spins
 from messagepassing.maxcut.low_rank import LowRankRelaxation, random_vectors
 
 
@@ -52,7 +52,7 @@ def test_every_dual_is_definite_and_the_last_meets_the_best_spins(seed):
         squares = rows.T * dual.pool.multipliers * 2.0**dual.exponent @ rows
         assert np.linalg.eigvalsh(np.diag(dual.diagonal) - matrix - squares)[0] > 0
     assert best <= dual.bound < 1.001 * best
-    found = rounded(matrix, relaxation.vectors, 4, relaxation.random)
+    found = best_spins(matrix, relaxation.vectors, 4, relaxation.random)
     assert found @ matrix @ found == pytest.approx(best)
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 
-from polytope.proof.rules.hypermetric import hypermetric, spin_form
+from polytope.proof.rules.hypermetric import hypermetric, tied_spin_form
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import compact
 from polytope.proof.rules.splits import branch, join, part
@@ -16,7 +16,7 @@ def random_arguments(problem, rng):
     multipliers = rng.integers(2**20 + 1, size=len(sizes))
     exponent = int(rng.choice([-400, -22, -20]))
 
-    form = spin_form(problem, stand_ins)
+    form = tied_spin_form(problem, stand_ins)
     matrix = form.matrix.copy()
     for inequality, multiplier in zip(np.split(members, sizes.cumsum()), multipliers, strict=False):
         named = np.maximum(inequality, ~inequality)

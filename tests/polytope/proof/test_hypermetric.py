@@ -9,7 +9,7 @@ import pytest
 
 from messagepassing import Budget, Model, OverBudget, generators
 from polytope.proof.derivation import Rejected
-from polytope.proof.rules.hypermetric import MAX_NODES, hypermetric, spin_form
+from polytope.proof.rules.hypermetric import MAX_NODES, hypermetric, tied_spin_form
 from tests import reference
 from tests.polytope.proof.recipes_hypermetric import random_arguments
 from tests.polytope.proof.test_rules import TRIANGLE
@@ -56,7 +56,7 @@ def test_the_form_and_the_bound_are_above_every_exact_score():
         problem = posed(model)
         arguments = random_arguments(problem, np.random.default_rng(seed))
         upper = hypermetric(problem, **arguments).upper
-        form = spin_form(problem, arguments["stand_ins"])
+        form = tied_spin_form(problem, arguments["stand_ins"])
         for states, score in exact_scores(model):
             spins = np.append(1 - 2 * states, 1)
             merged = np.zeros(len(form.matrix), np.int64)
