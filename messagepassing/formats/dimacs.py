@@ -50,6 +50,7 @@ class _Clauses(NamedTuple):
     starts: Ints  # the first word of each
     widths: Ints
     literals: Ints
+    tautologies: Ints  # the first word of each of the others
 
 
 def parse_cnf(text: str, name: str) -> Model:
@@ -85,7 +86,9 @@ def parse_wcnf(text: str, _name: str) -> Model:
     if not (header or numbers.left):
         raise InputError("line 1: the file has no header and no clause")
     clauses = _clauses(numbers, header, lead=1)
-    costs = costs_at(numbers, clauses.starts, header.top if header else Decimal("inf"))
+    top = header.top if header else Decimal("inf")
+    costs = costs_at(numbers, clauses.starts, top)
+    costs_at(numbers, clauses.tautologies, top)  # never paid, but a faulty one shows a damaged file
     soft_width = np.where(costs > MAX_CLAUSE_COST, HEAVY_TABLE_WIDTH, SOFT_TABLE_WIDTH)
     is_wide = clauses.widths > np.where(costs == math.inf, HARD_TABLE_WIDTH, soft_width)
     is_rounded = is_wide & (costs < math.inf)
@@ -145,7 +148,7 @@ def _clauses(numbers: Numbers, header: _Header | None, lead: int) -> _Clauses:
     kept = np.sort(firsts[can_fail[owners[firsts]]])
     widths = np.bincount(owners[kept], minlength=len(starts))
     variable_count = header.variables if header else int(np.abs(literals).max(initial=0))
-    return _Clauses(variable_count, starts[can_fail], widths[can_fail], literals[kept])
+    return _Clauses(variable_count, starts[can_fail], widths[can_fail], literals[kept], starts[~can_fail])
 
 
 def _tables(numbers: Numbers, clauses: _Clauses, chosen: Bools, violated: Floats, *, log: bool) -> Model:

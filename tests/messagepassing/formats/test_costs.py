@@ -125,6 +125,15 @@ def test_only_wide_clauses_are_structured(parsed):
         parsed("wcnf", f"900 {clause(21)}")
 
 
+@pytest.mark.parametrize(
+    ("weight", "cause"), [("-3", "is negative"), ("x", "is not a finite number"), ("1e17", "is 2")]
+)
+def test_a_clause_that_always_holds_needs_a_sound_weight_too(parsed, weight, cause):
+    assert joint(parsed("wcnf", "2 1 0\n3 1 -1 0\nh -1 1 0")).tolist() == [-2, 0]
+    with pytest.raises(InputError, match=f"line 2: the cost '{weight}' {cause}"):
+        parsed("wcnf", f"2 1 0\n{weight} 1 -1 0")
+
+
 def test_a_top_beyond_doubles_is_compared_exactly(parsed):
     top = 2**63 - 1
     assert joint(parsed("wcnf", f"p wcnf 1 2 {top}\n{top} 1 0\n3 -1 0")).tolist() == [-np.inf, -3]
