@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Bools, Floats, Ints
 from messagepassing.decomposition import full_table
 from messagepassing.errors import InputError
@@ -109,7 +110,7 @@ def from_pyagrum(network: Any) -> Model:
     return Model.from_tables(
         [variable.domainSize() for variable in variables],
         [*tables, *gates],
-        variable_names=index,
+        variable_names=list(index),
         state_names=[variable.labels() for variable in variables],
     )
 
@@ -154,6 +155,8 @@ def from_pgmax(graph: Any, evidence_updates: Mapping[Any, ArrayLike] | None = No
     """
     if not hasattr(graph, "variable_groups") or not hasattr(graph, "factor_groups"):
         raise InputError(f"a {type(graph).__name__} is not a PGMax FactorGraph")
+    if not isinstance(evidence_updates, Mapping | None):
+        raise InputError("evidence_updates must map variables, or groups of them, to arrays")
     variables = [variable for group in graph.variable_groups for variable in group.variables]
     index = {variable: position for position, variable in enumerate(variables)}
     tables = list(_unary_tables(evidence_updates or {}, index))
@@ -217,9 +220,10 @@ def _rows(key: Any, values: Any) -> list[tuple[Any, ArrayLike]]:
 
 
 def _shaped(values: ArrayLike, shape: tuple[int, ...]) -> Floats:
-    if np.shape(values) != shape:
-        raise InputError(f"evidence_updates needs the shape {tuple(map(int, shape))}, not {np.shape(values)}")
-    return np.asarray(values, np.float64)
+    array = real_numbers(values, "evidence_updates")
+    if array.shape != shape:
+        raise InputError(f"evidence_updates needs the shape {tuple(map(int, shape))}, not {array.shape}")
+    return array
 
 
 def _full_tables(group: Any, shape: tuple[int, ...], members: Ints) -> Floats:

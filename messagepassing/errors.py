@@ -28,6 +28,11 @@ def quoted(word: str) -> str:
     return repr(word if len(word) <= MAX_QUOTED else word[: MAX_QUOTED - 3] + "…")
 
 
+def shown(value: object) -> str:
+    """A caller's Python value, made short for a one-line message."""
+    return " ".join(repr(value).split())[:MAX_QUOTED]
+
+
 def printable(text: str) -> str:
     """The text with ? for each character that could act as a terminal code."""
     return "".join(character if character.isprintable() else "?" for character in text)

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from messagepassing.arguments import flag
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 
@@ -91,9 +92,7 @@ class Parity(StructuredFactor):
     odd: bool = False
 
     def __post_init__(self) -> None:
-        if np.ndim(self.odd) or self.odd not in (0, 1):
-            raise InputError(f"Parity: `odd` must be True or False, not {self.odd!r:.40}")
-        self._set(scope=_variables(self, self.scope), odd=bool(self.odd))
+        self._set(scope=_variables(self, self.scope), odd=flag(self.odd, "Parity: `odd`"))
 
     @property
     def parameters(self) -> tuple[float, ...]:

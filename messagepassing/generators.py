@@ -8,15 +8,17 @@ With two states h_v = (−h, +h), which is the Ising model on spins ±1.
 """
 
 from collections.abc import Callable
+from numbers import Real
 from typing import Literal, TypedDict, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing.arguments import flag, whole_numbers
 from messagepassing.arrays import Ints
-from messagepassing.errors import InputError
+from messagepassing.errors import InputError, shown
 from messagepassing.model import Model
-from messagepassing.validation import MAX_ARITY, MAX_ENTRIES
+from messagepassing.validation import MAX_ARITY, MAX_ENTRIES, MAX_LOG_MAGNITUDE
 
 Distribution = Literal["uniform", "normal", "constant"]
 
@@ -51,14 +53,16 @@ def on_graph(
     with probability `frustration`, so 0 gives a ferromagnet. Fields are uniform on ±`field`, or
     normal with that deviation if the couplings are. With `tables="random"` each entry draws its own J.
     """
-    pairs = np.reshape(edges, (-1, 2))
+    _require_counts(variables=variables, states=states)
+    _require_reals(coupling=coupling, field=field, frustration=frustration)
+    pairs = _pairs(edges)
     _require(states >= 1, f"a variable needs at least one state, not {states}")
     _require(0 <= frustration <= 1, f"frustration is a probability, not {frustration}")
-    _require(tables in ("potts", "random"), f"tables must be potts or random, not {tables!r}")
-    _require_room(variables, variables * states + len(pairs) * states**2)
+    _require_choice("tables", tables, ["potts", "random"])
+    _require_room(variables * states + len(pairs) * states**2)
     rng = _generator(seed)
     draws: dict[str, Callable] = {"uniform": rng.random, "normal": rng.standard_normal, "constant": np.ones}
-    _require(distribution in draws, f"distribution must be uniform, normal or constant, not {distribution!r}")
+    _require_choice("distribution", distribution, list(draws))
     shape = (len(pairs), 1, 1) if tables == "potts" else (len(pairs), states, states)
     strengths = coupling * np.abs(draws[distribution](shape))
     strengths *= np.where(rng.random(shape) < frustration, -1, 1)
@@ -74,7 +78,9 @@ def on_graph(
 def grid(rows: int, columns: int | None = None, *, periodic: bool = False, **energy: Unpack[Energy]) -> Model:
     """A lattice numbered row by row, square by default. `periodic` joins the ends of sides longer than 2."""
     columns = rows if columns is None else columns
-    _require_room(min(rows, columns), rows * columns)
+    _require_counts(rows=rows, columns=columns)
+    _require_room(rows * columns)
+    periodic = flag(periodic, "periodic")
     sites = np.arange(rows * columns).reshape(rows, columns)
     edges = []
     for lines in (sites, sites.T):
@@ -101,12 +107,14 @@ def potts(
 
 def chain(length: int, *, periodic: bool = False, **energy: Unpack[Energy]) -> Model:
     """A path or, if `periodic`, a cycle."""
+    _require_counts(length=length)
     return grid(1, length, periodic=periodic, **energy)
 
 
 def tree(variables: int, **energy: Unpack[Energy]) -> Model:
     """A random recursive tree: each variable's parent is uniform among those before it."""
-    _require_room(variables, variables)
+    _require_counts(variables=variables)
+    _require_room(variables)
     children = np.arange(1, variables)
     parents = _generator(energy.get("seed", 0)).spawn(1)[0].integers(children)
     return on_graph(variables, np.stack([parents, children], axis=1), **energy)
@@ -114,7 +122,8 @@ def tree(variables: int, **energy: Unpack[Energy]) -> Model:
 
 def complete(variables: int, **energy: Unpack[Energy]) -> Model:
     """An edge between every two variables."""
-    _require_room(variables, 2 * variables**2)
+    _require_counts(variables=variables)
+    _require_room(2 * variables**2)
     return on_graph(variables, np.stack(np.triu_indices(variables, 1), axis=1), **energy)
 
 
@@ -133,11 +142,13 @@ def random_factor_graph(
 
     Each entry is zero with probability `zeros`, but for one hidden assignment, so the model is feasible.
     """
+    _require_counts(variables=variables, factors=factors, arity=arity, states=states)
+    _require_reals(coupling=coupling, field=field, zeros=zeros)
     widest = min(variables, MAX_ARITY)
-    _require(0 <= arity <= widest, f"{variables} variables allow no factor of arity {arity}")
+    _require(arity <= widest, f"{variables} variables allow no factor of arity {arity}")
     _require(states >= 1, f"a variable needs at least one state, not {states}")
     _require(0 <= zeros <= 1, f"zeros is a probability, not {zeros}")
-    _require_room(factors, variables * states + factors * max(arity, states**arity))
+    _require_room(variables * states + factors * max(arity, states**arity))
     rng = _generator(seed)
     scopes = _distinct_draws(rng, variables, factors, arity)
     tables = coupling * rng.normal(size=(factors, *[states] * arity))
@@ -160,12 +171,35 @@ def _distinct_draws(rng: np.random.Generator, population: int, count: int, size:
 
 
 def _generator(seed: int) -> np.random.Generator:
-    _require(seed >= 0, f"the seed must be 0 or more, not {seed}")
+    _require_counts(seed=seed)
     return np.random.default_rng(seed)
 
 
-def _require_room(count: int, entries: int) -> None:
-    _require(count >= 0, f"a size must be 0 or more, not {count}")
+def _pairs(edges: ArrayLike) -> Ints:
+    ends = whole_numbers(edges, "edges")
+    are_pairs = not ends.size or ends.shape[-1:] == (2,)
+    _require(are_pairs, f"edges need the shape (count, 2), not {ends.shape}")
+    return ends.reshape(-1, 2)
+
+
+def _require_counts(**counts: object) -> None:
+    for name, count in counts.items():
+        is_count = isinstance(count, int | np.integer) and not isinstance(count, bool) and bool(count >= 0)
+        _require(is_count, f"{name} must be a whole number, 0 or more, not {shown(count)}")
+
+
+def _require_reals(**values: object) -> None:
+    for name, value in values.items():
+        fits = isinstance(value, Real) and abs(value) <= MAX_LOG_MAGNITUDE
+        _require(fits, f"{name} must be a number within ±{MAX_LOG_MAGNITUDE:g}, not {shown(value)}")
+
+
+def _require_choice(name: str, value: object, choices: list[str]) -> None:
+    is_known = isinstance(value, str) and value in choices
+    _require(is_known, f"{name} must be {', '.join(choices[:-1])} or {choices[-1]}, not {shown(value)}")
+
+
+def _require_room(entries: int) -> None:
     _require(entries <= MAX_ENTRIES, f"the model would pass the limit of {MAX_ENTRIES:,} entries")
 
 

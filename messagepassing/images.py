@@ -1,10 +1,9 @@
 """Models on the pixels of an image, or the voxels of a volume."""
 
-from contextlib import suppress
-
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.model import Model
@@ -20,7 +19,7 @@ def from_image(
     label a followed by label b along an axis. `scales` multiplies it: for each axis of the image, a number
     or an array of the shape of `np.diff(image, axis=axis)`.
     """
-    logs, pairwise = _reals(unary, "unary"), _reals(table, "table")
+    logs, pairwise = real_numbers(unary, "unary"), real_numbers(table, "table")
     if logs.ndim < 2 or not logs.size:
         raise InputError(f"unary needs the image's axes and one for the labels, not the shape {logs.shape}")
     *shape, labels = logs.shape
@@ -39,22 +38,12 @@ def from_image(
     return Model.from_tables(np.full(pixels.size, labels), [own, coupled], log=True)
 
 
-def _reals(values: ArrayLike, name: str) -> Floats:
-    """Casting would silently drop a mask or an imaginary part."""
-    if np.ma.is_masked(values):
-        raise InputError(f"{name} has masked entries; say what they are worth, as in {name}.filled(0)")
-    with suppress(TypeError, ValueError, OverflowError):
-        if not np.iscomplexobj(values):
-            return np.asarray(values, np.float64)
-    raise InputError(f"{name} must be an array of real numbers")
-
-
 def _edge_scales(scales: list[ArrayLike] | tuple[ArrayLike, ...], starts: list[Ints]) -> Floats:
     if not isinstance(scales, list | tuple) or len(scales) != len(starts):
         raise InputError(f"scales must be a list with an item for each of the image's {len(starts)} axes")
     flat = []
     for axis, (given, pixels) in enumerate(zip(scales, starts, strict=True)):
-        sizes = _reals(given, f"scales[{axis}]")
+        sizes = real_numbers(given, f"scales[{axis}]")
         if sizes.shape not in ((), pixels.shape):
             raise InputError(f"the scales along axis {axis} need the shape {pixels.shape}, not {sizes.shape}")
         flat.append(np.broadcast_to(sizes, pixels.shape))

@@ -1,7 +1,7 @@
 """A discrete graphical model, exactly as its author gave it."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing.arguments import flag, listed, real_numbers, whole_numbers
 from messagepassing.arrays import Bools, Floats, Ints, flattened, frozen, offsets_of
 from messagepassing.batches import ExpandedOnUse, SharedTables, TableBatch, check_shapes, stored
 from messagepassing.errors import InputError
@@ -44,6 +45,8 @@ class Model:
     structured: ClassVar[tuple[StructuredFactor, ...]] = ()  # only a `StructuredModel` has any
 
     def __post_init__(self) -> None:
+        if not isinstance(self.layout, Layout) or not (self.shared or isinstance(self.entries, np.ndarray)):
+            raise InputError("Model takes a Layout and a flat array; for tables, call Model.from_tables")
         check_layout(self.layout, shared=self.shared is not None)
         if self.shared:
             self.shared.check(self.layout, self.is_log)
@@ -66,11 +69,12 @@ class Model:
         One for all is stored once. With `log`, (scopes, table, scales) multiplies it by a scale for each.
         An item may also be one of the structured factors in `messagepassing.factors`.
         """
-        items = list(tables)
+        items = listed(tables, "tables")
         structured = [item for item in items if isinstance(item, StructuredFactor)]
-        batches = [_batch(*item) for item in items if not isinstance(item, StructuredFactor)]
-        counts = _whole_numbers(cardinalities, "cardinalities").ravel()
-        arities = flattened((np.full(len(scopes), scopes.shape[1]) for scopes, _, _ in batches), np.int64)
+        batches = list(_batches(items))
+        counts = whole_numbers(cardinalities, "cardinalities").ravel()
+        shapes = np.array([batch.scopes.shape for batch in batches], np.int64).reshape(-1, 2)
+        arities = np.repeat(shapes[:, 1], shapes[:, 0])
         variables = flattened((scopes.ravel() for scopes, _, _ in batches), np.int64)
         layout = Layout(counts, offsets_of(arities), variables)
         check_layout(layout, shared=any(batch.is_shared for batch in batches))
@@ -81,9 +85,9 @@ class Model:
         model = Model(
             layout,
             stored(batches),
-            log,
-            None if variable_names is None else tuple(map(str, variable_names)),
-            None if state_names is None else tuple(tuple(map(str, names)) for names in state_names),
+            flag(log, "log"),
+            None if variable_names is None else _names(variable_names, "variable_names"),
+            None if state_names is None else _state_names(state_names),
         )
         if not structured:
             return model
@@ -180,21 +184,35 @@ class Model:
         return variables.astype(np.int64)
 
 
-def _whole_numbers(values: ArrayLike, what: str) -> Ints:
-    array = np.asarray(values)
-    if array.size and array.dtype.kind not in "iu":
-        raise InputError(f"{what} must be whole numbers")
-    return array.astype(np.int64)
+def _batches(items: list[Any]) -> Iterator[TableBatch]:
+    for place, item in enumerate(items):
+        if isinstance(item, StructuredFactor):
+            continue
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            forms = "(scope, table), (scopes, table, scales) or a structured factor"
+            raise InputError(f"item {place} of the tables must be {forms}")
+        try:
+            yield _batch(*item)
+        except InputError as error:
+            raise InputError(f"item {place} of the tables: {error}") from None
 
 
 def _batch(scopes: ArrayLike, tables: ArrayLike, scales: ArrayLike | None = None) -> TableBatch:
-    rows = np.atleast_2d(_whole_numbers(scopes, "scopes"))
-    values = np.asarray(tables, np.float64)
+    rows = np.atleast_2d(whole_numbers(scopes, "scopes"))
+    values = real_numbers(tables, "table")
     if rows.ndim == 2 and values.ndim == rows.shape[1]:
         values = values[None]
     elif rows.ndim != 2 or values.ndim != rows.shape[1] + 1 or len(values) != len(rows):
         raise InputError(f"scopes of shape {np.shape(scopes)} do not fit tables of shape {np.shape(tables)}")
-    return TableBatch(rows, values, None if scales is None else np.atleast_1d(np.asarray(scales, np.float64)))
+    return TableBatch(rows, values, None if scales is None else np.atleast_1d(real_numbers(scales, "scales")))
+
+
+def _names(names: Iterable[object], what: str) -> tuple[str, ...]:
+    return tuple(map(str, listed(names, what)))
+
+
+def _state_names(lists: Iterable[Iterable[object]]) -> tuple[tuple[str, ...], ...]:
+    return tuple(_names(names, "each item of state_names") for names in listed(lists, "state_names"))
 
 
 def _indices(values: Collection[Any]) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.factors import Parity
@@ -25,8 +26,8 @@ def from_check_matrix(H: Any, priors: ArrayLike) -> Model:
     """
     (row_count, column_count), rows, columns = _ones_of(H)
     try:
-        chances = np.broadcast_to(np.asarray(priors, np.float64), column_count)
-    except (TypeError, ValueError, OverflowError):
+        chances = np.broadcast_to(real_numbers(priors, "priors"), column_count)
+    except ValueError:
         raise InputError(f"priors must be one probability, or one for each of {column_count} bits") from None
     if (bit := first_where(~((chances >= 0) & (chances <= 1)))) is not None:
         raise InputError(f"the prior of bit {bit} must lie between 0 and 1, but it is {chances[bit]}")

@@ -89,6 +89,8 @@ class Conversion(Displayed):
 
 def read(path: PathLike, format: str | None = None) -> Model:
     """Read a model, which may be compressed. `format` overrides the file's suffix."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"a model is read from a file's path, not from a {type(path).__name__}")
     with blaming(path):
         if parse_bytes := _BYTE_PARSERS.get(_named_format(path, format)):
             return parse_bytes(files.read_bytes(path), str(path))
@@ -167,7 +169,7 @@ def _with_entries(model: Model, *, log: bool) -> Model:
 
 def _named_format(path: PathLike, format: str | None) -> str:
     suffixes = [suffix.lower() for suffix in Path(path).suffixes if suffix.lower() not in COMPRESSIONS]
-    return (format or "".join(suffixes[-1:])).lower().removeprefix(".")
+    return str(format or "".join(suffixes[-1:])).lower().removeprefix(".")
 
 
 def _format_of(path: PathLike, format: str | None, option: str, known: Collection[str]) -> str:

@@ -52,6 +52,15 @@ def test_random_factor_graphs_stay_feasible(arity):
         lambda: generators.chain(3, frustration=2),
         lambda: generators.chain(3, distribution="cauchy"),
         lambda: generators.random_factor_graph(2, 1, arity=3),
+        lambda: generators.grid(2.5),
+        lambda: generators.grid(3, periodic="no"),
+        lambda: generators.tree("3"),
+        lambda: generators.complete(3, coupling=None),
+        lambda: generators.chain(3, seed=0.5),
+        lambda: generators.chain(3, distribution=["normal"]),
+        lambda: generators.random_factor_graph(4, 2, states=2.0),
+        lambda: generators.on_graph(6, [[0, 1, 2], [3, 4, 5]]),
+        lambda: generators.on_graph(3, [[0, 1], [2]]),
     ],
 )
 def test_bad_arguments(build):

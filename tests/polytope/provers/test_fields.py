@@ -237,7 +237,7 @@ def test_bp_is_exact_on_a_chain_with_zeros(seed):
 @pytest.mark.parametrize(
     ("unary", "message"),
     [
-        ([[1, 2], [3]], "real numbers"),
+        ([[1, 2], [3]], "rows of equal length"),
         ([[1j, 2]], "real numbers"),
         (np.ma.masked_equal([[1, 2]], 2), "masked"),
         ([[[0, 0]], [[0, np.nan]]], r"unary\[1, 0, 1\]"),
