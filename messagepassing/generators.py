@@ -8,7 +8,6 @@ With two states h_v = (−h, +h), which is the Ising model on spins ±1.
 """
 
 from collections.abc import Callable
-from numbers import Real
 from typing import Literal, TypedDict, Unpack
 
 import numpy as np
@@ -188,9 +187,9 @@ def _require_counts(**counts: object) -> None:
         _require(is_count, f"{name} must be a whole number, 0 or more, not {shown(count)}")
 
 
-def _require_reals(**values: object) -> None:
+def _require_reals(**values: float) -> None:
     for name, value in values.items():
-        fits = isinstance(value, Real) and abs(value) <= MAX_LOG_MAGNITUDE
+        fits = isinstance(value, int | float | np.integer | np.floating) and abs(value) <= MAX_LOG_MAGNITUDE
         _require(fits, f"{name} must be a number within ±{MAX_LOG_MAGNITUDE:g}, not {shown(value)}")
 
 
