@@ -102,6 +102,11 @@ class Budget:
     def stop(self) -> None:
         self.stops[-1].set()
 
+    def given_up(self) -> OverBudget:
+        """Stop, since the time left is too short to be of use, and return the error to raise."""
+        self.stop()
+        return OverBudget("the time ran out")
+
     @property
     def seconds_left(self) -> float:
         return 0.0 if any(map(threading.Event.is_set, self.stops)) else max(0.0, self.deadline - clock())

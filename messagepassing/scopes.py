@@ -149,7 +149,11 @@ def closed_under_intersection(family: Layout, budget: Budget) -> Layout:
     family = distinct(family)
     while family.factor_count > count:
         count = family.factor_count
-        family = distinct(joined(family, intersections(family, *_overlapping(family, budget))))
+        pairs = _overlapping(family, budget)
+        budget.require()
+        found = intersections(family, *pairs)
+        budget.require()
+        family = distinct(joined(family, found))
     # What remains are single variables whose regions have nothing else in common.
     degrees = np.bincount(family.scope_variables, minlength=family.variable_count)
     shared = singletons(family.cardinalities, np.flatnonzero(degrees > 1))

@@ -22,11 +22,13 @@ from polytope.crosschecks.case import INFEASIBLE, Case
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged
 from polytope.crosschecks.reuse import require_same_question, reused
 from polytope.proof.questions import OPTIONAL
+from polytope.provers.relaxations.pacing import require_time_for
 from polytope.provers.relaxing import Relaxation
 from polytope.provers.solution import Solution
 
 PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | hierarchy_pairs.PAIRS | sampler_pairs.PAIRS
 DEFAULT_TIME_LIMIT = 15.0
+PAIR_PASSES = 60  # over the model, in setting up a method and reading its result
 SHARES = 8  # a pair may take this many equal shares of the time left, since most need far less than one
 
 
@@ -116,6 +118,7 @@ def crosscheck(
                 if summing and name in map_pairs.PAIRS | hierarchy_pairs.OF_MAP:
                     raise Skip("a large noisy-OR cannot be maximised over")
                 budget.require()
+                require_time_for(PAIR_PASSES, graph.layout, budget)
                 case.budget = budget.fraction(SHARES / (len(names) - place + SHARES - 1))
                 checks.append(replace(PAIRS[name](case), name=name))
                 verdict = "passed"

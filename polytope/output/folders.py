@@ -48,8 +48,9 @@ def distinct_names(inputs: Sequence[Sequence[Path]]) -> list[str]:
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Sequence[Any]) -> None:
-    """A line for each mapping or dataclass. A number that is not finite is left out, as it is in JSON."""
-    lines = ([row[column] for column in columns] for row in plain(rows))
+    """A line for each dict or dataclass. A number that is not finite is left out, as it is in JSON."""
+    records = (row if isinstance(row, dict) else vars(row) for row in rows)
+    lines = ([plain(record[column]) for column in columns] for record in records)
     write_atomically(path, csv_text([columns, *lines]).encode(errors="replace"))
 
 

@@ -6,12 +6,14 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.sparse.csgraph import breadth_first_order
 
-from messagepassing import Budget, FactorGraph, OverBudget, tables
+from messagepassing import Budget, FactorGraph, tables
 from messagepassing.arrays import Bools, Floats
 from messagepassing.connectivity import components, relation
 from messagepassing.regions import RegionGraph, bethe
+from messagepassing.speeds import speeds
 
 NEGLIGIBLE = 1e-9  # as a counting number
+SETUP_READS = 200  # for each column, before the solver iterates
 FLOW_OPTIONS = {"presolve": False, "primal_feasibility_tolerance": NEGLIGIBLE / 10}
 
 
@@ -68,14 +70,16 @@ def split_entropy(regions: RegionGraph, budget: Budget | None = None) -> Entropy
     flows = unit[:, regions.parents] - unit[:, regions.children]  # what each arc's weight adds to each κ
     conditional = np.zeros(len(regions.parents))
     if len(conditional) and regions.counting.min() < 0:
+        # HiGHS forgets its time limit if that passes before its first iteration.
+        if budget.seconds_left <= SETUP_READS * speeds().entry * (len(conditional) + count):
+            raise budget.given_up()
         costs = np.append(conditional, np.ones(count))
         matrix = sparse.hstack([flows, -unit])
         options = {**FLOW_OPTIONS, "time_limit": budget.seconds_left}
         # The interior-point method is ten times faster than the simplex method on these flows.
         result = optimize.linprog(costs, matrix, regions.counting, method="highs-ipm", options=options)
         if not result.success:  # the program is feasible and bounded, so only the time limit stops it
-            budget.stop()
-            raise OverBudget("the time ran out")
+            raise budget.given_up()
         conditional = _cleaned(result.x[: len(conditional)])
     balance = regions.counting - flows @ conditional
     own, deficit = _cleaned(balance), _cleaned(-balance)

@@ -4,6 +4,7 @@ Each cycle inequality in the pool is an equation with a surplus: rows @ b − su
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -86,13 +87,14 @@ class FirstOrderSolver:
         positive = slack[~best & (slack < SLACK_RATIO * self.scale)]
         self._reach = float(np.quantile(positive, pdhg.FIRST_SHARE)) if len(positive) else self.scale
         self._weight = pdhg.FIRST_WEIGHT * self.scale
-        self._restate()
 
-    def _restate(self) -> None:
+    @cached_property
+    def _matrix(self) -> sparse.csc_array:
+        """Built when a round needs it, since the time may run out before."""
         surpluses = sparse.eye_array(len(self.cuts))
         empty = sparse.csr_array((len(self.duals), len(self.cuts)))
         blocks = [[self.consistency.matrix, empty], [-self._rows, surpluses]]
-        self._matrix = sparse.block_array(blocks, format="csc")
+        return sparse.block_array(blocks, format="csc")
 
     def _round(self, iterations: int, budget: Budget) -> float:
         """Returns the largest violation. Columns that cannot move are left out, as in `PrimalDual`."""
@@ -139,7 +141,7 @@ class FirstOrderSolver:
         self.surplus = np.append(self.surplus[kept], np.zeros(len(found)))
         self._rows = sparse.vstack([self._rows[kept], rows], format="csr")
         self._right = np.append(self._right[kept], right)
-        self._restate()
+        del self._matrix
         return True
 
     def _value(self) -> float:

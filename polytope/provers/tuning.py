@@ -513,6 +513,15 @@ DECODING_LEAST_PROGRESS = 0.002  # of a bit's mean gain in those rounds; less ne
 
 # `relax`: relaxing.py and relaxations/
 RELAX_SOLVING_SHARE = 0.8  # of the time; the rest is kept for proving the bound
+RELAX_GRACE_SECONDS = 0.25  # a step that ends so little late is worth its bound; all of a small model's do
+RELAX_READS_PER_SLOT = 4  # in a pass, beside one for each entry, since small tables cost more for their size
+RELAX_LINEAR_SETUP_PASSES = 70  # to spread zeros, build the constraints, and sweep once
+RELAX_LINEAR_CHECK_PASSES = 70  # to shift by the duals, and to check that the shift holds for beliefs
+RELAX_TRW_SETUP_PASSES = 100  # to check the forests, and to build and evaluate the dual
+RELAX_TRW_CHECK_PASSES = 160  # to shift by the duals, and to eliminate each forest
+RELAX_REGION_SETUP_PASSES = 100  # over the regions, to check them and to start the double loop
+RELAX_DECODING_PASSES = 35  # to find an assignment
+RELAX_POINT_PASSES = 100  # to round beliefs once, and to check the point
 RELAX_FIRST_SOLVER_SHARE = 0.6  # of that, before the other of cvxpy and PDHG gets its turn
 RELAX_DESCENT_ITERATIONS = 300  # of L-BFGS between two searches for cycles; each restart loses its memory
 RELAX_DESCENT_ERROR = 1e-5  # of consistency: the dual's value, which is flat there, resolves little less

@@ -69,6 +69,7 @@ def study(
 
     summing = needs_sums(model, evidence, stages.budget)
     layout = FactorGraph.of(model, evidence, summing=summing, budget=stages.budget)[0].layout
+    stages.layout = layout
     prover_for("map")  # so that no rung is charged for loading it
     maximum = run("MAP", "solve", "map")
     sums = run("ln Z and marginals", "solve", "mar")

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from messagepassing import Budget, InputError, OverBudget
+from messagepassing import Budget, InputError, Layout, OverBudget
 from messagepassing.budget import clock
 from messagepassing.threads import finishes, in_background
+from polytope.provers.relaxations.pacing import has_time_for
 
 SEARCHES = {"MAP": 9.0, "ln Z and marginals": 7.0}
 KIKUCHI_METHODS = ("gbp", "double-loop")
@@ -32,6 +33,7 @@ WEIGHTS = {
     "cross-checks": 4.0,
 }
 LEAST_SECONDS = 0.05
+SETUP_PASSES = 40  # over the model, which a stage makes whatever its time limit
 GRACE_SECONDS = 0.5
 OVERRUN_SHARE = 1 / 3  # of the time left, by which a stage may pass its own share
 
@@ -55,6 +57,7 @@ class Stages:
     announce: Callable[[str], None]
     interrupted: bool = False
     errors: list[str] = field(default_factory=list)
+    layout: Layout | None = None  # that the stages work on, once it is known
 
     def run(self, stage: str, work: Callable[[float], Any], unless: str = "") -> Any:
         """The result of `work(its share in seconds)`, or NoResult. `unless` is a reason to skip it."""
@@ -62,7 +65,8 @@ class Stages:
         left = self.budget.seconds_left
         if self.interrupted:
             return NoResult("the run was interrupted")
-        if unless or left < LEAST_SECONDS:
+        can_start = self.layout is None or has_time_for(SETUP_PASSES, self.layout, self.budget)
+        if unless or left < LEAST_SECONDS or not can_start:
             return NoResult(unless or "the time limit left no room for it")
         to_come = list(WEIGHTS.values())[list(WEIGHTS).index(stage) :]
         share = max(left * WEIGHTS[stage] / sum(to_come), LEAST_SECONDS)

@@ -15,7 +15,7 @@ from messagepassing.formats import PathLike, as_evidence, as_model, require_dist
 from messagepassing.likelihoods import Likelihoods, weighted
 from polytope.output.folders import distinct_names, make_folder, one_or_many, write_csv
 from polytope.output.inputs import evidence_beside, own_evidence_files
-from polytope.output.serialising import plain, to_json
+from polytope.output.serialising import to_json
 from polytope.proof.certificate import Certificate
 from polytope.reporting.figures import draw
 from polytope.reporting.measuring import study
@@ -167,7 +167,7 @@ def _write_tables(folder: Path, studies: Sequence[Study]) -> None:
             rows["ladders"] += [keys | vars(rung) for rung in ladder.rungs]
             rows["history"] += [keys | vars(moment) for moment in ladder.history]
         for table in STUDY_TABLES:
-            rows[table] += [{"model": found.model} | plain(row) for row in getattr(found, table)]
+            rows[table] += [{"model": found.model} | vars(row) for row in getattr(found, table)]
         summary.append(scalars)
     write_csv(folder / "summary.csv", list(summary[0]), summary)
     for table, kind in TABLES.items():

@@ -31,13 +31,15 @@ from polytope.proof.rules.relaxed import RegionEnergy, Reweighted
 from polytope.proof.rules.shifts import propagate
 from polytope.proof.verdict import tolerance
 from polytope.provers import partition, tuning
-from polytope.provers.relaxations.linear import maximise, refutation
+from polytope.provers.relaxations.linear import LEAST_PASSES, maximise, refutation
 from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
+from polytope.provers.relaxations.pacing import require_time_for, solving_budget
 from polytope.provers.relaxations.rounding import point_bound
 from polytope.provers.tree_reweighting import forest_value
 
 
 def forests_term(request: Request, problem: Problem, budget: Budget) -> Reweighted:
+    require_time_for(tuning.RELAX_TRW_SETUP_PASSES + tuning.RELAX_TRW_CHECK_PASSES, problem.layout, budget)
     members = greedy_cover(problem.graph).members
     return Reweighted(request.name, len(members), members.ravel())
 
@@ -45,7 +47,7 @@ def forests_term(request: Request, problem: Problem, budget: Budget) -> Reweight
 def reweighted(request: Request, root: Problem, budget: Budget) -> SolvedProgram:
     """Descend on the dual. A small program is then solved from its inequalities, and its duals polished."""
     problem, cycles = propagate(root, UNTIL_STABLE), request.name == "trw-cycle"
-    solving = budget.fraction(tuning.RELAX_SOLVING_SHARE)
+    solving = solving_budget(tuning.RELAX_TRW_CHECK_PASSES, problem.layout, budget)
     forests = greedy_cover(problem.graph)
     regions, bound = bethe(problem.graph, forests.appearance), factorwise(problem)
     budget.require(
@@ -152,6 +154,7 @@ def _messages(program: programs.Program, conditional: Floats, beliefs: Floats, d
 
 def regions_term(request: Request, problem: Problem, budget: Budget) -> RegionEnergy:
     regions = region_graph(problem.graph, request.regions, budget)
+    require_time_for(tuning.RELAX_REGION_SETUP_PASSES, regions.layout, budget)
     scopes = regions.layout.arities, regions.layout.scope_variables
     return RegionEnergy(
         request.name, *scopes, regions.counting, regions.homes, regions.parents, regions.children
@@ -201,7 +204,8 @@ def _regions_of(term: RegionEnergy, graph: FactorGraph) -> RegionGraph:
     regions = RegionGraph(
         graph, layout, term.parents.copy(), term.children.copy(), term.numbers.copy(), term.homes
     )
-    if layout.scopes() == graph.layout.scopes():
+    same_arities = np.array_equal(layout.arities, graph.layout.arities)
+    if same_arities and np.array_equal(layout.scope_variables, graph.layout.scope_variables):
         regions = replace(regions, layout=graph.layout)
     return replace(regions, reweighted=bool(faults(regions)))
 
@@ -224,6 +228,7 @@ def _by_double_loop(regions: RegionGraph, split: EntropySplit, budget: Budget) -
 def _tangent_bound(root: Problem, split: EntropySplit, beliefs: Floats, budget: Budget) -> Bound:
     """The maximum of the free energy's tangent at the beliefs, which is a linear program."""
     polytope, weights = root.term(RegionEnergy).polytope(root), beliefs.clip(LEAST_WEIGHT, 1)
+    require_time_for(LEAST_PASSES, polytope.layout, budget)
     regions = on_tables(tangent(root, split.conditional, weights).graph, polytope.parents, polytope.children)
     duals = maximise(regions, False, budget).duals
     prices = duals["consistency"] if duals else np.zeros_like(regions.consistency.right_side)

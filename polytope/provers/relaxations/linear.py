@@ -29,7 +29,10 @@ from polytope.proof.rules.sherali_adams import SheraliAdams
 from polytope.proof.rules.shifts import add_factors, propagate, shift
 from polytope.provers import partition, tuning
 from polytope.provers.relaxations.outcomes import NOT_SOLVED, Request, SolvedProgram
+from polytope.provers.relaxations.pacing import has_time_for, require_time_for, solving_budget
 from polytope.provers.relaxations.rounding import point_bound
+
+LEAST_PASSES = tuning.RELAX_LINEAR_SETUP_PASSES + tuning.RELAX_LINEAR_CHECK_PASSES
 
 
 def term(request: Request, *_: object) -> Polyhedral:
@@ -43,9 +46,11 @@ def linear(request: Request, root: Problem, budget: Budget) -> SolvedProgram:
     if stated.is_exact(root):
         return _marginal(root, budget)
     polytope = stated.polytope(root.under(budget))
+    require_time_for(LEAST_PASSES, polytope.layout, budget)
     problem = on_polytope(root, polytope)
     regions = on_tables(problem.graph, polytope.parents, polytope.children)
-    solution = maximise(regions, polytope.cycles, budget.fraction(tuning.RELAX_SOLVING_SHARE))
+    solving = solving_budget(tuning.RELAX_LINEAR_CHECK_PASSES, polytope.layout, budget)
+    solution = maximise(regions, polytope.cycles, solving)
     shifted = reparameterised(problem, regions, solution)
     bound = factorwise(shifted)
 
@@ -152,9 +157,12 @@ def exact_refutation(root: Problem, budget: Budget) -> Bound | None:
 
 def _marginal(root: Problem, budget: Budget) -> SolvedProgram:
     """Consistency on a junction tree. Its optimum is V, so any bound and any assignment will do."""
+    require_time_for(LEAST_PASSES, root.layout, budget)
     problem = propagate(root, UNTIL_STABLE)
     regions = region_graph(problem.graph, "junction-tree", budget)
-    solution = maximise(regions, False, budget.fraction(tuning.RELAX_SOLVING_SHARE))
+    require_time_for(LEAST_PASSES, regions.layout, budget)
+    solving = solving_budget(tuning.RELAX_LINEAR_CHECK_PASSES, regions.layout, budget)
+    solution = maximise(regions, False, solving)
     bound = factorwise(problem)
     if solution.duals:
         bound = bound_from_duals(problem, regions, solution.duals["consistency"], solution.cuts)
@@ -179,4 +187,6 @@ def _marginal(root: Problem, budget: Budget) -> SolvedProgram:
 
 def _assignment_bound(root: Problem, shifted: Problem, budget: Budget) -> Bound:
     """An assignment is a point of every relaxation."""
+    if not has_time_for(tuning.RELAX_DECODING_PASSES, root.layout, budget):
+        return factorwise(fix(root, root.layout.best_states(shifted.graph.unary)))
     return factorwise(fix(root, local_search(root.graph, decode(shifted.graph, budget), budget)))

@@ -24,6 +24,7 @@ from polytope.proof.derivation import Bound, Problem, Rejected
 from polytope.proof.rules.feasibility import Polytope
 from polytope.proof.rules.optima import optimum_from_point
 from polytope.provers import tuning
+from polytope.provers.relaxations.pacing import has_time_for
 
 MAX_TOTAL = 2**53
 Counts = tuple[Ints, int]  # and their total
@@ -35,6 +36,8 @@ def point_bound(
     root: Problem, polytope: Polytope, beliefs: Floats, cycles: Cycles, budget: Budget
 ) -> Iterator[Bound]:
     """The lower bound on the optimum from a feasible point near the beliefs, if one is found."""
+    if not has_time_for(tuning.RELAX_POINT_PASSES, polytope.layout, budget):
+        return
     if found := exact_counts(root, polytope, beliefs, cycles, budget):
         counts, total = found
         has_cycles = polytope.cycles and (counts % total).any()
