@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
@@ -10,7 +11,8 @@ import numpy as np
 
 from messagepassing import Beliefs, Budget, FactorGraph, InputError, Model, OverBudget, Settings, Stop
 from messagepassing.arrays import Bools, Floats
-from messagepassing.elimination import bucket_tree, eliminate, elimination_order
+from messagepassing.budget import BYTES_PER_ENTRY
+from messagepassing.elimination import Order, bucket_tree, eliminate, elimination_order
 from messagepassing.methods import method_named
 from messagepassing.regions import RegionGraph, bethe, convex, greedy_cover, region_graph
 from messagepassing.speeds import speeds
@@ -29,12 +31,19 @@ ROUNDING_SHARE = 1e-8  # times the tolerance, this is some tens of rounding erro
 ELIMINATION_READS = 5  # of each entry of a clique, in exact elimination
 LARGEST_JUNCTION_TREE = 30_000  # entries
 MOST_WALKS = 10**6  # of three steps, from which the loops of four are found
+KEPT_BYTES_PER_ENTRY = 200  # of the model, in all the beliefs, messages and regions that pairs share
+MOST_KEPT_SHARE = 0.25  # of the memory
+COPY_BYTES_PER_SLOT = 100  # in a prover's working copies, beside those of the entries
+ORDER_BYTES_PER_SLOT = 150  # in the search for an elimination order
 INFEASIBLE = "no assignment has positive weight"
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def shared(compute: Function) -> Function:
-    """Compute once for each case and arguments. A failure is remembered too, so it costs time only once."""
+    """Compute once for each case and arguments. A failure is remembered too, so it costs time only once.
+
+    It is kept and raised as a copy, since a traceback would keep the arrays of every frame alive.
+    """
 
     @wraps(compute)
     def remembered(case: "Case", *arguments: object) -> object:
@@ -43,9 +52,9 @@ def shared(compute: Function) -> Function:
             try:
                 case.known[key] = compute(case, *arguments)
             except (Skip, Broken, OverBudget, InputError) as failure:
-                case.known[key] = failure.with_traceback(None)
+                case.known[key] = copy(failure)
         if isinstance(case.known[key], Exception):
-            raise case.known[key]
+            raise copy(case.known[key])
         return case.known[key]
 
     return cast(Function, remembered)
@@ -61,6 +70,22 @@ class Case:
     budget: Budget = field(default_factory=Budget)
     known: dict[object, Any] = field(default_factory=dict)
     reused: Reused = field(default_factory=Reused)
+
+    def begin_pair(self, budget: Budget) -> None:
+        """Give the next pair the memory that shared results leave. If they could take too much, they go."""
+        kept = KEPT_BYTES_PER_ENTRY * self.graph.layout.entry_count
+        if kept > MOST_KEPT_SHARE * budget.memory:
+            self.known = {key: value for key, value in self.known.items() if _holds_no_array(value)}
+            kept = 0
+        self.budget = budget.within(memory=budget.memory - kept)
+
+    def budget_beside_copy(self) -> Budget:
+        """What is left for a prover, which makes working copies of the model for itself."""
+        layout = self.graph.layout
+        tables = BYTES_PER_ENTRY * layout.entry_count
+        copies = tables + COPY_BYTES_PER_SLOT * len(layout.scope_variables)
+        self.budget.require(copies + tables)  # a prover refuses to start with less than `tables`
+        return self.budget.within(memory=self.budget.memory - copies)
 
     def settings(self, iterations: int | None = None) -> Settings:
         return Settings(iterations, seed=self.seed, budget=self.budget)
@@ -101,7 +126,7 @@ class Case:
         """
         if self.reused.exact is not None:
             return self.reused.exact
-        problem = pose(self.model, Question("mar"), self.budget)
+        problem = pose(self.model, Question("mar"), self.budget_beside_copy())
         if (bound := exact_sum(problem, marginals=True)) is None:
             raise Skip("the exact sum does not fit the time and memory")
         lower, upper, marginals, *_ = bound.about(problem.origin)
@@ -122,8 +147,7 @@ class Case:
 
     def eliminated(self, maximised: Bools | None) -> float:
         layout = self.graph.layout
-        searching = self.budget.fraction(1 / 4)
-        order = elimination_order(layout, last=maximised, seed=self.seed, budget=searching, widest=32)
+        order = self._order(self.budget.fraction(1 / 4), 32, last=maximised, seed=self.seed)
         if ELIMINATION_READS * speeds().entry * order.total > self.budget.seconds_left:
             raise Skip(f"exact inference needs a table of 2^{order.log_largest:.0f} entries")
         value = eliminate(self.graph, bucket_tree(layout, order), maximised, False, self.budget).value
@@ -131,15 +155,21 @@ class Case:
             raise Skip(INFEASIBLE)
         return number(value)
 
+    def _order(self, budget: Budget, widest: int, last: Bools | None = None, seed: int = 0) -> Order:
+        layout = self.graph.layout
+        budget.require_memory(ORDER_BYTES_PER_SLOT * len(layout.scope_variables))
+        return elimination_order(layout, last=last, seed=seed, budget=budget, widest=widest)
+
     @shared
     def regions(self, name: str, /) -> RegionGraph:
         layout = self.graph.layout
         if name == "trw":
+            require_room(bethe(self.graph), self.budget)  # first, since a dense graph has many forests
             return bethe(self.graph, greedy_cover(self.graph).appearance)
         if name == "convex:4":
             return convex(self.regions("loops:4"))
         if name == "junction-tree":
-            order = elimination_order(layout, budget=self.budget, widest=20)
+            order = self._order(self.budget, 20)
             if order.total > LARGEST_JUNCTION_TREE:
                 raise Skip(f"a junction tree has 2^{order.log_total:.0f} entries, too many for a program")
         if name != "loops:4":
@@ -169,6 +199,10 @@ class Case:
 
 
 Pair = Callable[[Case], Check]
+
+
+def _holds_no_array(result: object) -> bool:
+    return isinstance(result, float | Exception)
 
 
 def number(value: float | None) -> float:

@@ -21,6 +21,7 @@ from polytope.crosschecks import hierarchy_pairs, map_pairs, partition_pairs, sa
 from polytope.crosschecks.case import INFEASIBLE, Case
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged
 from polytope.crosschecks.reuse import require_same_question, reused
+from polytope.programs.room import term_count
 from polytope.proof.questions import OPTIONAL
 from polytope.provers.relaxations.pacing import require_time_for
 from polytope.provers.relaxing import Relaxation
@@ -28,6 +29,7 @@ from polytope.provers.solution import Solution
 
 PAIRS = map_pairs.PAIRS | partition_pairs.PAIRS | hierarchy_pairs.PAIRS | sampler_pairs.PAIRS
 DEFAULT_TIME_LIMIT = 15.0
+SUPPORT_BYTES_PER_TERM = 40  # in spreading zeros
 PAIR_PASSES = 60  # over the model, in setting up a method and reading its result
 SHARES = 8  # a pair may take this many equal shares of the time left, since most need far less than one
 
@@ -103,8 +105,11 @@ def crosscheck(
     if isinstance(model, StructuredModel):
         reuse = ()  # results say nothing of the helper variables
         maximised = None if maximised is None else model.decomposition(summing).maximised(maximised)
-    if possible := _possible(without_penalties(graph, budget)):
-        graph, kept = possible
+    try:
+        graph, kept = _possible(without_penalties(graph, budget), budget)
+    except (Skip, OverBudget) as obstacle:
+        why_no_case = str(obstacle)
+    else:
         states = np.zeros(way_back.old.state_count, bool)
         states[way_back.states] = kept
         case = Case(graph, maximised, settings.seed, reused=reused(reuse, graph, states))
@@ -114,12 +119,12 @@ def crosscheck(
         for place, name in enumerate(names):
             try:
                 if case is None:
-                    raise Skip(INFEASIBLE)
+                    raise Skip(why_no_case)
                 if summing and name in map_pairs.PAIRS | hierarchy_pairs.OF_MAP:
                     raise Skip("a large noisy-OR cannot be maximised over")
                 budget.require()
                 require_time_for(PAIR_PASSES, graph.layout, budget)
-                case.budget = budget.fraction(SHARES / (len(names) - place + SHARES - 1))
+                case.begin_pair(budget.fraction(SHARES / (len(names) - place + SHARES - 1)))
                 checks.append(replace(PAIRS[name](case), name=name))
                 verdict = "passed"
             except Unconverged as unconverged:
@@ -152,12 +157,14 @@ def _chosen(only: Iterable[str] | None) -> list[str]:
     return [name for name in PAIRS if any(word in name for word in words)]
 
 
-def _possible(graph: FactorGraph) -> tuple[FactorGraph, Bools] | None:
-    """The graph over the states that its zeros leave, and which those are; None if they leave nothing."""
+def _possible(graph: FactorGraph, budget: Budget) -> tuple[FactorGraph, Bools]:
+    """The graph over the states that its zeros leave, and which those are. It skips if they leave nothing."""
     layout = graph.layout
+    if graph.has_zeros:
+        budget.require_memory(SUPPORT_BYTES_PER_TERM * term_count(layout, graph.arcs[0]))
     kept = Consistency.of(graph).support(graph.theta > -np.inf)[: layout.state_count]
     if graph.constant == -np.inf or not np.logical_or.reduceat(kept, layout.state_offsets[:-1]).all():
-        return None
+        raise Skip(INFEASIBLE)
     if not kept.all():
         graph, _ = graph.restricted(kept)
     return graph, kept

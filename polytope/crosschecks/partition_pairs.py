@@ -17,12 +17,15 @@ from polytope.crosschecks.checks import TOLERANCE, Broken, Check, Skip, at_least
 from polytope.crosschecks.contraction import contraction_rate
 from polytope.crosschecks.enumeration import possible_assignments
 from polytope.crosschecks.stationarity import Lagrangian
+from polytope.programs.room import require_room, term_count
 from polytope.programs.solutions import SMALLEST_BELIEF
 
 MOST_ASSIGNMENTS = 2**16
 BELIEF_TOLERANCE = 1e-4
 STARTS, START_SPREAD = 4, 3.0  # random messages from which BP starts again
 STEPS = 100  # of the concave-convex procedure, on hybrid's objective
+LAGRANGIAN_BYTES_PER_TERM = 120  # in the constraints' matrix, its scaled copies and its transpose
+PRODUCT_BYTES_PER_TERM = 80  # in the indices that multiply marginals out
 
 
 def _distance(first: Floats | None, second: Floats | None) -> float:
@@ -45,8 +48,10 @@ def elimination_against_enumeration(case: Case) -> Check:
 
 def against_lagrangian(method: str, name: str, case: Case) -> Check:
     """Fixed points are stationary points (Yedidia, Freeman and Weiss 2005)."""
+    regions = case.regions(name)
+    case.budget.require(LAGRANGIAN_BYTES_PER_TERM * term_count(regions.layout, regions.parents))
     result, beliefs = case.fixed_point(method, name)
-    lagrangian = Lagrangian(case.regions(name), beliefs)
+    lagrangian = Lagrangian(regions, beliefs)
     consistency = lagrangian.consistency()
     stationarity = lagrangian.stationarity(case.budget)
     error = abs(case.excess(result.log_z, programs.free_energy(lagrangian.regions, beliefs)))
@@ -56,8 +61,9 @@ def against_lagrangian(method: str, name: str, case: Case) -> Check:
 
 def against_program(method: str, name: str, case: Case) -> Check:
     """A concave program is solved from nothing. Otherwise a concave-convex step must stay where it is."""
-    result, beliefs = case.fixed_point(method, name)
     regions = case.regions(name)
+    require_room(regions, case.budget)
+    result, beliefs = case.fixed_point(method, name)
     split = programs.split_entropy(regions, case.budget)
     solution = programs.maximise_free_energy(regions, split, beliefs, steps=1, budget=case.budget)
     if split.concave or solution.value is None:
@@ -96,15 +102,23 @@ def against_exact(method: str, name: str, case: Case) -> Check:
     return finding(difference, f"loops make it inexact: {note}")
 
 
+def _reached(run: Beliefs) -> list[Floats]:
+    """A copy, since the marginals are a view of all the beliefs."""
+    return [np.array(run.marginals)] if run.converged else []
+
+
 def bp_against_other_starts(case: Case) -> Check:
     rng = np.random.default_rng(case.seed)
     size = case.graph.layout.cardinalities[case.graph.arcs[1]].sum()
     rate = contraction_rate(case.graph, case.budget)
     starts = (START_SPREAD * rng.normal(size=size) for _ in range(STARTS))
-    runs = [case.run("bp"), *(bp(case.graph, case.settings(), messages=start) for start in starts)]
-    points = [run.marginals for run in runs if run.converged]
+    points = _reached(case.run("bp"))
+    for start in starts:
+        points += _reached(bp(case.graph, case.settings(), messages=start))
+        if case.budget.spent:
+            break
     if len(points) < 2:
-        raise Skip(f"bp converged from {len(points)} of {len(runs)} starts")
+        raise Skip(f"bp converged from {len(points)} of {STARTS + 1} starts")
     distance = np.max([_distance(point, points[0]) for point in points])
     if rate < 1:
         return identity(distance, f"one fixed point, by contraction at rate {rate:.2g}", BELIEF_TOLERANCE)
@@ -159,6 +173,7 @@ def reweighted_against_exact(case: Case) -> Check:
 def mean_field_against_exact(case: Case) -> Check:
     """Its value is Bethe's free energy at a product of marginals, which is at most ln Z."""
     layout = case.graph.layout
+    case.budget.require(PRODUCT_BYTES_PER_TERM * term_count(layout, layout.slot_factors))
     result = case.run("mean-field")
     if result.marginals is None:
         raise Skip("mean-field found no assignment of positive weight in time")
@@ -170,14 +185,18 @@ def mean_field_against_exact(case: Case) -> Check:
     return _beside_log_z(case, value, -1, f"{value:.8g}", "the variables are not independent", tight=False)
 
 
-def _hybrid(case: Case) -> tuple[Beliefs, Bools, Ints]:
-    """Its result, the query, and its assignment."""
+def _query(case: Case) -> Bools:
     if case.maximised is None:
         raise Skip("it needs a query")
+    return case.maximised
+
+
+def _hybrid(case: Case) -> tuple[Beliefs, Ints]:
+    """Its result and its assignment. The case must have a query."""
     result = case.run("hybrid")
     if result.assignment is None:
         raise Skip("hybrid gave no assignment")
-    return result, case.maximised, result.assignment
+    return result, result.assignment
 
 
 def hybrid_against_lagrangian(case: Case) -> Check:
@@ -187,7 +206,9 @@ def hybrid_against_lagrangian(case: Case) -> Check:
     maximised.
     """
     layout = case.graph.layout
-    _, maximised, assignment = _hybrid(case)
+    maximised = _query(case)
+    case.budget.require(LAGRANGIAN_BYTES_PER_TERM * term_count(layout, case.graph.arcs[0]))
+    _, assignment = _hybrid(case)
     _, unclamped = case.fixed_point("hybrid")
     allowed = case.graph.theta > -np.inf
     allowed[: layout.state_count] &= states_allowed(layout, assignment)
@@ -204,11 +225,12 @@ def hybrid_against_lagrangian(case: Case) -> Check:
 
 def hybrid_against_program(case: Case) -> Check:
     """With its assignment clamped the objective is Bethe's, so BP gives a feasible point to compare."""
-    _, maximised, assignment = _hybrid(case)
+    regions = programs.hybrid_regions(case.graph, _query(case))
+    require_room(regions, case.budget)
+    _, assignment = _hybrid(case)
     clamped = bp(case.graph.restricted(states_allowed(case.graph.layout, assignment))[0], case.settings())
     if not clamped.converged:
         raise Skip(f"with its assignment clamped, bp did not converge ({clamped.stop})")
-    regions = programs.hybrid_regions(case.graph, maximised)
     split = programs.split_entropy(regions, case.budget)
     solution = programs.maximise_free_energy(regions, split, steps=STEPS, budget=case.budget)
     if split.concave or solution.value is None:
@@ -222,7 +244,8 @@ def hybrid_against_program(case: Case) -> Check:
 
 
 def hybrid_against_exact(case: Case) -> Check:
-    result, maximised, _ = _hybrid(case)
+    maximised = _query(case)
+    result, _ = _hybrid(case)
     if not result.details.get("exact_value"):
         raise Skip("its assignment is too costly to value exactly")
     best = case.eliminated(maximised)

@@ -17,6 +17,7 @@ from messagepassing.arrays import Floats, flattened
 from messagepassing.sampling.chains import run_chains
 from messagepassing.sampling.exact import conditionals, draw
 from messagepassing.sampling.methods import SAMPLERS, ais
+from messagepassing.sampling.sampler import Sampler
 from polytope.crosschecks.case import INFEASIBLE, Case, Pair, number, shared
 from polytope.crosschecks.checks import Broken, Check, Skip, Unconverged, finding, identity
 from polytope.crosschecks.markov import check_samples
@@ -30,6 +31,7 @@ MOST_ASSIGNMENTS = 256
 WIDEST_REFERENCE = 0.01  # an estimate inside a wider interval may still be far from the truth
 LOOSEST_AGREEMENT = 0.1  # however large the standard error is
 ROUNDING = 1e-9
+SAMPLER_BYTES_PER_ENTRY = 80  # while one is set up
 State = tuple[int, ...]
 
 
@@ -39,7 +41,9 @@ def _certified(case: Case) -> Solution:
     if case.reused.sums is not None:
         return case.reused.sums
     seconds = max(case.budget.seconds_left / 2, 0.01)
-    solution = solve(case.model, "mar", time_limit=seconds, memory=case.budget.memory, threads=1)
+    solution = solve(
+        case.model, "mar", time_limit=seconds, memory=case.budget_beside_copy().memory, threads=1
+    )
     if solution.interrupted:
         raise KeyboardInterrupt
     if solution.error:
@@ -70,8 +74,13 @@ def _compared(result: Beliefs, estimates: Floats, intervals: Floats, resolution:
     return identity(difference, f"within {margin} of what is certified", allowed + width)
 
 
+def _sampler(case: Case, name: str) -> Sampler:
+    case.budget.require(SAMPLER_BYTES_PER_ENTRY * case.graph.layout.entry_count)
+    return SAMPLERS[name](case.graph)
+
+
 def chains_against_marginals(name: str, case: Case) -> Check:
-    sampler = SAMPLERS[name](case.graph)
+    sampler = _sampler(case, name)
     bounds = _certified(case).marginals
     assert bounds is not None
     intervals = np.array([flattened(bounds.lower), flattened(bounds.upper)])
@@ -97,7 +106,7 @@ def annealing_against_certified_sum(case: Case) -> Check:
 
 
 def kernel_against_its_target(name: str, case: Case) -> Check:
-    sampler = SAMPLERS[name](case.graph)
+    sampler = _sampler(case, name)
 
     def step(state: State, rng: np.random.Generator) -> State:
         moved = np.array(state, np.int64)

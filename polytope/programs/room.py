@@ -1,6 +1,7 @@
 """The memory that a program takes, and the size up to which cvxpy's solvers are the faster."""
 
-from messagepassing import Budget
+from messagepassing import Budget, Layout
+from messagepassing.arrays import Ints
 from messagepassing.cycles import ProjectionGraph
 from messagepassing.regions import RegionGraph
 
@@ -33,9 +34,14 @@ def suits_simplex(regions: RegionGraph, cycles: bool) -> bool:
     return suits_cvxpy(regions, cycles)
 
 
+def term_count(layout: Layout, parents: Ints) -> float:
+    """About the non-zeros of the consistency constraints: each entry, and each entry of each arc's parent."""
+    return float(layout.sizes.sum(dtype=float) + layout.sizes[parents].sum(dtype=float))
+
+
 def _terms(regions: RegionGraph, cycles: bool) -> float:
-    sizes, links = regions.layout.sizes, ProjectionGraph(regions.layout).link_count if cycles else 0
-    return float(sizes.sum(dtype=float) + sizes[regions.parents].sum(dtype=float) + TERMS_PER_LINK * links)
+    links = ProjectionGraph(regions.layout).link_count if cycles else 0
+    return term_count(regions.layout, regions.parents) + TERMS_PER_LINK * links
 
 
 def _bytes(regions: RegionGraph, cycles: bool) -> float:
