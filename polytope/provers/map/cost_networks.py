@@ -57,12 +57,10 @@ class CostSearches:
         from polytope.provers.map.soft_arc_search import FallingCeilings, soft_arc_tree
         from polytope.provers.map.variable_neighbourhoods import VariableNeighbourhoods
 
-        within_reach = self._skipped <= tuning.PROMISING_SKIPS
-        weight = tuning.PROMISING_SOFT_ARCS_WEIGHT if within_reach else tuning.SOFT_ARCS_WEIGHT
-        yield soft_arc_tree(self._ledger, pairs, self._allowance), weight
+        yield soft_arc_tree(self._ledger, pairs, self._allowance), _tree_weight(self._skipped)
         if self._ledger.width < tuning.NEARLY_TIGHT_SHARE * (self._first_upper - self._ledger.lower):
             return  # the rest are for problems on which the relaxation says little
-        if not within_reach:
+        if self._skipped > tuning.PROMISING_SKIPS:
             yield FallingCeilings(self._ledger, pairs), tuning.FALLING_CEILINGS_WEIGHT
         if _has_dense_clusters(pairs):
             clusters = NestedClusters(self._ledger, pairs)
@@ -102,6 +100,15 @@ def suits_soft_arcs(problem: Problem) -> bool:
     if layout.variable_count > tuning.MOST_SOFT_ARC_VARIABLES:
         return False
     return layout.factor_count * int(layout.cardinalities.max()) ** 2 <= tuning.MOST_SOFT_ARC_ENTRIES
+
+
+def _tree_weight(skipped: float) -> float:
+    """From the subtrees that a trial skipped, if any ran. Many make a deep tree, which is slow to check."""
+    if skipped <= tuning.PROMISING_SKIPS:
+        return tuning.PROMISING_SOFT_ARCS_WEIGHT
+    if skipped == math.inf:
+        return tuning.SOFT_ARCS_WEIGHT
+    return tuning.SOFT_ARCS_WEIGHT * tuning.PROMISING_SKIPS / skipped
 
 
 def _has_dense_clusters(pairs: Problem) -> bool:
