@@ -63,8 +63,10 @@ class Probing:
                 return None
 
         maximum, states = _maximum(part), query_states(problem)
-        is_affordable = seconds_each * len(states) < tuning.PROBING_QUERY_SHARE * budget.seconds_left
-        bound = probe_query(problem, maximum, variables, states if is_affordable else no_states)
+        affordable = min(len(states), tuning.PROBING_QUERY_SHARE * budget.seconds_left / seconds_each)
+        bound = probe_query(
+            problem, maximum, variables, states[: int(affordable)]
+        )  # the rest in later rounds
         ledger.offer(bound, PROBING)
         return pruned(ledger, problem, bound)
 

@@ -1,5 +1,6 @@
 import math
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -146,15 +147,18 @@ def test_pruning_settles_a_query_that_makes_a_grid_too_wide(monkeypatch):
     assert exact.lower == pytest.approx(verdict.lower, abs=1e-8)
 
 
-def test_probing_shows_that_no_job_is_worth_the_slots_that_it_blocks():
+@pytest.mark.parametrize("seconds_per_read", [1e-9, 3e-5], ids=["all at once", "a third in each round"])
+def test_probing_shows_that_no_job_is_worth_the_slots_that_it_blocks(seconds_per_read, monkeypatch):
     """Each of 60 jobs gains 0.01, and all but forbids 6 of 30 free slots. Taking them all gains 0.6."""
+    speeds = SimpleNamespace(entry=seconds_per_read)
+    monkeypatch.setattr("polytope.provers.marginal_map.probing.speeds", lambda: speeds)
     rng = np.random.default_rng(0)
     conflicts = [(job, 60 + slot) for job in range(60) for slot in rng.permutation(30)[:6]]
     gains = [([job], [0, 0.01]) for job in range(60)]
     model = Model.from_tables([2] * 90, [*gains, (conflicts, [[0, 0], [0, -9]])], log=True)
     verdict, rules = run_alone(Probing, model, range(60), Budget().within(30))
     assert (verdict.status, verdict.upper) == ("solved", pytest.approx(30 * math.log(2)))
-    assert "probe_query" in rules
+    assert {"probe_query", "exclude"} <= rules
 
 
 def test_a_formula_with_a_wide_query_is_solved_by_the_search_with_a_cache():
