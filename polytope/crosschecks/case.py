@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
 from typing import Any, TypeVar, cast
@@ -40,10 +39,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def shared(compute: Function) -> Function:
-    """Compute once for each case and arguments. A failure is remembered too, so it costs time only once.
-
-    It is kept and raised as a copy, since a traceback would keep the arrays of every frame alive.
-    """
+    """Compute once for each case and arguments. A failure is remembered too, so it costs time only once."""
 
     @wraps(compute)
     def remembered(case: "Case", *arguments: object) -> object:
@@ -52,9 +48,9 @@ def shared(compute: Function) -> Function:
             try:
                 case.known[key] = compute(case, *arguments)
             except (Skip, Broken, OverBudget, InputError) as failure:
-                case.known[key] = copy(failure)
+                case.known[key] = _bare(failure)
         if isinstance(case.known[key], Exception):
-            raise copy(case.known[key])
+            raise _bare(case.known[key])
         return case.known[key]
 
     return cast(Function, remembered)
@@ -199,6 +195,11 @@ class Case:
 
 
 Pair = Callable[[Case], Check]
+
+
+def _bare(failure: Exception) -> Exception:
+    """Without the traceback, which holds every frame's arrays. Once Dask is loaded, `copy` would keep it."""
+    return type(failure)(*failure.args)
 
 
 def _holds_no_array(result: object) -> bool:

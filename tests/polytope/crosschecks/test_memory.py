@@ -1,7 +1,6 @@
 """Each pair asks for its memory first, and the results that pairs share count against it."""
 
 import gc
-import tracemalloc
 import weakref
 
 import numpy as np
@@ -12,6 +11,7 @@ from messagepassing.budget import BYTES_PER_ENTRY
 from polytope import crosscheck
 from polytope.crosschecks.case import KEPT_BYTES_PER_ENTRY, Case, shared
 from polytope.crosschecks.checks import Skip
+from tests.memory import traced
 
 MANY_STATES = generators.grid(6, states=40, tables="random", coupling=0.2)
 MANY_VARIABLES = generators.grid(100, coupling=0.2)
@@ -23,13 +23,9 @@ def test_the_pairs_keep_to_the_memory_and_the_working_copies(model, bytes_per_en
     options = {"only": ["bp vs", "mean-field", "hybrid vs Lagrangian", "LP"], "query": [0], "time_limit": 600}
     crosscheck(generators.grid(2), **options)  # so that no import is counted
     entries = model.layout.entry_count
-    tracemalloc.start()
-    try:
+    with traced() as allocated:
         result = crosscheck(model, memory=bytes_per_entry * entries, **options)
-        _, peak = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert peak <= (bytes_per_entry + BYTES_PER_ENTRY) * entries
+    assert allocated.peak <= (bytes_per_entry + BYTES_PER_ENTRY) * entries
     assert result.verdict != "failed"
     assert ("bp vs Lagrangian" in [check.name for check in result.checks]) == (bytes_per_entry >= 400)
 
