@@ -110,7 +110,7 @@ def from_pyagrum(network: Any) -> Model:
     return Model.from_tables(
         [variable.domainSize() for variable in variables],
         [*tables, *gates],
-        variable_names=list(index),
+        variable_names=index,
         state_names=[variable.labels() for variable in variables],
     )
 

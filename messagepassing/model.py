@@ -208,7 +208,8 @@ def _batch(scopes: ArrayLike, tables: ArrayLike, scales: ArrayLike | None = None
 
 
 def _names(names: Iterable[object], what: str) -> tuple[str, ...]:
-    return tuple(map(str, listed(names, what)))
+    """A dict's keys may be names."""
+    return tuple(map(str, names if isinstance(names, dict) else listed(names, what)))
 
 
 def _state_names(lists: Iterable[Iterable[object]]) -> tuple[tuple[str, ...], ...]:

@@ -148,7 +148,7 @@ def test_the_workers_stop_with_the_client(ending, cluster, monkeypatch):
         future.exception()
 
     monkeypatch.setattr(branch_and_bound.BranchAndBound, "expand_whole_leaves", endless)
-    monkeypatch.setattr("polytope.provers.solving.finishes", finishes)
+    monkeypatch.setattr("polytope.provers.supervising.finishes", finishes)
     limit = 60 if ending == "interrupted" else 1.5
     solution = polytope.solve(model, scheduler=cluster.scheduler_address, time_limit=limit)
     assert (solution.status, solution.stop) == ("bounded", ending)
