@@ -132,7 +132,7 @@ class SoftArcSearch:
     def __init__(self, problem: Problem, incumbent: LeafIncumbent, work: float) -> None:
         layout, top = problem.layout, factorwise(problem).upper
         self._problem = problem
-        floor = max(incumbent.cutoff, _below_every_score(problem, top))
+        floor = _floor(incumbent, top)
         self._scale = _scale(problem, top - floor)
         self._whole = whole_costs(problem, *self._scale)
         self._limit = self._limit_at(floor)
@@ -178,8 +178,14 @@ class SoftArcSearch:
         return math.ceil(min((self._whole.top - cutoff) / self._whole.unit, self._scale.cap))
 
 
-def _below_every_score(problem: Problem, top: float) -> float:
-    least = min(least_score(problem), top)
+def _floor(incumbent: LeafIncumbent, top: float) -> float:
+    """What a bound must reach: the cutoff, or with none, less than any score of the whole problem.
+
+    A part's own least score would not do: if the part is infeasible, its bound could stay above both.
+    """
+    if incumbent.cutoff > -math.inf:
+        return incumbent.cutoff
+    least = min(least_score(incumbent.problem), top)
     return least - 1 - abs(least) * tuning.SCORE_ROUNDING
 
 

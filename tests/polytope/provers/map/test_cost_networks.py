@@ -90,6 +90,15 @@ def test_a_leaf_whose_sweeps_keep_gaining_still_branches(seed, monkeypatch):
     assert_solved(model, ledger)
 
 
+def test_an_infeasible_network_is_refuted_across_several_leaves(monkeypatch):
+    monkeypatch.setattr(tuning, "SOFT_ARC_WORK_PER_LEAF", 0)
+    monkeypatch.setattr(tuning, "LEAST_SOFT_ARC_NODES", 3)
+    model = random_network(699)
+    ledger = map_ledger(model)
+    soft_arc_tree(ledger, ledger.problem, math.inf)(ledger.budget)
+    assert ledger.upper == reference.joint(model).max() == -math.inf
+
+
 def test_the_checker_closes_every_node_that_the_kernel_closes():
     for seed in reference.cases(3, 30):
         ledger = map_ledger(frequency_assignment(seed, 1, 9, 18))
