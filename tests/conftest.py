@@ -4,6 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
+import tests.polytope.proof.recipes  # noqa: F401  (first, so that a seed always draws the same recipe)
+
 # A shell starts a background job with Ctrl-C ignored, and the tests that send one would then wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

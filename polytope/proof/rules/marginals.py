@@ -31,7 +31,7 @@ class SummedOut(Problem):
 
 
 def with_beliefs(problem: Problem, interval: Interval, beliefs: tuple[Floats, Floats]) -> Believed:
-    states = problem.layout.state_count
+    states = problem.layout.cardinalities.sum()  # `state_count` would cache an index that no step counts
     marginals = beliefs[0][:states].copy(), beliefs[1][:states].copy()
     return Believed(problem.origin, interval._replace(marginals=marginals), beliefs=beliefs)
 

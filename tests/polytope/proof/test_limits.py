@@ -9,7 +9,7 @@ from types import FunctionType
 import numpy as np
 import pytest
 
-from messagepassing import budget
+from messagepassing import budget, generators
 from messagepassing.model import Model
 from polytope.proof.certificate import Certificate, Line
 from polytope.proof.checking import check
@@ -17,13 +17,15 @@ from polytope.proof.derivation import Rejected, Step
 from polytope.proof.questions import Question
 from polytope.proof.replay import Holdings
 from polytope.proof.rules.buckets import WHOLE
+from polytope.proof.rules.marginals import carry_back, sum_out
 from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import compact
 from polytope.proof.rules.splits import meet
 from polytope.proof.verdict import pose
 from tests import reference
 from tests.memory import traced
-from tests.polytope.proof import recipes
+from tests.polytope.proof import recipes, recipes_sums
+from tests.proving import posed
 
 MEMORY = 8 * 10**6
 
@@ -160,6 +162,16 @@ def arrays_behind(item, seen):
     referents = (item.__closure__ or ()) if isinstance(item, FunctionType) else gc.get_referents(item)
     for referent in referents:
         yield from arrays_behind(referent, seen)
+
+
+def test_carrying_back_caches_no_index_on_a_layout_that_is_not_counted():
+    parent = compact(posed(generators.grid(2), "mar"))
+    reduced = sum_out(parent, np.arange(4) == 0)
+    bound = recipes_sums.contracted(reduced, np.random.default_rng(0))
+    vars(parent.layout).pop("state_offsets", None)
+    cached = set(vars(parent.layout))
+    carry_back(reduced, bound)
+    assert set(vars(parent.layout)) == cached
 
 
 def test_rules_declare_all_the_arrays_that_they_keep(monkeypatch):
