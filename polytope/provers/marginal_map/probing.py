@@ -66,7 +66,7 @@ class Probing:
         affordable = min(len(states), tuning.PROBING_QUERY_SHARE * budget.seconds_left / seconds_each)
         bound = probe_query(
             problem, maximum, variables, states[: int(affordable)]
-        )  # the rest in later rounds
+        )  # pruning makes room
         ledger.offer(bound, PROBING)
         return pruned(ledger, problem, bound)
 
