@@ -20,7 +20,7 @@ from polytope.auditing.audits import Audit
 from polytope.auditing.claim_reader import ClaimReader
 from polytope.auditing.judge import GAP_SHARES, Judgement
 from polytope.output.wording import interval
-from polytope.proof.objectives import SourceValue, on_steps, outward, source_value, value_of
+from polytope.proof.objectives import SourceValue, on_steps, outward_double, source_value, value_of
 from polytope.provers.solving import solve
 
 
@@ -150,4 +150,4 @@ def _distance(
         return math.inf, math.inf
     best_low, best_high = on_steps(objective, *optimum)
     own_low, own_high = on_steps(objective, *value)
-    return max(outward(best_low - own_high, -1), 0.0), outward(best_high - own_low, +1)
+    return max(outward_double(best_low - own_high, -1), 0.0), outward_double(best_high - own_low, +1)

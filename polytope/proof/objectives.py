@@ -10,6 +10,7 @@ import numpy as np
 from messagepassing.arrays import Bools, Ints
 from messagepassing.model import Model
 from messagepassing.objectives import Objective, cutoff_of, objective_of, require_no_cutoff
+from polytope.output import wording
 from polytope.proof.derivation import Interval
 from polytope.proof.whole_weights import has_whole_weights
 
@@ -21,7 +22,7 @@ TERMS_OF_SAME_WEIGHTS = {
     *("moments", "regions", "relaxation", "reweighted", "sherali_adams"),
 }
 MARGIN = 1e-12  # relative; far more than the error of the few operations that it follows
-SHOWN_DIGITS, WORKING_DIGITS = 12, 40
+WORKING_DIGITS = 40
 WHOLE_SUM = Objective("Z", sign=0, step=Fraction(1))
 LOG_MOST_PINNED = 40  # beyond it, the logs of many whole numbers lie between two doubles
 
@@ -120,7 +121,7 @@ def value_of(model: Model, assignment: Ints) -> tuple[float, float]:
     return low, math.nextafter(total, math.inf) if rest > 0 else total
 
 
-def outward(end: Fraction | Decimal | float, side: int) -> float:
+def outward_double(end: Fraction | Decimal | float, side: int) -> float:
     """The nearest double that is not below (side +1) or not above (−1) it."""
     nearest = float(end)
     is_inside = nearest < end if side > 0 else nearest > end
@@ -151,15 +152,8 @@ def _stated(name: str, low: Decimal, high: Decimal) -> SourceValue:
         exact = int(low) if low == int(low) else float(low)
         text = f"{name} {_context(ROUND_FLOOR).normalize(low):f}"
     else:
-        text = f"{name} in [{_shown(low, ROUND_FLOOR)}, {_shown(high, ROUND_CEILING)}]"
-    return SourceValue(name, outward(low, -1), outward(high, +1), exact, text)
-
-
-def _shown(end: Decimal, rounding: str) -> str:
-    if not end.is_finite():
-        return str(float(end))
-    short = _context(rounding, SHOWN_DIGITS).normalize(end)
-    return f"{short:f}" if -5 < short.adjusted() < SHOWN_DIGITS else f"{short:e}"
+        text = f"{name} in {wording.interval(low, high)}"
+    return SourceValue(name, outward_double(low, -1), outward_double(high, +1), exact, text)
 
 
 def _decimal(end: Fraction | float, rounding: str) -> Decimal:
@@ -168,5 +162,5 @@ def _decimal(end: Fraction | float, rounding: str) -> Decimal:
     return _context(rounding).divide(end.numerator, end.denominator)
 
 
-def _context(rounding: str, digits: int = WORKING_DIGITS) -> Context:
-    return Context(digits, rounding, MIN_EMIN, MAX_EMAX, traps=[])
+def _context(rounding: str) -> Context:
+    return Context(WORKING_DIGITS, rounding, MIN_EMIN, MAX_EMAX, traps=[])

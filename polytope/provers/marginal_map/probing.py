@@ -64,9 +64,7 @@ class Probing:
 
         maximum, states = _maximum(part), query_states(problem)
         affordable = min(len(states), tuning.PROBING_QUERY_SHARE * budget.seconds_left / seconds_each)
-        bound = probe_query(
-            problem, maximum, variables, states[: int(affordable)]
-        )  # pruning makes room
+        bound = probe_query(problem, maximum, variables, states[: int(affordable)])  # pruning makes room
         ledger.offer(bound, PROBING)
         return pruned(ledger, problem, bound)
 

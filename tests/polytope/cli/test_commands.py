@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from decimal import Decimal
 from importlib.metadata import version
 from pathlib import Path
 
@@ -121,6 +122,9 @@ def test_the_help_names_every_method():
 def test_printed_bounds_round_outward():
     assert interval(2 / 3, 2 / 3, 3) == "[0.666, 0.667]"
     assert interval(-math.inf, 500.0) == "[-inf, 500]"
+    assert interval(-0.0, Decimal("-0")) == "[0, 0]"
+    huge = Decimal("1.2345e2000000")  # a count of models may be far past any double
+    assert interval(huge, huge, 3) == "[1.23e+2000000, 1.24e+2000000]"
 
 
 def test_ctrl_c_returns_the_checked_interval_so_far():
