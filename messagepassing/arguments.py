@@ -34,7 +34,7 @@ def real_numbers(values: ArrayLike, name: str) -> Floats:
 
 def listed(values: Iterable[Any], name: str) -> list[Any]:
     """A dict is refused, since only its keys would be read."""
-    if isinstance(values, dict) or not np.iterable(values):
+    if isinstance(values, dict) or not np.iterable(values) or hasattr(values, "tocsr"):
         raise InputError(f"{name} must be a list, not of the type {type(values).__name__}")
     return list(values)
 
@@ -45,10 +45,19 @@ def flag(value: object, name: str) -> bool:
     return bool(value)
 
 
+def require_unmasked(values: object, axes: int, name: str) -> None:
+    """NumPy's casts drop masks, also those of the rows within lists. `axes` is how many the cast gave."""
+    if isinstance(values, list | tuple):
+        for row in values if axes > 1 else ():
+            require_unmasked(row, axes - 1, name)
+    elif isinstance(values, np.ndarray) and hasattr(values, "mask") and np.ma.is_masked(values):
+        raise InputError(f"{name} must have no masked entries; say what they are worth with .filled(…)")
+
+
 def _rectangular(values: ArrayLike, name: str) -> np.ndarray:
-    if hasattr(values, "mask") and np.ma.is_masked(values):  # NumPy imports `ma` only when it is used
-        raise InputError(f"{name} has masked entries; say what they are worth, as in {name}.filled(0)")
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
     except (TypeError, ValueError):
         raise InputError(f"{name} must be an array of numbers, with rows of equal length") from None
+    require_unmasked(values, array.ndim, name)
+    return array

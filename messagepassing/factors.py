@@ -16,7 +16,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from messagepassing.arguments import flag
+from messagepassing.arguments import flag, require_unmasked
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 
@@ -308,4 +308,5 @@ def _flat(factor: StructuredFactor, values: Any, what: str) -> np.ndarray:
         array = np.zeros((0, 0))
     if array.ndim != 1:
         raise InputError(f"{type(factor).__name__}: `{what}` has the wrong shape")
+    require_unmasked(values, 1, f"{type(factor).__name__}: `{what}`")
     return array

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from messagepassing.arguments import require_unmasked
 from messagepassing.arrays import Floats, flattened, frozen
 from messagepassing.batches import SharedTables, TableBatch
 from messagepassing.errors import InputError, blaming
@@ -119,6 +120,8 @@ def _weights(model: Model, variable: int, given: Any) -> Floats:
 
 
 def _numbers(given: Any) -> Floats:
+    """They may be text, as they are on the command line."""
+    require_unmasked(given, 1, "it")
     with suppress(TypeError, ValueError, OverflowError):
         if not np.iscomplexobj(given):
             return np.array(given, np.float64)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from messagepassing.arguments import real_numbers
+from messagepassing.arguments import real_numbers, require_unmasked
 from messagepassing.arrays import Floats, Ints
 from messagepassing.errors import InputError
 from messagepassing.factors import Parity
@@ -105,6 +105,7 @@ def _ones_of(matrix: Any) -> tuple[tuple[int, int], Ints, Ints]:
             values = dense[rows, columns]
     except (TypeError, ValueError):
         raise InputError("H must be a matrix, with a row for each check and a column for each bit") from None
+    require_unmasked(matrix, 2, "H")
     if values.dtype.kind not in "biuf":
         raise InputError("H must hold the numbers 0 and 1")
     if (k := first_where((values != 0) & (values != 1))) is not None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from messagepassing.display import Displayed
-from messagepassing.errors import InputError, blaming, notices
+from messagepassing.errors import InputError, blaming, notices, shown
 from messagepassing.formats import (
     bif,
     cfn,
@@ -168,8 +168,10 @@ def _with_entries(model: Model, *, log: bool) -> Model:
 
 
 def _named_format(path: PathLike, format: str | None) -> str:
+    if not isinstance(format, str | None):
+        raise InputError(f"a format is given by its name, not {shown(format)}")
     suffixes = [suffix.lower() for suffix in Path(path).suffixes if suffix.lower() not in COMPRESSIONS]
-    return str(format or "".join(suffixes[-1:])).lower().removeprefix(".")
+    return (format or "".join(suffixes[-1:])).lower().removeprefix(".")
 
 
 def _format_of(path: PathLike, format: str | None, option: str, known: Collection[str]) -> str:

@@ -14,6 +14,7 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from messagepassing import Beliefs, Budget, FactorGraph, InputError, Settings, Stop
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Floats, Ints
 from messagepassing.display import Displayed
 from messagepassing.kernels import kernel
@@ -37,7 +38,7 @@ class MatchingSampler(Sampler):
         The least cost of each row and then of each column moves into the constant. Otherwise no walk
         reaches a column that is costly for every row, though some row must take it.
         """
-        logs = -np.asarray(costs, np.float64)
+        logs = -real_numbers(costs, "the costs")
         if logs.ndim != 2 or logs.shape[0] != logs.shape[1] or not logs.size:
             raise InputError(f"the costs must be a square matrix, not of shape {logs.shape}")
         if not are_entries(logs, log=True).all():

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from messagepassing import Budget, InputError, Layout
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Bools, Floats, Ints, in_runs, offsets_of
 from messagepassing.budget import STEPS_PER_CALL
 from messagepassing.connectivity import breadth_first
@@ -163,7 +164,7 @@ class Engine:
 
 def checked_messages(messages: Floats, offsets: Ints) -> Floats:
     """A caller's messages, with each peak at 0."""
-    logs = np.asarray(messages, np.float64)
+    logs = real_numbers(messages, "a warm start")
     if logs.shape != (offsets[-1],) or not (logs <= MAX_LOG_MAGNITUDE).all():
         raise InputError(f"a warm start needs the {offsets[-1]} messages of a run on the same graph, as logs")
     return logs - np.repeat(finite(np.maximum.reduceat(logs, offsets[:-1])), np.diff(offsets))

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing import Inference, InputError, Model
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Floats
 from messagepassing.codes.construction import bit_count
 from messagepassing.errors import blaming
@@ -115,11 +116,11 @@ class ClaimReader:
         for variable, count in enumerate(model.cardinalities.tolist()):
             if variable not in given and variable in self.evidence:
                 given[variable] = np.arange(count) == self.evidence[variable]
-            try:
-                tables.append(np.asarray(given[variable], np.float64).reshape(count))
-            except (KeyError, TypeError, ValueError):
-                name = model.variable_name(variable)
-                raise InputError(f"the marginals need {count} probabilities for variable {name}") from None
+            name = model.variable_name(variable)
+            table = real_numbers(given.get(variable, ()), f"the marginal of variable {name}")
+            if table.size != count:
+                raise InputError(f"the marginals need {count} probabilities for variable {name}")
+            tables.append(table.ravel())
         return MarginalsClaim(**self._fields("mar"), probabilities=np.concatenate(tables))
 
     def _inference(self, result: Inference) -> Claim:

@@ -11,6 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.special import bdtr, bdtrc
 
 from messagepassing import InputError
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Floats, Ints
 from messagepassing.display import Displayed
 
@@ -180,7 +181,7 @@ def _indexer(states: Sequence[Hashable]) -> Callable[[Hashable], int]:
 
 
 def _normalised(weights: ArrayLike) -> Floats:
-    values = np.asarray(weights, np.float64).ravel()
+    values = real_numbers(weights, "weights").ravel()
     total = values.sum()
     if not 0 < total < np.inf or values.min() < 0:
         raise InputError("weights must be finite, not negative, and not all zero")
@@ -189,7 +190,7 @@ def _normalised(weights: ArrayLike) -> Floats:
 
 def _square(matrix: ArrayLike, size: int) -> Floats:
     _check_size(size)
-    values = np.asarray(matrix, np.float64)
+    values = real_numbers(matrix, "the matrix")
     if values.shape != (size, size) or not np.isfinite(values).all():
         raise InputError(f"the matrix must be {size} by {size}, like the target, and finite")
     return values

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing import FactorGraph, InputError, Model
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Floats, frozen
 
 
@@ -29,10 +30,7 @@ class ExponentialFamily:
 
 
 def finite_array(values: ArrayLike, what: str) -> Floats:
-    try:
-        array = np.array(values, np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} must be an array of numbers") from None
+    array = real_numbers(values, what).copy()
     if not np.isfinite(array).all():
         raise InputError(f"{what} must be finite")
     return array

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing import InputError, Model
+from messagepassing.arguments import real_numbers
 from messagepassing.arrays import Floats
 from messagepassing.errors import blaming
 from messagepassing.likelihoods import in_state_order
@@ -31,7 +32,7 @@ def _flat(model: Model, unary: Any) -> Floats:
     counts = model.cardinalities
     is_matrix = isinstance(unary, np.ndarray) and unary.dtype.kind in "fiu" and unary.ndim == 2
     if is_matrix and len(unary) == len(counts) and (counts == unary.shape[1]).all():
-        return np.array(unary, np.float64).ravel()
+        return real_numbers(unary, "it").flatten()
     if isinstance(unary, Mapping):
         vectors = {model.variable_index(variable): vector for variable, vector in unary.items()}
         if len(vectors) < len(unary):
@@ -46,12 +47,8 @@ def _flat(model: Model, unary: Any) -> Floats:
     tables = model.layout.per_variable(logs)
     for variable, given in vectors.items():
         with blaming(f"variable {model.variable_name(variable)}"):
-            vector = in_state_order(model, variable, given)
-        try:
-            fits = np.shape(vector) == tables[variable].shape
-            tables[variable][:] = vector
-        except (TypeError, ValueError, OverflowError):
-            fits = False
-        if not fits:
+            vector = real_numbers(in_state_order(model, variable, given), "its vector")
+        if vector.shape != tables[variable].shape:
             raise InputError(f"variable {model.variable_name(variable)} needs {counts[variable]} numbers")
+        tables[variable][:] = vector
     return logs

@@ -114,7 +114,7 @@ def test_a_model_too_wide_for_a_plan_is_still_solved(monkeypatch, task):
         (np.zeros(3), "variable 0 needs 2 numbers"),
         ({1: [0, np.nan]}, "variable 1: a log-weight"),
         ({1: [0, np.inf]}, "variable 1: a log-weight"),
-        ({1: ["a", "b"]}, "variable 1 needs 2 numbers"),
+        ({1: ["a", "b"]}, "variable 1: its vector must be an array of real numbers"),
         ({7: [0, 0]}, "no variable 7"),
     ],
 )
