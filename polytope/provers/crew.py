@@ -106,7 +106,7 @@ class Crew:
         self._posed = posed
         self._cluster = Cluster(address, partial(_open_site, posing, search, posed.budget.memory))
         self._employers: list[Employer] = []
-        self._returned = queue.SimpleQueue[_Return]()
+        self._returned = queue.Queue[_Return]()  # a SimpleQueue's `get` can lose its timeout to a rival
         self._news, self._closing = threading.Event(), threading.Event()
         self._loops: list[Future] = []
         self._mentioned: set[str] = set()

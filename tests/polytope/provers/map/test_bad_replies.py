@@ -1,16 +1,18 @@
 """A reply that is of no use costs its worker, and never the search."""
 
 import math
+import sys
 import time
 
 import pytest
 
 import polytope
 from messagepassing import generators
+from messagepassing.threads import in_background
 from polytope.proof.certificate import Certificate, Line
 from polytope.proof.questions import Question
 from polytope.proof.rules.reductions import compact
-from polytope.provers import crew
+from polytope.provers import crew, tuning
 from polytope.provers.partition import contraction
 from tests import clusters, reference
 from tests.clusters import tamper
@@ -56,3 +58,25 @@ def test_a_trusted_reply_that_is_cut_short(cluster, monkeypatch, caplog):
 def test_a_cluster_that_got_nothing_is_mentioned(cluster, caplog):
     assert polytope.solve(generators.grid(3), top=2, scheduler=cluster.scheduler_address).status == "solved"
     assert crew.UNUSED in caplog.text
+
+
+def test_a_thread_that_is_beaten_to_a_reply_still_stops(cluster, monkeypatch):
+    """The crew's thread is woken for a reply, and runs only when that is gone and its wait is over."""
+
+    def search(ledger):
+        replies, interval = crew.crew_for(ledger.problem)._returned, sys.getswitchinterval()
+        sys.setswitchinterval(5)  # so that this thread keeps Python's lock
+        try:
+            time.sleep(tuning.LEAF_POLL_SECONDS / 4)
+            replies.put(None)
+            replies.get_nowait()
+            too_late = time.monotonic() + 2 * tuning.LEAF_POLL_SECONDS
+            while time.monotonic() < too_late:
+                pass
+        finally:
+            sys.setswitchinterval(interval)
+
+    monkeypatch.setattr("polytope.provers.map.prove_maximum", search)
+    model = generators.complete(30)
+    solving = in_background(lambda: polytope.solve(model, scheduler=cluster.scheduler_address, threads=1))
+    assert solving.result(timeout=60).error is None
