@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
 
 import messagepassing
@@ -25,6 +25,7 @@ from reports.measuring import timed
 from reports.tables import save_table
 
 TIME_LIMIT = 600
+RUNS = 3
 LOOPBACK = "127.0.0.1"
 
 
@@ -48,10 +49,10 @@ def spin_glass(spins: int, seed: int) -> Model:
 
 
 CASES: dict[str, tuple[str, Callable[[], Model]]] = {
-    "spin glass 125": ("map", partial(spin_glass, 125, 2)),
-    "random factors 110": ("pr", partial(generators.random_factor_graph, 110, 130)),
+    "spin glass 128": ("map", partial(spin_glass, 128, 2)),
+    "random factors 112": ("pr", partial(generators.random_factor_graph, 112, 132)),
     "Potts grid 17 × 20": ("pr", partial(generators.potts, 17, 20)),
-    "QUBO 220": ("map", partial(qubo, 220, 2)),
+    "QUBO 210": ("map", partial(qubo, 210, 13)),
     "max-cut 130": ("map", partial(dense_cut, 130, 3)),
     "max-cut 122": ("map", partial(dense_cut, 122, 3)),
 }
@@ -81,21 +82,23 @@ def load_provers() -> None:
     polytope.solve(generators.complete(40), threads=1, time_limit=2)
 
 
-def measure(name: str, address: str) -> dict[str, object]:
+def one_run_of_each(model: Model, task: str, address: str) -> dict[str, float]:
     """The workers share a sum only if they are trusted, so they are for ln Z."""
-    task, make = CASES[name]
-    model = make()
     alone = seconds_to_solve(model, task, threads=1)
     on_threads = seconds_to_solve(model, task, threads=2)
     on_workers = seconds_to_solve(model, task, threads=1, scheduler=address, trust_workers=task == "pr")
     return {
-        "case": name,
-        "task": task,
         "seconds": alone,
         "two_threads": alone / on_threads,
         "two_workers": alone / on_workers,
         "resumed": stopped_and_resumed(model, task, alone / 2) / alone,
     }
+
+
+def measure(name: str, address: str) -> dict[str, object]:
+    task, make = CASES[name]
+    runs = [one_run_of_each(make(), task, address) for _ in range(RUNS)]
+    return {"case": name, "task": task} | {column: median(run[column] for run in runs) for column in runs[0]}
 
 
 def main() -> None:
