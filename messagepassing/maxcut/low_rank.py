@@ -50,10 +50,14 @@ class SpinDual(NamedTuple):
         return float(self.diagonal.sum() - math.ldexp(self.pool.multipliers.sum(), self.exponent))
 
 
-def random_vectors(count: int) -> Singles:
-    """A cold start for so many nodes, which also sets the rank."""
+def rank_for(count: int) -> int:
     blocks = math.ceil(RANK_PER_ROOT * math.sqrt(count) / BLOCK)
-    return np.random.default_rng(0).standard_normal((count, min(BLOCK * blocks, MOST_RANK)), np.float32)
+    return min(BLOCK * blocks, MOST_RANK)
+
+
+def random_vectors(count: int) -> Singles:
+    """A cold start for so many nodes."""
+    return np.random.default_rng(0).standard_normal((count, rank_for(count)), np.float32)
 
 
 class _Challenge:

@@ -13,9 +13,11 @@ import uuid
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple, Protocol, cast
+
+import numpy as np
 
 from messagepassing import Budget, Model, OverBudget
 from messagepassing.cluster import Cluster, Server, Worker, WorkerLost
@@ -45,6 +47,23 @@ def crew_for(problem: Problem) -> "Crew | None":
         return None
     *_, posed = problem.origin.lineage()
     return _crews.get(posed)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Primed(Bound):
+    """A bound that travels with a warm start for its problem. No step rests on that, so it goes unchecked."""
+
+    warm_start: np.ndarray
+
+
+def primed(bound: Bound, warm_start: object) -> Bound:
+    if not isinstance(warm_start, np.ndarray):
+        return bound
+    return Primed(bound.origin, bound.interval, bound.step, warm_start=warm_start)
+
+
+def warm_start_of(result: Derived) -> np.ndarray | None:
+    return result.warm_start if isinstance(result, Primed) else None
 
 
 class Trunk:
@@ -223,8 +242,12 @@ class Crew:
 
 
 def _lines_to(results: Sequence[Derived], known: Sequence[Derived] = ()) -> tuple[Line, ...]:
-    """The steps that lead on from the known results. The last line only lists the results."""
-    listing = Step("list", tuple(cast(Step, each.step) for each in results), {})
+    """The steps that lead on from the known results. The last line only lists the results.
+
+    Its arguments are their warm starts, by their places in the list.
+    """
+    starts = {str(place): each.warm_start for place, each in enumerate(results) if isinstance(each, Primed)}
+    listing = Step("list", tuple(cast(Step, each.step) for each in results), starts)
     lines = lines_of(listing, [cast(Step, each.step) for each in known])
     return lines or (Line("list", (), {}),)
 
@@ -232,7 +255,12 @@ def _lines_to(results: Sequence[Derived], known: Sequence[Derived] = ()) -> tupl
 def _replayed(given: Sequence[Derived], lines: Sequence[Line], hearer: Hearer) -> list[Derived]:
     """The results that `_lines_to` listed. The posed problem is given first, and then what was known."""
     require(lines, "there are no steps")
-    return replay(given, dict(enumerate(lines[:-1], len(given))), lines[-1].premises, hearer)
+    *steps, listing = lines
+    results = replay(given, dict(enumerate(steps, len(given))), listing.premises, hearer)
+    return [
+        primed(each, listing.arguments.get(str(place))) if isinstance(each, Bound) else each
+        for place, each in enumerate(results)
+    ]
 
 
 def _vouched(given: Sequence[Derived], problem: Problem, reply: bytes) -> list[Bound]:

@@ -11,7 +11,7 @@ import itertools
 import math
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, cast
 
@@ -37,6 +37,7 @@ class Leaf:
     bound: Bound
     expand: Callable[[Leaf, float, Budget], Expansion]  # given the leaf itself, a cutoff and a turn
     size: int  # bytes, while it is open
+    warm_start: np.ndarray | None = None  # goes with it to other machines, so `expand` must bear any values
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,9 @@ class _Frontier:
 
     def __len__(self) -> int:
         return len(self.staying) + len(self._heap) + len(self._dive)
+
+    def __iter__(self) -> Iterator[OpenLeaf]:
+        return itertools.chain(self.staying, self._dive, (item for *_, item in self._heap))
 
     def push(self, item: OpenLeaf, stays: bool = False) -> None:
         self.bytes += item.leaf.size
@@ -132,6 +136,11 @@ class BranchAndBound:
     @property
     def open_count(self) -> int:
         return len(self._open)
+
+    @property
+    def open_leaves(self) -> list[Leaf]:
+        with self._changed:
+            return [item.leaf for item in self._open]
 
     @property
     def taken_count(self) -> int:

@@ -6,7 +6,6 @@ A split makes two spins equal in one child and opposite in the other, so each ch
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -15,7 +14,7 @@ from messagepassing.arrays import Floats, Ints, Singles
 from messagepassing.budget import clock
 from messagepassing.maxcut.hypermetric import WIDEST, Hypermetrics
 from messagepassing.maxcut.hyperplanes import best_spins
-from messagepassing.maxcut.low_rank import LowRankRelaxation, SpinDual, random_vectors
+from messagepassing.maxcut.low_rank import LowRankRelaxation, SpinDual, random_vectors, rank_for
 from messagepassing.tables import maxima, minima
 from polytope.proof.derivation import Bound, Problem, Step
 from polytope.proof.rules.hypermetric import BYTES_PER_PLACE, factor_ends, hypermetric, tied_spin_form
@@ -26,6 +25,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
 
 NAME = "semidefinite branch and bound"
+VECTOR_STEPS = 127  # in a warm start's unit length: so a byte holds an entry, and no worker can send a NaN
 AGREEING = np.array([0, 1, 1, 0])  # the labels of a split; an own table takes the first two
 
 
@@ -39,35 +39,28 @@ def reopener(ledger: Ledger, root: Problem) -> Callable[[Problem, Bound], Leaf]:
     """What makes a leaf from a problem of the tree and a bound on it, whose inequalities it starts with."""
     strategy = _SpinBranching(root, ledger.problem)
     nodes = root.layout.variable_count + 1
-    vectors = random_vectors(nodes)
-
-    def reopen(problem: Problem, bound: Bound) -> Leaf:
-        start = _WarmStart(vectors, _pool_in(bound.step, nodes), is_random=True)
-        return strategy.leaf(problem, bound, start)
-
-    return reopen
-
-
-class _WarmStart(NamedTuple):
-    """In terms of all the nodes, whichever are merged."""
-
-    vectors: Singles
-    pool: Hypermetrics
-    is_random: bool = False  # whether the vectors know nothing of the multipliers
+    return lambda problem, bound: strategy.leaf(problem, bound, _pool_in(bound.step, nodes))
 
 
 class _Descent:
-    """One leaf's relaxation over its groups of merged nodes, and the best dual that it has given."""
+    """One leaf's relaxation over its groups of merged nodes, and the best dual that it has given.
 
-    def __init__(self, problem: Problem, stand_ins: Floats, start: _WarmStart) -> None:
+    The pool and the warm start that it takes and gives are in terms of all the nodes, whichever are merged.
+    """
+
+    def __init__(
+        self, problem: Problem, stand_ins: Floats, pool: Hypermetrics, warm_start: np.ndarray | None
+    ) -> None:
         self._problem, self._stand_ins = problem, stand_ins
         self.form = form = tied_spin_form(problem, stand_ins)
         self._leaders = np.unique(form.groups, return_index=True)[1]
         merging = np.zeros((len(form.matrix), len(form.groups)), np.float32)
         merging[form.groups, np.arange(len(form.groups))] = form.signs
-        pool = start.pool.renamed(form.groups, form.signs < 0)
-        self.relaxation = LowRankRelaxation(form.matrix, merging @ start.vectors, pool)
-        if start.is_random and len(pool.sizes):  # a round would adapt the multipliers to those vectors
+        pool = pool.renamed(form.groups, form.signs < 0)
+        known = _vectors_in(warm_start, len(form.groups))
+        vectors = random_vectors(len(form.groups)) if known is None else known
+        self.relaxation = LowRankRelaxation(form.matrix, merging @ vectors, pool)
+        if known is None and len(pool.sizes):  # a round would adapt the multipliers to random vectors
             self.relaxation.settle(tuning.REOPENING_ITERATIONS, problem.budget)
         self._dual: SpinDual | None = None
         self._history: list[tuple[int, float]] = []  # the rounds and the bound at each measurement
@@ -166,10 +159,13 @@ class _Descent:
         firsts, seconds = factor_ends(self._problem)
         return int(np.argmax(stakes[self.form.groups[firsts], self.form.groups[seconds]]))
 
-    def warm_start(self) -> _WarmStart:
-        vectors = self.relaxation.vectors[self.form.groups] * self.form.signs[:, None].astype(np.float32)
+    def warm_start(self) -> np.ndarray:
+        vectors = self.relaxation.vectors[self.form.groups] * self.form.signs[:, None]
+        return np.rint(VECTOR_STEPS * vectors).astype(np.int8).ravel()
+
+    def pool(self) -> Hypermetrics:
         pool = self.relaxation.pool
-        return _WarmStart(vectors, pool.only(np.flatnonzero(pool.multipliers)).renamed(self._leaders))
+        return pool.only(np.flatnonzero(pool.multipliers)).renamed(self._leaders)
 
 
 class _SpinBranching:
@@ -180,17 +176,26 @@ class _SpinBranching:
         self._root, self._posed = root, posed
         self._entries = _without_zeros(root.graph)
 
-    def leaf(self, problem: Problem, bound: Bound, state: _WarmStart | _Descent) -> Leaf:
+    def leaf(
+        self,
+        problem: Problem,
+        bound: Bound,
+        state: Hypermetrics | _Descent,
+        warm_start: np.ndarray | None = None,
+    ) -> Leaf:
         size = problem.graph.theta.nbytes + problem.radii.nbytes
-        if isinstance(state, _WarmStart):
-            size += state.vectors.nbytes + sum(array.nbytes for array in state.pool)
-        return Leaf(problem, bound, functools.partial(self._expand, state), size)
+        if isinstance(state, Hypermetrics):
+            size += sum(array.nbytes for array in state)
+        if warm_start is not None:
+            size += warm_start.nbytes
+        return Leaf(problem, bound, functools.partial(self._expand, state), size, warm_start)
 
-    def _expand(self, state: _WarmStart | _Descent, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
+    def _expand(self, state: Hypermetrics | _Descent, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
         """Run rounds until the leaf is beaten or stalls. It pauses to report an assignment, or its bound."""
         problem, descent = leaf.problem, state
-        if isinstance(descent, _WarmStart):
-            descent = _Descent(problem, self._entries[problem.graph.theta == -np.inf], descent)
+        if isinstance(descent, Hypermetrics):
+            stand_ins = self._entries[problem.graph.theta == -np.inf]
+            descent = _Descent(problem, stand_ins, descent, leaf.warm_start)
         at_root = problem.origin is self._root.origin
         hyperplanes = tuning.ROOT_HYPERPLANES if at_root else tuning.LEAF_HYPERPLANES
         stalled, measuring = False, 0.0
@@ -223,9 +228,9 @@ class _SpinBranching:
             return [self.leaf(problem, bound, descent)]
         factor = descent.branching_factor()
         split = branch(problem, factor, AGREEING[: problem.layout.sizes[factor]])
-        start = descent.warm_start()
+        pool, warm_start = descent.pool(), descent.warm_start()
         children = (part(split, index) for index in range(2))
-        return [self.leaf(child, inherit(child, bound), start) for child in children]
+        return [self.leaf(child, inherit(child, bound), pool, warm_start) for child in children]
 
 
 def _without_zeros(graph: FactorGraph) -> Floats:
@@ -242,6 +247,13 @@ def _without_zeros(graph: FactorGraph) -> Floats:
     least = np.minimum.reduceat(stakes[layout.scope_variables], layout.scope_offsets[:-1])
     penalties = least + (stakes.mean() or 1.0)
     return filled - zeros * penalties[layout.entry_factors]
+
+
+def _vectors_in(warm_start: np.ndarray | None, nodes: int) -> Singles | None:
+    """A row for each node, if the warm start has the type and the size that this search gives one."""
+    if warm_start is None or warm_start.dtype != np.int8 or warm_start.size != nodes * rank_for(nodes):
+        return None
+    return warm_start.reshape(nodes, -1) / np.float32(VECTOR_STEPS)
 
 
 def _pool_in(step: Step | None, nodes: int) -> Hypermetrics:

@@ -5,7 +5,7 @@ What it proves is grafted on once it has been replayed, and the leaves that it l
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import cast
@@ -21,9 +21,9 @@ from polytope.proof.rules.maxima import factorwise
 from polytope.proof.rules.reductions import fix
 from polytope.proof.rules.splits import meet
 from polytope.provers import tuning
-from polytope.provers.crew import Crew, Job, Trunk
+from polytope.provers.crew import Crew, Job, Primed, Trunk, primed, warm_start_of
 from polytope.provers.ledger import Ledger
-from polytope.provers.map.branch_and_bound import BranchAndBound, OpenLeaf
+from polytope.provers.map.branch_and_bound import BranchAndBound, Leaf, OpenLeaf
 from polytope.provers.map.strategies import TREE_SEARCHES, Reopening
 from polytope.provers.proof_trees import Trace
 
@@ -41,6 +41,10 @@ def job_seconds(open_count: int, taken_count: int, threads: int) -> float:
     """
     wanted = min(tuning.JOB_SECONDS, tuning.SHORT_JOB_SECONDS * (1 + open_count / threads))
     return max(wanted, tuning.JOB_SECONDS_PER_THREAD * min(taken_count, threads))
+
+
+def _travelling(leaf: Leaf) -> Bound:
+    return primed(leaf.bound, leaf.warm_start)
 
 
 class _Farm:
@@ -68,7 +72,7 @@ class _Farm:
             return None
         seconds = job_seconds(tree.open_count + len(items), tree.taken_count, threads)
         longest = min(tuning.LONGEST_JOB_SECONDS, tuning.JOB_SHARE * ledger.budget.seconds_left)
-        ends = [end for item in items for end in (item.leaf.problem, item.leaf.bound)]
+        ends = [end for item in items for end in (item.leaf.problem, _travelling(item.leaf))]
         details = ledger.assignment, min(seconds, longest), longest
         trace = Trace(ledger.cutoff)
         return Job(self._trunk, ends, details, longest, trace, partial(self._settle, items, trace))
@@ -80,27 +84,39 @@ class _Farm:
         return not self._tree.is_at_work and any(rival.leads for rival in rivals)
 
     def _settle(self, items: list[OpenLeaf], trace: Trace, bounds: list[Bound] | None) -> None:
-        """A reply has any better witness, and a `meet` on each leaf that the worker came to."""
+        """A reply has any better witness, and a `meet` on each leaf that the worker came to.
+
+        Before each `meet` come the bounds of those leaves below it that have a warm start.
+        """
         tree, waiting = self._tree, {item.leaf.problem.step: item for item in items}
+        warm_starts: dict[Step | None, np.ndarray] = {}
+
+        def reopen(problem: Problem, bound: Bound) -> Leaf:
+            return self._reopening.leaf(problem, bound, warm_starts.get(bound.step))
+
         try:
             for bound in bounds or ():
                 step = cast(Step, bound.step)
-                if step.rule != "meet":
+                if isinstance(bound, Primed):
+                    warm_starts[step] = bound.warm_start
+                elif step.rule != "meet":
                     self._ledger.offer(bound, f"rounding in {tree.name}")
                 elif item := waiting.pop(step.premises[0], None):
-                    self._graft(item, bound, trace)
+                    self._graft(item, bound, trace, reopen)
         finally:
             done = len(items) - len(waiting)
             self._batch = max(1, done) if waiting else max(self._batch, 2 * done)
             for item in waiting.values():
                 tree.put_back(item, stays=bounds is not None and not done)
 
-    def _graft(self, item: OpenLeaf, met: Bound, trace: Trace) -> None:
+    def _graft(
+        self, item: OpenLeaf, met: Bound, trace: Trace, reopen: Callable[[Problem, Bound], Leaf]
+    ) -> None:
         """A leaf on which a worker gained nothing stays here, or it could go to and fro for ever."""
         inner = trace.premises(met)
         is_on_leaf = len(inner) == 1 and met.upper < math.inf  # and not on a part of it
         if is_on_leaf and (trace.split_of(inner[0]) or met.upper < item.leaf.bound.upper):
-            self._tree.graft(item, inner[0], trace, self._reopening.leaf)
+            self._tree.graft(item, inner[0], trace, reopen)
         else:
             self._tree.put_back(item, stays=True)
 
@@ -116,14 +132,17 @@ class _Plot:
         self, ends: Sequence[Derived], incumbent: Ints | None, seconds: float, longest: float
     ) -> list[Bound]:
         """Expand leaves for about `seconds`, and finish the one in hand unless that passes `longest`."""
-        ledger, found = self._ledger, []
+        ledger = self._ledger
+        found: list[Bound] = []
         share, limit = ledger.budget.within(seconds), ledger.budget.within(longest)
         if incumbent is not None:
             ledger.offer_assignment(ledger.problem, incumbent)
         for problem, bound in zip(cast(list[Problem], ends[::2]), cast(list[Bound], ends[1::2]), strict=True):
-            tree = BranchAndBound(ledger, self._reopening.leaf(problem, bound), self._name)
+            root = self._reopening.leaf(problem, bound, warm_start_of(bound))
+            tree = BranchAndBound(ledger, root, self._name)
             with suppress(OverBudget):
                 tree.expand_whole_leaves(share, limit)
+            found += [_travelling(leaf) for leaf in tree.open_leaves if leaf.warm_start is not None]
             found.append(meet(problem, tree.bound))
             if share.spent:
                 break

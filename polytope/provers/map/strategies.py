@@ -5,9 +5,12 @@ steps of an expansion may rest only on those two.
 """
 
 from collections.abc import Callable, Set
+from dataclasses import replace
 from functools import cached_property
 from importlib import import_module
 from typing import NamedTuple
+
+import numpy as np
 
 from messagepassing import Budget, FactorGraph
 from polytope.proof.derivation import Bound, Problem
@@ -50,15 +53,17 @@ class Reopening:
     def __init__(self, name: str, ledger: Ledger, root: Problem) -> None:
         self._name, self._ledger, self._root = name, ledger, root
 
-    def leaf(self, problem: Problem, bound: Bound) -> Leaf:
+    def leaf(self, problem: Problem, bound: Bound, warm_start: np.ndarray | None = None) -> Leaf:
         size = tuning.BARE_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
-        return Leaf(problem.under(self._ledger.budget), bound, self._expand, size)
+        if warm_start is not None:
+            size += warm_start.nbytes
+        return Leaf(problem.under(self._ledger.budget), bound, self._expand, size, warm_start)
 
     def _expand(self, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
         is_reduced = leaf.problem.layout.entry_count != self._root.layout.entry_count
         if is_reduced and TREE_SEARCHES[self._name].keeps_layout:
             return Expansion(leaf.bound)  # another prover wrote it, so it is left to a fresh search
-        whole = self._reopen(leaf.problem, leaf.bound)
+        whole = replace(self._reopen(leaf.problem, leaf.bound), warm_start=leaf.warm_start)
         return whole.expand(whole, cutoff, turn)
 
     @cached_property

@@ -11,9 +11,10 @@ import pytest
 
 import polytope
 from messagepassing import InputError, generators, write
+from messagepassing.maxcut.low_rank import random_vectors
 from polytope.cli import run
 from polytope.provers import errands, tuning
-from polytope.provers.map import branch_and_bound
+from polytope.provers.map import branch_and_bound, branch_on_spins
 from polytope.provers.partition import contraction
 from polytope.provers.scheduler import Policy, Scheduler
 from polytope.provers.searches import SEARCHES, prover_for
@@ -60,6 +61,37 @@ def test_workers_grow_a_tree_into_one_certificate(name, cluster, requests, monke
     assert_optimal(model, polytope.solve(model, scheduler=cluster.scheduler_address, threads=1))
     assert answered(requests)
     assert "Going on" not in caplog.text
+
+
+def test_leaves_take_their_vectors_with_them(cluster, requests, monkeypatch):
+    model, cold_starts = only_tree(monkeypatch, "spins"), []
+    monkeypatch.setattr(tuning, "JOB_SECONDS", 0.0)  # so that every leaf travels
+    monkeypatch.setattr(tuning, "JOB_SECONDS_PER_THREAD", 1e-3)
+    monkeypatch.setattr(
+        branch_on_spins, "random_vectors", lambda n: cold_starts.append(n) or random_vectors(n)
+    )
+    assert_optimal(model, polytope.solve(model, scheduler=cluster.scheduler_address, threads=1))
+    assert answered(requests) > 2  # the root's children went out, and theirs came back and went out
+    assert len(cold_starts) == 1
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        np.zeros_like,
+        lambda start: np.full_like(start, -128),
+        lambda start: start[1:],
+        lambda start: start * 1e300,
+        lambda start: start.astype(np.int64) << 50,
+    ],
+    ids=["zeros", "all alike", "short", "huge doubles", "huge integers"],
+)
+def test_a_spoilt_warm_start_changes_no_verdict(spoil, cluster, requests, monkeypatch):
+    model, honest = only_tree(monkeypatch, "spins"), branch_on_spins._Descent.warm_start
+    monkeypatch.setattr(tuning, "JOB_SECONDS", 0.0)
+    monkeypatch.setattr(branch_on_spins._Descent, "warm_start", lambda descent: spoil(honest(descent)))
+    assert_optimal(model, polytope.solve(model, scheduler=cluster.scheduler_address, threads=1))
+    assert answered(requests)
 
 
 def test_a_worker_that_is_killed_costs_only_its_part(requests, monkeypatch, tmp_path, caplog):
