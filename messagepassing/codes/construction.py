@@ -25,8 +25,9 @@ def from_check_matrix(H: Any, priors: ArrayLike) -> Model:
     as one number or as one for each bit.
     """
     (row_count, column_count), rows, columns = _ones_of(H)
+    given = real_numbers(priors, "priors")
     try:
-        chances = np.broadcast_to(real_numbers(priors, "priors"), column_count)
+        chances = np.broadcast_to(given, column_count)
     except ValueError:
         raise InputError(f"priors must be one probability, or one for each of {column_count} bits") from None
     if (bit := first_where(~((chances >= 0) & (chances <= 1)))) is not None:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from messagepassing import Inference, InputError, Model
-from messagepassing.arguments import real_numbers
+from messagepassing.arguments import real_numbers, require_unmasked
 from messagepassing.arrays import Floats
 from messagepassing.codes.construction import bit_count
 from messagepassing.errors import blaming
@@ -110,6 +110,7 @@ class ClaimReader:
         """A mapping may leave out the observed variables."""
         model = self.model
         if not isinstance(marginals, Mapping):
+            require_unmasked(marginals, 2, "the marginals")
             marginals = _listed(marginals, model, "marginals need a table")
         given = {model.variable_index(key): table for key, table in marginals.items()}
         tables = [np.zeros(0)]
