@@ -57,7 +57,8 @@ class Primed(Bound):
 
 
 def primed(bound: Bound, warm_start: object) -> Bound:
-    if not isinstance(warm_start, np.ndarray):
+    """Only bytes are taken, so that no worker can pass on a NaN."""
+    if not isinstance(warm_start, np.ndarray) or warm_start.dtype != np.int8:
         return bound
     return Primed(bound.origin, bound.interval, bound.step, warm_start=warm_start)
 

@@ -36,8 +36,12 @@ class Leaf:
     problem: Problem
     bound: Bound
     expand: Callable[[Leaf, float, Budget], Expansion]  # given the leaf itself, a cutoff and a turn
-    size: int  # bytes, while it is open
-    warm_start: np.ndarray | None = None  # goes with it to other machines, so `expand` must bear any values
+    own_size: int  # bytes, while it is open
+    warm_start: np.ndarray | None = None  # of int8; it goes to workers and back, so it may hold any values
+
+    @property
+    def size(self) -> int:
+        return self.own_size + (0 if self.warm_start is None else self.warm_start.nbytes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +63,7 @@ class OpenLeaf(NamedTuple):
 class _Frontier:
     """The open leaves, the highest bound first. While they take over `room` bytes, the newest come first.
 
-    Leaves that must stay on this machine go before all. A paused one would lose its warm start elsewhere.
+    Leaves that must stay on this machine go before all. A paused one would lose its solver's state elsewhere.
     """
 
     def __init__(self) -> None:

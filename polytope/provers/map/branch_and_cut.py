@@ -98,9 +98,9 @@ class _CuttingPlanes:
         table_bytes = tuning.CUT_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
         return Leaf(problem, bound, functools.partial(self._expand, relaxation), pool_bytes + table_bytes)
 
-    def _expand(self, warm_start: CycleRelaxation, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
+    def _expand(self, inherited: CycleRelaxation, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
         """Run rounds until the leaf is beaten or stalls. It pauses to report a better cut, or its bound."""
-        relaxation = copy.copy(warm_start)
+        relaxation = copy.copy(inherited)
         at_root = relaxation.free.all()
         window = tuning.ROOT_STALL_ROUNDS if at_root else tuning.LEAF_STALL_ROUNDS
         spacing = tuning.ROOT_ROUNDS_PER_ROUNDING if at_root else tuning.LEAF_ROUNDS_PER_ROUNDING

@@ -25,7 +25,7 @@ from polytope.provers.ledger import Ledger
 from polytope.provers.map.branch_and_bound import BranchAndBound, Expansion, Leaf
 
 NAME = "semidefinite branch and bound"
-VECTOR_STEPS = 127  # in a warm start's unit length: so a byte holds an entry, and no worker can send a NaN
+VECTOR_STEPS = 127  # a unit length in a warm start, so that each entry fits in a byte
 AGREEING = np.array([0, 1, 1, 0])  # the labels of a split; an own table takes the first two
 
 
@@ -186,16 +186,16 @@ class _SpinBranching:
         size = problem.graph.theta.nbytes + problem.radii.nbytes
         if isinstance(state, Hypermetrics):
             size += sum(array.nbytes for array in state)
-        if warm_start is not None:
-            size += warm_start.nbytes
         return Leaf(problem, bound, functools.partial(self._expand, state), size, warm_start)
 
     def _expand(self, state: Hypermetrics | _Descent, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
         """Run rounds until the leaf is beaten or stalls. It pauses to report an assignment, or its bound."""
-        problem, descent = leaf.problem, state
-        if isinstance(descent, Hypermetrics):
+        problem = leaf.problem
+        if isinstance(state, _Descent):
+            descent = state
+        else:
             stand_ins = self._entries[problem.graph.theta == -np.inf]
-            descent = _Descent(problem, stand_ins, descent, leaf.warm_start)
+            descent = _Descent(problem, stand_ins, state, leaf.warm_start)
         at_root = problem.origin is self._root.origin
         hyperplanes = tuning.ROOT_HYPERPLANES if at_root else tuning.LEAF_HYPERPLANES
         stalled, measuring = False, 0.0
@@ -250,8 +250,8 @@ def _without_zeros(graph: FactorGraph) -> Floats:
 
 
 def _vectors_in(warm_start: np.ndarray | None, nodes: int) -> Singles | None:
-    """A row for each node, if the warm start has the type and the size that this search gives one."""
-    if warm_start is None or warm_start.dtype != np.int8 or warm_start.size != nodes * rank_for(nodes):
+    """A row for each node, if the warm start has the size that this search gives one."""
+    if warm_start is None or warm_start.size != nodes * rank_for(nodes):
         return None
     return warm_start.reshape(nodes, -1) / np.float32(VECTOR_STEPS)
 

@@ -86,20 +86,20 @@ class _Farm:
     def _settle(self, items: list[OpenLeaf], trace: Trace, bounds: list[Bound] | None) -> None:
         """A reply has any better witness, and a `meet` on each leaf that the worker came to.
 
-        Before each `meet` come the bounds of those leaves below it that have a warm start.
+        It also has the bound of each leaf that was left open with a warm start.
         """
         tree, waiting = self._tree, {item.leaf.problem.step: item for item in items}
-        warm_starts: dict[Step | None, np.ndarray] = {}
+        warm_starts = {bound.step: warm_start_of(bound) for bound in bounds or ()}
 
         def reopen(problem: Problem, bound: Bound) -> Leaf:
             return self._reopening.leaf(problem, bound, warm_starts.get(bound.step))
 
         try:
             for bound in bounds or ():
-                step = cast(Step, bound.step)
                 if isinstance(bound, Primed):
-                    warm_starts[step] = bound.warm_start
-                elif step.rule != "meet":
+                    continue
+                step = cast(Step, bound.step)
+                if step.rule != "meet":
                     self._ledger.offer(bound, f"rounding in {tree.name}")
                 elif item := waiting.pop(step.premises[0], None):
                     self._graft(item, bound, trace, reopen)

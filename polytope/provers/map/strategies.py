@@ -55,8 +55,6 @@ class Reopening:
 
     def leaf(self, problem: Problem, bound: Bound, warm_start: np.ndarray | None = None) -> Leaf:
         size = tuning.BARE_LEAF_BYTES_PER_ENTRY * problem.layout.entry_count
-        if warm_start is not None:
-            size += warm_start.nbytes
         return Leaf(problem.under(self._ledger.budget), bound, self._expand, size, warm_start)
 
     def _expand(self, leaf: Leaf, cutoff: float, turn: Budget) -> Expansion:
