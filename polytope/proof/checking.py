@@ -52,11 +52,11 @@ def check(
         raise Rejected(f"the header: {error}") from error
     lines: Mapping[int, Line] = dict(enumerate(certificate.steps, 1))
     stand_ins = None
-    if scheduler is not None:
-        from polytope.proof.remote import replayed_remotely
-
-        lines, stand_ins = replayed_remotely(scheduler, posing, lines, budget)
     with one_blas_thread:  # as in `solve`: the order of BLAS's sums depends on its threads
+        if scheduler is not None:
+            from polytope.proof.remote import replayed_remotely
+
+            lines, stand_ins = replayed_remotely(scheduler, posing, problem, lines)
         [conclusion] = replay([problem], lines, [len(certificate.steps)], stand_ins=stand_ins)
     last = f"step {len(certificate.steps)}"
     if not isinstance(conclusion, Bound) or conclusion.origin is not problem.origin:

@@ -8,33 +8,37 @@ import pickle
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from messagepassing.budget import Budget
+from messagepassing.budget import Budget, clock
 from messagepassing.cluster import Cluster, Server
+from messagepassing.threads import in_background
 from polytope.proof.certificate import Line
 from polytope.proof.derivation import REFUSALS, Bound, Interval, Problem, Rejected, Step, require
 from polytope.proof.replay import POLL_SECONDS, StandIn, replay
 
 SHARES_PER_THREAD = 8  # subtrees differ in cost, so each thread of the cluster should get several
+SILENT_SECONDS = 10.0  # without a reply; workers usually start sooner
 
 Posing = Callable[[Budget], Problem]  # it travels to the workers, with the model
 Lines = Mapping[int, Line]
 Subtrees = dict[int, int]  # the step of each bound, and that of its part
+Accepted = dict[int, tuple[int, Interval]]  # for the step of each bound: its part's, and the interval on that
 
 
 def replayed_remotely(
-    address: str, posing: Posing, lines: Lines, budget: Budget
+    address: str, posing: Posing, problem: Problem, lines: Lines
 ) -> tuple[Lines, dict[int, StandIn]]:
-    """The steps that are left to replay here, with a stand-in for each subtree that a worker accepted.
+    """The steps that are left to replay here, with a stand-in for each subtree that was accepted.
 
     What a worker rejects or loses is left too, so the first step that fails is still found here.
+    `problem` is what `posing` gave here.
     """
-    with Cluster(address, partial(_server, posing, budget.memory)) as cluster:
-        accepted = _accepted(cluster, lines, budget)
+    with Cluster(address, partial(_server, posing, problem.budget.memory)) as cluster:
+        accepted = _accepted(cluster, problem, lines)
     covered = _behind(lines, accepted)
     shortened = dict(lines)
     stand_ins: dict[int, StandIn] = {}
@@ -48,22 +52,43 @@ def _vouched(interval: Interval, part: Problem) -> Bound:
     return Bound(part.origin, interval, Step("vouched", (), {}))
 
 
-def _accepted(cluster: Cluster, lines: Lines, budget: Budget) -> dict[int, tuple[int, Interval]]:
-    """For each subtree that a worker accepted, its part and the interval on that."""
+def _accepted(cluster: Cluster, problem: Problem, lines: Lines) -> Accepted:
+    """While the cluster is silent, this machine replays a share too. A share's first answer counts."""
     waiting = _shares(lines, SHARES_PER_THREAD * max(1, cluster.threads))
-    replies: list[Future[bytes]] = []
-    while not budget.spent and ((waiting and cluster.present) or not all(map(Future.done, replies))):
-        if waiting and (worker := cluster.vacancy()):
-            subtrees = waiting.pop()
-            replies.append(cluster.submit(worker, (_behind(lines, subtrees), subtrees)))
-        else:
-            time.sleep(POLL_SECONDS)
-    accepted: dict[int, tuple[int, Interval]] = {}
-    for reply in replies:
-        if reply.done() and not reply.exception():
-            with suppress(EOFError, pickle.UnpicklingError):  # a cancelled request has an empty reply
-                accepted |= pickle.loads(reply.result())
+    unanswered: dict[Future[bytes], Subtrees] = {}
+    accepted: Accepted = {}
+    here = problem.under(problem.budget.within())
+    backup: Future[bytes] | None = None
+    last_heard = clock()
+    try:
+        while not problem.budget.spent and ((waiting and cluster.present) or unanswered):
+            if reply := next(filter(Future.done, unanswered), None):
+                accepted |= _read(reply)
+                share = unanswered[reply]
+                unanswered = {each: other for each, other in unanswered.items() if other is not share}
+                if reply is not backup:
+                    last_heard = clock()
+            elif waiting and (worker := cluster.vacancy()):
+                share = waiting.pop()
+                unanswered[cluster.submit(worker, (_behind(lines, share), share))] = share
+            elif clock() > last_heard + SILENT_SECONDS and (backup is None or backup.done()):
+                share = waiting.pop() if waiting else next(reversed(unanswered.values()))
+                backup = in_background(partial(_replay_share, here, (_behind(lines, share), share)))
+                unanswered[backup] = share
+            else:
+                time.sleep(POLL_SECONDS)
+    finally:
+        here.budget.stop()
+        if backup:
+            wait([backup])
     return accepted
+
+
+def _read(reply: Future[bytes]) -> Accepted:
+    if not reply.exception():
+        with suppress(EOFError, pickle.UnpicklingError):  # a cancelled request has an empty reply
+            return pickle.loads(reply.result())
+    return {}
 
 
 def _server(posing: Posing, memory: int, budget: Budget) -> Server:
@@ -71,7 +96,7 @@ def _server(posing: Posing, memory: int, budget: Budget) -> Server:
 
 
 def _replay_share(problem: Problem, request: tuple[Lines, Subtrees]) -> bytes:
-    """On a worker: each subtree's part and interval, or nothing if any step fails."""
+    """Each subtree's part and interval, or nothing if any step fails."""
     lines, subtrees = request
     wanted, found = [*subtrees, *subtrees.values()], {}
     try:

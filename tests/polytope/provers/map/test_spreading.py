@@ -1,9 +1,11 @@
 """One question on a loopback cluster: leaves, slices, components and checking."""
 
+import itertools
 import json
 import math
 import threading
 import time
+from concurrent.futures import Future
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +13,12 @@ import pytest
 
 import polytope
 from messagepassing import InputError, generators, write
+from messagepassing.cluster import WorkerLost
 from messagepassing.maxcut.low_rank import random_vectors
 from polytope.cli import run
 from polytope.provers import errands, tuning
-from polytope.provers.map import branch_and_bound, branch_on_spins
+from polytope.provers.crew import Primed
+from polytope.provers.map import branch_and_bound, branch_on_spins, farming
 from polytope.provers.partition import contraction
 from polytope.provers.scheduler import Policy, Scheduler
 from polytope.provers.searches import SEARCHES, prover_for
@@ -87,9 +91,16 @@ def test_leaves_take_their_vectors_with_them(cluster, requests, monkeypatch):
     ids=["zeros", "all alike", "short", "huge doubles", "huge integers"],
 )
 def test_a_spoilt_warm_start_changes_no_verdict(spoil, cluster, requests, monkeypatch):
-    model, honest = only_tree(monkeypatch, "spins"), branch_on_spins._Descent.warm_start
+    def spoilt(bound, start):
+        return (
+            bound
+            if start is None
+            else Primed(bound.origin, bound.interval, bound.step, warm_start=spoil(start))
+        )
+
+    model = only_tree(monkeypatch, "spins")
     monkeypatch.setattr(tuning, "JOB_SECONDS", 0.0)
-    monkeypatch.setattr(branch_on_spins._Descent, "warm_start", lambda descent: spoil(honest(descent)))
+    monkeypatch.setattr(farming, "primed", spoilt)
     assert_optimal(model, polytope.solve(model, scheduler=cluster.scheduler_address, threads=1))
     assert answered(requests)
 
@@ -248,11 +259,37 @@ def test_workers_take_components(task, cluster, requests, monkeypatch, caplog):
     assert "Going on" not in caplog.text
 
 
+@pytest.fixture(params=["sound", "every request hangs", "some hang and some are lost", "every setup hangs"])
+def health(request, requests, monkeypatch):
+    """The state of the cluster during a check. A check that waited for it would run out of time."""
+    submit, turns = clusters.Cluster.submit, itertools.count()
+
+    def unreliable(*arguments):
+        reply, turn = Future(), next(turns) % 3
+        if turn == 1:
+            reply.set_exception(WorkerLost())
+        return submit(*arguments) if turn == 0 else reply
+
+    if request.param != "sound":
+        monkeypatch.setattr("polytope.proof.remote.SILENT_SECONDS", 0.0)
+        is_ready = request.param != "every setup hangs"
+        monkeypatch.setattr(clusters.Cluster, "vacancy", lambda self: self.present[0] if is_ready else None)
+        hangs = request.param == "every request hangs"
+        monkeypatch.setattr(clusters.Cluster, "submit", (lambda *_: Future()) if hangs else unreliable)
+    return request.param
+
+
+def on_cluster(model, certificate, cluster):
+    return verdict_or_failure(model, certificate, scheduler=cluster.scheduler_address, time_limit=120)
+
+
 @pytest.mark.parametrize("name", ["cycles", "states"])
-def test_a_cluster_changes_neither_the_verdict_nor_the_first_failure(name, cluster, requests, monkeypatch):
+def test_a_cluster_changes_neither_the_verdict_nor_the_first_failure(
+    name, health, cluster, requests, monkeypatch
+):
     model, rejections = only_tree(monkeypatch, name), 0
     certificate = polytope.solve(model, threads=1).certificate
-    for seed in reference.cases(2, 150):
+    for seed in reference.cases(2, 150 if health == "sound" else 25):
         rng, steps = np.random.default_rng(seed), list(certificate.steps)
         place = rng.integers(len(steps))
         premises = list(steps[place].premises)
@@ -260,13 +297,14 @@ def test_a_cluster_changes_neither_the_verdict_nor_the_first_failure(name, clust
         steps[place] = steps[place]._replace(premises=tuple(premises))
         changed = replace(certificate, steps=tuple(steps))
         expected = verdict_or_failure(model, changed)
-        assert verdict_or_failure(model, changed, scheduler=cluster.scheduler_address) == expected
+        assert on_cluster(model, changed, cluster) == expected
         rejections += isinstance(expected, str)
     assert rejections
-    assert answered(requests)
+    if health == "sound":
+        assert answered(requests)
 
 
-def test_a_cluster_replays_the_leaves_of_a_tree(cluster, monkeypatch):
+def test_only_lost_leaves_are_left_to_the_last_replay(health, cluster, monkeypatch):
     model, left = only_tree(monkeypatch, "cycles"), []
     certificate = polytope.solve(model).certificate
     expected, replay = verdict_or_failure(model, certificate), polytope.proof.checking.replay
@@ -276,8 +314,8 @@ def test_a_cluster_replays_the_leaves_of_a_tree(cluster, monkeypatch):
         return replay(given, lines, *rest, **options)
 
     monkeypatch.setattr("polytope.proof.checking.replay", recorded)
-    assert verdict_or_failure(model, certificate, scheduler=cluster.scheduler_address) == expected
-    assert "add_cycles" not in left
+    assert on_cluster(model, certificate, cluster) == expected
+    assert ("add_cycles" in left) == (health == "some hang and some are lost")
 
 
 @pytest.mark.parametrize(
