@@ -33,7 +33,7 @@ def real_numbers(values: ArrayLike, name: str) -> Floats:
 
 
 def listed(values: Iterable[Any], name: str) -> list[Any]:
-    """A dict is refused, since only its keys would be read."""
+    """A dict is refused, since only its keys would be read. So is a sparse matrix, which has `tocsr`."""
     if isinstance(values, dict) or not np.iterable(values) or hasattr(values, "tocsr"):
         raise InputError(f"{name} must be a list, not of the type {type(values).__name__}")
     return list(values)
@@ -46,7 +46,10 @@ def flag(value: object, name: str) -> bool:
 
 
 def require_unmasked(values: object, axes: int, name: str) -> None:
-    """NumPy's casts drop masks, also those of the rows within lists. `axes` is how many the cast gave."""
+    """NumPy's casts drop masks, also those of the rows within lists. `axes` is how many the cast gave.
+
+    NumPy imports `ma` only when it is used, so an array without a `mask` must not reach it.
+    """
     if isinstance(values, list | tuple):
         for row in values if axes > 1 else ():
             require_unmasked(row, axes - 1, name)
